@@ -1,0 +1,124 @@
+// Wrappers for conversions and the special-function unit.
+#ifndef TW_PTX_NUMBER_H
+#define TW_PTX_NUMBER_H
+
+DEVICE u32 f32_bits(float x) {
+    return __float_as_uint(x);
+}
+
+DEVICE float f32_from_bits(u32 bits) {
+    return __uint_as_float(bits);
+}
+
+DEVICE u64 f64_bits(double x) {
+    return (u64)__double_as_longlong(x);
+}
+
+DEVICE double f64_from_bits(u64 bits) {
+    return __longlong_as_double((s64)bits);
+}
+
+// ---- Conversions. All round to nearest even; `low` lands in the low bits ----
+
+DEVICE u32 pack_bf16(float low, float high) {
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+DEVICE u32 pack_f16(float low, float high) {
+    u32 pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+DEVICE float f16_value(u32 bits) {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"((unsigned short)bits));
+    return x;
+}
+
+// These two saturate, infinities too, and keep NaN. They need sm_89.
+DEVICE u32 pack_e4m3(float low, float high) {
+    unsigned short pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+DEVICE u32 pack_e5m2(float low, float high) {
+    unsigned short pair;
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+// These two saturate. NaN becomes 0.
+DEVICE int f32_to_s32(float x) {
+    return __float2int_rn(x);
+}
+
+DEVICE int f64_to_s32(double x) {
+    return x == x ? __double2int_rn(x) : 0;
+}
+
+DEVICE float f64_to_f32_toward_zero(double x) {
+    return __double2float_rz(x);
+}
+
+// ---- Arithmetic ----
+
+DEVICE float f32_fma(float a, float b, float c) {
+    return __fmaf_rn(a, b, c);
+}
+
+DEVICE float f32_abs(float x) {
+    return fabsf(x);
+}
+
+// These two give NaN if either argument is NaN.
+DEVICE float f32_min(float a, float b) {
+    float x;
+    asm("min.NaN.f32 %0, %1, %2;" : "=f"(x) : "f"(a), "f"(b));
+    return x;
+}
+
+DEVICE float f32_max(float a, float b) {
+    float x;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(x) : "f"(a), "f"(b));
+    return x;
+}
+
+// These two are one instruction each, good to about 2^-22, and flush subnormals to zero.
+DEVICE float approx_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+DEVICE float approx_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+// These four keep subnormals, and are good to about 2^-22 (absolute, for a logarithm near 0).
+DEVICE float approx_log2(float x) {
+    asm("lg2.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+DEVICE float approx_sqrt(float x) {
+    asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+DEVICE float approx_rsqrt(float x) {
+    asm("rsqrt.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+DEVICE float approx_divide(float a, float b) {
+    asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
+// The f64 functions exp, log, sqrt, tanh, erf, erfc and fabs are called by their names in C.
+
+#endif

@@ -1,0 +1,191 @@
+// tilewright: matrix products with a fused epilogue, compiled at run time for NVIDIA GPUs, or run
+// on the CPU. This header is the whole public API. Any thread may call any function.
+#ifndef TILEWRIGHT_H
+#define TILEWRIGHT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if defined(__GNUC__)
+#define TW_API __attribute__((visibility("default")))
+#else
+#define TW_API
+#endif
+
+#define TW_VERSION "0.1.0"
+
+// ---- Errors ----
+
+typedef enum tw_status {
+    TW_OK = 0,
+    TW_ERROR_VALUE = 1,       // a wrong shape, stride, size, epilogue or schedule
+    TW_ERROR_TYPE = 2,        // a wrong dtype, or a missing or unused operand
+    TW_ERROR_UNSUPPORTED = 3, // a valid call that this version or this GPU cannot run
+    TW_ERROR_MISSING = 4,     // no usable driver, GPU or NVRTC; the message says what to install
+    TW_ERROR_MEMORY = 5,
+    TW_ERROR_CUDA = 6, // the driver or NVRTC failed
+    TW_ERROR_IO = 7
+} tw_status;
+
+// Every function that can fail takes one of these last, or NULL.
+typedef struct tw_error {
+    char message[1024];
+} tw_error;
+
+// ---- Tensors ----
+
+typedef enum tw_dtype {
+    TW_DTYPE_DEFAULT = 0,
+    TW_F64 = 1,
+    TW_F32 = 2,
+    TW_F16 = 3,
+    TW_BF16 = 4,
+    TW_E4M3 = 5,
+    TW_E5M2 = 6,
+    TW_S8 = 7,
+    TW_S32 = 8
+} tw_dtype;
+
+#define TW_CPU 0
+#define TW_CUDA(index) (1 + (index))
+
+// A view of memory that the caller owns. Any element-aligned pointer and any strides will do.
+typedef struct tw_tensor {
+    void *data;
+    tw_dtype dtype;
+    int32_t rank;
+    const int64_t *shape;
+    const int64_t *strides; // in elements; NULL means dense and row-major
+    int32_t device;         // TW_CPU or TW_CUDA(index)
+} tw_tensor;
+
+// Binds a name in the epilogue: an operand, or the buffer of a stored output.
+typedef struct tw_arg {
+    const char *name;
+    const tw_tensor *tensor; // NULL for a scalar given by value
+    double value;
+} tw_arg;
+
+// ---- Calls ----
+
+// Supplies memory that a call lacks. `wanted` describes a dense tensor, and lasts until this
+// returns. `name` is a stored output's name, TW_RESULT or TW_WORKSPACE. Return the address, or NULL
+// to fail the call; an empty tensor needs no address. The workspace may be released, in stream
+// order, as soon as the call returns.
+typedef void *tw_allocator(void *context, const char *name, const tw_tensor *wanted);
+#define TW_RESULT "_result"
+#define TW_WORKSPACE "_workspace"
+
+// One product: out = epilogue(a @ b), broadcast as numpy.matmul does. Zero is every default.
+typedef struct tw_call {
+    size_t size; // sizeof(tw_call)
+    const tw_tensor *a;
+    const tw_tensor *b;
+    const tw_tensor *out; // NULL asks `allocator` for it
+    const char *epilogue; // NULL means "acc"
+    const tw_arg *args;
+    size_t arg_count;
+    const tw_tensor *b2; // the B of `acc2`, with b's shape and dtype
+    void *stream;        // a CUstream or cudaStream_t
+    void *workspace;     // device memory that may hold garbage; no two streams may share it
+    size_t workspace_size;
+    tw_allocator *allocator;
+    void *allocator_context;
+    int64_t out_dtype; // a tw_dtype: the result's, where `out` is NULL
+} tw_call;
+
+// Inclusive. {0, 0} means the size that the call has.
+typedef struct tw_range {
+    int64_t min;
+    int64_t max;
+} tw_range;
+
+#define TW_PRECISION_TF32 1
+#define TW_NO_WORKSPACE 1 // a workspace_limit under which nothing fits
+
+// How to compute it. Zero is every default, and NULL stands for all of them.
+typedef struct tw_options {
+    size_t size;             // sizeof(tw_options)
+    const char *schedule;    // such as "tile=128x256,split=stream-k"; the planner fills in the rest
+    const char *arch;        // such as "sm_90a": explain or emit for that GPU, present or not
+    size_t workspace_limit;  // bytes
+    int32_t precision;       // TW_PRECISION_TF32 lets a GPU round f32 inputs to TF32
+    int32_t batch_invariant; // a row's bits depend on neither M, the batch nor alignment
+    int32_t fast_accum;      // fp8 sums may stay in the tensor cores' short accumulator
+    int32_t max_sms;
+    int32_t threads;     // on the CPU
+    int32_t max_kernels; // this and the rest are for tw_compile and tw_explain
+    int64_t align;       // a promise: bytes that divide every pointer and non-unit stride
+    tw_range m;
+    tw_range n;
+    tw_range k;
+    tw_range batch;
+} tw_options;
+
+// Plans, compiles if need be, and runs. On a GPU the work is queued on call->stream. Without a
+// workspace or an allocator, it takes what it needs from the driver in stream order.
+TW_API tw_status tw_matmul(const tw_call *call, const tw_options *options, tw_error *error);
+
+// ---- Compile now, launch later ----
+
+// An immutable set of kernels.
+typedef struct tw_kernels tw_kernels;
+
+// Fixes the dtypes, layouts and epilogue of `example`, whose data pointers may be NULL, and the
+// ranges of sizes in `options`.
+TW_API tw_status tw_compile(const tw_call *example, const tw_options *options, tw_kernels **kernels,
+                            tw_error *error);
+
+// The bytes of workspace with which `call` runs fastest. With no call, enough for any in range.
+TW_API tw_status tw_workspace_size(const tw_kernels *kernels, const tw_call *call, size_t *bytes,
+                                   tw_error *error);
+
+// Never compiles, synchronises or allocates device memory, other than through call->allocator.
+// With too little workspace it picks a schedule that fits. call->epilogue may be NULL.
+TW_API tw_status tw_launch(const tw_kernels *kernels, const tw_call *call, tw_error *error);
+
+TW_API void tw_release(tw_kernels *kernels);
+
+// ---- Looking inside ----
+
+typedef enum tw_format {
+    TW_FORMAT_TEXT = 0,  // the plan, its reasons and the runners-up
+    TW_FORMAT_JSON = 1,  // the same; its fields are diagnostic and free to change
+    TW_FORMAT_IR = 2,    // the epilogue after the compiler's passes
+    TW_FORMAT_SVG = 3,   // SMs against time
+    TW_FORMAT_CUDA = 4,  // the kernel's source, self-contained
+    TW_FORMAT_PTX = 5,   // needs NVRTC
+    TW_FORMAT_CUBIN = 6, // needs NVRTC
+} tw_format;
+
+// Shows what tw_matmul would do, or tw_compile if `options` has a range. It touches no tensor, and
+// data pointers may be NULL. Give *text to tw_free; a NUL follows its *size bytes.
+TW_API tw_status tw_explain(const tw_call *call, const tw_options *options, tw_format format,
+                            char **text, size_t *size, tw_error *error);
+
+TW_API void tw_free(void *text);
+
+#define TW_AXIS_M 1
+#define TW_AXIS_N 2
+
+// What an epilogue's name stands for. `axes` has a TW_AXIS bit for each index after the name.
+typedef void tw_name_visitor(void *context, const char *name, int32_t axes, int32_t is_output);
+
+// Visits an epilogue's operands ("acc2" too, if it is used), then its stored outputs in order.
+TW_API tw_status tw_epilogue_names(const char *epilogue, tw_name_visitor *visit, void *context,
+                                   tw_error *error);
+
+// A count since the process began: "compiles", "cache_hits" or "launches". -1 for any other name.
+TW_API int64_t tw_stat(const char *name);
+
+// The library's TW_VERSION.
+TW_API const char *tw_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,25 @@
+// Failing with a message, and the log.
+#ifndef TW_BASE_ERROR_H
+#define TW_BASE_ERROR_H
+
+#include "tilewright.h"
+
+#define PRINTF_LIKE(text, first) __attribute__((format(printf, text, first)))
+
+// Fills `error` unless it is NULL.
+void error_set(tw_error *error, const char *format, ...) PRINTF_LIKE(2, 3);
+
+// A macro, so that static analysis sees which status comes back.
+#define FAIL(error, status, ...) (error_set(error, __VA_ARGS__), (status))
+
+#define TRY(call)                   \
+    do {                            \
+        tw_status status_ = (call); \
+        if (status_ != TW_OK)       \
+            return status_;         \
+    } while (0)
+
+// Writes one line to stderr if TILEWRIGHT_LOG is set to anything but "" or "0".
+void log_line(const char *format, ...) PRINTF_LIKE(1, 2);
+
+#endif

@@ -1,0 +1,110 @@
+// The epilogue compiler: text in, one array of SSA nodes out, for both back ends.
+#ifndef TW_EXPR_EXPR_H
+#define TW_EXPR_EXPR_H
+
+#include "base/text.h"
+#include "problem/problem.h"
+
+// Comparisons give 1 or 0, and `where` takes anything but 0 (NaN too) as true.
+typedef enum {
+    OP_CONSTANT, // Node.value, already rounded to the arithmetic dtype
+    OP_ACC,      // Node.index: 0 for acc, 1 for acc2
+    OP_INPUT,    // Node.index into Signature.inputs; one node at most for each
+    OP_CAST,     // rounds to Node.dtype; the value stays in the arithmetic dtype
+    OP_NEG,
+    OP_ADD,
+    OP_SUB,
+    OP_MUL,
+    OP_DIV,
+    OP_LT,
+    OP_LE,
+    OP_GT,
+    OP_GE,
+    OP_EQ,
+    OP_NE,
+    OP_WHERE,
+    OP_MINIMUM,
+    OP_MAXIMUM,
+    OP_CLAMP,
+    OP_ABS,
+    OP_EXP,
+    OP_LOG,
+    OP_SQRT,
+    OP_RSQRT,
+    OP_TANH,
+    OP_ERF,
+    OP_SIGMOID,
+    OP_RELU,
+    OP_SILU,
+    OP_GELU,
+    OP_GELU_TANH,
+    OP_SCALE_OR_ZERO,
+    OP_COUNT
+} Op;
+
+typedef struct {
+    const char *name;   // "add", "gelu_tanh": device/math.h has an op_NAME for each from OP_NEG on
+    const char *symbol; // an operator's spelling, or NULL
+    int arity;
+    int cost;         // GPU instructions, roughly, where results have 16 bits or fewer
+    int precise_cost; // and where they have more
+    double (*evaluate)(const double *args); // the definition, in f64; NULL up to OP_CAST
+} OpInfo;
+
+extern const OpInfo OPS[OP_COUNT];
+
+typedef struct {
+    Op op;
+    Axes axes;      // what the value depends on
+    tw_dtype dtype; // a dtype that holds the value exactly: a cast's own, else the arithmetic one
+    int args[3];    // earlier nodes
+    int index;
+    double value;
+    // Set if a node with other axes reads it or it is an output, unless it is AXES_MN or a
+    // constant: its place among the kept values of its axes. Else -1.
+    int slot;
+} Node;
+
+// Nodes are sorted by axes (none, m, n, both), so that each level can be hoisted out of the next.
+// There are no dead or duplicate nodes. An input that has been simplified away is still bound.
+typedef struct {
+    tw_dtype arithmetic;
+    Signature signature;
+    Node *nodes;
+    int node_count;
+    int level_start[5]; // the nodes with axes x are level_start[x] up to level_start[x + 1]
+    int slot_count[3];  // by axes
+    // The value of each output before the store rounds it; for a reduction, what is reduced.
+    int results[MAX_OUTPUTS];
+    // An AXES_NONE node: when it is 0, this input is not needed and must not be read. Else -1.
+    // It has a slot, unless it is a constant.
+    int gates[MAX_INPUTS];
+    char *names; // the storage behind the signature's names
+} Program;
+
+// Parses, checks, simplifies and places. `arithmetic` is TW_F32 or TW_F64; NULL text means "acc".
+tw_status expr_compile(const char *text, tw_dtype arithmetic, Program **program, tw_error *error);
+
+// The same epilogue for the transposed product: m and n trade places. Ports keep their order.
+tw_status expr_transpose(const Program *program, Program **transposed, tw_error *error);
+
+void expr_free(Program *program);
+
+// True if the only output is `acc` itself, which an integer product must then store exactly.
+bool expr_is_identity(const Program *program);
+
+typedef struct {
+    int instructions; // for each element, after hoisting
+    int live_values;  // the most per-element values that are alive at once
+    int nodes;        // per-element nodes
+} ExprCost;
+
+ExprCost expr_cost(const Program *program, bool precise);
+
+// Whether functions must be right to the last place of f32: some [m,n] output has over 16 bits.
+bool expr_needs_precision(const Program *program, const Dtypes *dtypes);
+
+// The listing of `explain --ir`.
+void expr_print(const Program *program, Text *text);
+
+#endif

@@ -1,0 +1,37 @@
+// The table of dtypes, and conversions of single values.
+#ifndef TW_PROBLEM_DTYPE_H
+#define TW_PROBLEM_DTYPE_H
+
+#include "tilewright.h"
+
+#include <stdbool.h>
+
+enum { DTYPE_COUNT = TW_S32 + 1 };
+
+typedef struct {
+    const char *name; // also its spelling in PTX
+    int size;
+    tw_dtype accumulator; // what products of it are summed in; 0 if it cannot be A or B
+    tw_dtype result;      // the default result for inputs of it
+} DtypeInfo;
+
+extern const DtypeInfo DTYPES[DTYPE_COUNT];
+
+static inline bool dtype_is_fp8(tw_dtype dtype) {
+    return dtype == TW_E4M3 || dtype == TW_E5M2;
+}
+
+// What the epilogue computes in, for inputs of this dtype.
+static inline tw_dtype dtype_arithmetic(tw_dtype input) {
+    return input == TW_F64 ? TW_F64 : TW_F32;
+}
+
+// 0 if there is none of that name.
+tw_dtype dtype_find(const char *name, size_t length);
+
+double dtype_load(tw_dtype dtype, const void *from);
+// Rounds once, to nearest even. fp8 and integers saturate, and NaN becomes integer 0.
+void dtype_store(tw_dtype dtype, void *to, double value);
+double dtype_round(tw_dtype dtype, double value);
+
+#endif

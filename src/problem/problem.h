@@ -1,0 +1,53 @@
+// Turns a caller's tensors into a canonical Call, or says what is wrong with them.
+#ifndef TW_PROBLEM_PROBLEM_H
+#define TW_PROBLEM_PROBLEM_H
+
+#include "problem/dtype.h"
+#include "runtime/call.h"
+
+typedef enum { REDUCE_NONE, REDUCE_SUM, REDUCE_MAX } Reduction;
+
+// A name through which an epilogue reads or writes.
+typedef struct {
+    const char *name; // TW_RESULT for the main result
+    Axes axes;
+    Reduction reduction; // outputs only
+    tw_dtype cast;       // outputs only: the outermost cast, or 0
+} Port;
+
+// What an epilogue needs bound. Its order is that of a Call's inputs and outputs.
+typedef struct {
+    int b_count; // 2 if it reads acc2
+    int input_count;
+    int output_count;
+    Port inputs[MAX_INPUTS];
+    Port outputs[MAX_OUTPUTS];
+} Signature;
+
+// Unused entries are 0, so that two of these can be compared as bytes.
+typedef struct {
+    uint8_t a;
+    uint8_t b;
+    uint8_t inputs[MAX_INPUTS]; // 0 for a scalar given by value
+    uint8_t outputs[MAX_OUTPUTS];
+} Dtypes;
+
+typedef struct {
+    int device; // TW_CPU or TW_CUDA(index)
+    Dtypes dtypes;
+    Call call;
+} Problem;
+
+typedef enum {
+    BIND_TO_RUN,     // missing outputs come from call->allocator, once all else has been checked
+    BIND_TO_DESCRIBE // data may be NULL, and missing outputs are taken to be dense and aligned
+} BindMode;
+
+// Allocates nothing itself, and is quick: every call and launch goes through it.
+tw_status problem_bind(const tw_call *call, const Signature *signature, BindMode mode,
+                       Problem *problem, tw_error *error);
+
+// Moves batch dimensions into M for as long as B is shared and the rest are one tall matrix.
+void problem_fold_batch(Problem *problem, const Signature *signature);
+
+#endif

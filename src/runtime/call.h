@@ -1,0 +1,56 @@
+// A product in canonical form: validated, broadcast, and with its batch dimensions merged.
+#ifndef TW_RUNTIME_CALL_H
+#define TW_RUNTIME_CALL_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { MAX_BATCH_RANK = 8, MAX_INPUTS = 24, MAX_OUTPUTS = 8 };
+
+// Which of the result's indices something varies with.
+typedef enum { AXES_NONE = 0, AXES_M = 1, AXES_N = 2, AXES_MN = 3 } Axes;
+
+// Strides are in elements, and are 0 along whatever is broadcast or has size 1.
+typedef struct {
+    char *data; // NULL for a scalar given by value
+    int64_t row;
+    int64_t col;
+    int64_t batch[MAX_BATCH_RANK]; // only the first batch_rank are set
+    double value;
+} View;
+
+// A is m rows of k and each B is n rows of k, so that they can trade places. The epilogue's inputs
+// and outputs are m rows of n. A reduction also runs over each batch dimension whose stride is 0.
+typedef struct {
+    int64_t m;
+    int64_t n;
+    int64_t k;
+    int batch_rank;
+    int64_t batch[MAX_BATCH_RANK]; // innermost first; none is 1
+    int b_count;
+    int input_count;
+    int output_count;
+    View a;
+    View b[2];
+    View inputs[MAX_INPUTS];
+    View outputs[MAX_OUTPUTS]; // the main result, then the stored ones in the text's order
+} Call;
+
+static inline int64_t call_batches(const Call *call) {
+    int64_t count = 1;
+    for (int i = 0; i < call->batch_rank; i++)
+        count *= call->batch[i];
+    return count;
+}
+
+// Elements from view->data to one batch entry.
+static inline int64_t call_batch_offset(const Call *call, const View *view, int64_t entry) {
+    int64_t offset = 0;
+    for (int i = 0; i < call->batch_rank; i++) {
+        offset += entry % call->batch[i] * view->batch[i];
+        entry /= call->batch[i];
+    }
+    return offset;
+}
+
+#endif
