@@ -23,6 +23,9 @@ void text_add_fixed(Text *text, double value, int decimals);
 // The shortest decimal that reads back as `value`, or inf, -inf or nan.
 void text_add_number(Text *text, double value);
 
+// strtod, whatever the locale.
+double text_parse_number(const char *string, const char **end);
+
 // TW_ERROR_MEMORY, and the text freed, if anything was lost.
 tw_status text_check(Text *text, tw_error *error);
 void text_free(Text *text);
