@@ -1,0 +1,35 @@
+# The Python package, importable from BUILD/python.
+
+# Not FindPython's Development.SABIModule, which needs CMake 3.26. An extension links no libpython.
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND)
+  if(SKBUILD)
+    message(FATAL_ERROR "Python's headers are missing: apt-get install python3-dev")
+  endif()
+  message(STATUS "Skipping the Python package, for want of headers: apt-get install python3-dev")
+  return()
+endif()
+
+set(package_folder ${PROJECT_BINARY_DIR}/python/tilewright)
+
+file(GLOB extension_sources CONFIGURE_DEPENDS python/src/*.c)
+if(NOT extension_sources)
+  return()
+endif()
+add_library(tilewright_python MODULE ${extension_sources})
+set_target_properties(tilewright_python PROPERTIES PREFIX "" OUTPUT_NAME _core SUFFIX .abi3.so
+                                                   LIBRARY_OUTPUT_DIRECTORY ${package_folder})
+target_include_directories(tilewright_python PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(tilewright_python SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
+target_link_libraries(tilewright_python PRIVATE tilewright_static)
+target_link_options(tilewright_python PRIVATE LINKER:--exclude-libs,ALL)
+
+# Links, so that an edit takes effect with no build.
+file(GLOB package_entries CONFIGURE_DEPENDS python/tilewright/*.py python/tilewright/*.pyi
+     python/tilewright/py.typed python/tilewright/*/__init__.py)
+file(MAKE_DIRECTORY ${package_folder})
+foreach(entry IN LISTS package_entries)
+  file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR}/python/tilewright ${entry})
+  string(REGEX REPLACE "/.*" "" name ${name})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/tilewright/${name} ${package_folder}/${name} SYMBOLIC)
+endforeach()
