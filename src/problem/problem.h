@@ -7,6 +7,12 @@
 
 typedef enum { REDUCE_NONE, REDUCE_SUM, REDUCE_MAX } Reduction;
 
+// The indices as an epilogue writes them.
+static inline const char *axes_text(Axes axes) {
+    static const char *const TEXTS[] = {"[]", "[m]", "[n]", "[m,n]"};
+    return TEXTS[axes];
+}
+
 // A name through which an epilogue reads or writes.
 typedef struct {
     const char *name; // TW_RESULT for the main result
@@ -44,6 +50,10 @@ typedef enum {
 } BindMode;
 
 // Allocates nothing itself, and is quick: every call and launch goes through it.
+// - A 1-D A has m = 1, and every shape lacks that dimension. A 1-D B does the same to n.
+// - An empty tensor's data may be NULL, and its strides are those of a dense one. So an output is
+//   empty just if it has a nonzero stride along a size of 0; a reduction may be left to fill.
+// - Only BIND_TO_RUN looks at addresses.
 tw_status problem_bind(const tw_call *call, const Signature *signature, BindMode mode,
                        Problem *problem, tw_error *error);
 

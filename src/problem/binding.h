@@ -1,0 +1,62 @@
+// The state that the steps of problem_bind share. Private to this folder.
+#ifndef TW_PROBLEM_BINDING_H
+#define TW_PROBLEM_BINDING_H
+
+#include "base/error.h"
+#include "problem/problem.h"
+#include "problem/tensor.h"
+
+enum { MAX_FACTORS = 3, MAX_OPERANDS = MAX_FACTORS + MAX_INPUTS + MAX_OUTPUTS };
+
+// A tensor of the call, and the view that it becomes.
+typedef struct {
+    const char *name;
+    const tw_tensor *tensor;
+    const Port *port; // NULL for a factor: a, b or b2
+    View *view;
+    Extent extent;
+    bool supplied; // false for an output that is still to be allocated
+    // Dimensions are taken from the last to the first.
+    int dimensions_left;
+    int64_t dense_stride;
+} Operand;
+
+typedef struct {
+    const tw_call *call;
+    const Signature *signature;
+    BindMode mode;
+    Problem *problem;
+    tw_error *error;
+
+    // The factors, the inputs that are tensors, then the outputs.
+    Operand operands[MAX_OPERANDS];
+    int operand_count;
+    int first_output;
+
+    Axes result_axes; // a 1-D factor takes its axis out of every shape
+    int batch_rank;
+    int64_t batch[MAX_RANK]; // broadcast but not merged; outermost first
+
+    // Descriptions of the outputs that were not supplied.
+    tw_tensor wanted[MAX_OUTPUTS];
+    int64_t wanted_shapes[MAX_OUTPUTS][MAX_RANK];
+} Binding;
+
+// Sets m, n, k and the batch from the factors, and their views' rows and columns.
+tw_status shape_bind_factors(Binding *binding);
+
+// The shape that something with these axes has when nothing is broadcast. Returns its rank.
+int shape_of_axes(const Binding *binding, Axes axes, int64_t shape[MAX_RANK]);
+
+// Check an operand's shape against its port, and set its view's row and column.
+tw_status shape_bind_input(const Binding *binding, Operand *input);
+tw_status shape_bind_output(const Binding *binding, Operand *output);
+
+// Merges the batch dimensions, and sets every view's strides along them.
+tw_status shape_bind_batch(Binding *binding);
+
+// Refuses memory that is written through one name and read or written through another.
+tw_status alias_check_output(const Binding *binding, const Operand *output);
+tw_status alias_check_all(const Binding *binding);
+
+#endif

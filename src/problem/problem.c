@@ -1,0 +1,253 @@
+// Binds a call's tensors to an epilogue's names, settles their dtypes, and gets missing outputs.
+#include "problem/binding.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+// What the caller gave for each port, or NULL.
+typedef struct {
+    const tw_arg *inputs[MAX_INPUTS];
+    const tw_arg *outputs[MAX_OUTPUTS];
+} Matches;
+
+static const tw_arg **find_match(const Signature *signature, const char *name, Matches *matches) {
+    for (int i = 0; i < signature->input_count; i++) {
+        if (strcmp(signature->inputs[i].name, name) == 0)
+            return &matches->inputs[i];
+    }
+    // The main result comes as call->out, never by name.
+    for (int i = 1; i < signature->output_count; i++) {
+        if (strcmp(signature->outputs[i].name, name) == 0)
+            return &matches->outputs[i];
+    }
+    return NULL;
+}
+
+static tw_status match_names(const tw_call *call, const Signature *signature, Matches *matches,
+                             tw_error *error) {
+    for (int i = 0; i < signature->input_count; i++)
+        matches->inputs[i] = NULL;
+    for (int i = 0; i < signature->output_count; i++)
+        matches->outputs[i] = NULL;
+    if (call->arg_count > 0 && !call->args)
+        return FAIL(error, TW_ERROR_VALUE, "'args' is NULL, but 'arg_count' is %zu",
+                    call->arg_count);
+
+    const char *unused = NULL;
+    for (size_t i = 0; i < call->arg_count; i++) {
+        const tw_arg *arg = &call->args[i];
+        if (!arg->name)
+            return FAIL(error, TW_ERROR_VALUE, "'args[%zu]' has no name", i);
+        const tw_arg **match = find_match(signature, arg->name, matches);
+        if (match && *match)
+            return FAIL(error, TW_ERROR_TYPE, "'%s' is given twice", arg->name);
+        if (match)
+            *match = arg;
+        else if (!unused)
+            unused = arg->name;
+    }
+    for (int i = 0; i < signature->input_count; i++) {
+        const char *name = signature->inputs[i].name;
+        if (!matches->inputs[i] && unused)
+            return FAIL(error, TW_ERROR_TYPE,
+                        "missing operand '%s', which the epilogue reads; '%s' is given, but unused",
+                        name, unused);
+        if (!matches->inputs[i])
+            return FAIL(error, TW_ERROR_TYPE, "missing operand '%s', which the epilogue reads",
+                        name);
+    }
+    if (unused)
+        return FAIL(error, TW_ERROR_TYPE, "unused operand '%s': the epilogue does not name it",
+                    unused);
+    return TW_OK;
+}
+
+// Checks what every tensor must satisfy, and appends it to binding->operands.
+static tw_status add_operand(Binding *binding, const char *name, const tw_tensor *tensor,
+                             const Port *port, View *view, bool supplied) {
+    Operand *operand = &binding->operands[binding->operand_count++];
+    operand->name = name;
+    operand->tensor = tensor;
+    operand->port = port;
+    operand->view = view;
+    operand->supplied = supplied;
+    operand->dimensions_left = tensor->rank;
+    operand->dense_stride = 1;
+    view->data = tensor->data;
+    view->value = 0;
+    TRY(tensor_check(tensor, name, &operand->extent, binding->error));
+    int device = binding->problem->device;
+    if (tensor->device < 0)
+        return FAIL(binding->error, TW_ERROR_VALUE, "'%s' has no valid device (its code is %d)",
+                    name, tensor->device);
+    if (tensor->device != device)
+        return FAIL(binding->error, TW_ERROR_VALUE,
+                    "'%s' is on %s, but 'a' is on %s; all tensors must be on one device", name,
+                    phrase_device(tensor->device).text, phrase_device(device).text);
+    if (supplied && binding->mode == BIND_TO_RUN)
+        return tensor_check_data(tensor, name, operand->extent, binding->error);
+    return TW_OK;
+}
+
+static Operand *last_operand(Binding *binding) {
+    return &binding->operands[binding->operand_count - 1];
+}
+
+static tw_status check_factor_dtypes(const tw_call *call, tw_error *error) {
+    tw_dtype a = call->a->dtype;
+    tw_dtype b = call->b->dtype;
+    if (a != b && !(dtype_is_fp8(a) && dtype_is_fp8(b)))
+        return FAIL(error, TW_ERROR_TYPE,
+                    "'a' is %s, but 'b' is %s; they must have one dtype, or both be fp8",
+                    DTYPES[a].name, DTYPES[b].name);
+    if (!DTYPES[a].accumulator)
+        return FAIL(error, TW_ERROR_TYPE,
+                    "'a' and 'b' are %s; they may be f64, f32, f16, bf16, e4m3, e5m2 or s8",
+                    DTYPES[a].name);
+    if (call->b2 && call->b2->dtype != b)
+        return FAIL(error, TW_ERROR_TYPE, "'b2' is %s, but must have the dtype of 'b', %s",
+                    DTYPES[call->b2->dtype].name, DTYPES[b].name);
+    return TW_OK;
+}
+
+static tw_status bind_factors(Binding *binding) {
+    const tw_call *call = binding->call;
+    Problem *problem = binding->problem;
+    tw_error *error = binding->error;
+    if (!call->a || !call->b)
+        return FAIL(error, TW_ERROR_TYPE, "missing operand '%s'", call->a ? "b" : "a");
+    if (binding->signature->b_count == 2 && !call->b2)
+        return FAIL(error, TW_ERROR_TYPE,
+                    "missing operand 'b2': the epilogue reads acc2, which needs a second B");
+    if (binding->signature->b_count != 2 && call->b2)
+        return FAIL(error, TW_ERROR_TYPE,
+                    "unused operand 'b2': there is a second B, but the epilogue has no acc2");
+
+    problem->device = call->a->device;
+    problem->call.b_count = call->b2 ? 2 : 1;
+    TRY(add_operand(binding, "a", call->a, NULL, &problem->call.a, true));
+    TRY(add_operand(binding, "b", call->b, NULL, &problem->call.b[0], true));
+    if (call->b2)
+        TRY(add_operand(binding, "b2", call->b2, NULL, &problem->call.b[1], true));
+    TRY(check_factor_dtypes(call, error));
+    problem->dtypes = (Dtypes){.a = (uint8_t)call->a->dtype, .b = (uint8_t)call->b->dtype};
+    return shape_bind_factors(binding);
+}
+
+static tw_status bind_input(Binding *binding, int index, const tw_arg *arg) {
+    const Port *port = &binding->signature->inputs[index];
+    View *view = &binding->problem->call.inputs[index];
+    if (!arg->tensor && port->axes != AXES_NONE)
+        return FAIL(binding->error, TW_ERROR_TYPE, "'%s' is a number, but %s%s needs a tensor",
+                    port->name, port->name, axes_text(port->axes));
+    if (!arg->tensor) {
+        *view = (View){.value = arg->value};
+        return TW_OK;
+    }
+    TRY(add_operand(binding, port->name, arg->tensor, port, view, true));
+    binding->problem->dtypes.inputs[index] = (uint8_t)arg->tensor->dtype;
+    return shape_bind_input(binding, last_operand(binding));
+}
+
+// The dtype of an output that was not supplied.
+static tw_dtype default_dtype(const Binding *binding, int index) {
+    const Port *port = &binding->signature->outputs[index];
+    tw_dtype input = binding->call->a->dtype;
+    if (index == 0 && binding->call->out_dtype)
+        return (tw_dtype)binding->call->out_dtype;
+    if (port->cast)
+        return port->cast;
+    if (port->reduction != REDUCE_NONE)
+        return dtype_arithmetic(input);
+    return index == 0 ? DTYPES[input].result : (tw_dtype)binding->problem->dtypes.outputs[0];
+}
+
+static const tw_tensor *describe_output(Binding *binding, int index) {
+    int64_t *shape = binding->wanted_shapes[index];
+    binding->wanted[index] = (tw_tensor){
+        .dtype = default_dtype(binding, index),
+        .rank = shape_of_axes(binding, binding->signature->outputs[index].axes, shape),
+        .shape = shape,
+        .device = binding->problem->device,
+    };
+    return &binding->wanted[index];
+}
+
+static tw_status bind_output(Binding *binding, int index, const tw_tensor *supplied) {
+    const Port *port = &binding->signature->outputs[index];
+    const char *name = index == 0 ? "out" : port->name;
+    if (!supplied && binding->mode == BIND_TO_RUN && !binding->call->allocator)
+        return FAIL(binding->error, TW_ERROR_TYPE,
+                    "missing output '%s': give a buffer for it, or an allocator", name);
+    const tw_tensor *tensor = supplied ? supplied : describe_output(binding, index);
+    View *view = &binding->problem->call.outputs[index];
+    TRY(add_operand(binding, name, tensor, port, view, supplied != NULL));
+    binding->problem->dtypes.outputs[index] = (uint8_t)tensor->dtype;
+    TRY(shape_bind_output(binding, last_operand(binding)));
+    return tensor->strides ? alias_check_output(binding, last_operand(binding)) : TW_OK;
+}
+
+static tw_status bind_outputs(Binding *binding, const Matches *matches) {
+    const tw_call *call = binding->call;
+    if (call->out_dtype < 0 || call->out_dtype >= DTYPE_COUNT)
+        return FAIL(binding->error, TW_ERROR_TYPE,
+                    "'out_dtype' is no valid dtype (its code is %" PRId64 ")", call->out_dtype);
+    binding->first_output = binding->operand_count;
+    TRY(bind_output(binding, 0, call->out));
+    if (call->out && call->out_dtype && call->out_dtype != call->out->dtype)
+        return FAIL(binding->error, TW_ERROR_TYPE, "'out' is %s, but 'out_dtype' is %s",
+                    DTYPES[call->out->dtype].name, DTYPES[call->out_dtype].name);
+    for (int i = 1; i < binding->signature->output_count; i++) {
+        const tw_arg *arg = matches->outputs[i];
+        if (arg && !arg->tensor)
+            return FAIL(binding->error, TW_ERROR_TYPE,
+                        "'%s' is a number, but the epilogue stores to it, so it needs a tensor",
+                        arg->name);
+        TRY(bind_output(binding, i, arg ? arg->tensor : NULL));
+    }
+    return TW_OK;
+}
+
+static tw_status allocate_outputs(const Binding *binding) {
+    const tw_call *call = binding->call;
+    for (int i = binding->first_output; i < binding->operand_count; i++) {
+        const Operand *output = &binding->operands[i];
+        if (output->supplied)
+            continue;
+        tw_tensor tensor = *output->tensor;
+        tensor.data = call->allocator(call->allocator_context, output->port->name, output->tensor);
+        if (!tensor.data && !extent_is_empty(output->extent))
+            return FAIL(binding->error, TW_ERROR_MEMORY, "cannot allocate '%s': %s of shape %s",
+                        output->name, DTYPES[tensor.dtype].name,
+                        phrase_shape(tensor.shape, tensor.rank).text);
+        TRY(tensor_check_data(&tensor, output->name, output->extent, binding->error));
+        output->view->data = tensor.data;
+    }
+    return TW_OK;
+}
+
+tw_status problem_bind(const tw_call *call, const Signature *signature, BindMode mode,
+                       Problem *problem, tw_error *error) {
+    // Set field by field: clearing its kilobytes would take longer than all the rest.
+    Binding binding;
+    binding.call = call;
+    binding.signature = signature;
+    binding.mode = mode;
+    binding.problem = problem;
+    binding.error = error;
+    binding.operand_count = 0;
+    problem->call.input_count = signature->input_count;
+    problem->call.output_count = signature->output_count;
+
+    Matches matches;
+    TRY(bind_factors(&binding));
+    TRY(match_names(call, signature, &matches, error));
+    for (int i = 0; i < signature->input_count; i++)
+        TRY(bind_input(&binding, i, matches.inputs[i]));
+    TRY(bind_outputs(&binding, &matches));
+    TRY(shape_bind_batch(&binding));
+    if (mode == BIND_TO_DESCRIBE)
+        return TW_OK;
+    TRY(alias_check_all(&binding));
+    return allocate_outputs(&binding);
+}

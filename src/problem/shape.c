@@ -1,0 +1,187 @@
+// Broadcasting: from the tensors' shapes and strides to a Call's sizes and views.
+#include "problem/binding.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static Phrase shape_text(const tw_tensor *tensor) {
+    return phrase_shape(tensor->shape, tensor->rank);
+}
+
+// The size of the dimension that is `back` places from the end, as broadcasting sees it.
+static int64_t size_from_end(const tw_tensor *tensor, int back) {
+    return back <= tensor->rank ? tensor->shape[tensor->rank - back] : 1;
+}
+
+// Takes an operand's last remaining dimension, and returns its stride.
+static int64_t take_stride(Operand *operand) {
+    if (operand->dimensions_left == 0)
+        return 0;
+    const tw_tensor *tensor = operand->tensor;
+    int dimension = --operand->dimensions_left;
+    int64_t size = tensor->shape[dimension];
+    // An empty tensor's strides can be anything, and a 0 among them would read as a broadcast.
+    bool dense = !tensor->strides || extent_is_empty(operand->extent);
+    int64_t stride = dense ? operand->dense_stride : tensor->strides[dimension];
+    if (size > 1)
+        operand->dense_stride *= size;
+    return size == 1 ? 0 : stride;
+}
+
+static tw_status broadcast_batch(Binding *binding, const tw_tensor *a, const tw_tensor *b) {
+    int rank = a->rank > b->rank ? a->rank : b->rank;
+    binding->batch_rank = rank > 2 ? rank - 2 : 0;
+    for (int i = 0; i < binding->batch_rank; i++) {
+        int64_t a_size = size_from_end(a, rank - i);
+        int64_t b_size = size_from_end(b, rank - i);
+        if (a_size != b_size && a_size != 1 && b_size != 1)
+            return FAIL(binding->error, TW_ERROR_VALUE,
+                        "'a' has shape %s and 'b' has shape %s: their batch dimensions do not "
+                        "broadcast",
+                        shape_text(a).text, shape_text(b).text);
+        binding->batch[i] = a_size == 1 ? b_size : a_size;
+    }
+    return TW_OK;
+}
+
+static tw_status check_factors(const tw_call *call, tw_error *error) {
+    const tw_tensor *a = call->a;
+    const tw_tensor *b = call->b;
+    if (a->rank == 0 || b->rank == 0)
+        return FAIL(error, TW_ERROR_VALUE, "'%s' has no dimensions; it needs at least one",
+                    a->rank == 0 ? "a" : "b");
+    int64_t a_depth = size_from_end(a, 1);
+    int64_t b_depth = size_from_end(b, b->rank > 1 ? 2 : 1);
+    if (a_depth != b_depth)
+        return FAIL(error, TW_ERROR_VALUE,
+                    "'a' has shape %s and 'b' has shape %s: their inner sizes, %" PRId64
+                    " and %" PRId64 ", must be equal",
+                    shape_text(a).text, shape_text(b).text, a_depth, b_depth);
+    const tw_tensor *b2 = call->b2;
+    if (b2 && (b2->rank != b->rank ||
+               memcmp(b2->shape, b->shape, (size_t)b->rank * sizeof *b->shape) != 0))
+        return FAIL(error, TW_ERROR_VALUE, "'b2' has shape %s, but must have the shape of 'b', %s",
+                    shape_text(b2).text, shape_text(b).text);
+    return TW_OK;
+}
+
+tw_status shape_bind_factors(Binding *binding) {
+    TRY(check_factors(binding->call, binding->error));
+    const tw_tensor *a = binding->call->a;
+    const tw_tensor *b = binding->call->b;
+    Call *call = &binding->problem->call;
+    binding->result_axes = (Axes)((a->rank > 1 ? AXES_M : 0) | (b->rank > 1 ? AXES_N : 0));
+    call->m = size_from_end(a, 2);
+    call->n = b->rank > 1 ? size_from_end(b, 1) : 1;
+    call->k = size_from_end(a, 1);
+
+    call->a.col = take_stride(&binding->operands[0]);
+    call->a.row = take_stride(&binding->operands[0]);
+    for (int i = 0; i < call->b_count; i++) {
+        Operand *factor = &binding->operands[1 + i];
+        call->b[i].row = b->rank > 1 ? take_stride(factor) : 0;
+        call->b[i].col = take_stride(factor);
+    }
+    return broadcast_batch(binding, a, b);
+}
+
+int shape_of_axes(const Binding *binding, Axes axes, int64_t shape[MAX_RANK]) {
+    int rank = 0;
+    for (; rank < binding->batch_rank; rank++)
+        shape[rank] = binding->batch[rank];
+    if (axes & binding->result_axes & AXES_M)
+        shape[rank++] = binding->problem->call.m;
+    if (axes & binding->result_axes & AXES_N)
+        shape[rank++] = binding->problem->call.n;
+    return rank;
+}
+
+// Whether a tensor broadcasts to `shape`, with the last `exact` dimensions there in full.
+static bool fits(const tw_tensor *tensor, const int64_t *shape, int rank, int exact) {
+    for (int back = 1; back <= tensor->rank; back++) {
+        int64_t size = tensor->shape[tensor->rank - back];
+        int64_t wanted = back <= rank ? shape[rank - back] : 1;
+        if (size != wanted && (size != 1 || back <= exact))
+            return false;
+    }
+    return tensor->rank >= exact;
+}
+
+static void take_matrix_strides(const Binding *binding, Operand *operand) {
+    unsigned axes = operand->port->axes & binding->result_axes;
+    operand->view->col = axes & AXES_N ? take_stride(operand) : 0;
+    operand->view->row = axes & AXES_M ? take_stride(operand) : 0;
+}
+
+tw_status shape_bind_input(const Binding *binding, Operand *input) {
+    const tw_tensor *tensor = input->tensor;
+    Axes axes = input->port->axes;
+    int64_t shape[MAX_RANK];
+    int rank = axes == AXES_NONE ? 0 : shape_of_axes(binding, axes, shape);
+    if (fits(tensor, shape, rank, 0)) {
+        take_matrix_strides(binding, input);
+        return TW_OK;
+    }
+    if (axes == AXES_NONE)
+        return FAIL(binding->error, TW_ERROR_VALUE,
+                    "'%s' has shape %s, but the epilogue uses it as a scalar; a tensor is written "
+                    "with its indices: [m], [n] or [m,n]",
+                    input->name, shape_text(tensor).text);
+    return FAIL(binding->error, TW_ERROR_VALUE,
+                "'%s' has shape %s, but as %s%s it must broadcast to %s", input->name,
+                shape_text(tensor).text, input->name, axes_text(axes),
+                phrase_shape(shape, rank).text);
+}
+
+tw_status shape_bind_output(const Binding *binding, Operand *output) {
+    const tw_tensor *tensor = output->tensor;
+    int64_t shape[MAX_RANK];
+    int rank = shape_of_axes(binding, output->port->axes, shape);
+    bool reduces = output->port->reduction != REDUCE_NONE;
+    int exact = reduces ? rank - binding->batch_rank : rank;
+    if (!fits(tensor, shape, rank, exact) || (!reduces && tensor->rank != rank))
+        return FAIL(binding->error, TW_ERROR_VALUE, "'%s' has shape %s, but must have shape %s%s",
+                    output->name, shape_text(tensor).text, phrase_shape(shape, rank).text,
+                    exact < rank ? ", less any batch dimensions to reduce over" : "");
+    take_matrix_strides(binding, output);
+    return TW_OK;
+}
+
+// Whether, for every operand, a dimension with these strides carries on from the previous one.
+static bool continues_previous(const Binding *binding, const int64_t *strides) {
+    const Call *call = &binding->problem->call;
+    int previous = call->batch_rank - 1;
+    if (previous < 0)
+        return false;
+    for (int i = 0; i < binding->operand_count; i++) {
+        if (strides[i] != binding->operands[i].view->batch[previous] * call->batch[previous])
+            return false;
+    }
+    return true;
+}
+
+tw_status shape_bind_batch(Binding *binding) {
+    Call *call = &binding->problem->call;
+    call->batch_rank = 0;
+    for (int dimension = binding->batch_rank - 1; dimension >= 0; dimension--) {
+        int64_t strides[MAX_OPERANDS];
+        for (int i = 0; i < binding->operand_count; i++)
+            strides[i] = take_stride(&binding->operands[i]);
+        int64_t size = binding->batch[dimension];
+        if (size == 1)
+            continue;
+        if (continues_previous(binding, strides)) {
+            call->batch[call->batch_rank - 1] *= size;
+            continue;
+        }
+        if (call->batch_rank == MAX_BATCH_RANK)
+            return FAIL(binding->error, TW_ERROR_UNSUPPORTED,
+                        "the batch %s of 'a' and 'b' has over %d dimensions that the strides keep "
+                        "from merging; make the tensors dense",
+                        phrase_shape(binding->batch, binding->batch_rank).text, MAX_BATCH_RANK);
+        for (int i = 0; i < binding->operand_count; i++)
+            binding->operands[i].view->batch[call->batch_rank] = strides[i];
+        call->batch[call->batch_rank++] = size;
+    }
+    return TW_OK;
+}
