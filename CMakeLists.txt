@@ -57,6 +57,12 @@ add_custom_command(
 file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c)
 add_library(tilewright_objects OBJECT ${library_sources} embedded.c)
 target_include_directories(tilewright_objects PRIVATE ${internal_includes})
+# The Makefile may put NVRTC here. A wheel has no checkout to look in.
+if(top_level)
+  set(checkout_environment ${PROJECT_SOURCE_DIR}/.venv)
+endif()
+set_source_files_properties(src/cuda/search.c PROPERTIES
+                            COMPILE_DEFINITIONS CHECKOUT_ENVIRONMENT="${checkout_environment}")
 
 # ---- The libraries ----
 

@@ -1,0 +1,200 @@
+// Loads NVRTC at the first compile, and compiles with it.
+#include "cuda/nvrtc.h"
+
+#include "cuda/loader.h"
+#include "cuda/search.h"
+#include "cuda/symbols.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+static const char *const OPTIONS[] = {
+    "--minimal",
+    "--fmad=false", // so that every variant rounds alike
+    "--ptxas-options=-v",
+    "--diag-suppress=177", // "declared but never referenced": a variant uses only some of device/
+};
+
+enum {
+    OPTION_COUNT = sizeof OPTIONS / sizeof *OPTIONS,
+    // From this version NVRTC has a cache of its own, which starts the driver and hides the report.
+    OWN_CACHE_VERSION = 12090,
+};
+
+// The outcome of a step that is taken once.
+typedef struct {
+    pthread_once_t once;
+    tw_status status;
+    tw_error error;
+} Step;
+
+static Step finding = {.once = PTHREAD_ONCE_INIT};
+static char library_path[PATH_MAX];
+static struct stat library_file;
+
+static Step loading = {.once = PTHREAD_ONCE_INIT};
+static NvrtcFunctions nvrtc;
+static int library_version;
+
+static tw_status take_step(Step *step, void (*action)(void), tw_error *error) {
+    pthread_once(&step->once, action);
+    if (step->status != TW_OK && error)
+        *error = step->error;
+    return step->status;
+}
+
+static void find(void) {
+    finding.status = search_nvrtc(loader_driver_version(), library_path, &finding.error);
+    if (finding.status == TW_OK && stat(library_path, &library_file) != 0)
+        finding.status = FAIL(&finding.error, TW_ERROR_MISSING, "cannot read '%s'", library_path);
+}
+
+static tw_status unusable(const char *reason, tw_error *error) {
+    return FAIL(error, TW_ERROR_MISSING,
+                "cannot use the NVRTC at '%s': %s. Install another (%s), and if need be set "
+                "TILEWRIGHT_NVRTC to its path",
+                library_path, reason, search_install_command(loader_driver_version()));
+}
+
+// NVRTC opens its built-ins by name, which fails outside the loader's path unless they are loaded.
+static void load_builtins(int major, int minor) {
+    Text path = {0};
+    text_add_bytes(&path, library_path, (size_t)(strrchr(library_path, '/') - library_path));
+    text_printf(&path, "/libnvrtc-builtins.so.%d.%d", major, minor);
+    if (!path.failed)
+        dlopen(path.data, RTLD_NOW);
+    text_free(&path);
+}
+
+static tw_status open_library(tw_error *error) {
+    void *library = dlopen(library_path, RTLD_NOW);
+    if (!library)
+        return unusable(dlerror(), error);
+#define SYMBOL(name, ...) {#name, &nvrtc.name},
+    const Symbol symbols[] = {NVRTC_FUNCTIONS(SYMBOL)};
+#undef SYMBOL
+    if (symbols_resolve(library, symbols, sizeof symbols / sizeof *symbols))
+        return unusable("it lacks NVRTC's functions", error);
+    int major = 0;
+    int minor = 0;
+    nvrtc.nvrtcVersion(&major, &minor);
+    library_version = major * VERSION_PER_MAJOR + minor * VERSION_PER_MINOR;
+    if (library_version < OLDEST_CUDA_VERSION)
+        return unusable("it is older than 12.4", error);
+    load_builtins(major, minor);
+    log_line("loaded NVRTC %d.%d from %s", major, minor, library_path);
+    return TW_OK;
+}
+
+static void load(void) {
+    loading.status = open_library(&loading.error);
+}
+
+tw_status nvrtc_identity(const char *arch, Text *identity, tw_error *error) {
+    TRY(take_step(&finding, find, error));
+    // nvrtcVersion would not do: it leaves out the patch level.
+    text_printf(identity, "%s %lld %lld.%09ld %s", library_path, (long long)library_file.st_size,
+                (long long)library_file.st_mtim.tv_sec, library_file.st_mtim.tv_nsec, arch);
+    for (int i = 0; i < OPTION_COUNT; i++)
+        text_printf(identity, " %s", OPTIONS[i]);
+    text_add(identity, "\n");
+    return text_check(identity, error);
+}
+
+// Adds one of a program's products to `text`. A string loses its closing NUL.
+static bool fetch(NvrtcProgram program, unsigned (*get_size)(NvrtcProgram, size_t *),
+                  unsigned (*get)(NvrtcProgram, char *), bool is_string, Text *text) {
+    size_t size = 0;
+    if (get_size(program, &size) != 0 || size == 0)
+        return false;
+    char *bytes = malloc(size);
+    bool fetched = bytes && get(program, bytes) == 0;
+    if (fetched)
+        text_add_bytes(text, bytes, is_string ? strnlen(bytes, size) : size);
+    free(bytes);
+    return fetched;
+}
+
+static void log_report(const char *report) {
+    while (*report) {
+        size_t length = strcspn(report, "\n");
+        if (length > 0)
+            log_line("%.*s", (int)length, report);
+        report += length + (report[length] == '\n');
+    }
+}
+
+// Warnings may come first, and a message has room for only a few lines.
+static const char *first_error_line(const char *report) {
+    const char *line = strstr(report, "error");
+    if (!line)
+        return report;
+    while (line > report && line[-1] != '\n')
+        line--;
+    return line;
+}
+
+static tw_status check(unsigned result, const char *name, const char *arch, const char *report,
+                       tw_error *error) {
+    if (result == 0)
+        return TW_OK;
+    if (result == COMPILER_OUT_OF_MEMORY)
+        return FAIL(error, TW_ERROR_MEMORY, "NVRTC ran out of memory compiling %s", name);
+    if (result == COMPILER_BUILTINS_FAILURE)
+        return unusable("libnvrtc-builtins is not beside it", error);
+    if (result == COMPILER_INVALID_OPTION && strstr(report, "--gpu-architecture")) {
+        char reason[64];
+        snprintf(reason, sizeof reason, "it cannot compile for %s", arch);
+        return unusable(reason, error);
+    }
+    return FAIL(error, TW_ERROR_CUDA, "NVRTC failed to compile %s (code %u):\n%s", name, result,
+                first_error_line(report));
+}
+
+static tw_status compile_program(NvrtcProgram program, const char *name, const char *arch,
+                                 tw_error *error) {
+    char arch_option[64];
+    snprintf(arch_option, sizeof arch_option, "--gpu-architecture=%s", arch);
+    const char *options[OPTION_COUNT + 2] = {arch_option};
+    int count = 1;
+    for (int i = 0; i < OPTION_COUNT; i++)
+        options[count++] = OPTIONS[i];
+    if (library_version >= OWN_CACHE_VERSION)
+        options[count++] = "--no-cache";
+    unsigned result = nvrtc.nvrtcCompileProgram(program, count, options);
+
+    Text log = {0};
+    fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, true, &log);
+    const char *report = log.data ? log.data : "";
+    log_report(report);
+    tw_status status = check(result, name, arch, report, error);
+    text_free(&log);
+    return status;
+}
+
+static tw_status fetch_binary(NvrtcProgram program, tw_format format, Text *binary,
+                              tw_error *error) {
+    bool fetched =
+        format == TW_FORMAT_PTX
+            ? fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX, true, binary)
+            : fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, false, binary);
+    if (!fetched)
+        return FAIL(error, TW_ERROR_CUDA, "NVRTC compiled the kernel but gave no code");
+    return text_check(binary, error);
+}
+
+tw_status nvrtc_compile(const char *name, const char *source, const char *arch, tw_format format,
+                        Text *binary, tw_error *error) {
+    TRY(take_step(&finding, find, error));
+    TRY(take_step(&loading, load, error));
+    NvrtcProgram program = NULL;
+    unsigned result = nvrtc.nvrtcCreateProgram(&program, source, name, 0, NULL, NULL);
+    TRY(check(result, name, arch, "", error));
+    tw_status status = compile_program(program, name, arch, error);
+    if (status == TW_OK)
+        status = fetch_binary(program, format, binary, error);
+    nvrtc.nvrtcDestroyProgram(&program);
+    return status;
+}
