@@ -12,6 +12,8 @@ void error_set(tw_error *error, const char *format, ...) PRINTF_LIKE(2, 3);
 // A macro, so that static analysis sees which status comes back.
 #define FAIL(error, status, ...) (error_set(error, __VA_ARGS__), (status))
 
+#define FAIL_MEMORY(error) FAIL(error, TW_ERROR_MEMORY, "out of memory")
+
 #define TRY(call)                   \
     do {                            \
         tw_status status_ = (call); \

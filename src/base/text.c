@@ -114,7 +114,7 @@ tw_status text_check(Text *text, tw_error *error) {
     if (!text->failed)
         return TW_OK;
     text_free(text);
-    return FAIL(error, TW_ERROR_MEMORY, "out of memory");
+    return FAIL_MEMORY(error);
 }
 
 void text_free(Text *text) {

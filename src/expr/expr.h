@@ -42,6 +42,8 @@ typedef enum {
     OP_COUNT
 } Op;
 
+enum { MAX_ARITY = 3 };
+
 typedef struct {
     const char *name;   // "add", "gelu_tanh": device/math.h has an op_NAME for each from OP_NEG on
     const char *symbol; // an operator's spelling, or NULL
@@ -57,7 +59,7 @@ typedef struct {
     Op op;
     Axes axes;      // what the value depends on
     tw_dtype dtype; // a dtype that holds the value exactly: a cast's own, else the arithmetic one
-    int args[3];    // earlier nodes
+    int args[MAX_ARITY]; // earlier nodes; 0 past the operator's arity
     int index;
     double value;
     // Set if a node with other axes reads it or it is an output, unless it is AXES_MN or a
@@ -75,6 +77,7 @@ typedef struct {
     int level_start[5]; // the nodes with axes x are level_start[x] up to level_start[x + 1]
     int slot_count[3];  // by axes
     // The value of each output before the store rounds it; for a reduction, what is reduced.
+    // An outermost cast is an OP_CAST here too, unless it changes nothing or is of a reduction.
     int results[MAX_OUTPUTS];
     // An AXES_NONE node: when it is 0, this input is not needed and must not be read. Else -1.
     // It has a slot, unless it is a constant.

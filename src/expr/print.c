@@ -1,0 +1,61 @@
+// Lists a program, level by level, for `explain --ir`.
+#include "expr/expr.h"
+
+static void print_leaf(const Program *program, const Node *node, Text *text) {
+    if (node->op == OP_CONSTANT) {
+        text_add_number(text, node->value);
+    } else if (node->op == OP_ACC) {
+        text_add(text, node->index == 0 ? "acc" : "acc2");
+    } else {
+        const Port *port = &program->signature.inputs[node->index];
+        text_printf(text, "%s%s", port->name, port->axes ? axes_text(port->axes) : "");
+        if (program->gates[node->index] >= 0)
+            text_printf(text, ", read unless %%%d is 0", program->gates[node->index]);
+    }
+}
+
+static void print_operation(const Node *node, Text *text) {
+    const OpInfo *info = &OPS[node->op];
+    if (info->symbol && info->arity == 2) {
+        text_printf(text, "%%%d %s %%%d", node->args[0], info->symbol, node->args[1]);
+    } else if (info->symbol) {
+        text_printf(text, "%s%%%d", info->symbol, node->args[0]);
+    } else {
+        text_add(text, node->op == OP_CAST ? DTYPES[node->dtype].name : info->name);
+        for (int i = 0; i < info->arity; i++)
+            text_printf(text, "%s%%%d", i == 0 ? "(" : ", ", node->args[i]);
+        text_add(text, ")");
+    }
+}
+
+static void print_output(const Program *program, int index, Text *text) {
+    const Port *port = &program->signature.outputs[index];
+    int value = program->results[index];
+    text_printf(text, "  %s%s = ", port->name, axes_text(port->axes));
+    if (port->reduction == REDUCE_NONE)
+        text_printf(text, "%%%d", value);
+    else
+        text_printf(text, "%s(%%%d)", port->reduction == REDUCE_SUM ? "sum" : "max", value);
+    if (port->cast)
+        text_printf(text, ", as %s", DTYPES[port->cast].name);
+    text_add(text, "\n");
+}
+
+void expr_print(const Program *program, Text *text) {
+    static const char *const LEVELS[] = {"once", "per row", "per column", "per element"};
+    text_printf(text, "arithmetic: %s\n", DTYPES[program->arithmetic].name);
+    for (int i = 0; i < program->node_count; i++) {
+        const Node *node = &program->nodes[i];
+        if (i == program->level_start[node->axes])
+            text_printf(text, "%s:\n", LEVELS[node->axes]);
+        text_printf(text, "  %%%d = ", i);
+        if (OPS[node->op].arity == 0)
+            print_leaf(program, node, text);
+        else
+            print_operation(node, text);
+        text_add(text, "\n");
+    }
+    text_add(text, "store:\n");
+    for (int i = 0; i < program->signature.output_count; i++)
+        print_output(program, i, text);
+}
