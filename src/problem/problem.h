@@ -5,8 +5,6 @@
 #include "problem/dtype.h"
 #include "runtime/call.h"
 
-typedef enum { REDUCE_NONE, REDUCE_SUM, REDUCE_MAX } Reduction;
-
 // The indices as an epilogue writes them.
 static inline const char *axes_text(Axes axes) {
     static const char *const TEXTS[] = {"[]", "[m]", "[n]", "[m,n]"};

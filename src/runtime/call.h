@@ -2,13 +2,12 @@
 #ifndef TW_RUNTIME_CALL_H
 #define TW_RUNTIME_CALL_H
 
+#include "device/axes.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 
 enum { MAX_BATCH_RANK = 8, MAX_INPUTS = 24, MAX_OUTPUTS = 8 };
-
-// Which of the result's indices something varies with.
-typedef enum { AXES_NONE = 0, AXES_M = 1, AXES_N = 2, AXES_MN = 3 } Axes;
 
 // Strides are in elements, and are 0 along whatever is broadcast or has size 1.
 typedef struct {
