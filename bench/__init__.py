@@ -1,0 +1,1 @@
+"""Benchmarks of tilewright beside its peers. Start with `python -m bench --help`."""

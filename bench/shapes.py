@@ -1,0 +1,133 @@
+"""Reads a shapes file, in any of the forms that a spreadsheet saves."""
+
+import codecs
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+
+ITEM_BYTES = {
+    "f64": 8,
+    "f32": 4,
+    "tf32": 4,
+    "f16": 2,
+    "bf16": 2,
+    "e4m3": 1,
+    "e5m2": 1,
+    "s8": 1,
+    "s32": 4,
+}
+LONG_NAMES = {
+    "f64": "float64",
+    "f32": "float32",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "e4m3": "float8_e4m3fn",
+    "e5m2": "float8_e5m2",
+    "s8": "int8",
+    "s32": "int32",
+}
+LAYOUTS = ("nn", "nt", "tn", "tt")
+
+_ALIASES = {long: short for short, long in LONG_NAMES.items()} | {
+    "fp64": "f64",
+    "fp32": "f32",
+    "fp16": "f16",
+    "double": "f64",
+    "float": "f32",
+    "half": "f16",
+}
+_DEFAULT_OUT = {"e4m3": "bf16", "e5m2": "bf16", "s8": "s32", "tf32": "f32"}
+
+
+@dataclass(frozen=True)
+class Row:
+    """One problem. The dtype "tf32" is f32 with precision="tf32"."""
+
+    suite: str
+    name: str
+    batch: int
+    m: int
+    n: int
+    k: int
+    dtype: str = "bf16"
+    out: str = "bf16"
+    layout: str = "nt"
+    epilogue: str = ""
+
+
+def _dtype(text: str) -> str:
+    name = text.lower().removeprefix("torch.")
+    name = _ALIASES.get(name, name)
+    if name not in ITEM_BYTES:
+        raise ValueError(f"'{text}' is not one of the dtypes {', '.join(ITEM_BYTES)}")
+    return name
+
+
+def _size(column: str, text: str) -> int:
+    digits = text.removesuffix(".0")
+    if not digits.isdecimal() or int(digits) == 0:
+        raise ValueError(f"{column} must be a positive whole number, not '{text}'")
+    return int(digits)
+
+
+def _row(cells: dict[str, str]) -> Row:
+    m, n, k = (_size(column, cells.get(column, "")) for column in "mnk")
+    dtype = _dtype(cells.get("dtype", "bf16"))
+    out = _dtype(cells.get("out") or cells.get("out_dtype") or _DEFAULT_OUT.get(dtype, dtype))
+    layout = cells.get("layout", "nt").lower()
+    if layout not in LAYOUTS:
+        raise ValueError(f"layout must be one of {', '.join(LAYOUTS)}, not '{layout}'")
+    return Row(
+        suite=cells.get("suite", "shapes"),
+        name=cells.get("name", f"{m}x{n}x{k}"),
+        batch=_size("batch", cells.get("batch", "1")),
+        m=m,
+        n=n,
+        k=k,
+        dtype=dtype,
+        out="f32" if out == "tf32" else out,
+        layout=layout,
+        epilogue=cells.get("epilogue", ""),
+    )
+
+
+def _find_header(lines: list[str]) -> tuple[int, str, list[str]] | None:
+    for index, line in enumerate(lines):
+        for delimiter in ",;\t":
+            cells = next(csv.reader([line], delimiter=delimiter), [])
+            columns = [cell.strip().lower() for cell in cells]
+            if {"m", "n", "k"} <= set(columns):
+                return index, delimiter, columns
+    return None
+
+
+def read_shapes(path: Path) -> list[Row]:
+    """Return the file's rows, or raise ValueError with the line at fault."""
+    data = path.read_bytes()
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    lines = data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace").splitlines(keepends=True)
+    header = _find_header(lines)
+    if header is None:
+        raise ValueError(f"{path}: no line names the columns m, n and k")
+    index, delimiter, columns = header
+    reader = csv.reader(lines[index + 1 :], delimiter=delimiter, skipinitialspace=True)
+    rows = []
+    for values in reader:
+        cells = {c: v.strip() for c, v in zip(columns, values, strict=False) if v.strip()}
+        if not cells:
+            continue
+        try:
+            rows.append(_row(cells))
+        except ValueError as error:
+            raise ValueError(f"{path}:{index + 1 + reader.line_num}: {error}") from None
+    return rows
+
+
+def select(rows: list[Row], names: list[str]) -> list[Row]:
+    """Return the rows that have, or whose suite has, one of the names. No names means all."""
+    wanted = {name.lower() for name in names}
+    unknown = wanted - {label.lower() for row in rows for label in (row.suite, row.name)}
+    if unknown:
+        suites = ", ".join(dict.fromkeys(row.suite for row in rows))
+        raise ValueError(f"no suite or row is called '{min(unknown)}'; the suites are {suites}")
+    return [row for row in rows if not wanted or wanted & {row.suite.lower(), row.name.lower()}]

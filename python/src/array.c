@@ -1,0 +1,237 @@
+// Views any library's array as a tw_tensor, by the quickest route that the library offers.
+#include "array.h"
+
+// What NumPy's __array_struct__ holds. Unlike DLPack there, it admits ml_dtypes' types.
+typedef struct {
+    int two;
+    int rank;
+    char kind;
+    int item_size;
+    int flags;
+    const Py_intptr_t *shape;
+    const Py_intptr_t *strides; // in bytes
+    void *data;
+} NumpyView;
+
+enum { NUMPY_WRITEABLE = 0x400 };
+
+static const struct {
+    uint8_t code;
+    uint8_t bits;
+} DL_DTYPES[] = {
+    [TW_F64] = {DL_FLOAT, 64},   [TW_F32] = {DL_FLOAT, 32},  [TW_F16] = {DL_FLOAT, 16},
+    [TW_BF16] = {DL_BFLOAT, 16}, [TW_E4M3] = {DL_E4M3FN, 8}, [TW_E5M2] = {DL_E5M2, 8},
+    [TW_S8] = {DL_INT, 8},       [TW_S32] = {DL_INT, 32},
+};
+
+static PyObject *array_struct_name;
+static PyObject *dtype_name;
+static PyObject *requires_grad_name;
+static PyObject *is_neg_name;
+
+bool array_init(void) {
+    array_struct_name = PyUnicode_InternFromString("__array_struct__");
+    dtype_name = PyUnicode_InternFromString("dtype");
+    requires_grad_name = PyUnicode_InternFromString("requires_grad");
+    is_neg_name = PyUnicode_InternFromString("is_neg");
+    return array_struct_name && dtype_name && requires_grad_name && is_neg_name;
+}
+
+// Gives the tensor its rank, and returns room for its shape followed by its strides.
+static int64_t *reserve(Array *array, Py_ssize_t rank, Extents *extents) {
+    if (rank < 0 || rank > (MAX_EXTENTS - extents->used) / 2) {
+        raise_error(TW_ERROR_VALUE, "'%s' has too many dimensions", array->name);
+        return NULL;
+    }
+    int64_t *room = extents->values + extents->used;
+    extents->used += 2 * (int)rank;
+    array->tensor.rank = (int32_t)rank;
+    array->tensor.shape = room;
+    array->tensor.strides = room + rank;
+    return room;
+}
+
+static bool check_writable(const Array *array, bool writable) {
+    if (writable || array->use == ARRAY_INPUT || array->use == ARRAY_EXAMPLE)
+        return true;
+    return raise_error(TW_ERROR_VALUE, "the output '%s' is read-only", array->name);
+}
+
+static bool strides_to_elements(const Array *array, int64_t *strides) {
+    int64_t size = DL_DTYPES[array->tensor.dtype].bits / 8;
+    for (int i = 0; i < array->tensor.rank; i++) {
+        if (array->tensor.shape[i] > 1 && strides[i] % size != 0)
+            return raise_error(TW_ERROR_VALUE,
+                               "'%s' has a stride of %lld bytes, which is not a whole number of "
+                               "elements; pass a copy",
+                               array->name, (long long)strides[i]);
+        strides[i] /= size;
+    }
+    return true;
+}
+
+// ---- DLPack ----
+
+static bool refuse_dtype(const Array *array) {
+    PyObject *dtype = PyObject_GetAttr(array->object, dtype_name);
+    PyErr_Clear();
+    raise_error(TW_ERROR_TYPE,
+                "'%s': dtype %S is not one of f64, f32, f16, bf16, e4m3, e5m2, s8 and s32",
+                array->name, dtype ? dtype : Py_None);
+    Py_XDECREF(dtype);
+    return false;
+}
+
+static bool from_dlpack(Array *array, const DlTensor *view, Extents *extents) {
+    tw_tensor *tensor = &array->tensor;
+    tensor->dtype = TW_DTYPE_DEFAULT;
+    for (int dtype = TW_F64; dtype <= TW_S32; dtype++)
+        if (DL_DTYPES[dtype].code == view->code && DL_DTYPES[dtype].bits == view->bits)
+            tensor->dtype = (tw_dtype)dtype;
+    if (!tensor->dtype || view->lanes != 1)
+        return refuse_dtype(array);
+
+    if (view->device_type == DL_CUDA || view->device_type == DL_CUDA_MANAGED)
+        tensor->device = TW_CUDA(view->device_index);
+    else if (view->device_type == DL_CPU || view->device_type == DL_CUDA_HOST)
+        tensor->device = TW_CPU;
+    else
+        return raise_error(TW_ERROR_UNSUPPORTED, "'%s' is on neither the CPU nor a CUDA device",
+                           array->name);
+
+    int64_t *room = reserve(array, view->rank, extents);
+    if (!room)
+        return false;
+    for (int i = 0; i < view->rank; i++) {
+        room[i] = view->shape[i];
+        room[view->rank + i] = view->strides ? view->strides[i] : 0;
+    }
+    if (!view->strides)
+        tensor->strides = NULL;
+    tensor->data = view->data ? (char *)view->data + view->byte_offset : NULL;
+    return true;
+}
+
+// The capsule stays unconsumed, so its own destructor frees the tensor.
+static bool from_capsule(Array *array, PyObject *capsule, Extents *extents) {
+    if (PyCapsule_IsValid(capsule, "dltensor"))
+        return from_dlpack(array, PyCapsule_GetPointer(capsule, "dltensor"), extents);
+    const DlVersionedTensor *managed = PyCapsule_GetPointer(capsule, "dltensor_versioned");
+    if (!managed || managed->version.major != DL_MAJOR_VERSION)
+        return raise_error(TW_ERROR_TYPE, "'%s' did not export a DLPack 1 tensor", array->name);
+    return check_writable(array, !(managed->flags & (DL_FLAG_READ_ONLY | DL_FLAG_COPIED))) &&
+           from_dlpack(array, &managed->tensor, extents);
+}
+
+// ---- Library.export ----
+
+static bool from_description(Array *array, PyObject *description, Extents *extents) {
+    PyObject *address;
+    PyObject *dtype;
+    PyObject *shape;
+    PyObject *strides;
+    if (!PyArg_ParseTuple(description, "OOO!O!i", &address, &dtype, &PyTuple_Type, &shape,
+                          &PyTuple_Type, &strides, &array->tensor.device) ||
+        !dtype_from_object(dtype, array->name, &array->tensor.dtype))
+        return false;
+    Py_ssize_t rank = PyTuple_Size(shape);
+    int64_t *room = reserve(array, rank, extents);
+    if (!room)
+        return false;
+    array->tensor.data = PyLong_AsVoidPtr(address);
+    for (Py_ssize_t i = 0; i < rank; i++) {
+        room[i] = PyLong_AsLongLong(PyTuple_GetItem(shape, i));
+        room[rank + i] = PyLong_AsLongLong(PyTuple_GetItem(strides, i));
+    }
+    return !PyErr_Occurred() && strides_to_elements(array, room + rank);
+}
+
+static bool read_exported(Array *array, PyObject *object, void *stream, Extents *extents) {
+    PyObject *exported = PyObject_CallFunction(array->library->export, "OK", object,
+                                               (unsigned long long)(uintptr_t)stream);
+    if (!exported)
+        return raise_error(TW_ERROR_TYPE, "'%s' cannot be read", array->name);
+    if (!PyTuple_Check(exported)) {
+        array->keeper = exported;
+        return from_capsule(array, exported, extents);
+    }
+    bool ok = from_description(array, exported, extents);
+    Py_DECREF(exported);
+    return ok;
+}
+
+// ---- NumPy ----
+
+static bool read_numpy(Array *array, Extents *extents) {
+    PyObject *dtype = PyObject_GetAttr(array->object, dtype_name);
+    bool ok = dtype && dtype_from_object(dtype, array->name, &array->tensor.dtype);
+    Py_XDECREF(dtype);
+    array->keeper = ok ? PyObject_GetAttr(array->object, array_struct_name) : NULL;
+    const NumpyView *view = array->keeper ? PyCapsule_GetPointer(array->keeper, NULL) : NULL;
+    int64_t *room = view ? reserve(array, view->rank, extents) : NULL;
+    if (!room)
+        return false;
+    for (int i = 0; i < view->rank; i++) {
+        room[i] = view->shape[i];
+        room[view->rank + i] = view->strides[i];
+    }
+    array->tensor.data = view->data;
+    array->tensor.device = TW_CPU;
+    return check_writable(array, view->flags & NUMPY_WRITEABLE) &&
+           strides_to_elements(array, room + view->rank);
+}
+
+// ---- PyTorch ----
+
+// Releases `value`. A NULL is false, and leaves its error set.
+static bool is_true(PyObject *value) {
+    bool truth = value == Py_True;
+    Py_XDECREF(value);
+    return truth;
+}
+
+// The exchange table says nothing of gradients, nor of a sign that is still to be applied.
+static bool check_torch(Array *array) {
+    if (is_true(PyObject_GetAttr(array->object, requires_grad_name)) &&
+        is_true(PyObject_CallNoArgs(array->library->grad_enabled)))
+        return raise_error(TW_ERROR_VALUE,
+                           "'%s' requires a gradient, which tilewright.matmul does not record; "
+                           "detach it, or call under torch.no_grad()",
+                           array->name);
+    if (!PyErr_Occurred() &&
+        is_true(PyObject_CallMethodObjArgs(array->object, is_neg_name, NULL))) {
+        if (array->use == ARRAY_OUTPUT)
+            return raise_error(TW_ERROR_VALUE, "the output '%s' is a lazily negated view",
+                               array->name);
+        array->keeper = PyObject_CallMethod(array->object, "resolve_neg", NULL);
+    }
+    return !PyErr_Occurred();
+}
+
+static bool read_torch(Array *array, Extents *extents) {
+    if ((array->use == ARRAY_INPUT || array->use == ARRAY_OUTPUT) && !check_torch(array))
+        return false;
+    PyObject *object = array->keeper ? array->keeper : array->object;
+    if (!array->library->exchange)
+        return read_exported(array, object, NULL, extents);
+    DlTensor view;
+    if (array->library->exchange->borrow(object, &view) != 0)
+        return raise_error(TW_ERROR_TYPE, "'%s' cannot be read", array->name);
+    return from_dlpack(array, &view, extents);
+}
+
+bool array_read(Array *array, void *stream, Extents *extents) {
+    array->keeper = NULL;
+    switch (array->library->kind) {
+    case LIBRARY_TORCH:
+        return read_torch(array, extents);
+    case LIBRARY_NUMPY:
+        return read_numpy(array, extents);
+    case LIBRARY_OTHER:
+        return read_exported(array, array->object, stream, extents);
+    default:
+        return raise_error(TW_ERROR_TYPE,
+                           "'%s' must be a NumPy, PyTorch, CuPy or DLPack array, not %R",
+                           array->name, Py_TYPE(array->object));
+    }
+}

@@ -1,0 +1,163 @@
+// The array libraries: which one an array belongs to, its stream, and its allocator.
+#include "library.h"
+
+static PyObject *find_library;    // type -> tilewright._arrays.Library
+static PyObject *find_dtype;      // any spelling of a dtype -> tw_dtype
+static PyObject *library_by_type; // capsules of Library
+
+bool library_init(void) {
+    library_by_type = PyDict_New();
+    find_library = library_by_type ? import_name("tilewright._arrays", "library_of") : NULL;
+    find_dtype = find_library ? import_name("tilewright._dtypes", "dtype_code") : NULL;
+    return find_dtype != NULL;
+}
+
+// Does nothing once an error is set, so that a run of these needs one check.
+static PyObject *field(PyObject *record, const char *name) {
+    PyObject *value = PyErr_Occurred() ? NULL : PyObject_GetAttrString(record, name);
+    if (value != Py_None)
+        return value;
+    Py_DECREF(value);
+    return NULL;
+}
+
+static bool unpack(PyObject *record, Library *library) {
+    PyObject *kind = field(record, "kind");
+    PyObject *exchange = field(record, "exchange");
+    library->export = field(record, "export");
+    library->empty = field(record, "empty");
+    library->stream = field(record, "stream");
+    library->torch_dtypes = field(record, "torch_dtypes");
+    library->quick_empty_cpu = field(record, "quick_empty_cpu");
+    library->quick_empty_cuda = field(record, "quick_empty_cuda");
+    library->current_device = field(record, "current_device");
+    library->grad_enabled = field(record, "grad_enabled");
+    library->mark_written = field(record, "mark_written");
+    library->kind = kind ? (LibraryKind)PyLong_AsLong(kind) : LIBRARY_NONE;
+    library->exchange = NULL;
+    if (exchange && PyCapsule_IsValid(exchange, "dlpack_exchange_api")) {
+        const DlExchangeTable *table = PyCapsule_GetPointer(exchange, "dlpack_exchange_api");
+        if (table->version.major == DL_MAJOR_VERSION && table->borrow)
+            library->exchange = table;
+    }
+    Py_XDECREF(kind);
+    Py_XDECREF(exchange);
+    return !PyErr_Occurred();
+}
+
+static const Library *remember(PyObject *type) {
+    PyObject *record = PyObject_CallFunctionObjArgs(find_library, type, NULL);
+    if (!record)
+        return NULL;
+    Library *library = PyMem_Malloc(sizeof(Library));
+    if (!library)
+        PyErr_NoMemory();
+    bool ok = library && unpack(record, library);
+    PyObject *capsule = ok ? PyCapsule_New(library, NULL, NULL) : NULL;
+    ok = capsule && PyDict_SetItem(library_by_type, type, capsule) == 0;
+    Py_XDECREF(capsule);
+    Py_DECREF(record);
+    if (ok)
+        return library;
+    PyMem_Free(library);
+    return NULL;
+}
+
+const Library *library_of(PyObject *object) {
+    PyObject *type = (PyObject *)Py_TYPE(object);
+    PyObject *capsule = PyDict_GetItemWithError(library_by_type, type);
+    if (capsule)
+        return PyCapsule_GetPointer(capsule, NULL);
+    return PyErr_Occurred() ? NULL : remember(type);
+}
+
+bool library_stream(const Library *library, int device, void **stream) {
+    if (device == TW_CPU || !library->stream)
+        return true;
+    PyObject *index = PyLong_FromLong(device - TW_CUDA(0));
+    PyObject *handle = index ? PyObject_CallFunctionObjArgs(library->stream, index, NULL) : NULL;
+    Py_XDECREF(index);
+    if (!handle)
+        return false;
+    *stream = PyLong_AsVoidPtr(handle);
+    Py_DECREF(handle);
+    return !PyErr_Occurred();
+}
+
+// Takes over `item`. On failure it releases the tuple and returns NULL.
+static PyObject *put(PyObject *tuple, int position, PyObject *item) {
+    if (item && PyTuple_SetItem(tuple, position, item) == 0)
+        return tuple;
+    Py_DECREF(tuple);
+    return NULL;
+}
+
+static PyObject *shape_tuple(const tw_tensor *tensor) {
+    PyObject *tuple = PyTuple_New(tensor->rank);
+    for (int i = 0; tuple && i < tensor->rank; i++)
+        tuple = put(tuple, i, PyLong_FromLongLong(tensor->shape[i]));
+    return tuple;
+}
+
+static PyObject *dense_strides_tuple(const tw_tensor *tensor) {
+    PyObject *tuple = PyTuple_New(tensor->rank);
+    uint64_t stride = 1;
+    for (int i = tensor->rank - 1; tuple && i >= 0; i--) {
+        tuple = put(tuple, i, PyLong_FromUnsignedLongLong(stride));
+        stride *= tensor->shape[i] > 1 ? (uint64_t)tensor->shape[i] : 1;
+    }
+    return tuple;
+}
+
+// PyTorch's quick allocator takes no device, so it serves the current GPU only.
+static PyObject *quick_allocator(const Library *library, int device) {
+    if (device == TW_CPU)
+        return library->quick_empty_cpu;
+    if (!library->quick_empty_cuda)
+        return NULL;
+    PyObject *current = PyObject_CallNoArgs(library->current_device);
+    bool is_current = current && TW_CUDA(PyLong_AsLong(current)) == device;
+    Py_XDECREF(current);
+    return is_current ? library->quick_empty_cuda : NULL;
+}
+
+PyObject *library_empty(const Library *library, PyObject *like, const tw_tensor *wanted) {
+    PyObject *quick = quick_allocator(library, wanted->device);
+    PyObject *shape = PyErr_Occurred() ? NULL : shape_tuple(wanted);
+    if (!shape)
+        return NULL;
+    PyObject *array = NULL;
+    if (quick) {
+        PyObject *dtype = PyTuple_GetItem(library->torch_dtypes, wanted->dtype);
+        PyObject *strides = dtype ? dense_strides_tuple(wanted) : NULL;
+        if (strides)
+            array = PyObject_CallFunctionObjArgs(quick, shape, strides, dtype, NULL);
+        Py_XDECREF(strides);
+    } else {
+        array = PyObject_CallFunction(library->empty, "OOi", like, shape, (int)wanted->dtype);
+    }
+    Py_DECREF(shape);
+    return array;
+}
+
+bool library_mark_written(const Library *library, PyObject *array) {
+    if (!library->mark_written)
+        return true;
+    PyObject *arrays = PyTuple_Pack(1, array);
+    PyObject *none =
+        arrays ? PyObject_CallFunctionObjArgs(library->mark_written, arrays, NULL) : NULL;
+    Py_XDECREF(arrays);
+    Py_XDECREF(none);
+    return none != NULL;
+}
+
+bool dtype_from_object(PyObject *object, const char *name, tw_dtype *dtype) {
+    PyObject *code = PyObject_CallFunctionObjArgs(find_dtype, object, NULL);
+    if (!code) {
+        bool is_misspelt = PyErr_ExceptionMatches(PyExc_ValueError);
+        return raise_error(is_misspelt ? TW_ERROR_VALUE : TW_ERROR_TYPE, "'%s'", name);
+    }
+    *dtype = (tw_dtype)PyLong_AsLong(code);
+    Py_DECREF(code);
+    return true;
+}

@@ -1,0 +1,43 @@
+// The array libraries: which one an array belongs to, its stream, and its allocator.
+#ifndef TW_PYTHON_LIBRARY_H
+#define TW_PYTHON_LIBRARY_H
+
+#include "dlpack.h"
+#include "errors.h"
+
+typedef enum { LIBRARY_NONE, LIBRARY_NUMPY, LIBRARY_TORCH, LIBRARY_OTHER } LibraryKind;
+
+// A tilewright._arrays.Library, unpacked. The fields are documented there; None becomes NULL.
+typedef struct {
+    LibraryKind kind;
+    const DlExchangeTable *exchange;
+    PyObject *export;
+    PyObject *empty;
+    PyObject *stream;
+    PyObject *torch_dtypes;
+    PyObject *quick_empty_cpu;
+    PyObject *quick_empty_cuda;
+    PyObject *current_device;
+    PyObject *grad_enabled;
+    PyObject *mark_written;
+} Library;
+
+bool library_init(void);
+
+// The library of an object's type, which lasts as long as the process. Its kind is LIBRARY_NONE
+// for what is not an array.
+const Library *library_of(PyObject *object);
+
+// The stream on which the library now queues work for a GPU.
+bool library_stream(const Library *library, int device, void **stream);
+
+// A new dense array of the kind and on the device of `like`.
+PyObject *library_empty(const Library *library, PyObject *like, const tw_tensor *wanted);
+
+// Tells the library that an array was written behind its back.
+bool library_mark_written(const Library *library, PyObject *array);
+
+// Reads a dtype given as a name, or as any library's dtype object. Errors speak of `name`.
+bool dtype_from_object(PyObject *object, const char *name, tw_dtype *dtype);
+
+#endif

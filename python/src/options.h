@@ -1,0 +1,26 @@
+// Reads the keywords that say how to compute a product.
+#ifndef TW_PYTHON_OPTIONS_H
+#define TW_PYTHON_OPTIONS_H
+
+#include "errors.h"
+
+// The functions that take keywords, as bits.
+typedef enum { VERB_MATMUL = 1, VERB_COMPILE = 2, VERB_EXPLAIN = 4, VERB_LAUNCH = 8 } Verb;
+
+// Strings and objects are borrowed from the call's arguments.
+typedef struct {
+    tw_options library;
+    PyObject *out;
+    tw_dtype out_dtype;
+    tw_format format;
+} Options;
+
+bool options_init(void);
+
+// Refuses a keyword that `verb` does not take. None leaves an option at its default.
+bool options_set(Options *options, Verb verb, PyObject *keyword, PyObject *value);
+
+// Reads a str that a C string can hold.
+bool read_text(PyObject *value, const char *name, const char **text);
+
+#endif

@@ -1,0 +1,33 @@
+"""Matrix products with a fused epilogue, compiled at run time for NVIDIA GPUs, or run on the CPU.
+
+d = tilewright.matmul(x, w.T, "gelu(acc + bias[n])", bias=bias)
+"""
+
+from tilewright._core import Kernels, __version__, compile, explain, matmul, stats
+from tilewright._errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    CudaError,
+    Error,
+    FileError,
+    MissingDependencyError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+
+__all__ = [
+    "ArgumentTypeError",
+    "ArgumentValueError",
+    "CudaError",
+    "Error",
+    "FileError",
+    "Kernels",
+    "MissingDependencyError",
+    "OutOfMemoryError",
+    "UnsupportedError",
+    "__version__",
+    "compile",
+    "explain",
+    "matmul",
+    "stats",
+]

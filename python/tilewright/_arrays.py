@@ -1,0 +1,155 @@
+"""Tells the extension how to read and allocate each library's arrays.
+
+It asks once for each type. A library is looked up among the loaded modules, and never imported.
+"""
+
+import sys
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from tilewright._dtypes import LONG_NAMES, SHORT_NAMES, numpy_dtype
+from tilewright._errors import ArgumentTypeError
+
+Shape = tuple[int, ...]
+
+_TW_CPU = 0
+_TW_CUDA_0 = 1
+_DLPACK_GPUS = (2, 13)  # CUDA and its managed memory
+_DLPACK_DEFAULT_STREAM = 1
+
+
+class Kind(IntEnum):
+    """The extension's LibraryKind."""
+
+    NONE = 0
+    NUMPY = 1
+    TORCH = 2
+    OTHER = 3
+
+
+class Description(NamedTuple):
+    """An array, for libraries whose attributes are a better route than their DLPack export."""
+
+    address: int
+    dtype: Any
+    shape: Shape
+    byte_strides: Shape
+    device: int
+
+
+class Library(NamedTuple):
+    """What the extension needs of an array library. The later fields are for PyTorch alone."""
+
+    kind: Kind
+    # (array, stream) -> a Description or a DLPack capsule
+    export: Callable[[Any, int], Any] | None = None
+    # (an array on the right device, shape, tw_dtype) -> a dense array
+    empty: Callable[[Any, Shape, int], Any] | None = None
+    # GPU index -> its current stream; without this, the default stream is used
+    stream: Callable[[int], int] | None = None
+    # The capsule of the DLPack C exchange table, which replaces `export`
+    exchange: Any = None
+    # Indexed by tw_dtype
+    torch_dtypes: tuple[Any, ...] | None = None
+    # (shape, strides, dtype) -> a tensor, on the CPU or on the current GPU; these replace `empty`
+    quick_empty_cpu: Callable[[Shape, Shape, Any], Any] | None = None
+    quick_empty_cuda: Callable[[Shape, Shape, Any], Any] | None = None
+    current_device: Callable[[], int] | None = None
+    grad_enabled: Callable[[], bool] | None = None
+    # Bumps the version counters of a tuple of tensors
+    mark_written: Callable[[tuple[Any, ...]], None] | None = None
+
+
+def _numpy_library(numpy: Any) -> Library:
+    return Library(Kind.NUMPY, empty=lambda _, shape, code: numpy.empty(shape, numpy_dtype(code)))
+
+
+def _describe_tensor(tensor: Any, _stream: int) -> Description:
+    if not (tensor.is_cuda or tensor.is_cpu):
+        raise TypeError(f"it is on the device '{tensor.device}'")
+    size = tensor.element_size()
+    strides = tuple(size * stride for stride in tensor.stride())
+    device = _TW_CUDA_0 + tensor.get_device() if tensor.is_cuda else _TW_CPU
+    return Description(tensor.data_ptr(), tensor.dtype, tuple(tensor.shape), strides, device)
+
+
+def _torch_library(torch: Any) -> Library:
+    """Take the entry points that Inductor's own wrappers call, and public ones where they lack."""
+    dtypes = tuple(getattr(torch, name, None) for name in LONG_NAMES)
+    core = torch._C
+    guards = getattr(getattr(core, "_dynamo", None), "guards", None)
+
+    def public_stream(index: int) -> int:
+        return int(torch.cuda.current_stream(index).cuda_stream)
+
+    def public_mark_written(tensors: tuple[Any, ...]) -> None:
+        for tensor in tensors:
+            if not tensor.is_inference():
+                torch.autograd.graph.increment_version(tensor)
+
+    # Before 2.5 the private function took one tensor.
+    mark_written = getattr(core, "_increment_version", None) if torch.__version__ >= "2.5" else None
+    return Library(
+        Kind.TORCH,
+        export=_describe_tensor,
+        empty=lambda like, shape, code: torch.empty(shape, dtype=dtypes[code], device=like.device),
+        stream=getattr(core, "_cuda_getCurrentRawStream", public_stream),
+        exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
+        torch_dtypes=dtypes,
+        quick_empty_cpu=getattr(guards, "_empty_strided_cpu", None),
+        quick_empty_cuda=getattr(guards, "_empty_strided_cuda", None),
+        current_device=getattr(core, "_cuda_getDevice", torch.cuda.current_device),
+        grad_enabled=torch.is_grad_enabled,
+        mark_written=mark_written or public_mark_written,
+    )
+
+
+def _cupy_library(cupy: Any) -> Library:
+    def describe(array: Any, _stream: int) -> Description:
+        device = _TW_CUDA_0 + array.device.id
+        return Description(array.data.ptr, array.dtype, array.shape, array.strides, device)
+
+    def empty(like: Any, shape: Shape, code: int) -> Any:
+        with like.device:
+            return cupy.empty(shape, numpy_dtype(code))
+
+    return Library(
+        Kind.OTHER, describe, empty, lambda index: cupy.cuda.get_current_stream(index).ptr
+    )
+
+
+def _export_capsule(array: Any, stream: int) -> Any:
+    on_gpu = array.__dlpack_device__()[0] in _DLPACK_GPUS
+    keywords = {"stream": stream or _DLPACK_DEFAULT_STREAM} if on_gpu else {}
+    try:
+        return array.__dlpack__(max_version=(1, 0), **keywords)
+    except TypeError:  # a producer from before DLPack 1.0
+        return array.__dlpack__(**keywords)
+
+
+def _namespace_empty(like: Any, shape: Shape, code: int) -> Any:
+    namespace = like.__array_namespace__() if hasattr(like, "__array_namespace__") else None
+    dtype = getattr(namespace, LONG_NAMES[code], None)
+    if namespace is None or dtype is None:
+        raise ArgumentTypeError(
+            f"the library of 'a' ({type(like).__name__}) has no array namespace that allocates "
+            f"{SHORT_NAMES[code]}; pass every output, and workspace_limit=0"
+        )
+    return namespace.empty(shape, dtype=dtype, device=like.device)
+
+
+def library_of(array_type: type) -> Library:
+    """Return the library of a type of array, or one of Kind.NONE for any other type."""
+    for module_name, type_name, build in (
+        ("torch", "Tensor", _torch_library),
+        ("numpy", "ndarray", _numpy_library),
+        ("cupy", "ndarray", _cupy_library),
+    ):
+        module = sys.modules.get(module_name)
+        if issubclass(array_type, getattr(module, type_name, ())):
+            return build(module)
+    is_numpy_scalar = issubclass(array_type, getattr(sys.modules.get("numpy"), "generic", ()))
+    if hasattr(array_type, "__dlpack__") and not is_numpy_scalar:
+        return Library(Kind.OTHER, _export_capsule, _namespace_empty)
+    return Library(Kind.NONE)
