@@ -116,21 +116,20 @@ static void take_matrix_strides(const Binding *binding, Operand *operand) {
 tw_status shape_bind_input(const Binding *binding, Operand *input) {
     const tw_tensor *tensor = input->tensor;
     Axes axes = input->port->axes;
-    int64_t shape[MAX_RANK];
-    int rank = axes == AXES_NONE ? 0 : shape_of_axes(binding, axes, shape);
-    if (fits(tensor, shape, rank, 0)) {
-        take_matrix_strides(binding, input);
-        return TW_OK;
-    }
-    if (axes == AXES_NONE)
+    if (axes == AXES_NONE && !fits(tensor, NULL, 0, 0))
         return FAIL(binding->error, TW_ERROR_VALUE,
                     "'%s' has shape %s, but the epilogue uses it as a scalar; a tensor is written "
                     "with its indices: [m], [n] or [m,n]",
                     input->name, shape_text(tensor).text);
-    return FAIL(binding->error, TW_ERROR_VALUE,
-                "'%s' has shape %s, but as %s%s it must broadcast to %s", input->name,
-                shape_text(tensor).text, input->name, axes_text(axes),
-                phrase_shape(shape, rank).text);
+    int64_t shape[MAX_RANK];
+    int rank = shape_of_axes(binding, axes, shape);
+    if (!fits(tensor, shape, rank, 0))
+        return FAIL(binding->error, TW_ERROR_VALUE,
+                    "'%s' has shape %s, but as %s%s it must broadcast to %s", input->name,
+                    shape_text(tensor).text, input->name, axes_text(axes),
+                    phrase_shape(shape, rank).text);
+    take_matrix_strides(binding, input);
+    return TW_OK;
 }
 
 tw_status shape_bind_output(const Binding *binding, Operand *output) {
