@@ -1,0 +1,31 @@
+# The stand-in driver and NVRTC, under the real libraries' names. docs/emulator.md describes them.
+
+# Sanitizers are for the library under test. They would lose track of the fibres' stacks.
+foreach(property COMPILE_OPTIONS LINK_OPTIONS)
+  get_directory_property(options ${property})
+  list(FILTER options EXCLUDE REGEX "sanitize")
+  set_directory_properties(PROPERTIES ${property} "${options}")
+endforeach()
+
+add_library(emulator_driver SHARED EXCLUDE_FROM_ALL
+  driver_context.c driver_launch.c driver_stream.c fibre.c global.c mbarrier.c memory.c number.c
+  report.c result.c scheduler.c settings.c shared.c sync.c tensor_map.c tma.c wgmma.c
+  wgmma_operand.c)
+target_include_directories(emulator_driver PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(emulator_driver PRIVATE -O2 -fno-semantic-interposition)
+target_link_libraries(emulator_driver PRIVATE ${system_libraries})
+target_link_options(emulator_driver PRIVATE LINKER:-Bsymbolic LINKER:-z,nodelete)
+set_target_properties(emulator_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)
+
+set(types_header ${PROJECT_SOURCE_DIR}/device/types.h)
+set(host_ptx_header ${CMAKE_CURRENT_SOURCE_DIR}/host_ptx.h)
+add_library(emulator_nvrtc SHARED EXCLUDE_FROM_ALL nvrtc.c settings.c)
+set_source_files_properties(nvrtc.c PROPERTIES OBJECT_DEPENDS "${types_header};${host_ptx_header}")
+target_compile_definitions(emulator_nvrtc PRIVATE
+  HOST_COMPILER="${CMAKE_C_COMPILER}" TYPES_HEADER="${types_header}"
+  HOST_PTX_HEADER="${host_ptx_header}")
+target_link_libraries(emulator_nvrtc PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(emulator_nvrtc PROPERTIES OUTPUT_NAME nvrtc SUFFIX .so.13)
+
+add_custom_target(emulator DEPENDS emulator_driver emulator_nvrtc)
+add_dependencies(tests emulator)

@@ -1,0 +1,32 @@
+// What the entry points of the stand-in driver share: contexts, the lock and planned failures.
+#ifndef TW_EMULATOR_DRIVER_H
+#define TW_EMULATOR_DRIVER_H
+
+#include "result.h"
+#include "settings.h"
+
+#define TRY(call)                \
+    do {                         \
+        Result result_ = (call); \
+        if (result_ != SUCCESS)  \
+            return result_;      \
+    } while (0)
+
+typedef struct {
+    int device;
+    unsigned long long id;
+} Context;
+
+// An entry point starts with one of these, given its own name.
+Result begin_call(const char *name);
+Result begin_in_context(const char *name);
+// Null if this thread has none.
+const Context *current_context(void);
+
+// Guards the allocations and the emulated machine.
+void lock_driver(void);
+void unlock_driver(void);
+
+Result check_stream(const void *stream);
+
+#endif

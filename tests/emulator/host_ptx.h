@@ -1,0 +1,137 @@
+// Stands in for device/ptx/ when the host's compiler builds a kernel. It follows device/types.h.
+// Every kernel parses it, so it only declares: the stand-in driver defines the functions.
+#ifndef TW_EMULATOR_HOST_PTX_H
+#define TW_EMULATOR_HOST_PTX_H
+
+// With these defined, the real wrappers in a kernel's text drop out.
+#define TW_PTX_BASE_H
+#define TW_PTX_NUMBER_H
+#define TW_PTX_HOPPER_H
+
+#pragma GCC visibility push(default)
+
+typedef struct {
+    void (*run)(const void *params);
+    int capability;
+    int params_bytes;
+    int max_threads;
+    int ctas_per_sm;
+} EmulatedKernel;
+
+#define DEVICE static
+#define UNROLL
+#define NO_UNROLL
+
+#define KERNEL(name, Params, threads, ctas)                                                  \
+    static void name##_body(Params params);                                                  \
+    static void name##_run(const void *params) {                                             \
+        name##_body(*(const Params *)params);                                                \
+    }                                                                                        \
+    const EmulatedKernel name = {name##_run, EMULATED_CAPABILITY, sizeof(Params), (threads), \
+                                 (ctas)};                                                    \
+    static void name##_body(const Params params)
+
+// ---- device/ptx/base.h ----
+
+int thread_index(void);
+int block_index(void);
+int block_count(void);
+void sync_block(void);
+void sync_warp(void);
+void sync_named(int barrier, int threads);
+void arrive_named(int barrier, int threads);
+u32 shuffle(u32 value, int from_lane);
+void wait_for_previous_kernel(void);
+void let_next_kernel_start(void);
+
+u64 global_load(const char *from, int bytes);
+void global_store(char *to, u64 bits, int bytes);
+Vector global_load_vector(const char *from);
+void global_store_vector(char *to, Vector v);
+void flag_release(u64 *flag, u64 value);
+void flag_wait(const u64 *flag, u64 value);
+
+u32 shared_base(void);
+u64 shared_load(u32 from, int bytes);
+void shared_store(u32 to, u64 bits, int bytes);
+u32 funnel_shift(u32 low, u32 high, u32 bits);
+
+// ---- device/ptx/number.h ----
+
+u32 f32_bits(float x);
+float f32_from_bits(u32 bits);
+u64 f64_bits(double x);
+double f64_from_bits(u64 bits);
+u32 pack_bf16(float low, float high);
+u32 pack_f16(float low, float high);
+float f16_value(u32 bits);
+u32 pack_e4m3(float low, float high);
+u32 pack_e5m2(float low, float high);
+int f32_to_s32(float x);
+int f64_to_s32(double x);
+float f64_to_f32_toward_zero(double x);
+float f32_fma(float a, float b, float c);
+float f32_abs(float x);
+float f32_min(float a, float b);
+float f32_max(float a, float b);
+float approx_exp2(float x);
+float approx_reciprocal(float x);
+float approx_log2(float x);
+float approx_sqrt(float x);
+float approx_rsqrt(float x);
+float approx_divide(float a, float b);
+
+#ifdef EMULATED_CAPABILITY
+double exp(double), log(double), sqrt(double), tanh(double), erf(double), erfc(double);
+double fabs(double), fma(double, double, double);
+#endif
+
+// ---- device/ptx/hopper.h ----
+
+int elect_one(void);
+void sync_cluster(void);
+void sync_cluster_relaxed(void);
+
+void barrier_init(u32 barrier, u32 arrivals);
+void fence_barrier_init(void);
+void barrier_arrive(u32 barrier);
+void barrier_arrive_at(u32 barrier, u32 rank);
+void barrier_arrive_expect(u32 barrier, u32 bytes);
+void barrier_wait(u32 barrier, u32 parity);
+
+void fence_async_proxy(void);
+void tma_prefetch_map(const TensorMap *map);
+void tma_load(u32 to, const TensorMap *map, int inner, int outer, const int *batch, u32 barrier,
+              u64 policy);
+void tma_multicast(u32 to, const TensorMap *map, int inner, int outer, const int *batch,
+                   u32 barrier, u64 policy, u32 ranks);
+void tma_store(const TensorMap *map, int inner, int outer, const int *batch, u32 from);
+void tma_store_commit(void);
+void tma_store_wait(int pending);
+
+void store_matrices(u32 row, const u32 *pairs, int count, int transposed);
+
+void give_up_registers(int keep);
+void take_registers(int total);
+
+typedef struct {
+    int n;
+    int a_dtype;
+    int b_dtype;
+    int a_mn_major;
+    int b_mn_major;
+} WgmmaShape;
+
+void wgmma_fence(void);
+void wgmma_start(void *acc, u64 a, u64 b, int accumulate, const WgmmaShape *shape);
+void wgmma_commit(void);
+void wgmma_wait(int pending);
+
+#define wgmma(acc, a, b, accumulate)   \
+    wgmma_start(acc, a, b, accumulate, \
+                &(const WgmmaShape){MMA_N, A_DTYPE, B_DTYPE, A_MN_MAJOR, B_MN_MAJOR})
+#define wgmma_pin(acc) ((void)(acc))
+
+#pragma GCC visibility pop
+
+#endif

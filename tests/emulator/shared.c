@@ -1,0 +1,197 @@
+// Shared memory: ordinary accesses and stmatrix, and their conflicts with TMA and wgmma.
+#include <string.h>
+
+#include "machine.h"
+
+enum {
+    // As on the hardware, the first KiB is the system's, and an address holds its CTA's rank.
+    RESERVED_BYTES = 1024,
+    RANK_SHIFT = 24,
+    WORD_BYTES = 4,
+    CHUNK_WORDS = CHUNK_BYTES / WORD_BYTES,
+    SWIZZLE_ROW_BYTES = 128,
+    MATRIX_SIDE = 8,
+};
+
+typedef struct {
+    unsigned short readers;      // asynchronous, in flight
+    bool loading;                // TMA is writing it
+    unsigned char written_words; // a mask of ordinary writes that may lack a proxy fence
+} Chunk;
+
+typedef struct {
+    Time time[CHUNK_WORDS];
+    unsigned short thread[CHUNK_WORDS];
+} ChunkWrites;
+
+struct SharedMemory {
+    unsigned char *bytes;
+    Chunk *chunks;
+    ChunkWrites *writes;
+};
+
+void shared_create(Cta *cta) {
+    size_t chunks = (size_t)launch.shared_bytes / CHUNK_BYTES + 1;
+    SharedMemory *shared = cluster_allocate(cta->cluster, sizeof *shared);
+    shared->bytes = cluster_allocate(cta->cluster, chunks * CHUNK_BYTES);
+    shared->chunks = cluster_allocate(cta->cluster, chunks * sizeof(Chunk));
+    shared->writes = cluster_allocate(cta->cluster, chunks * sizeof(ChunkWrites));
+    memset(shared->bytes, POISON, chunks * CHUNK_BYTES);
+    cta->shared = shared;
+}
+
+// ---- Addresses ----
+
+u32 shared_base(void) {
+    return (u32)self->cta->rank << RANK_SHIFT | RESERVED_BYTES;
+}
+
+u32 shared_offset(u32 address, u32 bytes, u32 alignment, const char *access) {
+    u32 offset = address - shared_base();
+    if ((u64)offset + bytes > (u64)launch.shared_bytes)
+        fault(ILLEGAL_ADDRESS, "%s of %u bytes at offset %d is outside shared memory", access,
+              bytes, (int)offset);
+    if (offset & (alignment - 1))
+        fault(MISALIGNED_ADDRESS, "misaligned %s: shared offset %u is not a multiple of %u", access,
+              offset, alignment);
+    return offset;
+}
+
+u32 shared_descriptor_offset(u32 address) {
+    return shared_offset(shared_base() - RESERVED_BYTES + address, CHUNK_BYTES, CHUNK_BYTES,
+                         "wgmma read");
+}
+
+u32 shared_swizzle(u32 address, u32 span) {
+    return address ^ (address / SWIZZLE_ROW_BYTES & (span / CHUNK_BYTES - 1)) * CHUNK_BYTES;
+}
+
+unsigned char *shared_bytes(const Cta *cta, u32 offset) {
+    return cta->shared->bytes + offset;
+}
+
+// ---- Conflicts ----
+
+static Chunk *chunk_to_read(const Cta *cta, u32 offset, const char *reader) {
+    Chunk *chunk = &cta->shared->chunks[offset / CHUNK_BYTES];
+    if (chunk->loading)
+        fault(LAUNCH_FAILED, "race: %s reads shared offset %u while a TMA load is writing it",
+              reader, offset);
+    return chunk;
+}
+
+static Chunk *chunk_to_write(const Cta *cta, u32 offset, const char *writer) {
+    Chunk *chunk = &cta->shared->chunks[offset / CHUNK_BYTES];
+    if (chunk->loading || chunk->readers)
+        fault(LAUNCH_FAILED, "race: %s overwrites shared offset %u of CTA %d while %s it", writer,
+              offset, cta->index,
+              chunk->loading ? "a TMA load is writing" : "wgmma or a TMA store is reading");
+    return chunk;
+}
+
+// The fence may be the writer's, or the running thread's after it has synchronised with the writer.
+static void require_proxy_fence(const Cta *cta, u32 offset, const char *user) {
+    Chunk *chunk = &cta->shared->chunks[offset / CHUNK_BYTES];
+    const ChunkWrites *writes = &cta->shared->writes[offset / CHUNK_BYTES];
+    for (int word = 0; chunk->written_words && word < CHUNK_WORDS; word++) {
+        const Thread *writer = &cta->threads[writes->thread[word]];
+        Time written = writes->time[word];
+        if (!(chunk->written_words >> word & 1) || writer->proxy_fenced_at > written)
+            continue;
+        if (writer->synchronised_at <= written || self->proxy_fenced_at <= writer->synchronised_at)
+            fault(LAUNCH_FAILED,
+                  "%s uses shared offset %u with no proxy fence since thread %d wrote it", user,
+                  offset, writer->index);
+    }
+    chunk->written_words = 0;
+}
+
+void fence_async_proxy(void) {
+    require_capability(90, "fence.proxy.async");
+    self->proxy_fenced_at = tick();
+    mbarrier_publish();
+}
+
+void shared_begin_read(Cta *cta, u32 offset, const char *reader) {
+    chunk_to_read(cta, offset, reader)->readers++;
+    require_proxy_fence(cta, offset, reader);
+}
+
+void shared_end_read(Cta *cta, u32 offset) {
+    cta->shared->chunks[offset / CHUNK_BYTES].readers--;
+}
+
+void shared_begin_write(Cta *cta, u32 offset) {
+    chunk_to_write(cta, offset, "a TMA load")->loading = true;
+    require_proxy_fence(cta, offset, "a TMA load");
+}
+
+void shared_end_write(Cta *cta, u32 offset) {
+    cta->shared->chunks[offset / CHUNK_BYTES].loading = false;
+}
+
+// ---- Ordinary accesses ----
+
+void shared_read(void *to, u32 address, u32 bytes) {
+    u32 offset = shared_offset(address, bytes, bytes, "load");
+    chunk_to_read(self->cta, offset, "a load");
+    memcpy(to, shared_bytes(self->cta, offset), bytes);
+}
+
+void shared_write(u32 address, const void *from, u32 bytes) {
+    u32 offset = shared_offset(address, bytes, bytes, "store");
+    Chunk *chunk = chunk_to_write(self->cta, offset, "a store");
+    ChunkWrites *writes = &self->cta->shared->writes[offset / CHUNK_BYTES];
+    for (u32 byte = 0; byte < bytes; byte += WORD_BYTES) {
+        u32 word = (offset + byte) % CHUNK_BYTES / WORD_BYTES;
+        chunk->written_words |= (unsigned char)(1U << word);
+        writes->time[word] = launch.clock;
+        writes->thread[word] = (unsigned short)self->index;
+    }
+    memcpy(shared_bytes(self->cta, offset), from, bytes);
+}
+
+u64 shared_load(u32 from, int bytes) {
+    u64 bits = 0;
+    shared_read(&bits, from, (u32)bytes);
+    return bits;
+}
+
+void shared_store(u32 to, u64 bits, int bytes) {
+    shared_write(to, &bits, (u32)bytes);
+}
+
+// ---- stmatrix ----
+
+typedef struct {
+    const u32 *pairs;
+    int count;
+    bool transposed;
+    unsigned short gathered[MATRIX_SIDE];
+} MatrixStore;
+
+// Lane 4r + c / 2 holds the element of row r and column c.
+static void gather_rows(void *const operands[WARP_SIZE]) {
+    const MatrixStore *first = operands[0];
+    for (int lane = 0; lane < first->count * MATRIX_SIDE; lane++) {
+        MatrixStore *store = operands[lane];
+        for (int i = 0; i < MATRIX_SIDE; i++) {
+            int row = first->transposed ? i : lane % MATRIX_SIDE;
+            int column = first->transposed ? lane % MATRIX_SIDE : i;
+            const MatrixStore *holder = operands[4 * row + column / 2];
+            u32 pair = holder->pairs[lane / MATRIX_SIDE];
+            store->gathered[i] = (unsigned short)(pair >> 16 * (column % 2));
+        }
+    }
+}
+
+// Each lane writes its row only when it next runs, as stmatrix orders no memory.
+void store_matrices(u32 row, const u32 *pairs, int count, int transposed) {
+    MatrixStore store = {pairs, count, transposed, {0}};
+    require_capability(90, "stmatrix");
+    if (count != 2 && count != 4)
+        fault(ILLEGAL_INSTRUCTION, "store_matrices cannot store %d matrices", count);
+    warp_collective("store_matrices", gather_rows, &store);
+    if (self->index % WARP_SIZE < count * MATRIX_SIDE)
+        shared_write(row, store.gathered, sizeof store.gathered);
+}
