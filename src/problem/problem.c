@@ -27,7 +27,7 @@ static tw_status match_names(const tw_call *call, const Signature *signature, Ma
                              tw_error *error) {
     for (int i = 0; i < signature->input_count; i++)
         matches->inputs[i] = NULL;
-    for (int i = 0; i < signature->output_count; i++)
+    for (int i = 0; i < MAX_OUTPUTS; i++)
         matches->outputs[i] = NULL;
     if (call->arg_count > 0 && !call->args)
         return FAIL(error, TW_ERROR_VALUE, "'args' is NULL, but 'arg_count' is %zu",

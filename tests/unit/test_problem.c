@@ -70,7 +70,7 @@ static void test_empty_tensors_need_no_data_and_never_look_broadcast(void **stat
     (void)state;
     begin("kept[] = sum(acc); total[] = sum(acc); acc");
     tw_tensor *empty[] = {F32(0, 2, 3), F32(0, 2, 4), F32(0)};
-    for (int i = 0; i < COUNT(empty); i++)
+    for (int i = 0; i < 3; i++)
         STRIDED(empty[i], 0, 0, 0)->data = NULL;
     binder.call.a = empty[0];
     binder.call.b = F32(3, 4);
