@@ -1,133 +1,167 @@
-// The product and its epilogue, one element at a time.
+// Plans a product, and has threads take its blocks one after another until none is left.
 #include "cpu/cpu.h"
 
-#include <math.h>
-#include <stdlib.h>
+#include "cpu/block.h"
+#include "cpu/pool.h"
+
+#include <inttypes.h>
+
+// Many small tasks are taken a run at a time, which leaves about this many turns for each thread.
+enum { TURNS_PER_THREAD = 16 };
 
 typedef struct {
-    const Problem *problem;
-    const Program *program;
-    double *values;
+    Plan plan;
+    Reductions reductions;
+    int64_t scratch_bytes; // for each thread
+    int64_t tasks_per_turn;
+    _Alignas(CACHE_LINE) _Atomic int64_t next_task;
 } Job;
 
-static char *address(const Call *call, const View *view, int dtype, int64_t entry, int64_t row,
-                     int64_t col) {
-    int64_t offset = call_batch_offset(call, view, entry) + row * view->row + col * view->col;
-    return view->data + offset * DTYPES[dtype].size;
+// Blocks that are side by side run at about the same time, and share their rows of A in cache.
+static Block block_of_task(const Plan *plan, int64_t task) {
+    Block block = {task, 0, 0, plan->a.count, plan->b.count};
+    if (plan->row_blocks == 1 && plan->col_blocks == 1)
+        return block;
+    block.entry = task / plan->col_blocks / plan->row_blocks;
+    block.row = task / plan->col_blocks % plan->row_blocks * plan->block_rows;
+    block.col = task % plan->col_blocks * plan->block_cols;
+    block.rows = smaller(plan->block_rows, plan->a.count - block.row);
+    block.cols = smaller(plan->block_cols, plan->b.count - block.col);
+    return block;
 }
 
-static double product(const Problem *problem, int set, int64_t entry, int64_t row, int64_t col) {
-    const Call *call = &problem->call;
-    tw_dtype a = problem->dtypes.a;
-    tw_dtype b = problem->dtypes.b;
-    double sum = 0;
-    for (int64_t k = 0; k < call->k; k++)
-        sum += dtype_load(a, address(call, &call->a, a, entry, row, k)) *
-               dtype_load(b, address(call, &call->b[set], b, entry, col, k));
-    return sum;
-}
-
-static void evaluate(const Job *job, int64_t entry, int64_t row, int64_t col) {
-    const Program *program = job->program;
-    const Call *call = &job->problem->call;
-    for (int i = 0; i < program->node_count; i++) {
-        const Node *node = &program->nodes[i];
-        double value = node->value;
-        if (node->op == OP_ACC) {
-            value = product(job->problem, node->index, entry, row, col);
-        } else if (node->op == OP_INPUT) {
-            const View *view = &call->inputs[node->index];
-            tw_dtype dtype = job->problem->dtypes.inputs[node->index];
-            int gate = program->gates[node->index];
-            if (gate >= 0 && gate < i && job->values[gate] == 0)
-                value = 0;
-            else if (!dtype)
-                value = view->value;
-            else
-                value = dtype_load(dtype, address(call, view, dtype, entry, row, col));
-        } else if (node->op == OP_CAST) {
-            value = dtype_round(node->dtype, job->values[node->args[0]]);
-        } else if (node->op != OP_CONSTANT) {
-            double args[3] = {0};
-            for (int j = 0; j < OPS[node->op].arity; j++)
-                args[j] = job->values[node->args[j]];
-            value = OPS[node->op].evaluate(args);
-        }
-        bool exact = program->arithmetic == TW_F64 || expr_is_identity(program);
-        job->values[i] = exact ? value : (float)value;
-    }
-}
-
-static double reduce(const Job *job, int output, int64_t target, int64_t row, int64_t col) {
-    const Call *call = &job->problem->call;
-    const View *view = &call->outputs[output];
-    const Port *port = &job->program->signature.outputs[output];
-    double total = port->reduction == REDUCE_SUM ? 0 : -INFINITY;
-    for (int64_t entry = 0; entry < call_batches(call); entry++) {
-        if (call_batch_offset(call, view, entry) != target)
-            continue;
-        for (int64_t i = 0; i < (port->axes & AXES_M ? 1 : call->m); i++) {
-            for (int64_t j = 0; j < (port->axes & AXES_N ? 1 : call->n); j++) {
-                evaluate(job, entry, row + i, col + j);
-                double value = job->values[job->program->results[output]];
-                if (port->reduction == REDUCE_SUM)
-                    total += value;
-                else if (isnan(value) || value > total)
-                    total = value;
-            }
+static void run_tasks(void *context) {
+    Job *job = context;
+    const Plan *plan = &job->plan;
+    // A worker that gets no scratch leaves the tasks to the caller, which has its own by now.
+    Arena arena = {pool_scratch((size_t)job->scratch_bytes), 0};
+    if (!arena.base)
+        return;
+    Worker worker;
+    worker_place(&worker, plan, &arena);
+    int64_t tasks = plan_tasks(plan);
+    for (int64_t end = 0; end < tasks;) {
+        int64_t task = atomic_fetch_add(&job->next_task, job->tasks_per_turn);
+        end = smaller(task + job->tasks_per_turn, tasks);
+        for (; task < end; task++) {
+            Block block = block_of_task(plan, task);
+            worker_run(&worker, &block);
+            if (plan->reduces)
+                partials_commit(&worker.epilogue.partials, plan, &block, task, &job->reductions);
         }
     }
-    return total;
 }
 
-static void store_reduction(const Job *job, int output) {
-    Call kept = job->problem->call;
-    const View *view = &kept.outputs[output];
-    Axes axes = job->program->signature.outputs[output].axes;
-    tw_dtype dtype = job->problem->dtypes.outputs[output];
-    for (int i = 0; i < kept.batch_rank; i++)
-        if (view->batch[i] == 0)
-            kept.batch[i] = 1;
-    for (int64_t entry = 0; view->data && entry < call_batches(&kept); entry++)
-        for (int64_t i = 0; i < (axes & AXES_M ? kept.m : 1); i++)
-            for (int64_t j = 0; j < (axes & AXES_N ? kept.n : 1); j++)
-                dtype_store(dtype, address(&kept, view, dtype, entry, i, j),
-                            reduce(job, output, call_batch_offset(&kept, view, entry), i, j));
+static int64_t scratch_bytes(const Plan *plan) {
+    Worker worker;
+    Arena arena = {0};
+    worker_place(&worker, plan, &arena);
+    return arena.used;
 }
 
-static void store_element(const Job *job, int64_t entry, int64_t row, int64_t col) {
-    const Call *call = &job->problem->call;
-    evaluate(job, entry, row, col);
-    for (int i = 0; i < call->output_count; i++) {
-        tw_dtype dtype = job->problem->dtypes.outputs[i];
-        if (job->program->signature.outputs[i].reduction == REDUCE_NONE)
-            dtype_store(dtype, address(call, &call->outputs[i], dtype, entry, row, col),
-                        job->values[job->program->results[i]]);
+static bool is_empty(const Call *call) {
+    return call->m == 0 || call->n == 0 || call_batches(call) == 0;
+}
+
+// Returns `problem`, or `copy` with what it can of the batch moved into M.
+static const Problem *folded(const Problem *problem, const Program *program, Problem *copy) {
+    if (problem->call.batch_rank == 0)
+        return problem;
+    *copy = *problem;
+    problem_fold_batch(copy, &program->signature);
+    return copy;
+}
+
+static tw_status prepare(Job *job, const Machine *machine, const Problem *problem,
+                         const Program *program, const tw_options *options, tw_error *error) {
+    const Plan *plan = &job->plan;
+    TRY(cpu_plan(problem, program, options, machine, &job->plan, error));
+    job->scratch_bytes = scratch_bytes(plan);
+    job->reductions.ordered = plan->reduces && reductions_need_order(plan);
+    job->tasks_per_turn = plan_tasks(plan);
+    if (plan->threads > 1) {
+        int64_t run = plan_tasks(plan) / plan->threads / TURNS_PER_THREAD;
+        job->tasks_per_turn = job->reductions.ordered ? 1 : larger(run, 1);
     }
+    atomic_init(&job->next_task, 0);
+    return pool_scratch((size_t)job->scratch_bytes) ? TW_OK : FAIL_MEMORY(error);
+}
+
+tw_status cpu_run_on(const Machine *machine, const Problem *problem, const Program *program,
+                     const tw_options *options, tw_error *error) {
+    Problem copy;
+    problem = folded(problem, program, &copy);
+    bool empty = is_empty(&problem->call);
+    Job job;
+    if (!empty)
+        TRY(prepare(&job, machine, problem, program, options, error));
+    TRY(reductions_begin(&job.reductions, problem, program, error));
+    if (!empty)
+        pool_run(job.plan.threads, run_tasks, &job);
+    reductions_end(&job.reductions, problem, program);
+    return TW_OK;
 }
 
 tw_status cpu_run(const Problem *problem, const Program *program, const tw_options *options,
                   tw_error *error) {
-    (void)options;
-    const Call *call = &problem->call;
-    Job job = {problem, program, calloc((size_t)program->node_count, sizeof(double))};
-    if (!job.values)
-        return FAIL(error, TW_ERROR_MEMORY, "out of memory");
-    for (int i = 0; i < call->output_count; i++)
-        if (program->signature.outputs[i].reduction != REDUCE_NONE)
-            store_reduction(&job, i);
-    for (int64_t entry = 0; entry < call_batches(call); entry++)
-        for (int64_t row = 0; row < call->m; row++)
-            for (int64_t col = 0; col < call->n; col++)
-                store_element(&job, entry, row, col);
-    free(job.values);
-    return TW_OK;
+    const Machine *machine = NULL;
+    TRY(machine_find(&machine, error));
+    return cpu_run_on(machine, problem, program, options, error);
+}
+
+static const char *truth(bool value) {
+    return value ? "true" : "false";
+}
+
+static void explain_json(const Plan *plan, Text *text) {
+    text_printf(text, ", \"kernel\": \"%s\", \"transposed\": %s",
+                plan->along_k ? "dot" : "register", truth(plan->transposed));
+    text_printf(text, ", \"packs_a\": %s, \"packs_b\": %s",
+                truth((plan->transposed ? plan->b : plan->a).packed),
+                truth((plan->transposed ? plan->a : plan->b).packed));
+    text_printf(text, ", \"block\": [%" PRId64 ", %" PRId64 "], \"depth\": %" PRId64,
+                plan->block_rows, plan->block_cols, plan->depth);
+    text_printf(text, ", \"tasks\": %" PRId64 ", \"threads\": %d, \"scratch_bytes\": %" PRId64,
+                plan_tasks(plan), plan->threads, scratch_bytes(plan));
+}
+
+static void explain_text(const Plan *plan, Text *text) {
+    static const char *const PACKING[2][2] = {{"none", "B"}, {"A", "A and B"}};
+    if (plan->along_k)
+        text_add(text, "kernel: dot products along K");
+    else
+        text_printf(text, "kernel: %dx%d register tile", TILE_ROWS, plan->kernels->tile_cols);
+    text_printf(text, " in %s%s\n", DTYPES[plan->kernels->real].name,
+                plan->transposed ? ", on the transposed product" : "");
+    text_printf(text, "packing: %s\n",
+                plan->transposed ? PACKING[plan->b.packed][plan->a.packed]
+                                 : PACKING[plan->a.packed][plan->b.packed]);
+    text_printf(text,
+                "blocks: %" PRId64 " of %" PRId64 "x%" PRId64 ", K in slices of %" PRId64 "\n",
+                plan_tasks(plan), plan->block_rows, plan->block_cols, plan->depth);
+    text_printf(text, "threads: %d, each with %" PRId64 " KiB of scratch\n", plan->threads,
+                count_steps(scratch_bytes(plan), 1024));
 }
 
 void cpu_explain(const Problem *problem, const Program *program, const tw_options *options,
                  bool json, Text *text) {
-    (void)problem;
-    (void)program;
-    (void)options;
+    Problem copy;
+    problem = folded(problem, program, &copy);
     text_add(text, json ? "\"device\": \"cpu\"" : "device: cpu\n");
+    const Machine *machine = NULL;
+    tw_error error;
+    Plan plan;
+    tw_status status = machine_find(&machine, &error);
+    if (status == TW_OK) {
+        text_printf(text, json ? ", \"isa\": \"%s\"" : "instructions: %s\n", machine->isa->name);
+        if (is_empty(&problem->call)) {
+            text_add(text, json ? ", \"tasks\": 0" : "the result is empty\n");
+            return;
+        }
+        status = cpu_plan(problem, program, options, machine, &plan, &error);
+    }
+    if (status == TW_OK)
+        (json ? explain_json : explain_text)(&plan, text);
+    else if (!json)
+        text_printf(text, "cannot run: %s\n", error.message);
 }

@@ -8,6 +8,11 @@
 tw_status cpu_run(const Problem *problem, const Program *program, const tw_options *options,
                   tw_error *error);
 
+// The same, with the instruction set and cache sizes of `machine` and not those that were found.
+struct Machine;
+tw_status cpu_run_on(const struct Machine *machine, const Problem *problem, const Program *program,
+                     const tw_options *options, tw_error *error);
+
 // What cpu_run would do: lines of text, or the members of a JSON object without its braces.
 void cpu_explain(const Problem *problem, const Program *program, const tw_options *options,
                  bool json, Text *text);

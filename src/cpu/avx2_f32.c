@@ -1,0 +1,9 @@
+// The f32 kernels for AVX2.
+#include "cpu/kernels.h"
+
+#if defined(__x86_64__)
+#define REAL_BITS 32
+#define KERNELS AVX2_F32
+#include "cpu/simd/isa_avx2.h"
+#include "cpu/simd/table.h"
+#endif

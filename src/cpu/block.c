@@ -1,0 +1,177 @@
+// The loops of BLIS, inside one thread's block: slices of k, then groups of B's columns that fit in
+// L2, then strips of rows. The epilogue takes each strip as soon as its last slice is added.
+#include "cpu/block.h"
+
+// Rows of B that are read side by side while packing. The hardware prefetches only so many streams.
+enum { PACKING_ROWS = 8 };
+
+// Whole cache lines, and an odd number of them so that rows do not crowd into a few cache sets.
+static int64_t row_length(const Plan *plan, int64_t count) {
+    int64_t size = DTYPES[plan->kernels->real].size;
+    return (count_steps(count * size, CACHE_LINE) | 1) *
+           (size == 4 ? CACHE_LINE / 4 : CACHE_LINE / 8);
+}
+
+static int64_t panel_width(const Plan *plan) {
+    return smaller(plan->kernels->tile_cols, plan->group_cols);
+}
+
+static int64_t packed_b_count(const Plan *plan) {
+    if (plan->along_k)
+        return plan->group_cols * row_length(plan, plan->depth);
+    return pad_to(plan->group_cols, panel_width(plan)) * plan->depth;
+}
+
+void worker_place(Worker *worker, const Plan *plan, Arena *arena) {
+    const Call *call = &plan->problem->call;
+    tw_dtype real = plan->kernels->real;
+    int64_t size = DTYPES[real].size;
+    worker->plan = plan;
+    worker->a = (Packed){0};
+    worker->b = (Packed){0};
+    if (plan->a.packed)
+        worker->a.data = arena_take(arena, plan->block_rows * row_length(plan, plan->depth), size);
+    if (plan->b.packed)
+        worker->b.data = arena_take(arena, packed_b_count(plan), size);
+    worker->keeps_sums = plan->direct || call->k > plan->depth || call->b_count > 1;
+    if (plan->direct)
+        return;
+
+    int64_t rows = worker->keeps_sums ? plan->block_rows : plan->strip_rows;
+    int64_t length = row_length(plan, worker->keeps_sums ? plan->block_cols : plan->group_cols);
+    for (int set = 0; set < call->b_count; set++) {
+        char *data = arena_take(arena, rows * length, size);
+        worker->sums[set] = (Matrix){data, length, 1, plan->integers ? TW_S32 : real};
+    }
+    if (plan->integers)
+        worker->slice = arena_take(arena, plan->strip_rows * length, size);
+    epilogue_place(&worker->epilogue, plan, arena);
+}
+
+// Notes what is about to be packed, and says whether that is not there already.
+static bool needs_packing(Packed *packed, Matrix source, int64_t count, int64_t depth) {
+    bool same = packed->source.data == source.data && packed->source.row == source.row &&
+                packed->source.col == source.col && packed->count == count &&
+                packed->depth == depth;
+    *packed = (Packed){packed->data, source, count, depth};
+    return !same;
+}
+
+// Gives `count` rows of k as Reals, converted if the plan packs them.
+static Matrix take_rows(const Plan *plan, Packed *packed, Matrix source, int64_t count,
+                        int64_t depth) {
+    if (!packed->data)
+        return source;
+    int64_t length = row_length(plan, depth);
+    if (needs_packing(packed, source, count, depth))
+        plan->kernels->load(packed->data, length, &source, count, depth);
+    return (Matrix){packed->data, length, 1, plan->kernels->real};
+}
+
+// A panel is a tile's width of columns, stored one k after another, as the kernel will read them.
+static void pack_panels(const Plan *plan, char *to, Matrix source, int64_t cols, int64_t depth) {
+    int64_t width = panel_width(plan);
+    int64_t size = DTYPES[plan->kernels->real].size;
+    int64_t step = source.row == 1 && cols > width ? PACKING_ROWS : depth;
+    for (int64_t k = 0; k < depth; k += step) {
+        for (int64_t col = 0; col < cols; col += width) {
+            Matrix from = matrix_transposed(matrix_from(source, col, k));
+            plan->kernels->load(to + (col * depth + k * width) * size, width, &from,
+                                smaller(step, depth - k), smaller(width, cols - col));
+        }
+    }
+}
+
+static void take_b(Worker *worker, Matrix source, Product *product) {
+    const Plan *plan = worker->plan;
+    if (plan->along_k) {
+        Matrix b = take_rows(plan, &worker->b, source, product->cols, product->depth);
+        product->b = b.data;
+        product->b_panel = b.row;
+        product->b_step = 1;
+    } else if (plan->b.packed) {
+        if (needs_packing(&worker->b, source, product->cols, product->depth))
+            pack_panels(plan, worker->b.data, source, product->cols, product->depth);
+        product->b = worker->b.data;
+        product->b_panel = panel_width(plan) * product->depth;
+        product->b_step = panel_width(plan);
+    } else {
+        product->b = source.data;
+        product->b_panel = plan->kernels->tile_cols;
+        product->b_step = source.col;
+    }
+}
+
+static Matrix strip_sums(const Worker *worker, int set, const Block *strip) {
+    if (!worker->keeps_sums)
+        return worker->sums[set];
+    return matrix_from(worker->sums[set], strip->row, strip->col);
+}
+
+// s8 goes through the f32 kernel, in slices so short that their sums are exact.
+static void multiply(const Worker *worker, Product product, Matrix sums) {
+    const Plan *plan = worker->plan;
+    const Kernels *kernels = plan->kernels;
+    bool add = product.add;
+    product.c = plan->integers ? worker->slice : sums.data;
+    product.c_row = sums.row;
+    product.add = add && !plan->integers;
+    (plan->along_k ? kernels->multiply_along_k : kernels->multiply)(&product);
+    for (int64_t i = 0; plan->integers && i < product.rows; i++)
+        kernels->add_integers((int32_t *)sums.data + i * sums.row,
+                              (const float *)worker->slice + i * sums.row, product.cols, add);
+}
+
+// From one of a factor's rows, and from one k, on.
+static Matrix factor_from(const Plan *plan, const Factor *factor, int set, int64_t entry,
+                          int64_t row, int64_t k) {
+    // With no k there may be no address either, and nothing is read.
+    static char nothing[1];
+    const Call *call = &plan->problem->call;
+    if (call->k == 0)
+        return (Matrix){nothing, 0, 0, factor->dtype};
+    return matrix_from(entry_matrix(call, factor->views[set], factor->dtype, entry), row, k);
+}
+
+static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
+    const Plan *plan = worker->plan;
+    const Call *call = &plan->problem->call;
+    Product product = {.depth = smaller(plan->depth, call->k - k), .add = k > 0};
+    bool finishes = !plan->direct && k + product.depth == call->k && set == call->b_count - 1;
+    Matrix a = factor_from(plan, &plan->a, set, block->entry, block->row, k);
+    Matrix b = factor_from(plan, &plan->b, set, block->entry, block->col, k);
+    a = take_rows(plan, &worker->a, a, block->rows, product.depth);
+    product.a_row = a.row;
+    product.a_step = a.col;
+
+    Block strip = {.entry = block->entry};
+    for (strip.col = 0; strip.col < block->cols; strip.col += plan->group_cols) {
+        strip.cols = smaller(plan->group_cols, block->cols - strip.col);
+        product.cols = strip.cols;
+        take_b(worker, matrix_from(b, strip.col, 0), &product);
+        for (strip.row = 0; strip.row < block->rows; strip.row += plan->strip_rows) {
+            strip.rows = smaller(plan->strip_rows, block->rows - strip.row);
+            product.rows = strip.rows;
+            product.a = matrix_from(a, strip.row, 0).data;
+            multiply(worker, product, strip_sums(worker, set, &strip));
+            if (finishes) {
+                Matrix sums[2] = {strip_sums(worker, 0, &strip), strip_sums(worker, set, &strip)};
+                epilogue_run(&worker->epilogue, &strip, sums);
+            }
+        }
+    }
+}
+
+void worker_run(Worker *worker, const Block *block) {
+    const Plan *plan = worker->plan;
+    const Call *call = &plan->problem->call;
+    if (plan->direct)
+        worker->sums[0] = block_matrix(plan, &call->outputs[0], plan->kernels->real, block);
+    else
+        epilogue_begin(&worker->epilogue, block);
+    // With no k there is still one slice, of zeros.
+    for (int64_t k = 0; k == 0 || k < call->k; k += plan->depth) {
+        for (int set = 0; set < call->b_count; set++)
+            run_slice(worker, block, set, k);
+    }
+}

@@ -1,0 +1,30 @@
+// Computes one block of the result: the loops around the register kernel, and the packing.
+#ifndef TW_CPU_BLOCK_H
+#define TW_CPU_BLOCK_H
+
+#include "cpu/epilogue.h"
+
+// A packed copy of part of a factor, which is kept for as long as the same part is asked for.
+typedef struct {
+    char *data;
+    Matrix source;
+    int64_t count;
+    int64_t depth;
+} Packed;
+
+// One thread's state for one call.
+typedef struct {
+    const Plan *plan;
+    Packed a;
+    Packed b;
+    Matrix sums[2];
+    bool keeps_sums; // `sums` cover the whole block, and not just one strip
+    char *slice;     // for s8: one strip's sums over one slice of k, in f32
+    Epilogue epilogue;
+} Worker;
+
+void worker_place(Worker *worker, const Plan *plan, Arena *arena);
+
+void worker_run(Worker *worker, const Block *block);
+
+#endif

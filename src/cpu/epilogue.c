@@ -1,0 +1,162 @@
+// Interprets an epilogue's nodes. A node that does not vary across a row is worked out on one
+// vector for each row, and one that does not vary down a column on one row.
+#include "cpu/epilogue.h"
+
+#include <string.h>
+
+void epilogue_place(Epilogue *epilogue, const Plan *plan, Arena *arena) {
+    const Program *program = plan->program;
+    int64_t size = DTYPES[program->arithmetic].size;
+    epilogue->plan = plan;
+    if (plan->identity)
+        return;
+    epilogue->values = arena_take(arena, program->node_count, sizeof(Value));
+    epilogue->spare = arena_take(arena, plan->chunk_rows * plan->chunk_cols, size);
+    for (int i = 0; i < program->node_count; i++) {
+        bool down = varies_down(plan, program->nodes[i].axes);
+        bool across = varies_across(plan, program->nodes[i].axes);
+        int64_t width = across ? plan->chunk_cols : plan->kernels->lanes;
+        void *data = arena_take(arena, down ? plan->chunk_rows * width : width, size);
+        if (data)
+            epilogue->values[i] = (Value){data, down ? width : 0, across};
+    }
+    partials_place(&epilogue->partials, plan, arena);
+}
+
+static void load_number(const Epilogue *epilogue, const Value *to, double number, int64_t rows,
+                        int64_t cols) {
+    const Kernels *kernels = epilogue->plan->kernels;
+    float narrow = (float)number;
+    Matrix from = {kernels->real == TW_F64 ? (char *)&number : (char *)&narrow, 0, 0,
+                   kernels->real};
+    kernels->load(to->data, to->row, &from, rows, cols);
+}
+
+static void load_input(const Epilogue *epilogue, int input, const Value *to, const Block *chunk,
+                       int64_t rows, int64_t cols) {
+    const Plan *plan = epilogue->plan;
+    if (epilogue->inputs[input].data) {
+        Matrix from = matrix_from(epilogue->inputs[input], chunk->row, chunk->col);
+        plan->kernels->load(to->data, to->row, &from, rows, cols);
+    } else {
+        load_number(epilogue, to, plan->problem->call.inputs[input].value, rows, cols);
+    }
+}
+
+static void evaluate(const Epilogue *epilogue, int index, const Block *chunk) {
+    const Plan *plan = epilogue->plan;
+    const Node *node = &plan->program->nodes[index];
+    const Value *to = &epilogue->values[index];
+    int64_t rows = to->row ? chunk->rows : 1;
+    int64_t cols = to->col ? chunk->cols : plan->kernels->lanes;
+    if (node->op == OP_CONSTANT) {
+        load_number(epilogue, to, node->value, rows, cols);
+    } else if (node->op == OP_INPUT) {
+        load_input(epilogue, node->index, to, chunk, rows, cols);
+    } else {
+        Value args[3];
+        for (int i = 0; i < 3; i++)
+            args[i] = epilogue->values[node->args[i < OPS[node->op].arity ? i : 0]];
+        plan->kernels->apply(node, to, args, rows, cols);
+    }
+}
+
+void epilogue_begin(Epilogue *epilogue, const Block *block) {
+    const Plan *plan = epilogue->plan;
+    const Program *program = plan->program;
+    const Call *call = &plan->problem->call;
+    const Dtypes *dtypes = &plan->problem->dtypes;
+    for (int i = 0; i < call->output_count; i++)
+        epilogue->outputs[i] = block_matrix(plan, &call->outputs[i], dtypes->outputs[i], block);
+    for (int i = 0; i < call->input_count; i++) {
+        epilogue->inputs[i].data = NULL;
+        if (dtypes->inputs[i])
+            epilogue->inputs[i] = block_matrix(plan, &call->inputs[i], dtypes->inputs[i], block);
+    }
+    if (plan->identity)
+        return;
+
+    Block corner = {.rows = 1, .cols = 1};
+    for (int i = 0; i < program->level_start[AXES_M]; i++)
+        evaluate(epilogue, i, &corner);
+    for (int i = 0; i < call->input_count; i++) {
+        int gate = program->gates[i];
+        if (gate >= 0 && dtype_load(program->arithmetic, epilogue->values[gate].data) == 0)
+            epilogue->inputs[i].data = NULL;
+    }
+    partials_clear(&epilogue->partials, plan, block);
+}
+
+// Reals are used where they lie.
+static void take_sums(const Plan *plan, Value *value, Matrix sums, const Block *chunk) {
+    if (plan->integers)
+        plan->kernels->load(value->data, value->row, &sums, chunk->rows, chunk->cols);
+    else
+        *value = (Value){sums.data, sums.row, 1};
+}
+
+static void put_output(const Epilogue *epilogue, int output, const Block *chunk) {
+    static const Node COPY = {.op = OP_INPUT};
+    const Plan *plan = epilogue->plan;
+    Value value = epilogue->values[plan->program->results[output]];
+    if (value.col == 0) {
+        Value args[3] = {value, value, value};
+        value = (Value){epilogue->spare, plan->chunk_cols, 1};
+        plan->kernels->apply(&COPY, &value, args, chunk->rows, chunk->cols);
+    }
+    if (plan->program->signature.outputs[output].reduction != REDUCE_NONE) {
+        partials_add(&epilogue->partials, plan, output, &value, chunk);
+    } else {
+        Matrix to = matrix_from(epilogue->outputs[output], chunk->row, chunk->col);
+        plan->kernels->store(&to, value.data, value.row, chunk->rows, chunk->cols);
+    }
+}
+
+// Every input is read before any output is written, so an output may be an input.
+static void run_chunk(const Epilogue *epilogue, const Block *chunk, const Matrix sums[2],
+                      int64_t row, int64_t col) {
+    const Program *program = epilogue->plan->program;
+    for (int i = program->level_start[AXES_M]; i < program->node_count; i++) {
+        const Node *node = &program->nodes[i];
+        if (node->op == OP_ACC)
+            take_sums(epilogue->plan, &epilogue->values[i],
+                      matrix_from(sums[node->index], row, col), chunk);
+        else
+            evaluate(epilogue, i, chunk);
+    }
+    for (int i = 0; i < program->signature.output_count; i++)
+        put_output(epilogue, i, chunk);
+}
+
+// Never through f32, which holds only 24 bits.
+static void store_integers(Matrix to, Matrix sums, int64_t rows, int64_t cols) {
+    for (int64_t i = 0; i < rows; i++) {
+        const int32_t *row = (const int32_t *)matrix_from(sums, i, 0).data;
+        if (to.dtype == TW_S32 && to.col == 1) {
+            memcpy(matrix_from(to, i, 0).data, row, (size_t)cols * sizeof *row);
+            continue;
+        }
+        for (int64_t j = 0; j < cols; j++)
+            dtype_store(to.dtype, matrix_from(to, i, j).data, row[j]);
+    }
+}
+
+void epilogue_run(const Epilogue *epilogue, const Block *part, const Matrix sums[2]) {
+    const Plan *plan = epilogue->plan;
+    if (plan->identity) {
+        Matrix to = matrix_from(epilogue->outputs[0], part->row, part->col);
+        if (plan->integers)
+            store_integers(to, sums[0], part->rows, part->cols);
+        else
+            plan->kernels->store(&to, sums[0].data, sums[0].row, part->rows, part->cols);
+        return;
+    }
+    for (int64_t row = 0; row < part->rows; row += plan->chunk_rows) {
+        for (int64_t col = 0; col < part->cols; col += plan->chunk_cols) {
+            Block chunk = {part->entry, part->row + row, part->col + col,
+                           smaller(plan->chunk_rows, part->rows - row),
+                           smaller(plan->chunk_cols, part->cols - col)};
+            run_chunk(epilogue, &chunk, sums, row, col);
+        }
+    }
+}

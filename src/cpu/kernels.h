@@ -1,0 +1,116 @@
+// The contract between the portable loops and the code that is compiled for each instruction set.
+// "Real" is the type that a table computes in: float or double. All strides are in elements.
+#ifndef TW_CPU_KERNELS_H
+#define TW_CPU_KERNELS_H
+
+#include "expr/expr.h"
+
+enum {
+    TILE_ROWS = 6,  // of every register tile
+    CACHE_LINE = 64 // bytes; no vector is longer
+};
+
+// Part of a caller's tensor, from its first element on.
+typedef struct {
+    char *data;
+    int64_t row;
+    int64_t col;
+    tw_dtype dtype;
+} Matrix;
+
+// C = A B, or C += A B, on Reals. Nothing outside the three blocks is read or written, and none of
+// them need be aligned. Each element's sum starts from 0 and is added to C at the end.
+typedef struct {
+    int64_t rows;
+    int64_t cols;
+    int64_t depth;
+    const void *a; // A(i, k) is a[i * a_row + k * a_step]
+    int64_t a_row;
+    int64_t a_step;
+    const void *b; // B(k, j) is b[j / width * b_panel + k * b_step + j % width]
+    int64_t b_panel;
+    int64_t b_step;
+    void *c; // C(i, j) is c[i * c_row + j]
+    int64_t c_row;
+    bool add;
+} Product;
+
+// A node's Reals over a chunk, in rows of whole vectors. If it is the same down a column, `row` is
+// 0. If it is the same along a row, `col` is 0 and not 1, and one vector holds copies of it.
+typedef struct {
+    void *data;
+    int64_t row;
+    int64_t col;
+} Value;
+
+typedef struct {
+    tw_dtype real;
+    int lanes;
+    int tile_cols;
+
+    // The register kernel: width is tile_cols. An element is one chain of multiply-adds in order of
+    // k, so its bits depend on nothing but its own row and column of A and B.
+    void (*multiply)(const Product *product);
+    // The same product with vectors along k, for few rows: width, a_step and b_step are 1.
+    void (*multiply_along_k)(const Product *product);
+
+    // Convert between a tensor and rows of Reals that are padded to whole vectors.
+    void (*load)(void *to, int64_t to_row, const Matrix *from, int64_t rows, int64_t cols);
+    void (*store)(const Matrix *to, const void *from, int64_t from_row, int64_t rows, int64_t cols);
+
+    // Evaluates a node from OP_CAST on, or copies args[0] for OP_INPUT. There are always 3 args.
+    void (*apply)(const Node *node, const Value *to, const Value *args, int64_t rows, int64_t cols);
+    // Folds a value, whose `col` is 1, into one total for each row, or one for each column.
+    void (*reduce_rows)(Reduction how, double *totals, const Value *from, int64_t rows,
+                        int64_t cols);
+    void (*reduce_cols)(Reduction how, double *totals, const Value *from, int64_t rows,
+                        int64_t cols);
+    // sums = whole, or sums += whole, in whole vectors, where `whole` has floats that are integers.
+    void (*add_integers)(int32_t *sums, const void *whole, int64_t count, bool add);
+} Kernels;
+
+extern const Kernels PORTABLE_F32;
+extern const Kernels PORTABLE_F64;
+#if defined(__x86_64__)
+extern const Kernels AVX2_F32;
+extern const Kernels AVX2_F64;
+extern const Kernels AVX512_F32;
+extern const Kernels AVX512_F64;
+#endif
+
+static inline int64_t smaller(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t larger(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+static inline int64_t count_steps(int64_t size, int64_t step) {
+    return (size + step - 1) / step;
+}
+
+static inline int64_t pad_to(int64_t size, int64_t step) {
+    return count_steps(size, step) * step;
+}
+
+static inline Matrix matrix_from(Matrix matrix, int64_t row, int64_t col) {
+    matrix.data += (row * matrix.row + col * matrix.col) * DTYPES[matrix.dtype].size;
+    return matrix;
+}
+
+static inline Matrix matrix_transposed(Matrix matrix) {
+    return (Matrix){matrix.data, matrix.col, matrix.row, matrix.dtype};
+}
+
+static inline double reduction_start(Reduction how) {
+    return how == REDUCE_SUM ? 0.0 : -__builtin_inf();
+}
+
+static inline double reduction_step(Reduction how, double total, double value) {
+    if (how == REDUCE_SUM)
+        return total + value;
+    return value > total || __builtin_isnan(value) ? value : total;
+}
+
+#endif

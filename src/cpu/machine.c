@@ -1,0 +1,99 @@
+// Finds the CPU's instruction sets, caches and cores, and reads the settings that limit them.
+#include "cpu/machine.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+// Where the system does not say, or says something unlikely, the nearest of these stands in.
+enum { LEAST_L1 = 32 << 10, MOST_L1 = 64 << 10, LEAST_L2 = 256 << 10, MOST_L2 = 2 << 20 };
+enum { USUAL_L2 = 512 << 10 };
+
+static const Isa ISAS[] = {
+    {"portable", &PORTABLE_F32, &PORTABLE_F64},
+#if defined(__x86_64__)
+    {"avx2", &AVX2_F32, &AVX2_F64},
+    {"avx512", &AVX512_F32, &AVX512_F64},
+#endif
+};
+
+// Every name is known on every CPU, so that one setting serves a mixed fleet.
+static const char *const ISA_NAMES[] = {"portable", "avx2", "avx512"};
+enum { ISA_COUNT = sizeof ISA_NAMES / sizeof *ISA_NAMES };
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static Machine found;
+static tw_error setting_error;
+
+int machine_isas(const Isa **isas) {
+    *isas = ISAS;
+#if defined(__x86_64__)
+    __builtin_cpu_init();
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+        bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+        return avx512 ? 3 : 2;
+    }
+#endif
+    return 1;
+}
+
+static void find_caches(void) {
+    int64_t l1 = 0;
+    int64_t l2 = 0;
+#if defined(_SC_LEVEL2_CACHE_SIZE)
+    l1 = sysconf(_SC_LEVEL1_DCACHE_SIZE);
+    l2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+    found.l1_bytes = smaller(larger(l1, LEAST_L1), MOST_L1);
+    found.l2_bytes = l2 > 0 ? smaller(larger(l2, LEAST_L2), MOST_L2) : USUAL_L2;
+}
+
+static void find_once(void) {
+    find_caches();
+    const Isa *isas = NULL;
+    int count = machine_isas(&isas);
+    const char *cap = getenv("TILEWRIGHT_CPU_ISA");
+    if (!cap || !*cap)
+        cap = ISA_NAMES[ISA_COUNT - 1];
+    for (int i = 0; i < ISA_COUNT; i++) {
+        if (strcmp(cap, ISA_NAMES[i]) == 0) {
+            found.isa = &isas[smaller(i, count - 1)];
+            return;
+        }
+    }
+    error_set(&setting_error, "TILEWRIGHT_CPU_ISA is '%s', but must be portable, avx2 or avx512",
+              cap);
+}
+
+tw_status machine_find(const Machine **machine, tw_error *error) {
+    pthread_once(&once, find_once);
+    *machine = &found;
+    return found.isa ? TW_OK : FAIL(error, TW_ERROR_VALUE, "%s", setting_error.message);
+}
+
+static int64_t count_cpus(void) {
+    // The kernel refuses a mask with fewer bits than it has CPUs, and allows up to 8192 of them.
+    cpu_set_t mask[8];
+    if (sched_getaffinity(0, sizeof mask, mask) == 0)
+        return CPU_COUNT_S(sizeof mask, mask);
+    return larger(sysconf(_SC_NPROCESSORS_ONLN), 1);
+}
+
+tw_status machine_threads(const tw_options *options, int *threads, tw_error *error) {
+    int64_t count = options->threads;
+    const char *setting = count > 0 ? NULL : getenv("TILEWRIGHT_NUM_THREADS");
+    if (setting && *setting) {
+        char *end = NULL;
+        count = strtoll(setting, &end, 10);
+        if (*end || count < 0)
+            return FAIL(error, TW_ERROR_VALUE,
+                        "TILEWRIGHT_NUM_THREADS is '%s', but must be a number of threads, or 0 "
+                        "for one on each CPU",
+                        setting);
+    }
+    *threads = (int)smaller(count > 0 ? count : count_cpus(), MAX_THREADS);
+    return TW_OK;
+}

@@ -1,0 +1,85 @@
+// Decides how to run a product on the CPU: which kernel, what to pack, and the sizes of the blocks.
+#ifndef TW_CPU_PLAN_H
+#define TW_CPU_PLAN_H
+
+#include "cpu/machine.h"
+
+// One of the kernel's two operands, as rows of k. Each accumulator has its own view.
+typedef struct {
+    const View *views[2];
+    tw_dtype dtype;
+    int64_t count; // of rows
+    bool packed;
+} Factor;
+
+// Rows and columns are the kernel's. Where `transposed` is set, they are the caller's n and m.
+typedef struct {
+    const Problem *problem;
+    const Program *program;
+    const Kernels *kernels;
+    bool transposed;
+    bool along_k;  // use the kernel whose vectors run along k
+    bool integers; // sums are s32
+    bool identity; // the only output is the product itself,
+    bool direct;   // and the kernel can sum in it
+    bool reduces;
+    Factor a;
+    Factor b;
+    int64_t batches;
+
+    // From the outermost loop in. Only the blocks' sizes depend on the number of threads, and only
+    // where they cannot change a result.
+    int64_t block_rows; // a block of one batch entry is one thread's task
+    int64_t block_cols;
+    int64_t depth;      // k is summed in slices of this
+    int64_t group_cols; // the columns of B that are in L2 at once
+    int64_t strip_rows; // the rows that are finished at once
+    int64_t chunk_rows; // the epilogue's step
+    int64_t chunk_cols;
+
+    int64_t row_blocks;
+    int64_t col_blocks;
+    int threads;
+} Plan;
+
+// Part of the result.
+typedef struct {
+    int64_t entry;
+    int64_t row;
+    int64_t col;
+    int64_t rows;
+    int64_t cols;
+} Block;
+
+// For a problem whose result is not empty. The plan points into `problem` and `program`.
+tw_status cpu_plan(const Problem *problem, const Program *program, const tw_options *options,
+                   const Machine *machine, Plan *plan, tw_error *error);
+
+static inline int64_t plan_tasks(const Plan *plan) {
+    return plan->batches * plan->row_blocks * plan->col_blocks;
+}
+
+static inline Matrix entry_matrix(const Call *call, const View *view, tw_dtype dtype,
+                                  int64_t entry) {
+    int64_t offset = call_batch_offset(call, view, entry) * DTYPES[dtype].size;
+    return (Matrix){view->data + offset, view->row, view->col, dtype};
+}
+
+// One of the epilogue's tensors, from a block's corner on, with the kernel's rows and columns.
+static inline Matrix block_matrix(const Plan *plan, const View *view, tw_dtype dtype,
+                                  const Block *block) {
+    Matrix matrix = entry_matrix(&plan->problem->call, view, dtype, block->entry);
+    return matrix_from(plan->transposed ? matrix_transposed(matrix) : matrix, block->row,
+                       block->col);
+}
+
+// Whether something with these axes changes from row to row, or from column to column.
+static inline bool varies_down(const Plan *plan, Axes axes) {
+    return axes & (plan->transposed ? AXES_N : AXES_M);
+}
+
+static inline bool varies_across(const Plan *plan, Axes axes) {
+    return axes & (plan->transposed ? AXES_M : AXES_N);
+}
+
+#endif

@@ -1,0 +1,162 @@
+// Conversions between a vector of Reals and LANES adjacent elements of any dtype. They give the
+// values that dtype_load and dtype_store give.
+#ifndef TW_CPU_SIMD_CONVERT_H
+#define TW_CPU_SIMD_CONVERT_H
+
+#include "cpu/simd/vector.h"
+
+#if REAL_BITS == 32
+
+enum { F32_FRACTION_BITS = 23, F32_BIAS = 127, F32_MAGNITUDE = 0x7fffffff };
+enum { F32_INFINITY = 0x7f800000, BF16_NAN = 0x7fff };
+
+// A float with fewer exponent bits than f32. Without its sign, a larger code is a larger value.
+typedef struct {
+    int bits;
+    int fraction_bits;
+    int bias;
+    int largest;  // the code of the largest finite value
+    int overflow; // the code that larger values round to
+} SmallFloat;
+
+static const SmallFloat F16 = {16, 10, 15, 0x7bff, 0x7c00};
+static const SmallFloat E4M3 = {8, 3, 7, 0x7e, 0x7e};
+static const SmallFloat E5M2 = {8, 2, 15, 0x7b, 0x7b};
+
+INLINE Floats power_of_two(int exponent) {
+    return (Floats)splat_word((uint32_t)(exponent + F32_BIAS) << F32_FRACTION_BITS);
+}
+
+INLINE Floats decode(SmallFloat format, Words bits) {
+    Ints code = (Ints)bits & ((1 << (format.bits - 1)) - 1);
+    Ints normal = (code << (F32_FRACTION_BITS - format.fraction_bits)) +
+                  ((F32_BIAS - format.bias) << F32_FRACTION_BITS);
+    Floats subnormal = __builtin_convertvector(code, Floats) *
+                       power_of_two(1 - format.bias - format.fraction_bits);
+    Words value = CHOOSE(code >= 1 << format.fraction_bits, (Words)normal, subnormal);
+    // Filling the exponent makes an infinity of a zero fraction, and a NaN of any other.
+    value |= (Words)(code > format.largest) & F32_INFINITY;
+    return (Floats)(value | (bits >> (format.bits - 1) << 31));
+}
+
+// Drops low bits, rounding to nearest even. A carry runs into the exponent, as it should.
+INLINE Words shift_rounding(Words bits, int shift) {
+    return (bits + ((1U << (shift - 1)) - 1) + ((bits >> shift) & 1)) >> shift;
+}
+
+INLINE Words encode(SmallFloat format, Floats x) {
+    Words magnitude = (Words)x & F32_MAGNITUDE;
+    Words normal = shift_rounding(magnitude - ((F32_BIAS - format.bias) << F32_FRACTION_BITS),
+                                  F32_FRACTION_BITS - format.fraction_bits);
+    // Adding a number whose last place is the subnormals' spacing makes the adder round.
+    Floats rounder = power_of_two(1 - format.bias - format.fraction_bits + F32_FRACTION_BITS);
+    Words subnormal = (Words)((Floats)magnitude + rounder) - (Words)rounder;
+    Words code = CHOOSE((Floats)magnitude < power_of_two(1 - format.bias), subnormal, normal);
+    code = CHOOSE((Ints)code > format.largest, splat_word((uint32_t)format.overflow), code);
+    code |= (Words)x >> 31 << (format.bits - 1);
+    return CHOOSE(IS_NAN(x), splat_word((1U << (format.bits - 1)) - 1), code);
+}
+
+INLINE Words encode_bf16(Floats x) {
+    return CHOOSE(IS_NAN(x), splat_word(BF16_NAN), shift_rounding((Words)x, 16));
+}
+
+INLINE Ints encode_integer(Floats x, int32_t least, int32_t most) {
+    // From 2^23 on every float is whole. Below that, adding 2^23 rounds away the fraction.
+    Floats magnitude = (Floats)((Words)x & F32_MAGNITUDE);
+    Floats rounder = power_of_two(F32_FRACTION_BITS);
+    Floats whole = CHOOSE(magnitude < rounder, magnitude + rounder - rounder, magnitude);
+    whole = (Floats)((Words)whole | ((Words)x ^ (Words)magnitude));
+    Ints under = whole <= (float)least;
+    Ints over = whole >= (float)most;
+    Ints inside = (whole > (float)least) & (whole < (float)most);
+    Ints exact = __builtin_convertvector((Floats)((Ints)whole & inside), Ints);
+    return exact | (under & least) | (over & most);
+}
+
+INLINE Vector load_as(tw_dtype dtype, const char *from) {
+    switch (dtype) {
+    case TW_F64: {
+        float narrowed[LANES];
+        store_narrowed(narrowed, (Doubles)load(from));
+        store_narrowed(narrowed + DOUBLE_LANES, (Doubles)load(from + VECTOR_BYTES));
+        return load(narrowed);
+    }
+    case TW_F16:
+        return decode(F16, load_16_bit(from));
+    case TW_BF16:
+        return (Floats)(load_16_bit(from) << 16);
+    case TW_E4M3:
+        return decode(E4M3, load_8_bit(from));
+    case TW_E5M2:
+        return decode(E5M2, load_8_bit(from));
+    case TW_S8:
+        return __builtin_convertvector((Ints)(load_8_bit(from) << 24) >> 24, Floats);
+    case TW_S32:
+        return __builtin_convertvector((Ints)load(from), Floats);
+    default:
+        return load(from);
+    }
+}
+
+INLINE void store_as(tw_dtype dtype, char *to, Vector x) {
+    switch (dtype) {
+    case TW_F64: {
+        float lanes[LANES];
+        store(lanes, x);
+        store(to, (Vector)load_widened(lanes));
+        store(to + VECTOR_BYTES, (Vector)load_widened(lanes + DOUBLE_LANES));
+        break;
+    }
+    case TW_F16:
+        store_16_bit(to, encode(F16, x));
+        break;
+    case TW_BF16:
+        store_16_bit(to, encode_bf16(x));
+        break;
+    case TW_E4M3:
+        store_8_bit(to, encode(E4M3, x));
+        break;
+    case TW_E5M2:
+        store_8_bit(to, encode(E5M2, x));
+        break;
+    case TW_S8:
+        store_8_bit(to, (Words)encode_integer(x, INT8_MIN, INT8_MAX) & UINT8_MAX);
+        break;
+    case TW_S32:
+        store(to, (Vector)encode_integer(x, INT32_MIN, INT32_MAX));
+        break;
+    default:
+        store(to, x);
+    }
+}
+
+#else
+
+// Narrow dtypes are rare beside f64, and going through f32 would round twice, so they go one by
+// one.
+INLINE Vector load_as(tw_dtype dtype, const char *from) {
+    if (dtype == TW_F64)
+        return load(from);
+    if (dtype == TW_F32)
+        return load_widened((const float *)from);
+    double lanes[LANES];
+    for (int64_t i = 0; i < LANES; i++)
+        lanes[i] = dtype_load(dtype, from + i * DTYPES[dtype].size);
+    return load(lanes);
+}
+
+INLINE void store_as(tw_dtype dtype, char *to, Vector x) {
+    if (dtype == TW_F64) {
+        store(to, x);
+    } else if (dtype == TW_F32) {
+        store_narrowed((float *)to, x);
+    } else {
+        for (int64_t i = 0; i < LANES; i++)
+            dtype_store(dtype, to + i * DTYPES[dtype].size, x[i]);
+    }
+}
+
+#endif
+
+#endif

@@ -1,0 +1,151 @@
+// The epilogue's functions for f32, in vectors. Working in f64 leaves room for short polynomials
+// to be good to 2^-26, so that each result is within one ulp once it is rounded to f32.
+#ifndef TW_CPU_SIMD_FUNCTIONS_H
+#define TW_CPU_SIMD_FUNCTIONS_H
+
+#include "cpu/simd/vector.h"
+
+enum { F64_FRACTION_BITS = 52, F64_BIAS = 1023 };
+
+// Adding this rounds to an integer, and leaves that in the low bits.
+static const double ROUNDER = 0x1.8p52;
+// exp(-200) times any finite f32 below 2^128 is 0 in f32, and exp(200) is infinite.
+static const double EXP_LIMIT = 200;
+// The normal distribution's tail is 0 in f32 from here on.
+static const double TAIL_LIMIT = 15;
+
+// Minimax fits, lowest degree first: (exp(r) - 1 - r) / r^2 for |r| <= log(2) / 2,
+static const double EXP_TERMS[] = {0.500000004416,    0.1666666637049,   0.04166636093116,
+                                   0.008333389364751, 0.001394062579214, 0.0001984587849427};
+// and a quotient for the tail beyond a, times exp(a^2 / 2), from 0 to TAIL_LIMIT.
+static const double TAIL_NUMERATOR[] = {0.5000000031487, 0.4392828558903, 0.1839687065129,
+                                        0.04088098037405, 0.004153207372458};
+static const double TAIL_DENOMINATOR[] = {
+    1, 1.676450718746, 1.205546500115, 0.4714075558275, 0.102479537976, 0.01041043536181};
+
+// Taylor series in x^2: atanh(x) / x, and erf(x) / x without its factor 2 / sqrt(pi).
+static const double ATANH_TERMS[] = {1, 1.0 / 3, 1.0 / 5, 1.0 / 7, 1.0 / 9, 1.0 / 11};
+static const double ERF_TERMS[] = {1,         -1.0 / 3,    1.0 / 10,  -1.0 / 42,
+                                   1.0 / 216, -1.0 / 1320, 1.0 / 9360};
+static const double ERF_SERIES_LIMIT = 0.5;
+
+#define POLYNOMIAL(terms, x) polynomial(terms, sizeof(terms) / sizeof(double), x)
+
+INLINE Doubles polynomial(const double *terms, int count, Doubles x) {
+    Doubles sum = splat_double(terms[count - 1]);
+    UNROLL
+    for (int i = count - 2; i >= 0; i--)
+        sum = fma_doubles(sum, x, splat_double(terms[i]));
+    return sum;
+}
+
+INLINE Doubles magnitude_of(Doubles x) {
+    return (Doubles)((Longs)x & INT64_MAX);
+}
+
+INLINE Doubles with_sign_of(Doubles x, Doubles magnitude) {
+    return (Doubles)((Longs)magnitude | ((Longs)x ^ (Longs)magnitude_of(x)));
+}
+
+// exp(x) is scale * (1 + rest), where scale is a power of two.
+typedef struct {
+    Doubles scale;
+    Doubles rest;
+} Exponential;
+
+// For |x| <= EXP_LIMIT.
+INLINE Exponential split_exp(Doubles x) {
+    Doubles biased = fma_doubles(x, splat_double(M_LOG2E), splat_double(ROUNDER + F64_BIAS));
+    Doubles r = fma_doubles(biased - (ROUNDER + F64_BIAS), splat_double(-M_LN2), x);
+    return (Exponential){(Doubles)((Longs)biased << F64_FRACTION_BITS),
+                         fma_doubles(POLYNOMIAL(EXP_TERMS, r), r * r, r)};
+}
+
+INLINE Doubles exp_in_range(Doubles x) {
+    Exponential e = split_exp(x);
+    return fma_doubles(e.scale, e.rest, e.scale);
+}
+
+INLINE Doubles vector_exp(Doubles x) {
+    return exp_in_range(at_least(at_most(x, splat_double(EXP_LIMIT)), splat_double(-EXP_LIMIT)));
+}
+
+INLINE Doubles vector_log(Doubles x) {
+    // x is m * 2^exponent with m between sqrt(1/2) and sqrt(2). No f32 is subnormal in f64.
+    Longs shift = (Longs)splat_double(1) - (Longs)splat_double(M_SQRT1_2);
+    Longs field = ((Longs)x + shift) >> F64_FRACTION_BITS;
+    Doubles m = (Doubles)((Longs)x - ((field - F64_BIAS) << F64_FRACTION_BITS));
+    Doubles exponent = (Doubles)(field | (Longs)splat_double(ROUNDER)) - (ROUNDER + F64_BIAS);
+    Doubles s = (m - 1) / (m + 1);
+    Doubles y = fma_doubles(s + s, POLYNOMIAL(ATANH_TERMS, s * s), exponent * M_LN2);
+    y = CHOOSE(x < INFINITY, y, x);
+    y = CHOOSE(x == 0, splat_double(-INFINITY), y);
+    return CHOOSE(x < 0, splat_double(NAN), y);
+}
+
+INLINE Doubles vector_tanh(Doubles x) {
+    Exponential e = split_exp(at_most(2 * magnitude_of(x), splat_double(EXP_LIMIT)));
+    Doubles less_one = fma_doubles(e.scale, e.rest, e.scale - 1);
+    return with_sign_of(x, less_one / (less_one + 2));
+}
+
+// Infinity times a weight that should be 0 is NaN, but the limits above keep each weight from 0.
+INLINE Doubles minus_infinity_to_nan(Doubles x) {
+    return (Doubles)((Longs)x | (Longs)(x == -INFINITY));
+}
+
+INLINE Doubles times_sigmoid(Doubles x, Doubles of) {
+    return minus_infinity_to_nan(x) / (1 + vector_exp(-of));
+}
+
+// The chance that a standard normal variable is over a, for a >= 0.
+INLINE Doubles normal_tail(Doubles a) {
+    a = at_most(a, splat_double(TAIL_LIMIT));
+    Doubles ratio = POLYNOMIAL(TAIL_NUMERATOR, a) / POLYNOMIAL(TAIL_DENOMINATOR, a);
+    return ratio * exp_in_range(-0.5 * a * a);
+}
+
+INLINE Doubles vector_erf(Doubles x) {
+    Doubles a = magnitude_of(x);
+    Doubles near_zero = M_2_SQRTPI * a * POLYNOMIAL(ERF_TERMS, a * a);
+    Doubles far = 1 - 2 * normal_tail(M_SQRT2 * a);
+    return with_sign_of(x, CHOOSE(a < ERF_SERIES_LIMIT, near_zero, far));
+}
+
+INLINE Doubles vector_gelu(Doubles x) {
+    Doubles tail = normal_tail(magnitude_of(x));
+    Longs in_range = (Longs)(x > -TAIL_LIMIT);
+    return x * (Doubles)((Longs)CHOOSE(x < 0, tail, 1 - tail) & in_range);
+}
+
+// (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel.
+INLINE Doubles vector_gelu_tanh(Doubles x) {
+    const double linear = M_2_SQRTPI * M_SQRT2;
+    const double cubic = 0.044715 * linear;
+    return times_sigmoid(x, x * fma_doubles(x * x, splat_double(cubic), splat_double(linear)));
+}
+
+INLINE Doubles evaluate_function(Op op, Doubles x) {
+    switch (op) {
+    case OP_EXP:
+        return vector_exp(x);
+    case OP_LOG:
+        return vector_log(x);
+    case OP_RSQRT:
+        return 1 / sqrt_doubles(x);
+    case OP_TANH:
+        return vector_tanh(x);
+    case OP_ERF:
+        return vector_erf(x);
+    case OP_SIGMOID:
+        return 1 / (1 + vector_exp(-x));
+    case OP_SILU:
+        return times_sigmoid(x, x);
+    case OP_GELU:
+        return vector_gelu(x);
+    default:
+        return vector_gelu_tanh(x);
+    }
+}
+
+#endif

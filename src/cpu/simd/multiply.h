@@ -1,0 +1,143 @@
+// The register kernel: a tile of C stays in registers while, for each k, a row of B is loaded as
+// vectors and multiplied by broadcast elements of A.
+#ifndef TW_CPU_SIMD_MULTIPLY_H
+#define TW_CPU_SIMD_MULTIPLY_H
+
+#include "cpu/simd/vector.h"
+
+// The tile takes three quarters of the registers, which leaves a row of B and an element of A.
+enum { TILE_VECTORS = VECTOR_REGISTERS / 8, TILE_COLS = TILE_VECTORS * LANES };
+
+typedef struct {
+    const Real *a;
+    const Real *b;
+    Real *c;
+    int64_t last_lanes; // how much of each row's last vector is inside the block
+} Tile;
+
+// Constants in each copy of the kernel, so that its loops unroll and its arrays become registers.
+typedef struct {
+    int rows;
+    int vectors;
+    bool ragged; // the last vector is not whole
+} TileShape;
+
+INLINE bool is_partial(TileShape shape, int64_t vector) {
+    return shape.ragged && vector == shape.vectors - 1;
+}
+
+INLINE Vector load_tile_vector(const Real *row, int64_t vector, Tile tile, TileShape shape) {
+    const Real *from = row + vector * LANES;
+    return is_partial(shape, vector) ? load_first(from, tile.last_lanes) : load(from);
+}
+
+INLINE void store_tile(const Product *product, Tile tile, TileShape shape,
+                       Vector sums[TILE_ROWS][TILE_VECTORS]) {
+    int64_t c_row = product->c_row;
+    if (product->add) {
+        UNROLL
+        for (int i = 0; i < shape.rows; i++) {
+            UNROLL
+            for (int j = 0; j < shape.vectors; j++)
+                sums[i][j] += load_tile_vector(tile.c + i * c_row, j, tile, shape);
+        }
+    }
+    UNROLL
+    for (int i = 0; i < shape.rows; i++) {
+        UNROLL
+        for (int64_t j = 0; j < shape.vectors; j++) {
+            Real *to = tile.c + i * c_row + j * LANES;
+            if (is_partial(shape, j))
+                store_first(to, sums[i][j], tile.last_lanes);
+            else
+                store(to, sums[i][j]);
+        }
+    }
+}
+
+INLINE void multiply_step(const Product *product, Tile tile, TileShape shape, int64_t k,
+                          Vector sums[TILE_ROWS][TILE_VECTORS]) {
+    Vector b[TILE_VECTORS];
+    UNROLL
+    for (int j = 0; j < shape.vectors; j++)
+        b[j] = load_tile_vector(tile.b + k * product->b_step, j, tile, shape);
+    UNROLL
+    for (int i = 0; i < shape.rows; i++) {
+        Vector a = splat((tile.a + k * product->a_step)[i * product->a_row]);
+        UNROLL
+        for (int j = 0; j < shape.vectors; j++)
+            sums[i][j] = multiply_add(a, b[j], sums[i][j]);
+    }
+}
+
+INLINE void multiply_tile(const Product *product, Tile tile, TileShape shape) {
+    Vector sums[TILE_ROWS][TILE_VECTORS];
+    UNROLL
+    for (int i = 0; i < shape.rows; i++) {
+        UNROLL
+        for (int j = 0; j < shape.vectors; j++)
+            sums[i][j] = splat(0);
+    }
+    for (int64_t k = 0; k < product->depth; k++)
+        multiply_step(product, tile, shape, k, sums);
+    store_tile(product, tile, shape, sums);
+}
+
+INLINE void multiply_tile_of_rows(const Product *product, Tile tile, int64_t rows, int vectors,
+                                  bool ragged) {
+    if (rows >= TILE_ROWS)
+        multiply_tile(product, tile, (TileShape){TILE_ROWS, vectors, ragged});
+    else if (rows == 5)
+        multiply_tile(product, tile, (TileShape){5, vectors, ragged});
+    else if (rows == 4)
+        multiply_tile(product, tile, (TileShape){4, vectors, ragged});
+    else if (rows == 3)
+        multiply_tile(product, tile, (TileShape){3, vectors, ragged});
+    else if (rows == 2)
+        multiply_tile(product, tile, (TileShape){2, vectors, ragged});
+    else
+        multiply_tile(product, tile, (TileShape){1, vectors, ragged});
+}
+
+INLINE void multiply_tile_of_size(const Product *product, Tile tile, int64_t rows, int64_t vectors,
+                                  bool ragged) {
+    if (vectors == TILE_VECTORS)
+        multiply_tile_of_rows(product, tile, rows, TILE_VECTORS, ragged);
+    else if (vectors == 3 && TILE_VECTORS > 3)
+        multiply_tile_of_rows(product, tile, rows, 3, ragged);
+    else if (vectors == 2 && TILE_VECTORS > 2)
+        multiply_tile_of_rows(product, tile, rows, 2, ragged);
+    else
+        multiply_tile_of_rows(product, tile, rows, 1, ragged);
+}
+
+FUNCTION void multiply_whole_vectors(const Product *product, const Tile *tile, int64_t rows,
+                                     int64_t vectors) {
+    multiply_tile_of_size(product, *tile, rows, vectors, false);
+}
+
+FUNCTION void multiply_ragged(const Product *product, const Tile *tile, int64_t rows,
+                              int64_t vectors) {
+    multiply_tile_of_size(product, *tile, rows, vectors, true);
+}
+
+// A few rows of A stay in L1 while the panels of B stream past them from L2.
+FUNCTION void multiply(const Product *product) {
+    for (int64_t row = 0; row < product->rows; row += TILE_ROWS) {
+        for (int64_t col = 0; col < product->cols; col += TILE_COLS) {
+            int64_t cols = smaller(TILE_COLS, product->cols - col);
+            Tile tile = {
+                .a = (const Real *)product->a + row * product->a_row,
+                .b = (const Real *)product->b + col / TILE_COLS * product->b_panel,
+                .c = (Real *)product->c + row * product->c_row + col,
+                .last_lanes = cols % LANES,
+            };
+            if (tile.last_lanes == 0)
+                multiply_whole_vectors(product, &tile, product->rows - row, cols / LANES);
+            else
+                multiply_ragged(product, &tile, product->rows - row, cols / LANES + 1);
+        }
+    }
+}
+
+#endif

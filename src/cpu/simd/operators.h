@@ -1,0 +1,155 @@
+// Applies one node of an epilogue to a chunk. Each operator gets a loop of its own, so the cost of
+// choosing it is spread over the chunk.
+#ifndef TW_CPU_SIMD_OPERATORS_H
+#define TW_CPU_SIMD_OPERATORS_H
+
+#include "cpu/simd/copy.h"
+#if REAL_BITS == 32
+#include "cpu/simd/functions.h"
+#else
+#include "cpu/functions_f64.h"
+#endif
+
+typedef struct {
+    Value to;
+    Value args[3];
+    int64_t rows;
+    int64_t cols;
+    tw_dtype cast;
+} Operation;
+
+INLINE Real *value_at(Value value, int64_t row, int64_t col) {
+    return (Real *)value.data + row * value.row + col * value.col;
+}
+
+INLINE Vector one_if(Words mask) {
+    return (Vector)(mask & (Words)splat(1));
+}
+
+// These two give NaN if either argument is NaN, and put -0 below 0.
+INLINE Vector minimum(Vector a, Vector b) {
+    return CHOOSE(a == b, (Vector)((Words)a | (Words)b), CHOOSE((a < b) | IS_NAN(a), a, b));
+}
+
+INLINE Vector maximum(Vector a, Vector b) {
+    return CHOOSE(a == b, (Vector)((Words)a & (Words)b), CHOOSE((a > b) | IS_NAN(a), a, b));
+}
+
+INLINE Vector evaluate_operator(Op op, tw_dtype cast, Vector a, Vector b, Vector c) {
+    switch (op) {
+    case OP_CAST: {
+        Staging staging;
+        store_as(cast, staging.bytes, a);
+        return load_as(cast, staging.bytes);
+    }
+    case OP_NEG:
+        return -a;
+    case OP_ADD:
+        return a + b;
+    case OP_SUB:
+        return a - b;
+    case OP_MUL:
+        return a * b;
+    case OP_DIV:
+        return a / b;
+    case OP_LT:
+        return one_if((Words)(a < b));
+    case OP_LE:
+        return one_if((Words)(a <= b));
+    case OP_GT:
+        return one_if((Words)(a > b));
+    case OP_GE:
+        return one_if((Words)(a >= b));
+    case OP_EQ:
+        return one_if((Words)(a == b));
+    case OP_NE:
+        return one_if((Words)(a != b));
+    case OP_WHERE:
+        return CHOOSE(a != 0, b, c);
+    case OP_MINIMUM:
+        return minimum(a, b);
+    case OP_MAXIMUM:
+        return maximum(a, b);
+    case OP_CLAMP:
+        return minimum(maximum(a, b), c);
+    case OP_ABS:
+        return (Vector)((Words)a & ~(Words)splat((Real)-0.0));
+    case OP_SQRT:
+        return square_root(a);
+    case OP_RELU:
+        return CHOOSE(a <= 0, splat(0), a);
+    case OP_SCALE_OR_ZERO:
+        return CHOOSE(a != 0, a * b, splat(0));
+    default:
+        return a;
+    }
+}
+
+INLINE void apply_operator(Op op, Operation on) {
+    for (int64_t i = 0; i < on.rows; i++) {
+        for (int64_t j = 0; j < on.cols; j += LANES) {
+            Vector a = load(value_at(on.args[0], i, j));
+            Vector b = load(value_at(on.args[1], i, j));
+            Vector c = load(value_at(on.args[2], i, j));
+            store(value_at(on.to, i, 0) + j, evaluate_operator(op, on.cast, a, b, c));
+        }
+    }
+}
+
+INLINE void apply_function(Op op, Operation on) {
+    for (int64_t i = 0; i < on.rows; i++) {
+        Real *to = value_at(on.to, i, 0);
+        const Real *from = value_at(on.args[0], i, 0);
+#if REAL_BITS == 32
+        for (int64_t j = 0; j < on.cols; j += DOUBLE_LANES)
+            store_narrowed(to + j, evaluate_function(op, load_widened(from + j)));
+#else
+        cpu_apply_f64(op, to, from, on.cols);
+#endif
+    }
+}
+
+FUNCTION void apply(const Node *node, const Value *to, const Value *args, int64_t rows,
+                    int64_t cols) {
+    Operation on = {*to, {args[0], args[1], args[2]}, rows, cols, node->dtype};
+    switch (node->op) {
+#define CASE(op, loop) \
+    case op:           \
+        loop(op, on);  \
+        break
+        CASE(OP_CAST, apply_operator);
+        CASE(OP_NEG, apply_operator);
+        CASE(OP_ADD, apply_operator);
+        CASE(OP_SUB, apply_operator);
+        CASE(OP_MUL, apply_operator);
+        CASE(OP_DIV, apply_operator);
+        CASE(OP_LT, apply_operator);
+        CASE(OP_LE, apply_operator);
+        CASE(OP_GT, apply_operator);
+        CASE(OP_GE, apply_operator);
+        CASE(OP_EQ, apply_operator);
+        CASE(OP_NE, apply_operator);
+        CASE(OP_WHERE, apply_operator);
+        CASE(OP_MINIMUM, apply_operator);
+        CASE(OP_MAXIMUM, apply_operator);
+        CASE(OP_CLAMP, apply_operator);
+        CASE(OP_ABS, apply_operator);
+        CASE(OP_SQRT, apply_operator);
+        CASE(OP_RELU, apply_operator);
+        CASE(OP_SCALE_OR_ZERO, apply_operator);
+        CASE(OP_EXP, apply_function);
+        CASE(OP_LOG, apply_function);
+        CASE(OP_RSQRT, apply_function);
+        CASE(OP_TANH, apply_function);
+        CASE(OP_ERF, apply_function);
+        CASE(OP_SIGMOID, apply_function);
+        CASE(OP_SILU, apply_function);
+        CASE(OP_GELU, apply_function);
+        CASE(OP_GELU_TANH, apply_function);
+#undef CASE
+    default:
+        apply_operator(OP_INPUT, on);
+    }
+}
+
+#endif

@@ -1,0 +1,38 @@
+// Vector types of VECTOR_BYTES bytes. This folder is compiled once for each instruction set and
+// each Real: a source file sets REAL_BITS, then includes one isa_*.h and table.h.
+#ifndef TW_CPU_SIMD_TYPES_H
+#define TW_CPU_SIMD_TYPES_H
+
+#include "cpu/kernels.h"
+
+#include <math.h>
+#include <string.h>
+
+// INLINE functions are specialised by their constant arguments.
+#define FUNCTION static __attribute__((noinline)) TARGET
+#define INLINE static inline __attribute__((always_inline)) TARGET
+#define UNROLL _Pragma("GCC unroll 16")
+
+typedef float Floats __attribute__((vector_size(VECTOR_BYTES)));
+typedef double Doubles __attribute__((vector_size(VECTOR_BYTES)));
+typedef int32_t Ints __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint32_t Words __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint64_t Longs __attribute__((vector_size(VECTOR_BYTES)));
+
+#if REAL_BITS == 32
+typedef float Real;
+typedef Floats Vector;
+#define REAL_DTYPE TW_F32
+#else
+typedef double Real;
+typedef Doubles Vector;
+#define REAL_DTYPE TW_F64
+#endif
+
+enum {
+    LANES = VECTOR_BYTES / sizeof(Real),
+    DOUBLE_LANES = VECTOR_BYTES / sizeof(double),
+    WORD_LANES = VECTOR_BYTES / sizeof(uint32_t)
+};
+
+#endif
