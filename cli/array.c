@@ -1,0 +1,108 @@
+// Lays out, allocates, converts and fills arrays.
+#include "cli/array.h"
+
+#include "cli/status.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+// As the GPU's allocator gives, so that any promise of alignment that the strides keep is kept.
+enum { ALIGNMENT = 256 };
+static const int64_t MAX_ELEMENTS = INT64_C(1) << 56;
+
+static int nth_innermost(int nth, int rank, Order order) {
+    if (order == ORDER_COLUMNS)
+        return nth;
+    if (order == ORDER_TRANSPOSED && nth < 2)
+        return rank - 2 + nth;
+    return rank - 1 - nth;
+}
+
+bool array_lay_out(Array *array, Order order) {
+    int64_t stride = 1;
+    bool empty = false;
+    for (int nth = 0; nth < array->rank; nth++) {
+        int dimension = nth_innermost(nth, array->rank, order);
+        int64_t size = array->shape[dimension];
+        array->strides[dimension] = stride;
+        if (size > MAX_ELEMENTS / stride)
+            return false;
+        if (size == 0)
+            empty = true;
+        else
+            stride *= size;
+    }
+    array->count = empty ? 0 : stride;
+    return true;
+}
+
+size_t array_bytes(const Array *array) {
+    return (size_t)array->count * (size_t)NUMBER_TYPES[array->dtype].size;
+}
+
+tw_status array_allocate(Array *array, tw_error *error) {
+    size_t bytes = array_bytes(array);
+    array->data = aligned_alloc(ALIGNMENT, (bytes / ALIGNMENT + 1) * ALIGNMENT);
+    if (!array->data)
+        return FAIL(error, TW_ERROR_MEMORY, "out of memory for an array of %zu bytes", bytes);
+    return TW_OK;
+}
+
+void array_free(Array *array) {
+    free(array->data);
+    array->data = NULL;
+}
+
+static char *element_at(const Array *array, int64_t offset) {
+    return array->data + offset * NUMBER_TYPES[array->dtype].size;
+}
+
+double array_get(const Array *array, int64_t offset) {
+    return number_load(array->dtype, element_at(array, offset));
+}
+
+tw_status array_convert(Array *array, tw_dtype dtype, tw_error *error) {
+    if (array->dtype == dtype)
+        return TW_OK;
+    Array converted = *array;
+    converted.dtype = dtype;
+    TRY(array_allocate(&converted, error));
+    for (int64_t i = 0; i < array->count; i++)
+        number_store(dtype, element_at(&converted, i), array_get(array, i));
+    array_free(array);
+    *array = converted;
+    return TW_OK;
+}
+
+// Knuth's 64-bit congruential generator, whose weak low bits are mixed with its high ones.
+uint64_t random_bits(uint64_t *state) {
+    *state = *state * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
+    return *state ^ (*state >> 32);
+}
+
+static double random_uniform(uint64_t *state) {
+    return ldexp((double)(random_bits(state) >> 11), -53);
+}
+
+static double random_value(tw_dtype dtype, uint64_t *state) {
+    if (NUMBER_TYPES[dtype].fraction_bits == 0)
+        return (int8_t)random_bits(state);
+    double radius = sqrt(-2 * log(1 - random_uniform(state)));
+    return radius * cos(2 * M_PI * random_uniform(state));
+}
+
+// Drawing from a palette of encoded values is many times faster than encoding each element.
+void array_fill_random(Array *array, uint64_t *state) {
+    enum { PALETTE_SIZE = 4096 };
+    char palette[PALETTE_SIZE][sizeof(double)];
+    for (int i = 0; i < PALETTE_SIZE; i += 2) {
+        // In opposite pairs, so that the mean is 0.
+        double value = random_value(array->dtype, state);
+        number_store(array->dtype, palette[i], value);
+        number_store(array->dtype, palette[i + 1], -value);
+    }
+    size_t size = (size_t)NUMBER_TYPES[array->dtype].size;
+    for (int64_t i = 0; i < array->count; i++)
+        memcpy(element_at(array, i), palette[random_bits(state) % PALETTE_SIZE], size);
+}

@@ -1,0 +1,223 @@
+// Evaluates the epilogue on intervals along lines of the result, and compares each output with it.
+#include "cli/check.h"
+
+#include "cli/product.h"
+#include "cli/status.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+// In multiply-adds: about a second's work. A step of the epilogue costs about STEP_COST of them.
+enum { BUDGET = 1 << 29, STEP_COST = 32, LEAST_LINES = 4 };
+enum { BOTH_AXES = TW_AXIS_M | TW_AXIS_N };
+
+// A sum or a maximum under way.
+typedef struct {
+    Interval value;
+    double magnitude;
+    int64_t count;
+} Reduction;
+
+typedef struct {
+    const Job *job;
+    const Formula *formula;
+    Sizes sizes;
+    Accuracy accuracy;
+    Interval *products[2]; // along the current line
+    Interval *values;      // one for each step
+    Reduction reductions[MAX_OPERANDS];
+    Verdict *verdict;
+} Checker;
+
+typedef struct {
+    int64_t entry;
+    int64_t row;
+    int64_t column;
+} Position;
+
+// Every operand but A and B is in C's order, and has the batch dimension or is shared.
+static int64_t offset_of(const Operand *operand, Sizes sizes, Position at) {
+    bool has_m = operand->axes & TW_AXIS_M;
+    bool has_n = operand->axes & TW_AXIS_N;
+    int64_t offset = operand->array.rank > has_m + has_n ? at.entry : 0;
+    if (has_m)
+        offset = offset * sizes.m + at.row;
+    return has_n ? offset * sizes.n + at.column : offset;
+}
+
+// ---- The epilogue ----
+
+static Interval read_input(const Checker *checker, const Operand *input, Position at) {
+    if (!input->array.dtype)
+        return interval_round(interval_around(input->value, 0), checker->accuracy.arithmetic);
+    return interval_around(array_get(&input->array, offset_of(input, checker->sizes, at)), 0);
+}
+
+static Interval evaluate(const Checker *checker, const Step *step, Position at, int64_t along) {
+    Interval args[MAX_ARITY] = {{0}};
+    for (int i = 0; i < step->arity; i++)
+        args[i] = checker->values[step->args[i]];
+    switch (step->kind) {
+    case STEP_CONSTANT:
+        return interval_around(step->constant, 0);
+    case STEP_PRODUCT:
+        return checker->products[step->index][along];
+    case STEP_INPUT:
+        return read_input(checker, &checker->job->inputs[step->index], at);
+    case STEP_CAST:
+        return interval_round(args[0], step->dtype);
+    default:
+        return interval_apply(step->operation, args, checker->accuracy);
+    }
+}
+
+// ---- Comparing ----
+
+static void compare(Checker *checker, int index, Position at, Interval unrounded) {
+    const Operand *output = &checker->job->outputs[index];
+    Interval expected = interval_round(unrounded, output->array.dtype);
+    int64_t offset = offset_of(output, checker->sizes, at);
+    double got = array_get(&output->array, offset);
+    Verdict *verdict = checker->verdict;
+    verdict->checked++;
+    if (isfinite(got - expected.exact))
+        verdict->max_error = fmax(verdict->max_error, fabs(got - expected.exact));
+    if (interval_contains(expected, got) || verdict->wrong++ > 0)
+        return;
+    snprintf(verdict->first_wrong.message, sizeof verdict->first_wrong.message,
+             "%s is %.9g at batch entry %" PRId64 ", row %" PRId64 ", column %" PRId64
+             ", where f64 gives %.9g and the bound allows %.9g to %.9g",
+             job_output_name(output), got, at.entry, at.row, at.column, expected.exact,
+             expected.low, expected.high);
+}
+
+static void reduce(Checker *checker, int index, Interval term) {
+    // The order of a sum is unknown, so its rounding is allowed for at the end.
+    const Accuracy unrounded = {TW_F64, TW_F64};
+    Reduction *reduction = &checker->reductions[index];
+    const char *name = checker->formula->results[index].is_sum ? "+" : "maximum";
+    const Interval args[] = {reduction->value, term};
+    reduction->value = reduction->count++ == 0
+                           ? term
+                           : interval_apply(interval_find_operation(name, 2), args, unrounded);
+    if (isfinite(term.low) && isfinite(term.high))
+        reduction->magnitude += fmax(fabs(term.low), fabs(term.high));
+}
+
+static void finish_reduction(Checker *checker, int index, Position at) {
+    Reduction reduction = checker->reductions[index];
+    checker->reductions[index] = (Reduction){0};
+    bool is_sum = checker->formula->results[index].is_sum;
+    double rounding = (double)reduction.count * number_epsilon(checker->accuracy.arithmetic) / 2;
+    Interval value = interval_widen(reduction.value, is_sum ? rounding * reduction.magnitude : 0);
+    if (reduction.count == 0)
+        value = interval_around(is_sum ? 0 : -INFINITY, 0);
+    compare(checker, index, at, value);
+}
+
+// ---- Lines ----
+
+// Rows serve for every output but x[n], which takes columns, and x[], which takes all the rows.
+static bool line_serves(int axes, bool is_column, bool all_lines) {
+    return axes == TW_AXIS_N ? is_column : !is_column && (axes != 0 || all_lines);
+}
+
+static tw_status check_line(Checker *checker, Line line, bool all_lines, tw_error *error) {
+    const Job *job = checker->job;
+    const Formula *formula = checker->formula;
+    for (int i = 0; i < job->b_count; i++)
+        TRY(product_line(job, i, line, checker->products[i], error));
+    int64_t length = line.is_column ? checker->sizes.m : checker->sizes.n;
+    Position at = {line.entry, line.index, line.index};
+    for (int64_t along = 0; along < length; along++) {
+        *(line.is_column ? &at.row : &at.column) = along;
+        for (int i = 0; i < formula->step_count; i++)
+            checker->values[i] = evaluate(checker, &formula->steps[i], at, along);
+        for (int i = 0; i < job->output_count; i++) {
+            Interval value = checker->values[formula->results[i].step];
+            if (!line_serves(job->outputs[i].axes, line.is_column, all_lines))
+                continue;
+            if (job->outputs[i].axes == BOTH_AXES)
+                compare(checker, i, at, value);
+            else
+                reduce(checker, i, value);
+        }
+    }
+    for (int i = 0; i < job->output_count; i++) {
+        int axes = job->outputs[i].axes;
+        bool ends_here = axes == 0 ? line.index == checker->sizes.m - 1 : axes != BOTH_AXES;
+        if (ends_here && line_serves(axes, line.is_column, all_lines))
+            finish_reduction(checker, i, at);
+    }
+    return TW_OK;
+}
+
+// The first line, the last, and one at random from each stretch between.
+static int64_t pick_line(int64_t nth, int64_t picked, int64_t total, uint64_t *random) {
+    if (picked == total || nth == 0)
+        return nth;
+    if (nth == picked - 1)
+        return total - 1;
+    int64_t stretch = (total - 2) / (picked - 2);
+    return 1 + (nth - 1) * stretch + (int64_t)(random_bits(random) % (uint64_t)stretch);
+}
+
+static tw_status check_lines(Checker *checker, bool are_columns, tw_error *error) {
+    Sizes sizes = checker->sizes;
+    int64_t per_entry = are_columns ? sizes.n : sizes.m;
+    int64_t total = per_entry * (sizes.batch == UNSET ? 1 : sizes.batch);
+    int64_t element_cost =
+        sizes.k * checker->job->b_count + (int64_t)STEP_COST * (checker->formula->step_count + 1);
+    int64_t affordable = BUDGET / (element_cost * ((are_columns ? sizes.m : sizes.n) + 1));
+    int64_t picked = affordable > LEAST_LINES ? affordable : LEAST_LINES;
+    if (picked > total)
+        picked = total;
+    uint64_t random = checker->job->request->seed;
+    for (int64_t nth = 0; nth < picked; nth++) {
+        int64_t number = pick_line(nth, picked, total, &random);
+        Line line = {number / per_entry, number % per_entry, are_columns};
+        TRY(check_line(checker, line, picked == total, error));
+    }
+    for (int i = 0; i < checker->job->output_count; i++) {
+        if (!are_columns && picked < total && checker->job->outputs[i].axes == 0)
+            checker->verdict->unchecked_outputs++;
+    }
+    return TW_OK;
+}
+
+static Accuracy accuracy_of(const Job *job) {
+    Accuracy accuracy = {job->a.array.dtype == TW_F64 ? TW_F64 : TW_F32, TW_S8};
+    for (int i = 0; i < job->output_count; i++) {
+        tw_dtype dtype = job->outputs[i].array.dtype;
+        if (job->outputs[i].axes == BOTH_AXES &&
+            NUMBER_TYPES[dtype].size > NUMBER_TYPES[accuracy.widest_output].size)
+            accuracy.widest_output = dtype;
+    }
+    return accuracy;
+}
+
+tw_status check_outputs(const Job *job, Sizes sizes, const Formula *formula, Verdict *verdict,
+                        tw_error *error) {
+    bool needs_columns = false;
+    for (int i = 0; i < job->output_count; i++) {
+        verdict->total += job->outputs[i].array.count;
+        needs_columns |= job->outputs[i].axes == TW_AXIS_N;
+    }
+    size_t longest = (size_t)(needs_columns && sizes.m > sizes.n ? sizes.m : sizes.n);
+    Interval *memory = calloc(2 * longest + (size_t)formula->step_count, sizeof *memory);
+    if (!memory)
+        return FAIL(error, TW_ERROR_MEMORY, "out of memory for the check");
+    Checker checker = {.job = job,
+                       .formula = formula,
+                       .sizes = sizes,
+                       .accuracy = accuracy_of(job),
+                       .products = {memory, memory + longest},
+                       .values = memory + 2 * longest,
+                       .verdict = verdict};
+    tw_status status = check_lines(&checker, false, error);
+    if (status == TW_OK && needs_columns)
+        status = check_lines(&checker, true, error);
+    free(memory);
+    return status;
+}

@@ -1,0 +1,36 @@
+// An epilogue in a form that the check can evaluate, read from the library's listing of it.
+#ifndef TW_CLI_FORMULA_H
+#define TW_CLI_FORMULA_H
+
+#include "cli/interval.h"
+#include "cli/job.h"
+
+typedef enum { STEP_CONSTANT, STEP_PRODUCT, STEP_INPUT, STEP_CAST, STEP_OPERATION } StepKind;
+
+typedef struct {
+    StepKind kind;
+    double constant;
+    int index; // of the B, or of the job's input
+    tw_dtype dtype;
+    const Operation *operation;
+    int args[MAX_ARITY]; // earlier steps
+    int arity;
+} Step;
+
+typedef struct {
+    int step;
+    bool is_sum; // else, if the output leaves out an axis, it is a maximum
+} Result;
+
+typedef struct {
+    Step *steps;
+    int step_count;
+    Result results[MAX_OPERANDS]; // as the job's outputs
+    int result_count;
+} Formula;
+
+// Binds the job to the CPU, for which the library does not transpose the epilogue. Whatever this
+// returns, free formula->steps.
+tw_status formula_read(Job *job, Formula *formula, tw_error *error);
+
+#endif

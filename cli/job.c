@@ -1,0 +1,251 @@
+// Builds a tw_call from the command's arrays, and supplies the memory that the library asks for.
+#include "cli/job.h"
+
+#include "cli/device.h"
+#include "cli/status.h"
+#include "cli/values.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// ---- Names ----
+
+static void add_name(void *context, const char *name, int32_t axes, int32_t is_output) {
+    Job *job = context;
+    if (strcmp(name, "acc2") == 0) {
+        job->b_count = 2;
+        return;
+    }
+    int *count = is_output ? &job->output_count : &job->input_count;
+    char *copy = *count < MAX_OPERANDS ? strdup(name) : NULL;
+    if (!copy) {
+        job->callback_status = FAIL(&job->callback_error, TW_ERROR_MEMORY, "out of memory");
+        return;
+    }
+    Operand *operands = is_output ? job->outputs : job->inputs;
+    operands[(*count)++] = (Operand){.name = copy, .axes = axes};
+}
+
+static tw_status with_callback_error(const Job *job, tw_status status, tw_error *error) {
+    if (job->callback_status == TW_OK)
+        return status;
+    *error = job->callback_error;
+    return job->callback_status;
+}
+
+static bool is_assigned(const Operand *operands, int count, const Assignment *assignment,
+                        const Request *request) {
+    for (int i = 0; i < count; i++) {
+        if (request_argument(request, operands[i].name) == assignment->value)
+            return true;
+    }
+    return false;
+}
+
+static tw_status check_assignments(const Job *job, tw_error *error) {
+    const Request *request = job->request;
+    int output_count = request->form == FORM_RUN_FILES ? job->output_count - 1 : 0;
+    for (int i = 0; i < request->assignment_count; i++) {
+        const Assignment *assignment = &request->assignments[i];
+        if (!is_assigned(job->inputs, job->input_count, assignment, request) &&
+            !is_assigned(job->outputs + 1, output_count, assignment, request))
+            return WRONG_CALL(error, "--arg %.*s is given twice, or the epilogue does not read it",
+                              assignment->name_length, assignment->name);
+    }
+    return TW_OK;
+}
+
+tw_status job_create(const Request *request, Job **created, tw_error *error) {
+    Job *job = calloc(1, sizeof *job);
+    *created = job;
+    if (!job)
+        return FAIL(error, TW_ERROR_MEMORY, "out of memory");
+    job->request = request;
+    job->b_count = 1;
+    add_name(job, TW_RESULT, TW_AXIS_M | TW_AXIS_N, true);
+    tw_status status = tw_epilogue_names(request->epilogue, add_name, job, error);
+    TRY(with_callback_error(job, status, error));
+    return check_assignments(job, error);
+}
+
+static void free_operands(Operand *operands, int count) {
+    for (int i = 0; i < count; i++) {
+        free(operands[i].name);
+        array_free(&operands[i].array);
+        device_free(operands[i].gpu_copy);
+    }
+}
+
+void job_destroy(Job *job) {
+    if (!job)
+        return;
+    free_operands(&job->a, 1);
+    free_operands(job->b, job->b_count);
+    free_operands(job->inputs, job->input_count);
+    free_operands(job->outputs, job->output_count);
+    if (job->request->device == TW_CPU)
+        free(job->workspace);
+    else
+        device_free(job->workspace);
+    free(job);
+}
+
+const char *job_output_name(const Operand *output) {
+    return strcmp(output->name, TW_RESULT) == 0 ? "the result" : output->name;
+}
+
+// ---- Inputs from sizes ----
+
+Sizes job_smallest_sizes(const Request *request) {
+    return (Sizes){request->batch.min, request->m.min, request->n.min, request->k.min};
+}
+
+Sizes job_largest_sizes(const Request *request) {
+    return (Sizes){request->batch.max, request->m.max, request->n.max, request->k.max};
+}
+
+// Leaves out any dimension that is UNSET.
+static tw_status describe_array(Array *array, tw_dtype dtype, const int64_t shape[3], char layout,
+                                tw_error *error) {
+    *array = (Array){.dtype = dtype};
+    for (int i = 0; i < 3; i++) {
+        if (shape[i] != UNSET)
+            array->shape[array->rank++] = shape[i];
+    }
+    if (!array_lay_out(array, layout == 't' ? ORDER_TRANSPOSED : ORDER_ROWS))
+        return WRONG_CALL(error, "those sizes make an array that no memory could hold");
+    return TW_OK;
+}
+
+// As a model would have them: in the inputs' dtype, unless that is an 8-bit one.
+static tw_dtype operand_dtype(tw_dtype input) {
+    if (NUMBER_TYPES[input].size > 1)
+        return input;
+    return input == TW_S8 ? TW_F32 : TW_BF16;
+}
+
+static tw_status describe_input(const Job *job, Operand *input, Sizes sizes, uint64_t *random,
+                                tw_error *error) {
+    const char *given = request_argument(job->request, input->name);
+    if (given && (input->axes || !value_read_number(given, &input->value)))
+        return WRONG_CALL(error,
+                          "--arg %s: without .npy files, only a scalar can be given, as a number",
+                          input->name);
+    if (!input->axes) {
+        // From 0.5 to 1.5, which serves as a scale, a divisor or an offset.
+        if (!given)
+            input->value = 0.5 + (double)(random_bits(random) % 1024) / 1024;
+        return TW_OK;
+    }
+    bool has_m = input->axes & TW_AXIS_M;
+    bool has_n = input->axes & TW_AXIS_N;
+    const int64_t shape[] = {has_m && has_n ? sizes.batch : UNSET, has_m ? sizes.m : UNSET,
+                             has_n ? sizes.n : UNSET};
+    return describe_array(&input->array, operand_dtype(job->a.array.dtype), shape, 'n', error);
+}
+
+tw_status job_describe(Job *job, Sizes sizes, tw_error *error) {
+    const Request *request = job->request;
+    tw_dtype a_dtype = request->dtypes[0] ? request->dtypes[0] : TW_BF16;
+    tw_dtype b_dtype = request->dtypes[1] ? request->dtypes[1] : TW_BF16;
+    const int64_t a_shape[] = {sizes.batch, sizes.m, sizes.k};
+    const int64_t b_shape[] = {sizes.batch, sizes.k, sizes.n};
+    TRY(describe_array(&job->a.array, a_dtype, a_shape, request->layout[0], error));
+    for (int i = 0; i < job->b_count; i++)
+        TRY(describe_array(&job->b[i].array, b_dtype, b_shape, request->layout[1], error));
+    uint64_t random = request->seed;
+    for (int i = 0; i < job->input_count; i++)
+        TRY(describe_input(job, &job->inputs[i], sizes, &random, error));
+    return TW_OK;
+}
+
+// ---- The call ----
+
+static tw_status place(Operand *operand, int device, tw_error *error) {
+    const Array *array = &operand->array;
+    operand->tensor =
+        (tw_tensor){array->data, array->dtype, array->rank, array->shape, array->strides, device};
+    if (device == TW_CPU || !array->data)
+        return TW_OK;
+    TRY(device_allocate(array_bytes(array), &operand->gpu_copy, error));
+    operand->tensor.data = operand->gpu_copy;
+    return device_upload(operand->gpu_copy, array->data, array_bytes(array), error);
+}
+
+static tw_status make_output(Operand *output, const tw_tensor *wanted, tw_error *error) {
+    Array *array = &output->array;
+    *array = (Array){.dtype = wanted->dtype, .rank = wanted->rank};
+    for (int i = 0; i < wanted->rank && i < MAX_RANK; i++)
+        array->shape[i] = wanted->shape[i];
+    if (wanted->rank > MAX_RANK || !array_lay_out(array, ORDER_ROWS))
+        return FAIL(error, TW_ERROR_MEMORY, "%s is too large", job_output_name(output));
+    TRY(array_allocate(array, error));
+    // All ones is NaN in every float dtype, so an element that was never written shows.
+    memset(array->data, UINT8_MAX, array_bytes(array));
+    return place(output, wanted->device, error);
+}
+
+// Every run is the same call, so the first one's workspace is enough for the rest.
+static tw_status make_workspace(Job *job, const tw_tensor *wanted, tw_error *error) {
+    Array array = {.dtype = wanted->dtype, .count = wanted->shape[0]};
+    if (wanted->device != TW_CPU)
+        return device_allocate(array_bytes(&array), &job->workspace, error);
+    TRY(array_allocate(&array, error));
+    job->workspace = array.data;
+    return TW_OK;
+}
+
+static void *supply_memory(void *context, const char *name, const tw_tensor *wanted) {
+    Job *job = context;
+    for (Operand *output = job->outputs; output < job->outputs + job->output_count; output++) {
+        if (strcmp(name, output->name) != 0)
+            continue;
+        if (!output->array.data && job->callback_status == TW_OK)
+            job->callback_status = make_output(output, wanted, &job->callback_error);
+        return job->callback_status == TW_OK ? output->tensor.data : NULL;
+    }
+    if (!job->workspace && job->callback_status == TW_OK)
+        job->callback_status = make_workspace(job, wanted, &job->callback_error);
+    return job->workspace;
+}
+
+tw_status job_bind(Job *job, int device, tw_error *error) {
+    const Request *request = job->request;
+    TRY(place(&job->a, device, error));
+    for (int i = 0; i < job->b_count; i++)
+        TRY(place(&job->b[i], device, error));
+    for (int i = 0; i < job->input_count; i++) {
+        Operand *input = &job->inputs[i];
+        TRY(place(input, device, error));
+        job->args[i] =
+            (tw_arg){input->name, input->array.dtype ? &input->tensor : NULL, input->value};
+    }
+    job->call = (tw_call){.size = sizeof job->call,
+                          .a = &job->a.tensor,
+                          .b = &job->b[0].tensor,
+                          .b2 = job->b_count == 2 ? &job->b[1].tensor : NULL,
+                          .epilogue = request->epilogue,
+                          .args = job->args,
+                          .arg_count = (size_t)job->input_count,
+                          .allocator = supply_memory,
+                          .allocator_context = job,
+                          .out_dtype = request->out_dtype};
+    return TW_OK;
+}
+
+tw_status job_run(Job *job, const tw_kernels *kernels, tw_error *error) {
+    tw_status status = kernels ? tw_launch(kernels, &job->call, error)
+                               : tw_matmul(&job->call, &job->request->options, error);
+    return with_callback_error(job, status, error);
+}
+
+tw_status job_collect(Job *job, tw_error *error) {
+    if (job->request->device == TW_CPU)
+        return TW_OK;
+    for (int i = 0; i < job->output_count; i++) {
+        const Operand *output = &job->outputs[i];
+        TRY(device_download(output->array.data, output->gpu_copy, array_bytes(&output->array),
+                            error));
+    }
+    return TW_OK;
+}

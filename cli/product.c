@@ -1,0 +1,141 @@
+// The reference product, and the bound on its error.
+#include "cli/product.h"
+
+#include "cli/status.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+// A matrix seen as lines of K elements: A's rows, or B's columns.
+typedef struct {
+    const Array *array;
+    int64_t start;
+    int64_t count;
+    int64_t line_stride;
+    int64_t k_stride;
+} Lines;
+
+static Lines lines_of(const Array *array, int64_t entry, bool are_columns) {
+    int across = array->rank - (are_columns ? 1 : 2);
+    int along = array->rank - (are_columns ? 2 : 1);
+    int64_t start = array->rank == 3 ? entry * array->strides[0] : 0;
+    return (Lines){array, start, array->shape[across], array->strides[across],
+                   array->strides[along]};
+}
+
+// The error of a sum of k products, as a fraction of the sum of their magnitudes.
+static double relative_error(const Job *job, int64_t k) {
+    // Tensor cores truncate, so each step may cost a whole last place.
+    static const double TF32_ERROR = 2 * 0x1p-10; // both factors lose bits
+    static const double FP8_LAST_PLACE = 0x1p-13; // Hopper's short accumulator
+    static const double FP8_RUN = 128;            // products between promotions to f32
+    static const double DEVIATIONS = 8;
+
+    const tw_options *options = &job->request->options;
+    tw_dtype dtype = job->a.array.dtype;
+    bool on_gpu = job->request->device != TW_CPU;
+    if (dtype == TW_S8)
+        return 0;
+    double terms = (double)k;
+    // Errors of random sign add up as the square root of their number, not as the number. This is
+    // the probabilistic bound of Higham and Mary; the worst case would pass nearly anything.
+    double random_walk = fmin(terms, DEVIATIONS * sqrt(terms));
+    double each = terms * number_epsilon(dtype == TW_F64 ? TW_F64 : TW_F32);
+    if (on_gpu && dtype == TW_F32 && options->precision == TW_PRECISION_TF32)
+        each += TF32_ERROR;
+    if (on_gpu && NUMBER_TYPES[dtype].size == 1)
+        each += FP8_LAST_PLACE * fmax(fmin(terms, FP8_RUN), options->fast_accum ? random_walk : 0);
+    return k == 0 ? 0 : each * random_walk / terms;
+}
+
+// Decoding is most of the work, so 8- and 16-bit values are looked up.
+static const double *table_for(tw_dtype dtype) {
+    static double table[UINT16_MAX + 1];
+    static tw_dtype table_dtype;
+    if (NUMBER_TYPES[dtype].size > 2)
+        return NULL;
+    for (unsigned bits = 0; table_dtype != dtype && bits <= UINT16_MAX; bits++) {
+        const uint8_t byte = (uint8_t)bits;
+        const uint16_t pair = (uint16_t)bits;
+        table[bits] =
+            number_load(dtype, NUMBER_TYPES[dtype].size == 1 ? (const void *)&byte : &pair);
+    }
+    table_dtype = dtype;
+    return table;
+}
+
+// The `count` adjacent elements from `offset`.
+static void decode_run(const Array *array, int64_t offset, int64_t count, double *values) {
+    const double *table = table_for(array->dtype);
+    int size = NUMBER_TYPES[array->dtype].size;
+    for (int64_t i = 0; i < count; i++) {
+        if (size == 1)
+            values[i] = table[((const uint8_t *)array->data)[offset + i]];
+        else if (size == 2)
+            values[i] = table[((const uint16_t *)array->data)[offset + i]];
+        else
+            values[i] = array_get(array, offset + i);
+    }
+}
+
+typedef struct {
+    double sum;
+    double magnitude;
+} Total;
+
+static void add_term(Total *total, double term) {
+    total->sum += term;
+    total->magnitude += fabs(term);
+}
+
+// Adds the dot product of `vector` with each of the lines, walking them in memory's order.
+static void multiply(const double *vector, int64_t k, Lines lines, double *run, Total *totals) {
+    if (lines.k_stride == 1) {
+        for (int64_t line = 0; line < lines.count; line++) {
+            decode_run(lines.array, lines.start + line * lines.line_stride, k, run);
+            for (int64_t i = 0; i < k; i++)
+                add_term(&totals[line], vector[i] * run[i]);
+        }
+        return;
+    }
+    for (int64_t i = 0; i < k; i++) {
+        decode_run(lines.array, lines.start + i * lines.k_stride, lines.count, run);
+        for (int64_t line = 0; line < lines.count; line++)
+            add_term(&totals[line], vector[i] * run[line]);
+    }
+}
+
+static Interval bound(Total total, double relative) {
+    // An integer sum is exact until an epilogue takes it as f32.
+    static const double EXACT_IN_F32 = 0x1p24;
+    if (relative == 0 && fabs(total.sum) > EXACT_IN_F32)
+        return interval_around(total.sum, fabs(total.sum) / EXACT_IN_F32);
+    return interval_around(total.sum, relative * total.magnitude);
+}
+
+tw_status product_line(const Job *job, int b_index, Line line, Interval *sums, tw_error *error) {
+    const Array *a = &job->a.array;
+    Lines rows = lines_of(a, line.entry, false);
+    Lines columns = lines_of(&job->b[b_index].array, line.entry, true);
+    Lines own = line.is_column ? columns : rows;
+    Lines others = line.is_column ? rows : columns;
+    int64_t k = a->shape[a->rank - 1];
+
+    double *vector = calloc((size_t)k + 1, sizeof *vector);
+    double *run = calloc((size_t)(k + others.count) + 1, sizeof *run);
+    Total *totals = calloc((size_t)others.count + 1, sizeof *totals);
+    bool allocated = vector && run && totals;
+    if (allocated) {
+        for (int64_t i = 0; i < k; i++)
+            vector[i] =
+                array_get(own.array, own.start + line.index * own.line_stride + i * own.k_stride);
+        multiply(vector, k, others, run, totals);
+        double relative = relative_error(job, k);
+        for (int64_t i = 0; i < others.count; i++)
+            sums[i] = bound(totals[i], relative);
+    }
+    free(vector);
+    free(run);
+    free(totals);
+    return allocated ? TW_OK : FAIL(error, TW_ERROR_MEMORY, "out of memory for the check");
+}

@@ -1,0 +1,19 @@
+// The reference product: plain loops in f64, one row or column at a time, with a bound on the
+// error of a correct implementation.
+#ifndef TW_CLI_PRODUCT_H
+#define TW_CLI_PRODUCT_H
+
+#include "cli/interval.h"
+#include "cli/job.h"
+
+// A row or a column of one batch entry of the result.
+typedef struct {
+    int64_t entry;
+    int64_t index;
+    bool is_column;
+} Line;
+
+// Fills one interval for each element of the line of A times job->b[b_index].
+tw_status product_line(const Job *job, int b_index, Line line, Interval *sums, tw_error *error);
+
+#endif

@@ -1,0 +1,207 @@
+// Turns the command line into a Request, from one table of flags that also gives the help.
+#include "cli/request.h"
+
+#include "cli/status.h"
+#include "cli/values.h"
+
+#include <string.h>
+
+enum {
+    RUN = FORM_RUN_RANDOM | FORM_RUN_FILES,
+    DESCRIBE = FORM_EXPLAIN | FORM_EMIT,
+    SIZED = FORM_RUN_RANDOM | DESCRIBE,
+    ALL = RUN | DESCRIBE,
+};
+
+typedef struct {
+    const char *name;
+    const char *placeholder;
+    unsigned forms;
+    const ValueKind *kind;
+    size_t offset; // of its field in a Request
+    const char *help;
+} Flag;
+
+#define FIELD(member) offsetof(Request, member)
+
+static const Flag FLAGS[] = {
+    {"-m", "M", SIZED, &VALUE_SIZE, FIELD(m), "rows of the result; a size may be a range, 1..8192"},
+    {"-n", "N", SIZED, &VALUE_SIZE, FIELD(n), "columns of the result"},
+    {"-k", "K", SIZED, &VALUE_SIZE, FIELD(k), "length of each dot product"},
+    {"--batch", "B", SIZED, &VALUE_SIZE, FIELD(batch), "number of products"},
+    {"--dtype", "T", ALL, &VALUE_DTYPES, FIELD(dtypes),
+     "of A and B: f64 f32 f16 bf16 (default) e4m3 e5m2 s8"},
+    {"--out-dtype", "T", ALL, &VALUE_DTYPE, FIELD(out_dtype), "of the result: those, or s32"},
+    {"--layout", "L", SIZED, &VALUE_LAYOUT, FIELD(layout),
+     "nn (default) nt tn tt; nt is a[m,k] times w[n,k].T"},
+    {"--epilogue", "E", ALL, &VALUE_TEXT, FIELD(epilogue), "such as 'gelu(acc + bias[n])'"},
+    {"--arg", "NAME=V", ALL, &VALUE_ASSIGNMENT, 0, "a scalar's value; with files, also a file"},
+    {"--schedule", "S", ALL, &VALUE_TEXT, FIELD(options.schedule),
+     "such as tile=128x256,cluster=2,split=stream-k"},
+    {"--device", "D", ALL, &VALUE_DEVICE, FIELD(device),
+     "cpu, cuda or cuda:N (default: the GPU if there is one)"},
+    {"--arch", "A", DESCRIBE, &VALUE_TEXT, FIELD(options.arch), "such as sm_90a; needs no GPU"},
+    {"--precision", "P", ALL, &VALUE_PRECISION, FIELD(options.precision),
+     "tf32 lets a GPU round f32 inputs"},
+    {"--batch-invariant", "", ALL, &VALUE_OPTION_ON, FIELD(options.batch_invariant),
+     "a row's bits depend on neither M, batch nor alignment"},
+    {"--fast-accum", "", ALL, &VALUE_OPTION_ON, FIELD(options.fast_accum),
+     "fp8 sums may stay in the short accumulator"},
+    {"--workspace-limit", "BYTES", ALL, &VALUE_LIMIT, FIELD(options.workspace_limit),
+     "such as 32M; 0 for none"},
+    {"--max-sms", "N", ALL, &VALUE_COUNT, FIELD(options.max_sms), "use at most this many SMs"},
+    {"--max-kernels", "N", ALL, &VALUE_COUNT, FIELD(options.max_kernels),
+     "cover the ranges with at most this many kernels"},
+    {"--align", "BYTES", ALL, &VALUE_ALIGNMENT, FIELD(options.align),
+     "promise that this divides every pointer and stride"},
+    {"--threads", "N", ALL, &VALUE_COUNT, FIELD(options.threads), "on the CPU"},
+    {"--seed", "N", FORM_RUN_RANDOM, &VALUE_SEED, FIELD(seed), "of the random inputs"},
+    {"--json", "", RUN | FORM_EXPLAIN, &VALUE_SWITCH, FIELD(json), "print one JSON object"},
+    {"--ir", "", FORM_EXPLAIN, &VALUE_SWITCH, FIELD(ir), "add the epilogue as it is compiled"},
+    {"--svg", "FILE", FORM_EXPLAIN, &VALUE_TEXT, FIELD(svg), "draw SMs against time"},
+    {"--format", "F", FORM_EMIT, &VALUE_FORMAT, FIELD(format), "cuda (default), ptx or cubin"},
+    {"-o", "FILE", FORM_RUN_FILES | FORM_EMIT, &VALUE_TEXT, FIELD(output),
+     "where to write; - is standard output"},
+    {"--help", "", ALL, &VALUE_SWITCH, FIELD(help), "print this"},
+};
+
+void request_print_flags(unsigned forms) {
+    enum { HELP_COLUMN = 27 };
+    for (const Flag *flag = FLAGS; flag < FLAGS + COUNT(FLAGS); flag++) {
+        if (flag->forms & forms) {
+            int used = printf("  %s %s", flag->name, flag->placeholder);
+            printf("%*s%s\n", HELP_COLUMN - used, "", flag->help);
+        }
+    }
+}
+
+// Also takes --max_sms, as Python spells it. Returns what follows the name, or NULL.
+static const char *after_name(const char *word, const char *name) {
+    for (; *name; name++, word++) {
+        if (*word != *name && !(*word == '_' && *name == '-'))
+            return NULL;
+    }
+    return word;
+}
+
+// A value may be joined on, as in --dtype=f32, -m=64 and -m64. If not, *value is NULL.
+static const Flag *find_flag(const char *word, const char **value) {
+    if (strcmp(word, "-h") == 0)
+        word = "--help";
+    for (const Flag *flag = FLAGS; flag < FLAGS + COUNT(FLAGS); flag++) {
+        const char *rest = after_name(word, flag->name);
+        bool sized = flag->kind == &VALUE_SIZE && flag->name[1] != '-';
+        if (rest && (!*rest || *rest == '=' || sized)) {
+            *value = *rest ? rest + (*rest == '=') : NULL;
+            return flag;
+        }
+    }
+    return NULL;
+}
+
+// Reads the flag at *cursor, and leaves *cursor at the last word that it used.
+static tw_status read_flag(char ***cursor, Request *request, bool given[], tw_error *error) {
+    const char *value = NULL;
+    const Flag *flag = find_flag(**cursor, &value);
+    if (!flag)
+        return WRONG_CALL(error, "unknown option '%s'; --help lists them", **cursor);
+    const char *wanted = flag->kind->wanted;
+    if (wanted && !value) {
+        if (!(*cursor)[1])
+            return WRONG_CALL(error, "%s needs %s", flag->name, wanted);
+        value = *++*cursor;
+    }
+    if (!flag->kind->read(value, (char *)request + flag->offset))
+        return WRONG_CALL(error, "%s takes %s, not '%s'", flag->name, wanted ? wanted : "no value",
+                          value);
+    given[flag - FLAGS] = true;
+    return TW_OK;
+}
+
+static const char *form_name(Form form) {
+    switch (form) {
+    case FORM_RUN_RANDOM:
+        return "run without .npy files";
+    case FORM_RUN_FILES:
+        return "run with .npy files";
+    case FORM_EXPLAIN:
+        return "explain";
+    default:
+        return "emit";
+    }
+}
+
+static tw_status check_sizes(const Request *request, tw_error *error) {
+    if (request->m.min == UNSET || request->n.min == UNSET || request->k.min == UNSET) {
+        const char *missing = request->m.min == UNSET   ? "-m"
+                              : request->n.min == UNSET ? "-n"
+                                                        : "-k";
+        return WRONG_CALL(error, "%s is missing; a problem needs -m M -n N -k K", missing);
+    }
+    return TW_OK;
+}
+
+static tw_status check_form(const Request *request, const bool given[], tw_error *error) {
+    if (request->form != FORM_RUN_FILES && request->file_count > 0)
+        return WRONG_CALL(error, "%s takes no files, so '%s' is out of place",
+                          form_name(request->form), request->files[0]);
+    for (size_t i = 0; i < COUNT(FLAGS); i++) {
+        if (given[i] && !(FLAGS[i].forms & request->form))
+            return WRONG_CALL(error, "%s does not apply to %s%s%s", FLAGS[i].name,
+                              form_name(request->form), request->file_count ? ", such as " : "",
+                              request->file_count ? request->files[0] : "");
+    }
+    if (request->options.arch && request->device == TW_CPU)
+        return WRONG_CALL(error, "--arch names a GPU, so it cannot go with --device cpu");
+    return request->form == FORM_RUN_FILES ? TW_OK : check_sizes(request, error);
+}
+
+// The library takes {0, 0} for a size that is fixed.
+static tw_range if_varying(tw_range range) {
+    return range.min < range.max ? range : (tw_range){0, 0};
+}
+
+tw_status request_parse(char **words, unsigned forms, Request *request, tw_error *error) {
+    const tw_range unset = {UNSET, UNSET};
+    *request = (Request){.m = unset, .n = unset, .k = unset, .batch = unset};
+    request->layout = "nn";
+    request->options.size = sizeof request->options;
+    request->device = UNSET;
+    request->format = TW_FORMAT_CUDA;
+
+    bool given[COUNT(FLAGS)] = {false};
+    bool only_files = false;
+    for (; *words && !request->help; words++) {
+        if (!only_files && strcmp(*words, "--") == 0)
+            only_files = true;
+        else if (!only_files && (*words)[0] == '-' && (*words)[1])
+            TRY(read_flag(&words, request, given, error));
+        else if (request->file_count < MAX_FILES)
+            request->files[request->file_count++] = *words;
+        else
+            return WRONG_CALL(error, "too many files at '%s'; give operands with --arg", *words);
+    }
+    if (forms == RUN)
+        forms = request->file_count > 0 ? FORM_RUN_FILES : FORM_RUN_RANDOM;
+    request->form = (Form)forms;
+    request->options.m = if_varying(request->m);
+    request->options.n = if_varying(request->n);
+    request->options.k = if_varying(request->k);
+    request->options.batch = if_varying(request->batch);
+    return request->help ? TW_OK : check_form(request, given, error);
+}
+
+bool request_is_for_a_set(const Request *request) {
+    const tw_options *options = &request->options;
+    return options->m.max || options->n.max || options->k.max || options->batch.max;
+}
+
+const char *request_argument(const Request *request, const char *name) {
+    for (int i = 0; i < request->assignment_count; i++) {
+        const Assignment *assignment = &request->assignments[i];
+        if ((size_t)assignment->name_length == strlen(name) &&
+            memcmp(assignment->name, name, strlen(name)) == 0)
+            return assignment->value;
+    }
+    return NULL;
+}

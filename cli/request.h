@@ -1,0 +1,65 @@
+// What the command line asks for, and the subcommands that serve it.
+#ifndef TW_CLI_REQUEST_H
+#define TW_CLI_REQUEST_H
+
+#include "tilewright.h"
+
+#include <stdbool.h>
+
+// Bits, so that a flag can list the forms that take it.
+typedef enum {
+    FORM_RUN_RANDOM = 1,
+    FORM_RUN_FILES = 2,
+    FORM_EXPLAIN = 4,
+    FORM_EMIT = 8,
+} Form;
+
+enum { MAX_FILES = 3, MAX_ASSIGNMENTS = 64, UNSET = -1 };
+
+typedef struct {
+    const char *name; // not ended by a NUL
+    int name_length;
+    const char *value;
+} Assignment;
+
+typedef struct {
+    Form form;
+    const char *files[MAX_FILES];
+    int file_count;
+    tw_range m; // each is UNSET, or a size as a range of one
+    tw_range n;
+    tw_range k;
+    tw_range batch;
+    tw_dtype dtypes[2]; // of A and B
+    tw_dtype out_dtype;
+    const char *layout;
+    const char *epilogue;
+    Assignment assignments[MAX_ASSIGNMENTS];
+    int assignment_count;
+    tw_options options;
+    int device; // TW_CPU, TW_CUDA(index) or UNSET
+    uint64_t seed;
+    tw_format format;
+    const char *output;
+    const char *svg;
+    bool json;
+    bool ir;
+    bool help;
+} Request;
+
+// Reads the words after the subcommand, which may take any of `forms`.
+tw_status request_parse(char **words, unsigned forms, Request *request, tw_error *error);
+void request_print_flags(unsigned forms);
+
+// Whether it asks for a set of kernels, and not just for one product.
+bool request_is_for_a_set(const Request *request);
+
+// What --arg gives for `name`, or NULL.
+const char *request_argument(const Request *request, const char *name);
+
+tw_status run_random(const Request *request, tw_error *error);
+tw_status run_files(const Request *request, tw_error *error);
+tw_status explain(const Request *request, tw_error *error);
+tw_status emit(const Request *request, tw_error *error);
+
+#endif

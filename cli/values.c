@@ -1,0 +1,173 @@
+// Reads the flags' values.
+#include "cli/values.h"
+
+#include "cli/number.h"
+#include "cli/request.h"
+#include "cli/status.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+// Returns what follows the digits, or NULL.
+static const char *read_digits(const char *text, int64_t *value) {
+    if (!isdigit((unsigned char)*text))
+        return NULL;
+    char *end = NULL;
+    errno = 0;
+    *value = strtoll(text, &end, 10);
+    return errno == 0 ? end : NULL;
+}
+
+static bool read_integer(const char *text, int64_t least, int64_t most, int64_t *value) {
+    const char *end = read_digits(text, value);
+    return end && !*end && *value >= least && *value <= most;
+}
+
+// The index of `text` among `words`, in any case, or -1.
+static int find_word(const char *text, const char *const *words, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (words[i] && strcasecmp(text, words[i]) == 0)
+            return (int)i;
+    }
+    return -1;
+}
+
+bool value_read_number(const char *text, double *number) {
+    char *end = NULL;
+    *number = strtod(text, &end);
+    return end != text && !*end;
+}
+
+static bool read_switch(const char *text, void *field) {
+    *(bool *)field = true;
+    return !text;
+}
+
+static bool read_option_on(const char *text, void *field) {
+    *(int32_t *)field = 1;
+    return !text;
+}
+
+static bool read_text(const char *text, void *field) {
+    *(const char **)field = text;
+    return true;
+}
+
+static bool read_size(const char *text, void *field) {
+    tw_range *range = field;
+    const char *end = read_digits(text, &range->min);
+    if (!end)
+        return false;
+    range->max = range->min;
+    return !*end || (strncmp(end, "..", 2) == 0 &&
+                     read_integer(end + 2, range->min, INT64_MAX, &range->max));
+}
+
+static bool read_count(const char *text, void *field) {
+    int64_t count = 0;
+    bool valid = read_integer(text, 1, INT32_MAX, &count);
+    *(int32_t *)field = (int32_t)count;
+    return valid;
+}
+
+static bool read_seed(const char *text, void *field) {
+    return read_integer(text, 0, INT64_MAX, field);
+}
+
+static bool read_limit(const char *text, void *field) {
+    static const char *const UNITS[] = {"", "K", "M", "G", "B", "KiB", "MiB", "GiB"};
+    enum { SCALES = 4, BITS_PER_SCALE = 10 };
+    int64_t count = 0;
+    const char *end = read_digits(text, &count);
+    int unit = end ? find_word(end, UNITS, COUNT(UNITS)) : -1;
+    if (unit < 0)
+        return false;
+    int shift = unit % SCALES * BITS_PER_SCALE;
+    *(size_t *)field = count == 0 ? TW_NO_WORKSPACE : (size_t)count << shift;
+    return count <= INT64_MAX >> shift;
+}
+
+static bool read_alignment(const char *text, void *field) {
+    int64_t *bytes = field;
+    return read_integer(text, 1, INT32_MAX, bytes) && (*bytes & (*bytes - 1)) == 0;
+}
+
+static bool read_dtype(const char *text, void *field) {
+    tw_dtype *dtype = field;
+    *dtype = number_type_find(text, strlen(text));
+    return *dtype != TW_DTYPE_DEFAULT;
+}
+
+static bool read_dtypes(const char *text, void *field) {
+    tw_dtype *dtypes = field;
+    size_t length = strcspn(text, ",");
+    dtypes[0] = number_type_find(text, length);
+    return read_dtype(text[length] ? text + length + 1 : text, &dtypes[1]) &&
+           dtypes[0] != TW_DTYPE_DEFAULT;
+}
+
+static bool read_layout(const char *text, void *field) {
+    static const char *const LAYOUTS[] = {"nn", "nt", "tn", "tt"};
+    // Not in capitals, which cuBLAS uses for other layouts.
+    int index = find_word(text, LAYOUTS, COUNT(LAYOUTS));
+    return index >= 0 && strcmp(text, LAYOUTS[index]) == 0 && read_text(text, field);
+}
+
+static bool read_precision(const char *text, void *field) {
+    static const char *const PRECISIONS[] = {"f32", [TW_PRECISION_TF32] = "tf32"};
+    int32_t *precision = field;
+    *precision = find_word(text, PRECISIONS, COUNT(PRECISIONS));
+    return *precision >= 0;
+}
+
+static bool read_device(const char *text, void *field) {
+    static const char *const DEVICES[] = {[TW_CPU] = "cpu", [TW_CUDA(0)] = "cuda"};
+    static const char prefix[] = "cuda:";
+    int *device = field;
+    int64_t index = 0;
+    if (strncasecmp(text, prefix, strlen(prefix)) == 0 &&
+        read_integer(text + strlen(prefix), 0, INT32_MAX - 1, &index))
+        *device = TW_CUDA((int)index);
+    else
+        *device = find_word(text, DEVICES, COUNT(DEVICES));
+    return *device >= 0;
+}
+
+static bool read_format(const char *text, void *field) {
+    static const char *const FORMATS[] = {
+        [TW_FORMAT_CUDA] = "cuda", [TW_FORMAT_PTX] = "ptx", [TW_FORMAT_CUBIN] = "cubin"};
+    int format = find_word(text, FORMATS, COUNT(FORMATS));
+    *(tw_format *)field = (tw_format)format;
+    return format >= 0;
+}
+
+static bool read_assignment(const char *text, void *field) {
+    Request *request = field;
+    const char *equals = strchr(text, '=');
+    if (!equals || equals == text || !equals[1] || request->assignment_count == MAX_ASSIGNMENTS)
+        return false;
+    request->assignments[request->assignment_count++] =
+        (Assignment){text, (int)(equals - text), equals + 1};
+    return true;
+}
+
+#define DTYPE_NAMES "f64, f32, f16, bf16, e4m3, e5m2, s8 or s32"
+
+const ValueKind VALUE_SWITCH = {read_switch, NULL};
+const ValueKind VALUE_OPTION_ON = {read_option_on, NULL};
+const ValueKind VALUE_TEXT = {read_text, "a value"};
+const ValueKind VALUE_SIZE = {read_size, "a size such as 4096, or a rising range such as 1..8192"};
+const ValueKind VALUE_COUNT = {read_count, "a whole number, 1 or more"};
+const ValueKind VALUE_SEED = {read_seed, "a whole number, 0 or more"};
+const ValueKind VALUE_LIMIT = {read_limit, "a number of bytes such as 0, 65536 or 32M"};
+const ValueKind VALUE_ALIGNMENT = {read_alignment, "a power of two such as 16"};
+const ValueKind VALUE_DTYPE = {read_dtype, DTYPE_NAMES};
+const ValueKind VALUE_DTYPES = {read_dtypes, DTYPE_NAMES ", or a pair such as e4m3,e5m2"};
+const ValueKind VALUE_LAYOUT = {read_layout, "nn, nt, tn or tt (cuBLAS's TN is nt)"};
+const ValueKind VALUE_PRECISION = {read_precision, "f32 or tf32"};
+const ValueKind VALUE_DEVICE = {read_device, "cpu, cuda or cuda:N"};
+const ValueKind VALUE_FORMAT = {read_format, "cuda, ptx or cubin"};
+const ValueKind VALUE_ASSIGNMENT = {read_assignment, "NAME=NUMBER or NAME=FILE"};

@@ -1,0 +1,31 @@
+// Readers of the flags' values. Each fills the field that its name suggests, or returns false.
+#ifndef TW_CLI_VALUES_H
+#define TW_CLI_VALUES_H
+
+#include <stdbool.h>
+
+typedef struct {
+    bool (*read)(const char *text, void *field);
+    const char *wanted; // for a message; NULL if the flag takes no value
+} ValueKind;
+
+extern const ValueKind VALUE_SWITCH;     // bool
+extern const ValueKind VALUE_OPTION_ON;  // int32_t
+extern const ValueKind VALUE_TEXT;       // const char *
+extern const ValueKind VALUE_SIZE;       // tw_range
+extern const ValueKind VALUE_COUNT;      // int32_t
+extern const ValueKind VALUE_SEED;       // uint64_t
+extern const ValueKind VALUE_LIMIT;      // size_t
+extern const ValueKind VALUE_ALIGNMENT;  // int64_t
+extern const ValueKind VALUE_DTYPE;      // tw_dtype
+extern const ValueKind VALUE_DTYPES;     // tw_dtype[2]
+extern const ValueKind VALUE_LAYOUT;     // const char *
+extern const ValueKind VALUE_PRECISION;  // int32_t
+extern const ValueKind VALUE_DEVICE;     // int
+extern const ValueKind VALUE_FORMAT;     // tw_format
+extern const ValueKind VALUE_ASSIGNMENT; // the whole Request
+
+// A decimal or hexadecimal float, inf or nan, and nothing else.
+bool value_read_number(const char *text, double *number);
+
+#endif
