@@ -28,7 +28,6 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # Contraction is off so that every variant and back end rounds alike.
 add_compile_options(-Wall -Wextra -ffp-contract=off)
-# With an empty value, a file may repeat the definition.
 add_compile_options(-D_GNU_SOURCE=)
 if(TILEWRIGHT_WERROR)
   add_compile_options(-Werror)
@@ -92,12 +91,10 @@ endforeach()
 # ---- The command ----
 
 file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
-if(command_sources)
 add_executable(tilewright_command ${command_sources})
 set_target_properties(tilewright_command PROPERTIES OUTPUT_NAME tilewright)
 target_include_directories(tilewright_command PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(tilewright_command PRIVATE tilewright_static ${system_libraries})
-endif()
 
 if(TILEWRIGHT_PYTHON OR SKBUILD)
   include(cmake/python.cmake)

@@ -1,8 +1,71 @@
 # Short names for CMake and the scripts. docs/development.md describes them.
 BUILD ?= build
 JOBS ?= $(shell nproc)
+PYTHON ?= python3
+TARGET ?= all
+FUZZ_SECONDS ?= 10
 
-.PHONY: all
+export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
+export TILEWRIGHT_BUILD = $(abspath $(BUILD))
+MAKEFLAGS += --no-print-directory
+
+PREPARE = $(PYTHON) scripts/prepare.py --build $(BUILD)
+PACKAGE = PYTHONPATH="$(TILEWRIGHT_BUILD)/python"
+PYTEST = $(PACKAGE) $(PREPARE) --need pytest -- python -m pytest -q -n $(JOBS) $(ARGS)
+
+.NOTPARALLEL:
+.PHONY: all demo test test-build test-unit test-cpu test-emulator test-gpu test-torch \
+	test-mutants bench lint fuzz clean
+
 all:
-	cmake -S . -B $(BUILD) -G Ninja $(CMAKE_FLAGS) > /dev/null
-	cmake --build $(BUILD) -j $(JOBS) $(if $(TARGET),--target $(TARGET))
+	@$(PREPARE) --need cmake -- cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS) \
+		-DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')" > /dev/null
+	@$(PREPARE) --need cmake -- cmake --build $(BUILD) -j $(JOBS) --target $(TARGET)
+
+demo:
+	@$(MAKE) all TARGET=tilewright_command
+	@$(PREPARE) --want nvrtc -- scripts/demo.sh $(BUILD)/tilewright
+
+test: test-unit test-cpu test-emulator
+	@$(PREPARE) --no-install --want cmocka nvrtc
+
+test-build:
+	@$(PREPARE) --need cmake headers --want cmocka
+	@$(MAKE) all TARGET="all tests"
+	@$(PREPARE) --want nvrtc
+
+test-unit: test-build
+	@$(PREPARE) --need cmake -- ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+
+test-cpu: test-build
+	$(PYTEST) tests/suite --backend cpu
+
+test-emulator: test-build
+	LD_LIBRARY_PATH="$(TILEWRIGHT_BUILD)/emulator$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
+		$(PYTEST) tests/suite --backend emulator
+
+test-gpu:
+	@$(PREPARE) --need cmake headers
+	@$(MAKE) all TARGET="all emulator"
+	@$(PREPARE) --need nvrtc
+	$(PYTEST) tests/suite --backend gpu
+
+test-torch: test-build
+	$(PACKAGE) $(PREPARE) --need pytest torch -- python -m pytest -q $(ARGS) tests/suite -k torch
+
+test-mutants: test-build
+	$(PACKAGE) $(PREPARE) --need pytest -- python tests/mutants/run.py --build $(BUILD) $(ARGS)
+
+bench: all
+	$(PACKAGE) $(PREPARE) --need pytest -- python -m bench $(ARGS)
+
+lint: test-build
+	@$(PREPARE) --need pytest linters -- scripts/lint.sh $(BUILD) $(ARGS)
+
+fuzz:
+	@$(MAKE) all BUILD=$(BUILD)/fuzzing TARGET=fuzzers CMAKE_FLAGS="-DCMAKE_C_COMPILER=clang \
+		-DTILEWRIGHT_FUZZ=ON -DTILEWRIGHT_SANITIZE=address,undefined $(CMAKE_FLAGS)"
+	@scripts/fuzz.sh $(BUILD)/fuzzing $(FUZZ_SECONDS)
+
+clean:
+	@test ! -f $(BUILD)/CMakeCache.txt || rm -r $(BUILD)

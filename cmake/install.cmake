@@ -15,9 +15,7 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tilewright)
 
-if(TARGET tilewright_command)
 install(TARGETS tilewright_command)
-endif()
 install(TARGETS tilewright tilewright_static EXPORT tilewright
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES include/tilewright.h TYPE INCLUDE)

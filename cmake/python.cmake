@@ -13,9 +13,6 @@ endif()
 set(package_folder ${PROJECT_BINARY_DIR}/python/tilewright)
 
 file(GLOB extension_sources CONFIGURE_DEPENDS python/src/*.c)
-if(NOT extension_sources)
-  return()
-endif()
 add_library(tilewright_python MODULE ${extension_sources})
 set_target_properties(tilewright_python PROPERTIES PREFIX "" OUTPUT_NAME _core SUFFIX .abi3.so
                                                    LIBRARY_OUTPUT_DIRECTORY ${package_folder})

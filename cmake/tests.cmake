@@ -45,6 +45,4 @@ if(TILEWRIGHT_FUZZ)
   endforeach()
 endif()
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/tests/emulator/CMakeLists.txt)
-  add_subdirectory(tests/emulator emulator)
-endif()
+add_subdirectory(tests/emulator emulator)

@@ -1,0 +1,83 @@
+#!/bin/sh
+# Usage: lint.sh BUILD [CHECK]...
+# Runs the named checks, or all, and fails at the end if any did.
+set -u
+build=$1
+shift
+python=${PYTHON:-python3}
+
+sources() {
+    find include device src cli python tests -name "$1" | sort
+}
+
+check_format() {
+    sources '*.[ch]' | xargs clang-format --dry-run --Werror
+}
+
+# Fails on a finding, and leaves out the count of those that were suppressed in system headers.
+tidy() {
+    xargs -P "$(nproc)" -I FILE clang-tidy --quiet FILE "$@" > "$build/tidy.log" 2>&1
+    status=$?
+    grep -v ' generated\.$' "$build/tidy.log"
+    return $status
+}
+
+check_tidy() {
+    sources '*.c' | tidy -p "$build"
+}
+
+# The files in device/ are fragments, so they are checked as the kernels that they make up.
+emit_kernel() {
+    kernel=$build/kernels/$1.c
+    capability=$2
+    arch=$3
+    shift 3
+    {
+        echo "#define EMULATED_CAPABILITY $capability"
+        echo '#include "device/types.h"'
+        echo '#include "tests/emulator/host_ptx.h"'
+        "$build/tilewright" emit -m 1024 -n 1024 -k 4096 --arch "$arch" "$@"
+    } > "$kernel"
+}
+
+check_device() {
+    # A kernel branches on constants, so conditions repeat and whole branches are dead.
+    by_constants=-misc-redundant-expression,-bugprone-branch-clone,-clang-analyzer-*
+    mkdir -p "$build/kernels"
+    epilogue='y[m,n] = gelu(acc + bias[n]) * c[m,n]; total[m] = sum(y); y'
+    emit_kernel hopper 90 sm_90a --schedule split=stream-k --epilogue "$epilogue" &&
+        emit_kernel portable 80 sm_80 --epilogue "$epilogue" &&
+        find "$build/kernels" -name '*.c' | tidy --config-file=.clang-tidy --checks="$by_constants" -- -std=c11 -I. \
+            -Wall -Wextra -Wno-unused-function
+}
+
+check_python() {
+    "$python" -m ruff check . && "$python" -m ruff format --check . &&
+        "$python" -m mypy && "$python" -m mypy scripts
+}
+
+check_layers() {
+    "$python" scripts/check_layers.py
+}
+
+exported() {
+    nm --defined-only --extern-only "$@" | awk 'NF == 3 { print $3 }' | LC_ALL=C sort
+}
+
+check_symbols() {
+    exported --dynamic "$build/libtilewright.so" | diff cmake/exported_symbols.txt - &&
+        exported "$build/libtilewright.a" | diff cmake/exported_symbols.txt -
+}
+
+check_header() {
+    c++ -std=c++11 -pedantic -Wall -Wextra -Werror -fsyntax-only -x c++ include/tilewright.h &&
+        cc -std=c11 -pedantic -Wall -Wextra -Werror -fsyntax-only -x c include/tilewright.h
+}
+
+[ $# -gt 0 ] || set -- format python layers symbols header device tidy
+failed=
+for name; do
+    echo "lint: $name"
+    "check_$name" || failed="$failed $name"
+done
+[ -z "$failed" ] || { echo "lint failed:$failed"; exit 1; }
