@@ -9,7 +9,14 @@ typedef long long s64;
 // The values of tw_dtype.
 enum { F64 = 1, F32, F16, BF16, E4M3, E5M2, S8, S32 };
 
-enum { WARP_SIZE = 32 };
+#define MAYBE_UNUSED __attribute__((unused))
+
+enum { WARP_SIZE = 32, BARRIER_BYTES = 8 };
+
+// L2 cache policies, as `createpolicy` encodes them.
+#define POLICY_NORMAL 0x1000000000000000ULL
+#define POLICY_EVICT_FIRST 0x12F0000000000000ULL
+#define POLICY_EVICT_LAST 0x14F0000000000000ULL
 
 // Sixteen bytes: the widest access that one thread can make.
 typedef struct {

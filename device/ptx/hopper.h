@@ -2,6 +2,15 @@
 #ifndef TW_PTX_HOPPER_H
 #define TW_PTX_HOPPER_H
 
+// The whole warp calls this, and it is true in one lane, the same each time. Unlike a test of the
+// lane's index, it tells the compiler that one thread goes on, which TMA instructions need to know.
+DEVICE int elect_one(void) {
+    int elected;
+    asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p;}"
+                 : "=r"(elected));
+    return elected;
+}
+
 // ---- Clusters ----
 
 // Every thread of the cluster calls this.

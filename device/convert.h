@@ -1,0 +1,85 @@
+// Between a dtype's bits and `real`, the type that the epilogue computes in. `dtype` is a constant
+// at every call, so each of these is an instruction or two.
+
+DEVICE int smaller(int a, int b) {
+    return a < b ? a : b;
+}
+
+DEVICE float e4m3_value(u32 bits) {
+    // Its bits fit inside an f16's, whose exponent has a bias 8 greater. Only its NaN differs.
+    const u32 magnitude = (bits & 0x7F) == 0x7F ? 0x7E00 : (bits & 0x7F) << 7;
+    return f16_value((bits & 0x80) << 8 | magnitude) * 256.0F;
+}
+
+// Looks only at as many low bits as the dtype has.
+DEVICE real decode(u64 bits, int dtype) {
+    const u32 word = (u32)bits;
+    if (dtype == BF16)
+        return f32_from_bits(word << 16);
+    if (dtype == F16)
+        return f16_value(word);
+    if (dtype == F32)
+        return f32_from_bits(word);
+    if (dtype == F64)
+        return (real)f64_from_bits(bits);
+    if (dtype == E4M3)
+        return e4m3_value(word);
+    if (dtype == E5M2)
+        return f16_value(word << 8);
+    if (dtype == S8)
+        return (real)(signed char)word;
+    return (real)(int)word;
+}
+
+// An f32 that rounds to any narrower dtype as x would: what was cut off stays as an odd last bit.
+DEVICE float narrow(real x) {
+    if (REAL_DTYPE == F32)
+        return (float)x;
+    const float cut = f64_to_f32_toward_zero(x);
+    return f32_from_bits(f32_bits(cut) | (u32)(cut != x));
+}
+
+DEVICE int round_to_s32(real x) {
+    return REAL_DTYPE == F32 ? f32_to_s32((float)x) : f64_to_s32(x);
+}
+
+DEVICE u32 round_to_s8(real x) {
+    const int whole = smaller(round_to_s32(x), 127);
+    return (u32)(whole < -128 ? -128 : whole) & 0xFF;
+}
+
+// Two neighbours, as they lie in memory. Not for F64.
+DEVICE u64 encode_pair(real low, real high, int dtype) {
+    if (dtype == BF16)
+        return pack_bf16(narrow(low), narrow(high));
+    if (dtype == F16)
+        return pack_f16(narrow(low), narrow(high));
+    if (dtype == F32)
+        return f32_bits((float)low) | (u64)f32_bits((float)high) << 32;
+    if (dtype == E4M3)
+        return pack_e4m3(narrow(low), narrow(high));
+    if (dtype == E5M2)
+        return pack_e5m2(narrow(low), narrow(high));
+    if (dtype == S8)
+        return round_to_s8(low) | round_to_s8(high) << 8;
+    return (u32)round_to_s32(low) | (u64)(u32)round_to_s32(high) << 32;
+}
+
+DEVICE u64 encode(real x, int dtype) {
+    return dtype == F64 ? f64_bits(x) : encode_pair(x, 0, dtype);
+}
+
+// f32 cannot hold every s32. So where an integer product has no epilogue, its sums pass through
+// as raw bits, and are stored as if they were f32.
+DEVICE real from_accumulator(accum sum) {
+    return RAW_SUMS ? f32_from_bits((u32)(int)sum) : (real)sum;
+}
+
+DEVICE real shuffle_real(real x, int from_lane) {
+    if (REAL_DTYPE == F32)
+        return f32_from_bits(shuffle(f32_bits((float)x), from_lane));
+    const u64 bits = f64_bits(x);
+    const u64 low = shuffle((u32)bits, from_lane);
+    const u64 high = shuffle((u32)(bits >> 32), from_lane);
+    return (real)f64_from_bits(low | high << 32);
+}

@@ -1,0 +1,92 @@
+// Stream-K's fix-up: how the partial sums of a split tile meet. They travel through the workspace
+// as raw accumulators, lane beside lane, and are added in a fixed order, so every run gives the
+// same bits. Each warp has its own slot and flag, and deals only with its namesakes in other CTAs.
+
+enum {
+    CLUSTER = CLUSTER_M * CLUSTER_N,
+    VECTOR_SUMS = sizeof(Vector) / sizeof(accum),
+    VECTOR_STRIDE = sizeof(Vector) * WARP_SIZE,
+    WARP_VECTORS = WARP_SUMS / VECTOR_SUMS
+};
+
+DEVICE u32 partial_slot(u32 piece, int rank, int warp) {
+    return (piece * CLUSTER + (u32)rank) * TILE_WARPS + (u32)warp;
+}
+
+DEVICE char *partial_address(const Params *p, u32 slot, int vector) {
+    return p->partials +
+           (slot * WARP_VECTORS * VECTOR_STRIDE + (u32)lane_index() * (u32)sizeof(Vector)) +
+           vector * VECTOR_STRIDE;
+}
+
+DEVICE Vector vector_from_sums(const accum *sums) {
+    Vector vector;
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        const accum sum = sums[i * VECTOR_SUMS / 4];
+        vector.word[i] = ACC_DTYPE == F32   ? f32_bits((float)sum)
+                         : ACC_DTYPE == S32 ? (u32)(int)sum
+                                            : (u32)(f64_bits((double)sum) >> i % 2 * 32);
+    }
+    return vector;
+}
+
+DEVICE void add_vector(accum *sums, Vector vector) {
+    UNROLL
+    for (int i = 0; i < VECTOR_SUMS; i++) {
+        if (ACC_DTYPE == F32)
+            sums[i] += (accum)f32_from_bits(vector.word[i]);
+        else if (ACC_DTYPE == S32)
+            sums[i] = (accum)(int)((u32)(int)sums[i] + vector.word[i]);
+        else
+            sums[i] += (accum)f64_from_bits(vector.word[2 * i % 4] | (u64)vector.word[2 * i % 4 + 1]
+                                                                         << 32);
+    }
+}
+
+// Whether this work ends in the tile's epilogue, and not in a partial sum.
+DEVICE int finishes_tile(const Params *p, const Work *work) {
+    return work->end_step == p->partition.steps.value &&
+           (work->first_step == 0 || p->fixup == FIXUP_OWNER);
+}
+
+DEVICE void publish_sums(const Params *p, u32 slot, const accum *sums) {
+    UNROLL
+    for (int i = 0; i < WARP_VECTORS; i++)
+        global_store_vector(partial_address(p, slot, i), vector_from_sums(sums + i * VECTOR_SUMS));
+    if (p->fixup == FIXUP_OWNER) {
+        sync_warp();
+        if (lane_index() == 0)
+            flag_release(p->flags + slot, p->token);
+    }
+}
+
+DEVICE void collect_sums(const Params *p, u32 slot, accum *sums) {
+    flag_wait(p->flags + slot, p->token);
+    UNROLL
+    for (int i = 0; i < WARP_VECTORS; i++)
+        add_vector(sums + i * VECTOR_SUMS, global_load_vector(partial_address(p, slot, i)));
+    // A graph's replay comes with the same token, so the flag's one reader lowers it.
+    sync_warp();
+    if (lane_index() == 0)
+        global_store((char *)(p->flags + slot), 0, sizeof(u64));
+}
+
+// Takes a warp's sums for one piece of work, and leaves those of the whole tile if it finishes it.
+//
+// An owner waits only for earlier units, and each of those publishes before it waits for anyone.
+// Clusters start in index order, so this cannot deadlock, however few of them are resident.
+DEVICE void exchange_sums(const Params *p, const Work *work, Place at, int rank, int warp,
+                          accum *sums) {
+    if (!in_range(p, at))
+        return;
+    if (!finishes_tile(p, work)) {
+        publish_sums(p, partial_slot(work->piece, rank, warp), sums);
+    } else if (work->first_step > 0) {
+        u32 piece = work->piece;
+        do {
+            piece--;
+            collect_sums(p, partial_slot(piece, rank, warp), sums);
+        } while (piece_starts_inside(&p->partition, piece, work));
+    }
+}

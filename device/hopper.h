@@ -1,0 +1,320 @@
+// The Hopper kernel. One CTA stays on each SM and works through its share of the tiles.
+//
+//     producer: one thread         a ring of STAGES stages         consumers: whole warpgroups
+//     asks TMA for A and B   -->   in shared memory          -->   multiply them with wgmma,
+//                                  full -->      <-- empty         then run the epilogue
+//
+// The ring keeps turning from one tile to the next, so loads go on during an epilogue. The
+// consumers form one team, or two that take tiles in turn (ping-pong): then the tensor cores go on
+// during an epilogue too. The CTAs of a cluster each load a share of the operand that they have in
+// common, and TMA delivers it to them all.
+
+enum {
+    LINE_BYTES = 128, // a stage is made of lines this long, swizzled
+    LINE_K = LINE_BYTES / INPUT_SIZE,
+    MMA_K_BYTES = 32,
+    MMA_M = 64,
+    MMA_SUMS = MMA_N / 2,
+    // An MN-major operand comes in square boxes: 64 lines of K, each 64 elements along M or N.
+    BOX_SIDE = 64,
+    BOX_BYTES = BOX_SIDE * LINE_BYTES,
+    CONSUMER_WARPS = TEAMS * TILE_WARPS
+};
+
+// ---- The ring ----
+
+typedef struct {
+    u32 stage;
+    u32 phase; // flips at each lap
+} Ring;
+
+DEVICE void ring_advance(Ring *ring) {
+    ring->stage++;
+    if (ring->stage == STAGES) {
+        ring->stage = 0;
+        ring->phase ^= 1;
+    }
+}
+
+DEVICE void ring_skip(Ring *ring, u32 steps) {
+    ring->phase ^= (ring->stage + steps) / STAGES % 2;
+    ring->stage = (ring->stage + steps) % STAGES;
+}
+
+// A stage is DEPTH layers. A layer holds one line's worth of K for the tile: A, then each B.
+DEVICE u32 layer_address(u32 stage, int layer) {
+    return shared_base() + STAGES_OFFSET + (stage * DEPTH + (u32)layer) * LAYER_BYTES;
+}
+
+DEVICE u32 full_barrier(u32 stage) {
+    return shared_base() + FULL_BARRIERS_OFFSET + stage * BARRIER_BYTES;
+}
+
+DEVICE u32 empty_barrier(u32 stage) {
+    return shared_base() + EMPTY_BARRIERS_OFFSET + stage * BARRIER_BYTES;
+}
+
+DEVICE u32 turn_barrier(int team) {
+    return shared_base() + TURN_BARRIERS_OFFSET + (u32)team * BARRIER_BYTES;
+}
+
+DEVICE int cluster_rank(void) {
+    return block_index() % CLUSTER;
+}
+
+// ---- The producer ----
+
+// How this CTA loads one operand of a tile.
+typedef struct {
+    const Operand *from;
+    u64 policy;
+    int first; // row of A, or column of B
+    int extent;
+    int mn_major;
+    int sharers; // CTAs that need the same lines
+    int share;   // which of them this is
+    u32 ranks;   // and their ranks, as bits
+} Feed;
+
+DEVICE void load_box(const Feed *feed, Place tile, u32 to, int inner, int outer, u32 barrier) {
+    int coordinates[BATCH_DIMS];
+    const int *batch = map_batch(feed->from, tile, coordinates);
+    if (feed->sharers == 1)
+        tma_load(to, &feed->from->map, inner, outer, batch, barrier, feed->policy);
+    else
+        tma_multicast(to, &feed->from->map, inner, outer, batch, barrier, feed->policy,
+                      feed->ranks);
+}
+
+// TMA fills whatever lies past an edge with zeros, so remainders of M, N and K need no code.
+DEVICE void load_share(const Feed *feed, Place tile, u32 to, int k, u32 barrier) {
+    if (!feed->mn_major) {
+        const int line = feed->share * (feed->extent / feed->sharers);
+        load_box(feed, tile, to + (u32)line * LINE_BYTES, k, feed->first + line, barrier);
+        return;
+    }
+    const int boxes = (feed->extent + BOX_SIDE - 1) / BOX_SIDE;
+    UNROLL
+    for (int i = 0; i < boxes; i += feed->sharers) {
+        const int box = i + feed->share;
+        if (boxes % feed->sharers == 0 || box < boxes)
+            load_box(feed, tile, to + (u32)box * BOX_BYTES, feed->first + box * BOX_SIDE, k,
+                     barrier);
+    }
+}
+
+DEVICE void load_stage(const Params *p, Place tile, u32 step, u32 stage) {
+    const int down = cluster_rank() % CLUSTER_M;
+    const int across = cluster_rank() / CLUSTER_M;
+    const u32 same_rows = (CLUSTER_N == 1 ? 1U : 1U | 1U << CLUSTER_M) << down;
+    const u32 same_columns = ((1U << CLUSTER_M) - 1) << across * CLUSTER_M;
+    const Feed a = {&p->a, p->a_policy, tile.row, TILE_M, A_MN_MAJOR, CLUSTER_N, across, same_rows};
+    Feed b = {&p->b[0], p->b_policy, tile.col, TILE_N, B_MN_MAJOR, CLUSTER_M, down, same_columns};
+
+    // The barrier counts all that lands in this CTA, whoever asked for it.
+    barrier_arrive_expect(full_barrier(stage), p->stage_bytes);
+    UNROLL
+    for (int layer = 0; layer < DEPTH; layer++) {
+        const int k = p->k_origin + ((int)step * DEPTH + layer) * LINE_K;
+        const u32 to = layer_address(stage, layer);
+        load_share(&a, tile, to, k, full_barrier(stage));
+        UNROLL
+        for (u32 set = 0; set < ACC_SETS; set++) {
+            b.from = &p->b[set];
+            load_share(&b, tile, to + A_BYTES + set * B_BYTES, k, full_barrier(stage));
+        }
+    }
+}
+
+DEVICE void produce(const Params *p) {
+    Ring ring = {0, 1}; // every stage starts empty
+    Cursor cursor = first_work(&p->partition, (u32)block_index() / CLUSTER);
+    Work work;
+    wait_for_previous_kernel();
+    let_next_kernel_start();
+    while (next_work(&p->partition, &cursor, &work)) {
+        const Place tile = tile_place(p, work.tile, cluster_rank());
+        NO_UNROLL
+        for (u32 step = work.first_step; step < work.end_step; step++) {
+            barrier_wait(empty_barrier(ring.stage), ring.phase);
+            load_stage(p, tile, step, ring.stage);
+            ring_advance(&ring);
+        }
+    }
+}
+
+// ---- The consumers ----
+
+// Tells wgmma where the `slice`th 32 bytes of K lie, in a layer's lines from `address` on.
+DEVICE u64 descriptor(u32 address, int mn_major, int slice) {
+    const u32 slice_bytes = mn_major ? MMA_K_BYTES / INPUT_SIZE * LINE_BYTES : MMA_K_BYTES;
+    const u32 box_stride = mn_major ? BOX_BYTES : 16;
+    const u32 eight_lines = 8 * LINE_BYTES;
+    const u32 swizzle_128 = 1;
+    // Only the low 18 bits of an address are its offset in this CTA's shared memory.
+    const u32 low =
+        (address & 0x3FFFF) / 16 + (u32)slice * slice_bytes / 16 + (box_stride / 16 << 16);
+    const u32 high = eight_lines / 16 | swizzle_128 << 30;
+    return low | (u64)high << 32;
+}
+
+// Starts the wgmmas of one stage, for `bands` bands of 64 rows from `first_band` on.
+DEVICE void multiply(accum *sums, u32 stage, int first_band, int bands, int accumulate) {
+    wgmma_fence();
+    UNROLL
+    for (int i = 0; i < DEPTH * LINE_BYTES / MMA_K_BYTES; i++) {
+        const u32 layer = layer_address(stage, i / (LINE_BYTES / MMA_K_BYTES));
+        const int slice = i % (LINE_BYTES / MMA_K_BYTES);
+        // Two Bs lie one after the other, and so are one wide B to wgmma.
+        const u64 b = descriptor(layer + A_BYTES, B_MN_MAJOR, slice);
+        UNROLL
+        for (int band = 0; band < bands; band++) {
+            const u32 rows = layer + (u32)(first_band + band) * MMA_M * LINE_BYTES;
+            accum *band_sums = sums + band * MMA_SUMS;
+            wgmma(band_sums, descriptor(rows, A_MN_MAJOR, slice), b, i > 0 ? 1 : accumulate);
+        }
+    }
+    wgmma_commit();
+}
+
+DEVICE void wait_for_sums(accum *sums, int bands) {
+    wgmma_wait(0);
+    UNROLL
+    for (int band = 0; band < bands; band++) {
+        accum *band_sums = sums + band * MMA_SUMS;
+        wgmma_pin(band_sums);
+    }
+}
+
+// Every producer of the cluster writes into this stage, so each must hear that it is free.
+DEVICE void release_stage(u32 stage) {
+    if (CLUSTER == 1 && lane_index() == 0)
+        barrier_arrive(empty_barrier(stage));
+    if (CLUSTER > 1 && lane_index() < CLUSTER)
+        barrier_arrive_at(empty_barrier(stage), (u32)lane_index());
+}
+
+DEVICE void pass_turn(int team) {
+    if (TEAMS > 1 && lane_index() == 0)
+        barrier_arrive(turn_barrier(1 - team));
+}
+
+// Keeps one stage's wgmmas queued behind another's, so that the tensor cores never run dry.
+DEVICE void main_loop(Ring *ring, u32 steps, int team, int first_band, accum *sums) {
+    u32 previous = 0;
+    NO_UNROLL
+    for (u32 step = 0; step < steps; step++) {
+        barrier_wait(full_barrier(ring->stage), ring->phase);
+        multiply(sums, ring->stage, first_band, BANDS, step > 0);
+        wgmma_wait(1);
+        if (step > 0)
+            release_stage(previous);
+        previous = ring->stage;
+        ring_advance(ring);
+    }
+    pass_turn(team);
+    wait_for_sums(sums, BANDS);
+    release_stage(previous);
+}
+
+// The tensor cores sum fp8 products in only about 14 bits. So each stage is summed alone and then
+// added in f32, while another warpgroup has the tensor cores.
+DEVICE void promoting_main_loop(Ring *ring, u32 steps, int team, int first_band, accum *sums) {
+    accum stage_sums[MMA_SUMS];
+    UNROLL
+    for (int i = 0; i < WARP_SUMS; i++)
+        sums[i] = 0;
+    NO_UNROLL
+    for (u32 step = 0; step < steps; step++) {
+        barrier_wait(full_barrier(ring->stage), ring->phase);
+        UNROLL
+        for (int band = 0; band < BANDS; band++) {
+            multiply(stage_sums, ring->stage, first_band + band, 1, 0);
+            wait_for_sums(stage_sums, 1);
+            if (band == BANDS - 1)
+                release_stage(ring->stage);
+            UNROLL
+            for (int i = 0; i < MMA_SUMS; i++)
+                sums[band * MMA_SUMS + i] += stage_sums[i];
+        }
+        ring_advance(ring);
+    }
+    pass_turn(team);
+}
+
+DEVICE void consume(const Params *p, int consumer) {
+    const int team = TEAMS == 1 ? 0 : consumer / TILE_WARPS;
+    const int warp = consumer - team * TILE_WARPS;
+    Ring ring = {0, 0};
+    Cursor cursor = first_work(&p->partition, (u32)block_index() / CLUSTER);
+    Work work;
+    Epilogue epilogue;
+    wait_for_previous_kernel();
+    epilogue_open(p, &epilogue, consumer);
+
+    for (u32 turn = 0; next_work(&p->partition, &cursor, &work); turn++) {
+        const u32 steps = work.end_step - work.first_step;
+        if (turn % TEAMS != (u32)team) {
+            ring_skip(&ring, steps);
+            continue;
+        }
+        const Place at = warp_place(tile_place(p, work.tile, cluster_rank()), warp);
+        const int finishes = finishes_tile(p, &work);
+        TileVectors vectors;
+        accum sums[WARP_SUMS];
+        if (finishes)
+            epilogue_prepare(p, &epilogue, &vectors, at, BANDS, SLABS_ACROSS);
+        // Each turn waits for the one before it. Turn 0 finds parity 1 ended on a fresh barrier.
+        if (TEAMS > 1)
+            barrier_wait(turn_barrier(team), (turn + 3) / 2 % 2);
+        if (PROMOTE)
+            promoting_main_loop(&ring, steps, team, warp / GROUP_WARPS * BANDS, sums);
+        else
+            main_loop(&ring, steps, team, warp / GROUP_WARPS * BANDS, sums);
+        exchange_sums(p, &work, at, cluster_rank(), warp, sums);
+        if (finishes)
+            epilogue_run(p, &epilogue, &vectors, at, sums, BANDS, SLABS_ACROSS);
+    }
+    epilogue_close();
+}
+
+// ---- The kernel ----
+
+// This touches no tensor, so it can overlap the end of the previous kernel.
+DEVICE void set_up(const Params *p) {
+    const int thread = thread_index();
+    if (thread < STAGES) {
+        barrier_init(full_barrier((u32)thread), 1);
+        barrier_init(empty_barrier((u32)thread), TILE_WARPS * CLUSTER);
+        if (thread < TEAMS)
+            barrier_init(turn_barrier(thread), TILE_WARPS);
+        fence_barrier_init();
+    }
+    if (thread == CONSUMER_WARPS * WARP_SIZE) {
+        tma_prefetch_map(&p->a.map);
+        tma_prefetch_map(&p->b[0].map);
+        if (uses_tma(port_info(0)))
+            tma_prefetch_map(&p->operands[0].map);
+    }
+    sync_block();
+    if (CLUSTER > 1)
+        sync_cluster_relaxed();
+}
+
+KERNEL(MAIN_KERNEL, Params, THREADS, CTAS_PER_SM) {
+    const int warp = warp_index();
+    set_up(&params);
+    if (warp >= CONSUMER_WARPS) {
+        if (MOVE_REGISTERS)
+            give_up_registers(PRODUCER_REGISTERS);
+        if (warp == CONSUMER_WARPS && elect_one())
+            produce(&params);
+    } else {
+        if (MOVE_REGISTERS)
+            take_registers(CONSUMER_REGISTERS);
+        consume(&params, warp);
+    }
+    // No CTA may leave while another can still arrive at its barriers.
+    if (CLUSTER > 1)
+        sync_cluster_relaxed();
+}

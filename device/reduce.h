@@ -1,0 +1,52 @@
+// The last step of every reduction: combines the slabs' partial results, in a fixed order.
+
+// The offset of an index that counts through the dimensions from `first` up to `end`.
+DEVICE s64 dims_offset(const ReduceParams *p, u32 index, int first, int end, int in_output) {
+    s64 offset = 0;
+    NO_UNROLL
+    for (int i = first; i < end; i++) {
+        const ReduceDim *dim = &p->dims[i];
+        offset += take_digit(&index, dim->size) * (in_output ? dim->to_stride : dim->from_stride);
+    }
+    return offset;
+}
+
+DEVICE u32 thread_total(u32 thread) {
+    return shared_base() + thread * (u32)sizeof(real);
+}
+
+// A block makes `width` results. Its threads form rows of that width; each row takes a share of
+// the terms, and then the rows are folded in half until one is left.
+DEVICE void reduce_output(const ReduceParams *p, PortInfo port) {
+    const u32 thread = (u32)thread_index();
+    const u32 result = (u32)block_index() * p->width + thread % p->width;
+    const char *from = p->from + dims_offset(p, result, 0, p->kept_rank, 0);
+    const u32 terms = result < p->results ? p->terms : 0;
+    real total = reduction_identity(port.reduction);
+    for (u32 term = thread / p->width; term < terms; term += REDUCE_THREADS / p->width) {
+        const u64 bits =
+            global_load(from + dims_offset(p, term, p->kept_rank, p->rank, 0), sizeof(real));
+        total = reduce_pair(port.reduction, total, decode(bits, REAL_DTYPE));
+    }
+    for (u32 half = REDUCE_THREADS / 2; half >= p->width; half /= 2) {
+        if (thread >= half && thread < 2 * half)
+            shared_store(thread_total(thread), encode(total, REAL_DTYPE), sizeof(real));
+        sync_block();
+        if (thread < half) {
+            const u64 bits = shared_load(thread_total(thread + half), sizeof(real));
+            total = reduce_pair(port.reduction, total, decode(bits, REAL_DTYPE));
+        }
+    }
+    if (thread < p->width && result < p->results)
+        global_store(p->to + dims_offset(p, result, 0, p->kept_rank, 1), encode(total, port.dtype),
+                     port.size);
+}
+
+KERNEL(REDUCE_KERNEL, ReduceParams, REDUCE_THREADS, 1) {
+    wait_for_previous_kernel();
+    let_next_kernel_start();
+    UNROLL
+    for (int i = 0; i < OUTPUT_COUNT; i++)
+        if (port_info(i).reduction != REDUCE_NONE && i == params.output)
+            reduce_output(&params, port_info(i));
+}

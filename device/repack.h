@@ -1,0 +1,77 @@
+// Copies operands that TMA cannot read into the workspace, as aligned lines. That costs one pass
+// over memory, and buys wgmma's speed.
+
+// Sixteen bytes from any address, out of the two aligned vectors that they lie in.
+DEVICE Vector load_unaligned(const char *from) {
+    const u32 skew = (u32)((u64)from % 16);
+    const Vector low = global_load_vector(from - skew);
+    const Vector high = global_load_vector(from - skew + 16);
+    u32 words[8];
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        words[i] = i < 4 ? low.word[i % 4] : high.word[i % 4];
+    UNROLL
+    for (int i = 0; i < 6; i++)
+        words[i] = skew & 8 ? words[i + 2] : words[i];
+    UNROLL
+    for (int i = 0; i < 5; i++)
+        words[i] = skew & 4 ? words[i + 1] : words[i];
+    Vector vector;
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        vector.word[i] = funnel_shift(words[i], words[i + 1], skew % 4 * 8);
+    return vector;
+}
+
+enum { VECTOR_ELEMENTS = sizeof(Vector) / INPUT_SIZE };
+
+DEVICE Vector gather(const char *from, s64 stride, u32 count) {
+    Vector vector = {{0, 0, 0, 0}};
+    UNROLL
+    for (u32 i = 0; i < VECTOR_ELEMENTS; i++) {
+        const u32 byte = i * INPUT_SIZE;
+        const u32 bits = i < count ? (u32)global_load(from + i * stride, INPUT_SIZE) : 0;
+        vector.word[byte / 4] |= bits << byte % 4 * 8;
+    }
+    return vector;
+}
+
+DEVICE void repack_vector(const Repack *copy, u32 index) {
+    // Neighbouring threads read neighbouring addresses: along a line, or across lines.
+    const int contiguous = copy->element_stride == INPUT_SIZE;
+    const int transposing = !contiguous && copy->line_stride == INPUT_SIZE;
+    const u32 inner = take_digit(&index, transposing ? copy->lines : copy->vectors);
+    const u32 outer = take_digit(&index, transposing ? copy->vectors : copy->lines);
+    const u32 line = transposing ? inner : outer;
+    const u32 first = (transposing ? outer : inner) * VECTOR_ELEMENTS;
+
+    char *to =
+        copy->to + ((s64)index * copy->lines.value + line) * copy->pitch + (s64)first * INPUT_SIZE;
+    const char *from = copy->from + line * copy->line_stride + first * copy->element_stride;
+    UNROLL
+    for (int i = 0; i < BATCH_DIMS; i++)
+        from += BATCHED ? take_digit(&index, copy->batch[i]) * copy->batch_stride[i] : 0;
+
+    // Near a line's ends, whole vectors would reach outside the operand.
+    if (contiguous && first > 0 && first + 2 * VECTOR_ELEMENTS <= copy->length)
+        global_store_vector(to, load_unaligned(from));
+    else
+        global_store_vector(to, gather(from, copy->element_stride, copy->length - first));
+}
+
+KERNEL(REPACK_KERNEL, RepackParams, REPACK_THREADS, 8) {
+    const Repack *copy = params.copies;
+    u32 first_block = 0;
+    for (; (u32)block_index() >= copy->end_block; copy++)
+        first_block = copy->end_block;
+    u32 index =
+        ((u32)block_index() - first_block) * REPACK_VECTORS * REPACK_THREADS + (u32)thread_index();
+
+    wait_for_previous_kernel();
+    let_next_kernel_start();
+    NO_UNROLL
+    for (int i = 0; i < REPACK_VECTORS && index < copy->total_vectors; i++) {
+        repack_vector(copy, index);
+        index += REPACK_THREADS;
+    }
+}

@@ -1,0 +1,118 @@
+// The unit in which results leave the registers, and where it lies in shared and global memory.
+//
+// A slab is 16 rows by SLAB_N columns, held by one warp. wgmma and mma.sync both leave each 16x8
+// block of it spread over the lanes like this, two neighbouring values to a lane:
+//
+//            columns 0 1   2 3   4 5   6 7
+//     row 0, 8      lane 0     1     2     3       values 0, 1 are in the upper row,
+//     row 1, 9           4     5     6     7       values 2, 3 eight rows below,
+//     ...                                          and values 4 to 7 in the next block
+//     row 7, 15         28    29    30    31
+
+enum { SLAB_M = 16, SLAB_VALUES = SLAB_M * SLAB_N / WARP_SIZE };
+
+// The first row and column of a tile, of a warp's part of it, or of a slab.
+typedef struct {
+    int row;
+    int col;
+    int batch[BATCH_DIMS];
+} Place;
+
+DEVICE int lane_index(void) {
+    return thread_index() % WARP_SIZE;
+}
+
+// Through a shuffle, so that the compiler knows it to be the same in every lane.
+DEVICE int warp_index(void) {
+    return (int)shuffle((u32)thread_index() / WARP_SIZE, 0);
+}
+
+DEVICE int value_row(int value) {
+    return lane_index() / 4 + value / 2 % 2 * 8;
+}
+
+DEVICE int value_col(int value) {
+    return lane_index() % 4 * 2 + value / 4 * 8 + value % 2;
+}
+
+DEVICE int in_range(const Params *p, Place at) {
+    return at.row < p->m && at.col < p->n;
+}
+
+DEVICE int value_in_range(const Params *p, Place at, int value) {
+    return value_row(value) < p->m - at.row && value_col(value) < p->n - at.col;
+}
+
+// The part of a cluster's tile that falls to its CTA of that rank.
+DEVICE Place tile_place(const Params *p, u32 tile, int rank) {
+    TileIndex index = locate_tile(&p->partition, tile);
+    Place at;
+    at.row = ((int)index.row * CLUSTER_M + rank % CLUSTER_M) * TILE_M;
+    at.col = ((int)index.column * CLUSTER_N + rank / CLUSTER_M) * TILE_N;
+    UNROLL
+    for (int i = 0; i < BATCH_DIMS; i++)
+        at.batch[i] = BATCHED ? (int)take_digit(&index.entry, p->batch[i]) : 0;
+    return at;
+}
+
+// A warp holds BANDS bands of 16 rows by WARP_N columns. GROUP_WARPS warps interleave their bands,
+// as those of a warpgroup must.
+enum { BAND_STEP = SLAB_M * GROUP_WARPS, WARPS_N = TILE_N / WARP_N };
+
+DEVICE Place warp_place(Place tile, int warp) {
+    const int down = warp / WARPS_N;
+    tile.row += down / GROUP_WARPS * BANDS * BAND_STEP + down % GROUP_WARPS * SLAB_M;
+    tile.col += warp % WARPS_N * WARP_N;
+    return tile;
+}
+
+// Slabs are numbered along one band after another; `across` of them make a band.
+DEVICE Place slab_place(Place warp, int slab, int across) {
+    warp.row += slab / across * BAND_STEP;
+    warp.col += slab % across * SLAB_N;
+    return warp;
+}
+
+// ---- Global memory ----
+
+DEVICE char *element_address(const Operand *operand, const int *batch, int row, int col) {
+    s64 offset = row * operand->row + col * operand->col;
+    UNROLL
+    for (int i = 0; i < BATCH_DIMS; i++)
+        offset += batch[i] * operand->batch[i];
+    return operand->data + offset;
+}
+
+DEVICE char *value_address(const Operand *operand, PortInfo port, Place at, int value) {
+    char *first = element_address(operand, at.batch, at.row + value_row(0), at.col + value_col(0));
+    const s64 col_stride = port.layout == LAYOUT_ANY ? operand->col : port.size;
+    return first + value / 2 % 2 * 8 * operand->row + (value / 4 * 8 + value % 2) * col_stride;
+}
+
+// The batch coordinates for TMA, or none. A map has extent 1 where its operand is broadcast.
+DEVICE const int *map_batch(const Operand *operand, Place at, int *coordinates) {
+    UNROLL
+    for (int i = 0; i < BATCH_DIMS; i++)
+        coordinates[i] = operand->batch[i] != 0 ? at.batch[i] : 0;
+    return BATCHED ? coordinates : (const int *)0;
+}
+
+// ---- Shared memory ----
+
+// Where a byte lies among lines of `pitch` bytes. TMA's swizzle mixes the address's bits 7 to 9
+// into its bits 4 to 6, so that eight lines of 16 bytes, one above another, share no bank.
+DEVICE u32 swizzle(int line, int byte, int pitch) {
+    const u32 start = (u32)(line * pitch);
+    return start + ((u32)byte ^ (start >> 7 & (u32)(pitch / 16 - 1)) << 4);
+}
+
+// A slab lies in shared memory as it does in global memory: by rows, or by columns.
+DEVICE u32 staged_offset(PortInfo port, int row, int col) {
+    if (port.layout == LAYOUT_TMA_COLUMNS)
+        return (u32)port.offset + swizzle(col, row * port.size, SLAB_M * port.size);
+    return (u32)port.offset + swizzle(row, col * port.size, SLAB_N * port.size);
+}
+
+DEVICE int uses_tma(PortInfo port) {
+    return port.layout == LAYOUT_TMA_ROWS || port.layout == LAYOUT_TMA_COLUMNS;
+}

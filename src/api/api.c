@@ -1,0 +1,140 @@
+// The public functions. They check what C cannot, and leave the work to the engine.
+#include "engine/engine.h"
+#include "engine/epilogues.h"
+#include "engine/stats.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// Copies a struct from a program built against any release. What an older one lacks is zero, and
+// what a newer one adds must be.
+static tw_status read_struct(const char *name, const void *given, void *full, size_t known,
+                             tw_error *error) {
+    enum { LARGEST_STRUCT = 1 << 16 };
+    size_t size = 0;
+    memcpy(&size, given, sizeof size);
+    if (size < sizeof size || size > LARGEST_STRUCT || size % sizeof(int32_t) != 0)
+        return FAIL(error, TW_ERROR_VALUE, "%s->size is %zu; set it to sizeof(tw_%s)", name, size,
+                    name);
+    for (size_t i = known; i < size; i++)
+        if (((const char *)given)[i] != 0)
+            return FAIL(error, TW_ERROR_UNSUPPORTED,
+                        "%s sets a field that tilewright " TW_VERSION " does not know", name);
+    memset(full, 0, known);
+    memcpy(full, given, size < known ? size : known);
+    return TW_OK;
+}
+
+static tw_status require(const void *pointer, const char *name, tw_error *error) {
+    return pointer ? TW_OK : FAIL(error, TW_ERROR_VALUE, "'%s' is NULL", name);
+}
+
+static tw_status read_call(const tw_call *given, tw_call *call, tw_error *error) {
+    TRY(require(given, "call", error));
+    return read_struct("call", given, call, sizeof *call, error);
+}
+
+static tw_status read_options(const tw_options *given, tw_options *options, tw_error *error) {
+    if (!given) {
+        *options = (tw_options){.size = sizeof *options};
+        return TW_OK;
+    }
+    TRY(read_struct("options", given, options, sizeof *options, error));
+    if (options->precision != 0 && options->precision != TW_PRECISION_TF32)
+        return FAIL(error, TW_ERROR_VALUE, "precision must be 0 or TW_PRECISION_TF32");
+    if (options->align < 0 || (options->align & (options->align - 1)) != 0)
+        return FAIL(error, TW_ERROR_VALUE, "align must be a power of two");
+    const char *negative = options->max_sms < 0       ? "max_sms"
+                           : options->threads < 0     ? "threads"
+                           : options->max_kernels < 0 ? "max_kernels"
+                                                      : NULL;
+    return negative ? FAIL(error, TW_ERROR_VALUE, "%s must not be negative", negative) : TW_OK;
+}
+
+tw_status tw_matmul(const tw_call *call, const tw_options *options, tw_error *error) {
+    tw_call full_call;
+    tw_options full_options;
+    TRY(read_call(call, &full_call, error));
+    TRY(read_options(options, &full_options, error));
+    return engine_matmul(&full_call, &full_options, error);
+}
+
+tw_status tw_compile(const tw_call *example, const tw_options *options, tw_kernels **kernels,
+                     tw_error *error) {
+    tw_call full_call;
+    tw_options full_options;
+    TRY(require(kernels, "kernels", error));
+    *kernels = NULL;
+    TRY(read_call(example, &full_call, error));
+    TRY(read_options(options, &full_options, error));
+    return engine_compile(&full_call, &full_options, kernels, error);
+}
+
+tw_status tw_workspace_size(const tw_kernels *kernels, const tw_call *call, size_t *bytes,
+                            tw_error *error) {
+    tw_call full_call;
+    TRY(require(kernels, "kernels", error));
+    TRY(require(bytes, "bytes", error));
+    if (call)
+        TRY(read_call(call, &full_call, error));
+    return engine_workspace(kernels, call ? &full_call : NULL, bytes, error);
+}
+
+tw_status tw_launch(const tw_kernels *kernels, const tw_call *call, tw_error *error) {
+    tw_call full_call;
+    TRY(require(kernels, "kernels", error));
+    TRY(read_call(call, &full_call, error));
+    return engine_launch(kernels, &full_call, error);
+}
+
+void tw_release(tw_kernels *kernels) {
+    engine_release(kernels);
+}
+
+tw_status tw_explain(const tw_call *call, const tw_options *options, tw_format format, char **text,
+                     size_t *size, tw_error *error) {
+    tw_call full_call;
+    tw_options full_options;
+    TRY(require(text, "text", error));
+    *text = NULL;
+    TRY(read_call(call, &full_call, error));
+    TRY(read_options(options, &full_options, error));
+    if ((unsigned)format > TW_FORMAT_CUBIN)
+        return FAIL(error, TW_ERROR_VALUE, "'format' is %d, which is no tw_format", (int)format);
+    Text made = {0};
+    const tw_status status = engine_explain(&full_call, &full_options, format, &made, error);
+    if (status != TW_OK)
+        text_free(&made);
+    *text = made.data;
+    if (size)
+        *size = made.size;
+    return status;
+}
+
+void tw_free(void *text) {
+    free(text);
+}
+
+tw_status tw_epilogue_names(const char *epilogue, tw_name_visitor *visit, void *context,
+                            tw_error *error) {
+    if (!visit)
+        return FAIL(error, TW_ERROR_VALUE, "'visit' is NULL");
+    const Epilogue *compiled = NULL;
+    TRY(epilogue_get(epilogue, TW_F32, &compiled, error));
+    const Signature *signature = &compiled->programs[0]->signature;
+    if (signature->b_count > 1)
+        visit(context, "acc2", AXES_MN, false);
+    for (int i = 0; i < signature->input_count; i++)
+        visit(context, signature->inputs[i].name, signature->inputs[i].axes, false);
+    for (int i = 1; i < signature->output_count; i++)
+        visit(context, signature->outputs[i].name, signature->outputs[i].axes, true);
+    return TW_OK;
+}
+
+int64_t tw_stat(const char *name) {
+    return name ? stat_read(name) : -1;
+}
+
+const char *tw_version(void) {
+    return TW_VERSION;
+}

@@ -1,0 +1,169 @@
+// Writes an epilogue as C: a table of its ports, and one function for each level of the program.
+// Nothing of the user's text gets here; values are named by their place in the program.
+#include "emit/emit.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+typedef struct {
+    const Blueprint *blueprint;
+    const Program *program;
+    Text *source;
+    Axes level; // of the function being written
+} Writer;
+
+static const char *const KEPT[] = {"scalar", "row", "column"};
+
+static void write_constant(const Writer *w, double value) {
+    if (w->program->arithmetic == TW_F64) {
+        uint64_t bits = 0;
+        memcpy(&bits, &value, sizeof bits);
+        text_printf(w->source, "f64_from_bits(0x%016" PRIX64 "ULL) /* ", bits);
+    } else {
+        const float single = (float)value;
+        uint32_t bits = 0;
+        memcpy(&bits, &single, sizeof bits);
+        text_printf(w->source, "f32_from_bits(0x%08" PRIX32 "U) /* ", bits);
+    }
+    text_add_number(w->source, value);
+    text_add(w->source, " */");
+}
+
+static void write_value(const Writer *w, int index) {
+    const Node *node = &w->program->nodes[index];
+    if (node->op == OP_CONSTANT)
+        write_constant(w, node->value);
+    else if (node->axes == w->level)
+        text_printf(w->source, "v%d", index);
+    else
+        text_printf(w->source, "%s[%d]", KEPT[node->axes], node->slot);
+}
+
+static void write_operation(const Writer *w, const Node *node) {
+    const OpInfo *op = &OPS[node->op];
+    if (node->op == OP_ACC || node->op == OP_INPUT) {
+        text_printf(w->source, "%s[%d]", node->op == OP_ACC ? "acc" : "in", node->index);
+    } else if (op->symbol && node->op != OP_DIV) {
+        if (op->arity == 2) {
+            write_value(w, node->args[0]);
+            text_add(w->source, " ");
+        }
+        text_printf(w->source, "%s%s", op->symbol, op->arity == 2 ? " " : "");
+        write_value(w, node->args[op->arity - 1]);
+    } else {
+        text_printf(w->source, "op_%s(", op->name);
+        for (int i = 0; i < op->arity; i++) {
+            text_add(w->source, i > 0 ? ", " : "");
+            write_value(w, node->args[i]);
+        }
+        if (node->op == OP_CAST) {
+            text_add(w->source, ", ");
+            emit_dtype_code(node->dtype, w->source);
+        }
+        text_add(w->source, ")");
+    }
+}
+
+// The store rounds anyway, so a last cast to the output's own dtype is left to it.
+static int stored_node(const Writer *w, int output) {
+    const PortInfo *port = &w->blueprint->variant.ports[output];
+    const int index = w->program->results[output];
+    const Node *node = &w->program->nodes[index];
+    const bool redundant = node->op == OP_CAST && node->axes == AXES_MN &&
+                           (int)node->dtype == port->dtype && port->reduction == REDUCE_NONE;
+    return redundant ? node->args[0] : index;
+}
+
+static void write_level(Writer *w, Axes level, const char *declaration) {
+    const Program *program = w->program;
+    w->level = level;
+    text_printf(w->source, "\nDEVICE void %s {\n", declaration);
+    for (int i = program->level_start[level]; i < program->level_start[level + 1]; i++) {
+        const Node *node = &program->nodes[i];
+        if (node->op == OP_CONSTANT)
+            continue;
+        text_printf(w->source, "    MAYBE_UNUSED const real v%d = ", i);
+        write_operation(w, node);
+        text_add(w->source, ";\n");
+        if (node->slot >= 0)
+            text_printf(w->source, "    %s[%d] = v%d;\n", KEPT[level], node->slot, i);
+    }
+    for (int i = 0; i < program->signature.output_count && level == AXES_MN; i++) {
+        text_printf(w->source, "    out[%d] = ", i);
+        write_value(w, stored_node(w, i));
+        text_add(w->source, ";\n");
+    }
+    text_add(w->source, "}\n");
+}
+
+static void write_gates(Writer *w) {
+    w->level = AXES_MN;
+    text_add(w->source, "\nDEVICE int input_is_needed(int input, const real *scalar) {\n");
+    for (int i = 0; i < w->program->signature.input_count; i++) {
+        if (w->program->gates[i] < 0)
+            continue;
+        text_printf(w->source, "    if (input == %d)\n        return ", i);
+        write_value(w, w->program->gates[i]);
+        text_add(w->source, " != 0;\n");
+    }
+    text_add(w->source, "    return 1;\n}\n");
+}
+
+static void write_ports(const Variant *v, Text *source) {
+    static const char *const AXES[] = {"NONE", "M", "N", "MN"};
+    static const char *const REDUCTIONS[] = {"NONE", "SUM", "MAX"};
+    static const char *const ROUTES[] = {"DIRECT", "SMEM", "STMATRIX"};
+    static const char *const LAYOUTS[] = {"ANY", "ROWS", "PAIRS", "TMA_ROWS", "TMA_COLUMNS"};
+    text_add(source, "\nDEVICE PortInfo port_info(int index) {\n    const PortInfo ports[] = {\n");
+    for (const PortInfo *port = v->ports; port < v->ports + v->output_count + v->input_count;
+         port++) {
+        text_printf(source, "        {AXES_%s, ", AXES[port->axes]);
+        emit_dtype_code(port->dtype, source);
+        text_printf(source, ", %d, REDUCE_%s, ROUTE_%s, LAYOUT_%s, %d},\n", port->size,
+                    REDUCTIONS[port->reduction], ROUTES[port->route], LAYOUTS[port->layout],
+                    port->offset);
+    }
+    text_add(source, "    };\n    return ports[index];\n}\n");
+}
+
+// These repeat what the table says, so that the compiler drops unused code before it unrolls loops.
+static void write_features(const Variant *v, Text *source) {
+    int tma[2] = {0, 0};
+    int copied_stores = 0;
+    int matrix_inputs = 0;
+    for (int i = 0; i < v->output_count + v->input_count; i++) {
+        const PortInfo *port = &v->ports[i];
+        const bool is_input = i >= v->output_count;
+        tma[is_input] |= port->layout == LAYOUT_TMA_ROWS || port->layout == LAYOUT_TMA_COLUMNS;
+        copied_stores |= port->layout == LAYOUT_ROWS;
+        matrix_inputs |= is_input && port->axes == AXES_MN;
+    }
+    emit_constant("TMA_STORES", tma[0], source);
+    emit_constant("COPIED_STORES", copied_stores, source);
+    emit_constant("REDUCES", variant_reduces(v), source);
+    emit_constant("TMA_LOADS", tma[1], source);
+    emit_constant("MATRIX_INPUTS", matrix_inputs, source);
+}
+
+void emit_epilogue(const Blueprint *blueprint, const Program *program, Text *source) {
+    const Variant *v = &blueprint->variant;
+    emit_constant("OUTPUT_COUNT", v->output_count, source);
+    emit_constant("INPUT_COUNT", v->input_count, source);
+    emit_constant("ROLLED", v->rolled, source);
+    // C has no empty arrays.
+    emit_constant("SCALAR_VALUES", (int)max64(program->slot_count[AXES_NONE], 1), source);
+    emit_constant("ROW_VALUES", (int)max64(program->slot_count[AXES_M], 1), source);
+    emit_constant("COLUMN_VALUES", (int)max64(program->slot_count[AXES_N], 1), source);
+    emit_constant("COLUMN_INPUTS", program->slot_count[AXES_N] > 0, source);
+    write_features(v, source);
+    write_ports(v, source);
+
+    Writer w = {blueprint, program, source, AXES_NONE};
+    write_level(&w, AXES_NONE, "evaluate_scalars(const real *in, real *scalar)");
+    write_level(&w, AXES_M, "evaluate_row(const real *in, const real *scalar, real *row)");
+    write_level(&w, AXES_N, "evaluate_column(const real *in, const real *scalar, real *column)");
+    write_level(&w, AXES_MN,
+                "evaluate_element(const real *acc, const real *in, const real *scalar,\n"
+                "                             const real *row, const real *column, real *out)");
+    write_gates(&w);
+}

@@ -1,0 +1,50 @@
+// The Hopper kernel's constants, and its wgmma instruction.
+#include "emit/emit.h"
+
+enum { OPERANDS_PER_LINE = 8, MMA_K_BYTES = 32 };
+
+static const char *input_type(const Blueprint *b, int dtype) {
+    return b->variant.tf32 ? "tf32" : DTYPES[dtype].name;
+}
+
+// The accumulators must be spelled out one by one, so the text depends on the tile's width.
+static void emit_wgmma(const Blueprint *b, Text *source) {
+    const Variant *v = &b->variant;
+    const int mma_n = v->tile_n * v->sets;
+    const int sums = mma_n / 2;
+    const bool integer = b->a_dtype == TW_S8;
+    text_printf(source,
+                "#define WGMMA_INSTRUCTION \\\n    \"{.reg .pred p; setp.ne.b32 p, %%%d, 0;\" \\\n",
+                sums + 2);
+    text_printf(source, "    \"wgmma.mma_async.sync.aligned.m64n%dk%d.%s.%s.%s {", mma_n,
+                MMA_K_BYTES / v->input_size, integer ? "s32" : "f32", input_type(b, b->a_dtype),
+                input_type(b, b->b_dtype));
+    for (int i = 0; i < sums; i++)
+        text_printf(source, "%s%s%%%d", i > 0 ? ", " : "",
+                    i % (2 * OPERANDS_PER_LINE) == 0 ? "\" \\\n    \"" : "", i);
+    text_printf(source, "},\" \\\n    \"%%%d, %%%d, p%s", sums, sums + 1, integer ? "" : ", 1, 1");
+    if (v->input_size == 2)
+        text_printf(source, ", %d, %d", v->a_mn_major, v->b_mn_major);
+    text_add(source, ";}\"\n#define WGMMA_ACCUMULATORS(d)");
+    for (int i = 0; i < sums; i++)
+        text_printf(source, "%s%s\"+%c\"(d[%d])", i > 0 ? "," : "",
+                    i % OPERANDS_PER_LINE == 0 ? " \\\n    " : " ", integer ? 'r' : 'f', i);
+    text_add(source, "\n");
+}
+
+void emit_hopper_constants(const Blueprint *b, Text *source) {
+    const Variant *v = &b->variant;
+    emit_constant("TEAMS", v->teams, source);
+    emit_constant("DEPTH", b->depth, source);
+    emit_constant("PROMOTE", v->promote, source);
+    emit_constant("MOVE_REGISTERS", b->consumer_registers > 0, source);
+    // A dead setmaxnreg still needs a legal count.
+    const int fewest = 24;
+    emit_constant("PRODUCER_REGISTERS", (int)max64(b->producer_registers, fewest), source);
+    emit_constant("CONSUMER_REGISTERS", (int)max64(b->consumer_registers, fewest), source);
+    emit_constant("FULL_BARRIERS_OFFSET", b->shared.full_barriers, source);
+    emit_constant("EMPTY_BARRIERS_OFFSET", b->shared.empty_barriers, source);
+    emit_constant("TURN_BARRIERS_OFFSET", b->shared.turn_barriers, source);
+    emit_constant("MMA_N", v->tile_n * v->sets, source);
+    emit_wgmma(b, source);
+}

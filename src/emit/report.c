@@ -1,0 +1,174 @@
+// `explain`, as text and as JSON.
+#include "emit/report.h"
+
+#include "emit/emit.h"
+#include "runtime/cost.h"
+
+#include <inttypes.h>
+
+enum { RUNNERS_UP_SHOWN = 6 };
+
+static void add_microseconds(const Task *task, double clocks, Text *text) {
+    text_add_fixed(text, clocks / task->gpu->gigahertz / 1000, 2);
+}
+
+static void add_name(const Task *task, const Blueprint *blueprint, Text *text) {
+    emit_name(blueprint, task->programs[blueprint->variant.swapped], text);
+}
+
+// The share of all SMs' time, until the busiest one ends, that goes on wanted products.
+static double wave_efficiency(const Task *task, const Plan *plan) {
+    const Variant *v = &plan->blueprint.variant;
+    const Workload *work = &plan->work;
+    const int64_t sharing =
+        ceil_div((int64_t)plan->tactic.units * variant_cluster(v), task->gpu->sms);
+    const double offered = (double)(busiest_steps(work, &plan->tactic) * sharing * task->gpu->sms) *
+                           v->tile_m * v->tile_n;
+    return (double)work->m * (double)work->n * (double)(work->entries * work->steps) / offered;
+}
+
+static const char *route_text(const PortInfo *port) {
+    static const char *const STAGED[][2] = {
+        {"plain stores to shared memory, then a copy", "plain stores to shared memory, then TMA"},
+        {"stmatrix, then a copy", "stmatrix, then TMA"}};
+    if (port->route == ROUTE_DIRECT)
+        return port->layout == LAYOUT_PAIRS ? "direct from registers, in pairs"
+                                            : "direct from registers";
+    return STAGED[port->route == ROUTE_STMATRIX][port->layout != LAYOUT_ROWS];
+}
+
+static void describe_split(const Plan *plan, Text *text) {
+    const Tactic *t = &plan->tactic;
+    if (t->pieces == 0) {
+        text_add(text, "none: every tile is whole");
+        return;
+    }
+    text_printf(text, "%s: %d tiles of %" PRId64 " steps are cut into %d pieces, and summed by %s",
+                t->split == SPLIT_STREAM_K ? "stream-k" : "split-k", t->split_tiles,
+                plan->work.steps, t->pieces,
+                t->fixup == FIXUP_OWNER ? "each tile's owner" : "a second kernel");
+}
+
+static void describe_cost(const Task *task, const Plan *plan, Text *text) {
+    const Cost cost = predict_cost(task->gpu, &plan->blueprint.variant, &plan->work, &plan->tactic);
+    const struct {
+        const char *label;
+        double clocks;
+    } parts[] = {{"\npredicted   ", cost.total},
+                 {" us\n  limits    busiest SM ", cost.busiest_sm},
+                 {", L2 ", cost.l2},
+                 {", DRAM ", cost.dram},
+                 {", power ", cost.power},
+                 {"\n  plus      fix-up ", cost.fixup},
+                 {", repacking ", cost.repacking},
+                 {", launch ", cost.launch}};
+    for (size_t i = 0; i < sizeof parts / sizeof parts[0]; i++) {
+        text_add(text, parts[i].label);
+        add_microseconds(task, parts[i].clocks, text);
+    }
+}
+
+static void describe_device(const Task *task, bool json, Text *text) {
+    const Gpu *gpu = task->gpu;
+    if (json)
+        text_printf(text, "{\"device\": \"cuda\", \"arch\": \"%s\", \"sms\": %d", gpu->arch,
+                    gpu->sms);
+    else
+        text_printf(text, "device      %s (%s, %d SMs)\n", gpu->name, gpu->arch, gpu->sms);
+}
+
+static void plans_as_text(const Task *task, const Plan *plans, int count, Text *text) {
+    const Call *call = task->call;
+    const Variant *v = &plans->blueprint.variant;
+    text_printf(text,
+                "problem     M %" PRId64 ", N %" PRId64 ", K %" PRId64 ", batch %" PRId64
+                ", %s to %s\nschedule    ",
+                call->m, call->n, call->k, call_batches(call), DTYPES[task->dtypes->a].name,
+                DTYPES[task->dtypes->outputs[0]].name);
+    schedule_print(v, &plans->tactic, text);
+    text_add(text, "\nkernel      ");
+    add_name(task, &plans->blueprint, text);
+    text_printf(text, "\nresources   %d threads, %d stages, %d bytes of shared memory", v->threads,
+                v->stages, v->shared_bytes);
+    text_printf(text, "\nstore       %s, in slabs of %dx%d", route_text(&v->ports[0]), SLAB_M,
+                v->slab_n);
+    text_printf(text, "\nwaves       %" PRId64 " tiles on %d CTAs; wave efficiency ",
+                plans->work.tiles * variant_cluster(v), plans->tactic.units * variant_cluster(v));
+    text_add_fixed(text, 100 * wave_efficiency(task, plans), 0);
+    text_add(text, "%\nsplit       ");
+    describe_split(plans, text);
+    text_printf(text, "\nworkspace   %" PRId64 " bytes%s", plans->tactic.workspace,
+                v->repacks ? ", with copies of inputs that TMA cannot read" : "");
+    describe_cost(task, plans, text);
+    text_add(text, count > 1 ? "\nrunners-up, with predicted times\n" : "\n");
+    for (int i = 1; i < count && i <= RUNNERS_UP_SHOWN; i++) {
+        text_add(text, "  ");
+        add_microseconds(task, plans[i].tactic.clocks, text);
+        text_add(text, " us  ");
+        schedule_print(&plans[i].blueprint.variant, &plans[i].tactic, text);
+        text_add(text, "\n");
+    }
+}
+
+static void plan_as_json(const Task *task, const Plan *plan, Text *text) {
+    text_add(text, "\"schedule\": \"");
+    schedule_print(&plan->blueprint.variant, &plan->tactic, text);
+    text_printf(text,
+                "\", \"workspace\": %" PRId64 ", \"wave_efficiency\": ", plan->tactic.workspace);
+    text_add_fixed(text, wave_efficiency(task, plan), 3);
+    text_add(text, ", \"predicted_us\": ");
+    add_microseconds(task, plan->tactic.clocks, text);
+}
+
+static void plans_as_json(const Task *task, const Plan *plans, int count, Text *text) {
+    const Variant *v = &plans->blueprint.variant;
+    text_add(text, ",\n \"kernel\": \"");
+    add_name(task, &plans->blueprint, text);
+    text_printf(text,
+                "\", \"ctas\": %d, \"threads\": %d, \"stages\": %d, \"shared_bytes\": %d, "
+                "\"store\": \"%s\",\n ",
+                plans->tactic.units * variant_cluster(v), v->threads, v->stages, v->shared_bytes,
+                route_text(&v->ports[0]));
+    plan_as_json(task, plans, text);
+    text_add(text, ",\n \"candidates\": [");
+    for (int i = 0; i < count; i++) {
+        text_add(text, i > 0 ? ",\n  {" : "\n  {");
+        plan_as_json(task, &plans[i], text);
+        text_add(text, "}");
+    }
+    text_add(text, "]}\n");
+}
+
+void report_plans(const Task *task, const Plan *plans, int count, bool json, Text *text) {
+    describe_device(task, json, text);
+    if (json)
+        plans_as_json(task, plans, count, text);
+    else
+        plans_as_text(task, plans, count, text);
+}
+
+void report_set(const Task *task, const Domain *domain, const SetPlan *set, bool json, Text *text) {
+    static const char *const SIZES[SIZE_COUNT] = {"problem     M", ", N", ", K", ", batch"};
+    describe_device(task, json, text);
+    for (int i = 0; i < SIZE_COUNT && !json; i++) {
+        const tw_range *range = &domain->ranges[i];
+        text_printf(text, "%s %" PRId64, SIZES[i], range->min);
+        if (range->max > range->min)
+            text_printf(text, "..%" PRId64, range->max);
+    }
+    text_add(text, json ? ", \"workspace\": " : "\nworkspace   ");
+    text_printf(text, "%" PRId64 "%s", set->workspace,
+                json ? ", \"efficiency\": " : " bytes at most\npredicted   ");
+    text_add_fixed(text, set->efficiency, 3);
+    if (json)
+        text_add(text, ",\n \"kernels\": [");
+    else
+        text_printf(text, " of the speed of planning each size alone\nkernels     %d\n",
+                    set->count);
+    for (int i = 0; i < set->count; i++) {
+        text_add(text, !json ? "  " : i > 0 ? ",\n  {\"schedule\": \"" : "\n  {\"schedule\": \"");
+        schedule_print(&set->blueprints[i].variant, NULL, text);
+        text_add(text, json ? "\"}" : "\n");
+    }
+    text_add(text, json ? "]}\n" : "");
+}

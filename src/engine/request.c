@@ -1,0 +1,158 @@
+// Binds a call, and turns its options into a task for the planner.
+#include "engine/request.h"
+
+#include "cuda/driver.h"
+#include "plan/gpus.h"
+
+#include <inttypes.h>
+
+static const char *const SIZE_NAMES[SIZE_COUNT] = {"m", "n", "k", "batch"};
+
+static tw_status check_alignment(const char *name, const Call *call, const View *view,
+                                 tw_dtype dtype, int64_t align, tw_error *error) {
+    const int size = DTYPES[dtype].size;
+    uint64_t bits = (uintptr_t)view->data;
+    bits |= view->row == 1 ? 0 : (uint64_t)(view->row * size);
+    bits |= view->col == 1 ? 0 : (uint64_t)(view->col * size);
+    for (int i = 0; i < call->batch_rank; i++)
+        bits |= (uint64_t)(view->batch[i] * size);
+    if (bits % (uint64_t)align == 0)
+        return TW_OK;
+    return FAIL(error, TW_ERROR_VALUE,
+                "'%s' breaks the promise align=%" PRId64
+                ": its address or a stride is not a multiple of that many bytes",
+                name, align);
+}
+
+// The promise is about the caller's own matrices: A, B, each x[m,n], and the result if it gave one.
+static tw_status check_promise(const Request *request, bool gave_out, int64_t align,
+                               tw_error *error) {
+    const Call *call = &request->problem.call;
+    const Dtypes *dtypes = &request->problem.dtypes;
+    if (request_is_empty(request))
+        return TW_OK;
+    for (int i = 0; i <= call->b_count && call->k > 0; i++)
+        TRY(check_alignment(i == 0   ? "a"
+                            : i == 1 ? "b"
+                                     : "b2",
+                            call, i == 0 ? &call->a : &call->b[i - 1], dtypes->a, align, error));
+    for (int i = 0; i < call->input_count; i++)
+        if (request->signature->inputs[i].axes == AXES_MN)
+            TRY(check_alignment(request->signature->inputs[i].name, call, &call->inputs[i],
+                                dtypes->inputs[i], align, error));
+    return gave_out
+               ? check_alignment("out", call, &call->outputs[0], dtypes->outputs[0], align, error)
+               : TW_OK;
+}
+
+tw_status request_bind(const tw_call *call, const Epilogue *epilogue, BindMode mode, int64_t align,
+                       Request *request, tw_error *error) {
+    if (!epilogue)
+        TRY(epilogue_get(call->epilogue, dtype_arithmetic(call->a ? call->a->dtype : TW_F32),
+                         &epilogue, error));
+    request->epilogue = epilogue;
+    request->signature = &epilogue->programs[0]->signature;
+    TRY(problem_bind(call, request->signature, mode, &request->problem, error));
+    return align > 1 ? check_promise(request, call->out != NULL, align, error) : TW_OK;
+}
+
+bool request_is_empty(const Request *request) {
+    const Call *call = &request->problem.call;
+    return call->m == 0 || call->n == 0 || call_batches(call) == 0;
+}
+
+tw_status request_gpu(const Request *request, const char *arch, Gpu *gpu, tw_error *error) {
+    if (arch)
+        return gpu_for_arch(arch, gpu, error);
+    const CudaDevice *device = NULL;
+    TRY(cuda_device(request->problem.device - TW_CUDA(0), &device, error));
+    TRY(gpu_for_capability(device->capability, gpu, error));
+    gpu->name = device->name;
+    gpu->sms = device->sms;
+    gpu->shared_per_block = device->shared_per_block;
+    gpu->shared_per_sm = device->shared_per_sm;
+    gpu->l2_bytes = (double)device->l2_bytes;
+    return TW_OK;
+}
+
+tw_status request_task(const Request *request, const tw_options *options, const Gpu *gpu,
+                       int64_t workspace, Task *task, tw_error *error) {
+    *task = (Task){
+        .gpu = gpu,
+        .dtypes = &request->problem.dtypes,
+        .programs = {request->epilogue->programs[0], request->epilogue->programs[1]},
+        .call = &request->problem.call,
+        .tf32 = options->precision == TW_PRECISION_TF32,
+        .fast_accum = options->fast_accum != 0,
+        .batch_invariant = options->batch_invariant != 0,
+    };
+    TRY(schedule_parse(options->schedule, &task->schedule, error));
+    Limits *limits = &task->schedule.limits;
+    limits->workspace = workspace;
+    limits->max_sms = options->max_sms;
+    // Unsplit, every tile sums K in the same order. Where the cuts fall depends on the other rows.
+    if (task->batch_invariant && !setting_allows(limits->split, SPLIT_NONE))
+        return FAIL(error, TW_ERROR_VALUE, "schedule: batch_invariant allows only split=none");
+    if (task->batch_invariant)
+        limits->split = SPLIT_NONE;
+    return TW_OK;
+}
+
+static int64_t bytes_of(size_t size) {
+    return size < (size_t)UNLIMITED_WORKSPACE ? (int64_t)size : UNLIMITED_WORKSPACE;
+}
+
+int64_t workspace_at_hand(const tw_call *call, const tw_options *options, int64_t otherwise) {
+    const int64_t bytes = call && call->workspace ? bytes_of(call->workspace_size) : otherwise;
+    if (options->workspace_limit == TW_NO_WORKSPACE)
+        return 0;
+    return options->workspace_limit > 0 ? min64(bytes, bytes_of(options->workspace_limit)) : bytes;
+}
+
+static bool is_given(tw_range range) {
+    return range.min != 0 || range.max != 0;
+}
+
+bool options_have_ranges(const tw_options *options) {
+    return is_given(options->m) || is_given(options->n) || is_given(options->k) ||
+           is_given(options->batch);
+}
+
+tw_status check_ranges(const tw_range *ranges, const Call *call, tw_error *error) {
+    const int64_t sizes[SIZE_COUNT] = {call->m, call->n, call->k, call_batches(call)};
+    for (int i = 0; i < SIZE_COUNT; i++)
+        if (sizes[i] < ranges[i].min || sizes[i] > ranges[i].max)
+            return FAIL(error, TW_ERROR_VALUE,
+                        "%s is %" PRId64 ", outside the compiled range %" PRId64 "..%" PRId64,
+                        SIZE_NAMES[i], sizes[i], ranges[i].min, ranges[i].max);
+    return TW_OK;
+}
+
+tw_status request_domain(const Request *request, const tw_options *options, Domain *domain,
+                         tw_error *error) {
+    const Call *call = &request->problem.call;
+    const int64_t sizes[SIZE_COUNT] = {call->m, call->n, call->k, call_batches(call)};
+    *domain = (Domain){&request->problem,
+                       request->signature,
+                       {options->m, options->n, options->k, options->batch},
+                       options->align,
+                       options->max_kernels};
+    double volume = 1;
+    for (int i = 0; i < SIZE_COUNT; i++) {
+        tw_range *range = &domain->ranges[i];
+        if (range->min < 0 || range->min > range->max)
+            return FAIL(error, TW_ERROR_VALUE,
+                        "the range of %s, %" PRId64 "..%" PRId64
+                        ", must run upwards from 0 or more",
+                        SIZE_NAMES[i], range->min, range->max);
+        if (!is_given(*range))
+            *range = (tw_range){sizes[i], sizes[i]};
+        volume *= (double)max64(range->max, 1);
+    }
+    // No GPU could finish such a product, and the planner counts in 64 bits.
+    const double largest_volume = 1e18;
+    if (volume > largest_volume && request->problem.device != TW_CPU)
+        return FAIL(error, TW_ERROR_VALUE,
+                    "the ranges are too wide: m * n * k * batch may reach 1e18 at most");
+    return TW_OK;
+}

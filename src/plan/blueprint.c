@@ -1,0 +1,122 @@
+// Draws up the blueprints for a task: each orientation, through each family of kernels.
+#include "plan/draft.h"
+#include "plan/gpus.h"
+
+enum { FIRST_WITH_FP8 = 89 };
+
+void draft_offer(Draft *draft, const Blueprint *blueprint, Refusal refusal) {
+    if (!refusal) {
+        draft->offered++;
+        draft->visit(draft->context, blueprint, draft->call);
+    } else if (!draft->refusal) {
+        draft->refusal = refusal;
+    }
+}
+
+bool draft_wants(const Draft *draft, bool finishing) {
+    const Limits *limits = &draft->schedule->limits;
+    if (!finishing)
+        return limits->fixup != 1 + FIXUP_KERNEL || limits->split == SPLIT_NONE;
+    const int shortest_worth_splitting = 1024;
+    return limits->fixup != 1 + FIXUP_OWNER &&
+           (limits->split > SPLIT_NONE || limits->fixup != 0 ||
+            (limits->split == 0 && draft->call->k >= shortest_worth_splitting));
+}
+
+static PortInfo port_of(const Port *port, tw_dtype dtype) {
+    return (PortInfo){.axes = port->axes,
+                      .dtype = dtype,
+                      .size = DTYPES[dtype].size,
+                      .reduction = port->reduction};
+}
+
+static Blueprint base_blueprint(const Task *task, bool swapped) {
+    const Dtypes *dtypes = task->dtypes;
+    const Program *program = task->programs[swapped];
+    const Signature *signature = &program->signature;
+    Blueprint b = {
+        .a_dtype = swapped ? dtypes->b : dtypes->a,
+        .b_dtype = swapped ? dtypes->a : dtypes->b,
+        .precise = program->arithmetic == TW_F64 || expr_needs_precision(program, dtypes),
+        .raw_sums = dtypes->a == TW_S8 && dtypes->outputs[0] == TW_S32 && expr_is_identity(program),
+    };
+    Variant *v = &b.variant;
+    v->swapped = swapped;
+    v->batched = task->batched || task->call->batch_rank > 0;
+    v->input_size = DTYPES[dtypes->a].size;
+    v->sum_size = DTYPES[DTYPES[dtypes->a].accumulator].size;
+    v->tf32 = task->tf32 && dtypes->a == TW_F32;
+    v->sets = signature->b_count;
+    v->cluster_m = v->cluster_n = v->teams = 1;
+    v->output_count = signature->output_count;
+    v->input_count = signature->input_count;
+    for (int i = 0; i < v->output_count; i++)
+        v->ports[i] = port_of(&signature->outputs[i], b.raw_sums ? TW_F32 : dtypes->outputs[i]);
+    for (int i = 0; i < v->input_count; i++)
+        v->ports[v->output_count + i] = port_of(&signature->inputs[i], dtypes->inputs[i]);
+    return b;
+}
+
+static bool reduces(const Signature *signature) {
+    for (int i = 0; i < signature->output_count; i++)
+        if (signature->outputs[i].reduction != REDUCE_NONE)
+            return true;
+    return false;
+}
+
+static Refusal check_orientation(const Task *task, bool swapped) {
+    const Schedule *schedule = &task->schedule;
+    const Signature *signature = &task->programs[0]->signature;
+    if (swapped && signature->b_count > 1)
+        return "swap=1 cannot be had with acc2";
+    if (swapped && task->batch_invariant && reduces(signature))
+        return "swap=1 would change a reduction's order, which batch_invariant forbids";
+    // A tile is taken as it was written, unless the result's layout speaks for swapping.
+    const View *out = &task->call->outputs[0];
+    if (swapped && schedule->tile_m > 0 && schedule->swap == 0 && (out->row != 1 || out->col == 0))
+        return "the tile does not fit";
+    return NULL;
+}
+
+static bool uses_fp8(const Task *task) {
+    const Program *program = task->programs[0];
+    bool found = dtype_is_fp8(task->dtypes->a);
+    for (int i = 0; i < program->signature.output_count; i++)
+        found |= dtype_is_fp8(task->dtypes->outputs[i]);
+    for (int i = 0; i < program->node_count; i++)
+        found |= program->nodes[i].op == OP_CAST && dtype_is_fp8(program->nodes[i].dtype);
+    return found;
+}
+
+tw_status blueprints_visit(const Task *task, BlueprintVisitor *visit, void *context,
+                           tw_error *error) {
+    const Schedule *schedule = &task->schedule;
+    if (task->gpu->capability < FIRST_WITH_FP8 && uses_fp8(task))
+        return FAIL(error, TW_ERROR_UNSUPPORTED,
+                    "fp8 is unsupported on %s: it needs sm_89 or later", task->gpu->arch);
+    Call transposed;
+    call_transpose(task->call, &transposed);
+    Draft draft = {.task = task, .schedule = schedule, .visit = visit, .context = context};
+    for (int swapped = 0; swapped < 2; swapped++) {
+        if (!setting_allows(schedule->swap, 1 + swapped))
+            continue;
+        const Refusal refusal = check_orientation(task, swapped);
+        if (refusal) {
+            draft_offer(&draft, NULL, refusal);
+            continue;
+        }
+        draft.call = swapped ? &transposed : task->call;
+        draft.program = task->programs[swapped];
+        draft.base = base_blueprint(task, swapped);
+        draft.cost = expr_cost(draft.program, draft.base.precise);
+        if (schedule->family == FAMILY_HOPPER ||
+            (schedule->family == 0 && task->gpu->capability == HOPPER))
+            hopper_offer(&draft);
+        if (setting_allows(schedule->family, FAMILY_PORTABLE))
+            portable_offer(&draft);
+    }
+    if (draft.offered > 0)
+        return TW_OK;
+    return FAIL(error, TW_ERROR_VALUE, "schedule: %s",
+                draft.refusal ? draft.refusal : "no kernel has these settings");
+}

@@ -1,0 +1,54 @@
+// What the kernel families share while they draw up blueprints.
+#ifndef TW_PLAN_DRAFT_H
+#define TW_PLAN_DRAFT_H
+
+#include "plan/blueprint.h"
+
+// Why a blueprint is illegal, in words that follow "schedule: "; or NULL if it is legal.
+typedef const char *Refusal;
+
+// One orientation of a task, on its way to a visitor.
+typedef struct {
+    const Task *task;
+    const Schedule *schedule;
+    const Call *call;
+    const Program *program;
+    ExprCost cost;
+    Blueprint base; // the dtypes, the orientation and the ports' dtypes; a family fills in the rest
+    BlueprintVisitor *visit;
+    void *context;
+    int offered;
+    Refusal refusal; // the first one
+} Draft;
+
+// Passes the blueprint on, or notes why not.
+void draft_offer(Draft *draft, const Blueprint *blueprint, Refusal refusal);
+
+// Whether to draw up variants with FIXUP_KERNEL's kernel, or without.
+bool draft_wants(const Draft *draft, bool finishing);
+
+// Each family offers its menu, or what the schedule asks for.
+void hopper_offer(Draft *draft);
+void portable_offer(Draft *draft);
+
+// ---- The epilogue's part of a blueprint, in the order in which a family calls these ----
+
+// Chooses each matrix's route and layout.
+Refusal ports_route(const Draft *draft, bool has_tma, Blueprint *blueprint);
+
+// Chooses the widest slab that `spare_registers` in each thread allow, and whether to roll the loop
+// over slabs. Needs the tile and the warps.
+Refusal ports_choose_slab(const Draft *draft, int spare_registers, bool finishing,
+                          Blueprint *blueprint);
+
+// Divides `budget` bytes among barriers, slots and stages of `stage_bytes`, narrowing the slab if
+// it must. Sets the stages, at most `most_stages`, the shared sizes, and the epilogue's clocks.
+Refusal shared_divide(const Draft *draft, int budget, int stage_bytes, int most_stages,
+                      bool finishing, Blueprint *blueprint);
+
+int ports_epilogue_clocks(const Draft *draft, const Blueprint *blueprint);
+
+// The shared memory that each of `ctas` CTAs on an SM can have.
+int shared_budget(const Gpu *gpu, int ctas);
+
+#endif

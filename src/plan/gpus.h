@@ -1,0 +1,16 @@
+// The table of GPUs.
+#ifndef TW_PLAN_GPUS_H
+#define TW_PLAN_GPUS_H
+
+#include "base/error.h"
+#include "runtime/gpu.h"
+
+enum { HOPPER = 90 };
+
+// A typical GPU of an architecture such as "sm_90a".
+tw_status gpu_for_arch(const char *arch, Gpu *gpu, tw_error *error);
+
+// The same, by compute capability. The caller then puts in what it knows of the real one.
+tw_status gpu_for_capability(int capability, Gpu *gpu, tw_error *error);
+
+#endif

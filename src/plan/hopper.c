@@ -1,0 +1,188 @@
+// The Hopper kernel's blueprints: its menu of tiles, and what makes one legal.
+#include "plan/draft.h"
+#include "plan/gpus.h"
+
+enum {
+    GROUP_WARPS = 4, // a warpgroup
+    MMA_M = 64,
+    WIDEST_MMA = 256,
+    MOST_STAGES = 16,
+    LOOP_REGISTERS = 24, // that a consumer needs beside its accumulators and its epilogue's
+    STEP_OVERHEAD = 130, // clocks that a step takes, however small
+    SHARED_RATE = 128    // bytes a clock
+};
+
+typedef struct {
+    int tile_m;
+    int tile_n;
+    int teams;
+    int cluster_m;
+    int cluster_n;
+    int ctas;
+    bool finishing;
+} Choice;
+
+// wgmma transposes only 16-bit operands. Those are read, or else repacked, as they lie.
+static bool choose_major(const Draft *draft, int operand) {
+    const int size = draft->base.variant.input_size;
+    const Lines along_k = input_lines(draft->call, operand, size, false);
+    const Lines across_k = input_lines(draft->call, operand, size, true);
+    if (size != 2 || draft->call->k == 0 || tma_can_read(draft->call, &along_k))
+        return false;
+    return tma_can_read(draft->call, &across_k) || across_k.element_stride == 1;
+}
+
+static Refusal prepare(const Draft *draft, Blueprint *b) {
+    Variant *v = &b->variant;
+    if (draft->task->gpu->capability != HOPPER)
+        return "kernel=hopper needs sm_90a";
+    if (b->a_dtype == TW_F64 || (b->a_dtype == TW_F32 && !v->tf32))
+        return "the Hopper kernel has no f64, and takes f32 only with precision tf32";
+    if (draft->task->any_layout)
+        return "the Hopper kernel needs aligned operands or a workspace";
+    v->family = FAMILY_HOPPER;
+    v->a_mn_major = choose_major(draft, 0);
+    v->b_mn_major = choose_major(draft, 1);
+    for (int i = 0; i <= v->sets && draft->call->k > 0; i++) {
+        const Lines lines =
+            input_lines(draft->call, i, v->input_size, i == 0 ? v->a_mn_major : v->b_mn_major);
+        v->repacks |= !tma_can_read(draft->call, &lines);
+    }
+    v->promote = dtype_is_fp8((tw_dtype)b->a_dtype) && !draft->task->fast_accum;
+    b->group_warps = GROUP_WARPS;
+    return ports_route(draft, true, b);
+}
+
+static Refusal set_tile(const Choice *c, Blueprint *b) {
+    Variant *v = &b->variant;
+    const int mma_n = c->tile_n * v->sets;
+    if (c->tile_m % MMA_M != 0 || c->tile_m > 4 * MMA_M || c->tile_n % 8 != 0 || mma_n > WIDEST_MMA)
+        return "a Hopper tile has 64, 128, 192 or 256 rows, and a multiple of 8 columns up to 256 "
+               "(128 with acc2)";
+    if (b->a_dtype == TW_S8 && mma_n > 24 && mma_n % 16 != 0)
+        return "an s8 tile wider than 24 must be a multiple of 16 wide";
+    if (v->b_mn_major && v->sets > 1 && c->tile_n % BOX_SIDE != 0)
+        return "with acc2 and this layout of B, the tile must be 64 or 128 wide";
+    if (!v->b_mn_major && c->tile_n % (8 * c->cluster_m) != 0)
+        return "a tile whose B is shared in a cluster must be a multiple of 16 wide";
+    // A team of ping-pong is one warpgroup. A lone team is up to three, with equal shares.
+    const int bands = c->tile_m / MMA_M;
+    const int groups = c->teams > 1 ? 1 : bands == 4 ? 2 : bands;
+    v->tile_m = c->tile_m;
+    v->tile_n = v->warp_n = c->tile_n;
+    v->teams = c->teams;
+    v->cluster_m = c->cluster_m;
+    v->cluster_n = c->cluster_n;
+    v->ctas_per_sm = c->ctas;
+    v->tile_warps = groups * GROUP_WARPS;
+    b->bands = bands / groups;
+    return NULL;
+}
+
+// Returns a consumer's registers. Each quarter of an SM has 512 for each lane, to share among its
+// warps. Where a CTA has the SM to itself, a whole producer warpgroup hands most of its own over.
+static int deal_registers(int sums, Blueprint *b) {
+    Variant *v = &b->variant;
+    const int quarter = 512;
+    const int groups = v->teams * v->tile_warps / GROUP_WARPS;
+    if (groups == 1 || v->ctas_per_sm > 1) {
+        const int warps = groups * GROUP_WARPS + 1;
+        v->threads = warps * WARP_SIZE;
+        return (int)min64(quarter / ceil_div((int64_t)warps * v->ctas_per_sm, 4) / 8 * 8, 255);
+    }
+    v->threads = (groups + 1) * GROUP_WARPS * WARP_SIZE;
+    b->producer_registers = groups == 3 ? 32 : sums >= 176 ? 24 : 40;
+    b->consumer_registers = groups == 3 ? 160 : sums >= 176 ? 240 : 232;
+    return b->consumer_registers;
+}
+
+static void estimate_step(Blueprint *b) {
+    Variant *v = &b->variant;
+    const int mma_n = v->tile_n * v->sets;
+    const int mmas = v->tile_m / MMA_M * b->depth; // of a line each
+    v->step_traffic = mmas * (MMA_M + mma_n) * LINE_BYTES;
+    int64_t clocks = max64(2LL * mmas * mma_n, v->step_traffic / SHARED_RATE);
+    // A promoting warpgroup leaves the tensor cores while it adds. Another can fill most of that.
+    if (v->promote)
+        clocks += v->tile_warps > GROUP_WARPS ? clocks / 8 : clocks / 3 + STEP_OVERHEAD;
+    v->step_clocks = (int)max64(clocks, STEP_OVERHEAD + clocks / 2);
+}
+
+static Refusal complete(const Draft *draft, const Choice *c, Blueprint *b) {
+    Variant *v = &b->variant;
+    Refusal refusal = set_tile(c, b);
+    if (refusal)
+        return refusal;
+    const int band_sums = v->tile_n * v->sets / 2;
+    const int sums = b->bands * band_sums;
+    const int held = sums + (v->promote ? band_sums : 0);
+    const int registers = deal_registers(held, b) - LOOP_REGISTERS;
+    if (held + 8 > registers)
+        return "this tile's accumulators do not fit in the registers";
+    refusal = ports_choose_slab(draft, registers - sums, c->finishing, b);
+    if (refusal)
+        return refusal;
+
+    b->shared.a = v->tile_m * LINE_BYTES;
+    b->shared.b = staged_lines(v->tile_n, v->b_mn_major) * LINE_BYTES;
+    const int layer = b->shared.a + v->sets * b->shared.b;
+    b->depth = draft->schedule->depth > 0 ? draft->schedule->depth : 1;
+    v->step_k = b->depth * LINE_BYTES / v->input_size;
+    estimate_step(b);
+    const int budget = shared_budget(draft->task->gpu, c->ctas);
+    return shared_divide(draft, budget, b->depth * layer, MOST_STAGES, c->finishing, b);
+}
+
+// A cluster pays only where both of its CTAs have a tile.
+static bool cluster_wanted(const Draft *draft, const Choice *c) {
+    const Schedule *schedule = draft->schedule;
+    if (schedule->cluster > 0)
+        return schedule->cluster == c->cluster_m * c->cluster_n &&
+               setting_allows(schedule->cluster_m, c->cluster_m);
+    return c->cluster_m * c->cluster_n <= 2 && (c->cluster_m == 1 || draft->call->m > c->tile_m) &&
+           (c->cluster_n == 1 || draft->call->n > c->tile_n);
+}
+
+static void offer_tile(Draft *draft, const Blueprint *prepared, int tile_m, int tile_n) {
+    const Schedule *schedule = draft->schedule;
+    // Every combination of five settings that have two values each.
+    for (int bits = 0; bits < 32; bits++) {
+        const Choice c = {tile_m,
+                          tile_n,
+                          1 + (bits & 1),
+                          1 + (bits >> 1 & 1),
+                          1 + (bits >> 2 & 1),
+                          1 + (bits >> 3 & 1),
+                          bits >> 4};
+        if (!setting_allows(schedule->teams, c.teams) || !setting_allows(schedule->ctas, c.ctas) ||
+            !cluster_wanted(draft, &c) || !draft_wants(draft, c.finishing))
+            continue;
+        Blueprint b = *prepared;
+        const Refusal refusal = complete(draft, &c, &b);
+        if (refusal || b.variant.stages > 2 || schedule->tile_m > 0 || schedule->stages > 0)
+            draft_offer(draft, &b, refusal);
+    }
+}
+
+// Widths go in small steps, so that some tile fills the last wave.
+static int next_width(int width) {
+    return width + (width < 32 ? 8 : 16);
+}
+
+void hopper_offer(Draft *draft) {
+    Blueprint prepared = draft->base;
+    const Refusal refusal = prepare(draft, &prepared);
+    if (refusal) {
+        draft_offer(draft, NULL, refusal);
+    } else if (draft->schedule->tile_m > 0) {
+        offer_tile(draft, &prepared, draft->schedule->tile_m, draft->schedule->tile_n);
+    } else {
+        // Past the first tile that covers the matrix, wider ones help only to stay legal.
+        const int64_t widest =
+            min64(round_up(max64(draft->call->n, 1), BOX_SIDE), WIDEST_MMA / prepared.variant.sets);
+        for (int rows = MMA_M; rows <= 4 * MMA_M && rows - MMA_M < max64(draft->call->m, 1);
+             rows += MMA_M)
+            for (int width = 8; width <= widest; width = next_width(width))
+                offer_tile(draft, &prepared, rows, width);
+    }
+}

@@ -1,0 +1,158 @@
+// Plans the epilogue: how each matrix travels, how wide a slab is, and what it all costs.
+#include "plan/draft.h"
+
+enum {
+    MOST_STAGED = 4, // outputs, and inputs; more would crowd out the stages
+    WIDEST_SLAB = 64,
+    NARROWEST_SLAB = 8,
+    FINISHING_SLAB = 32,  // narrow slabs spread a deep split's sum over more SMs
+    INVARIANT_SLAB = 16,  // the slab fixes a reduction's order
+    MOST_UNROLLED = 1400, // instructions; beyond that, compiling takes too long
+    SLAB_OVERHEAD = 70    // clocks, for its fence and barriers
+};
+
+static bool fits(const Draft *draft, int index, Layout layout) {
+    const PortInfo *port = &draft->base.variant.ports[index];
+    return layout == LAYOUT_ANY ||
+           (!draft->task->any_layout && layout_fits(draft->call, index, port->size, layout));
+}
+
+static Layout staged_layout(const Draft *draft, int index, bool has_tma) {
+    if (has_tma && fits(draft, index, LAYOUT_TMA_ROWS))
+        return LAYOUT_TMA_ROWS;
+    if (has_tma && fits(draft, index, LAYOUT_TMA_COLUMNS))
+        return LAYOUT_TMA_COLUMNS;
+    const PortInfo *port = &draft->base.variant.ports[index];
+    const bool is_output = index < draft->call->output_count;
+    // Contiguous rows are a layout, not an alignment, so even `any_layout` may count on them.
+    return is_output && layout_fits(draft->call, index, port->size, LAYOUT_ROWS) ? LAYOUT_ROWS
+                                                                                 : LAYOUT_ANY;
+}
+
+Refusal ports_route(const Draft *draft, bool has_tma, Blueprint *blueprint) {
+    Variant *v = &blueprint->variant;
+    const int store = draft->schedule->store;
+    int staged[2] = {0, 0};
+    for (int i = 0; i < v->output_count + v->input_count; i++) {
+        PortInfo *port = &v->ports[i];
+        const bool is_output = i < v->output_count;
+        if (port->axes != AXES_MN)
+            continue;
+        port->layout = staged_layout(draft, i, has_tma);
+        const bool direct = is_output && store == 1 + ROUTE_DIRECT;
+        if (direct || port->layout == LAYOUT_ANY || staged[is_output]++ >= MOST_STAGED) {
+            port->route = ROUTE_DIRECT;
+            port->layout = fits(draft, i, LAYOUT_PAIRS) ? LAYOUT_PAIRS : LAYOUT_ANY;
+        } else {
+            const bool has_stmatrix = draft->task->gpu->capability >= 90;
+            const bool plain =
+                !is_output || !has_stmatrix || port->size != 2 || store == 1 + ROUTE_SMEM;
+            port->route = plain ? ROUTE_SMEM : ROUTE_STMATRIX;
+        }
+    }
+    if (setting_allows(store, 1 + v->ports[0].route))
+        return NULL;
+    if (v->ports[0].route == ROUTE_DIRECT)
+        return "these strides of the result allow only store=direct";
+    return "store=stmatrix needs a 16-bit result, and sm_90 or later";
+}
+
+// Instructions for each element.
+static int port_cost(const PortInfo *port) {
+    if (port->reduction != REDUCE_NONE)
+        return port->axes == AXES_N ? 7 : 3;
+    if (port->axes != AXES_MN)
+        return port->axes == AXES_N;
+    if (port->route == ROUTE_DIRECT)
+        return port->layout == LAYOUT_PAIRS ? 8 : 16;
+    if (port->layout == LAYOUT_ROWS)
+        return 8;
+    return port->route == ROUTE_STMATRIX ? 1 : 2;
+}
+
+static int element_cost(const Draft *draft, const Variant *v) {
+    int cost = draft->cost.instructions;
+    for (int i = 0; i < v->output_count + v->input_count; i++)
+        cost += port_cost(&v->ports[i]);
+    return cost;
+}
+
+static int lane_values(const Blueprint *blueprint) {
+    return blueprint->bands * SLAB_M * blueprint->variant.warp_n / WARP_SIZE;
+}
+
+// Registers that the epilogue holds beside the accumulators, with this slab.
+static int slab_registers(const Draft *draft, const Blueprint *blueprint, int slab_n) {
+    const Variant *v = &blueprint->variant;
+    const int words = v->sum_size / 4;
+    const int values = SLAB_M * slab_n / WARP_SIZE * words;
+    int registers = (draft->cost.live_values + draft->program->slot_count[AXES_NONE]) * words;
+    registers +=
+        2 * (draft->program->slot_count[AXES_M] + draft->program->slot_count[AXES_N]) * words;
+    registers += v->rolled ? values * v->sets : 0;
+    registers += blueprint->precise && draft->cost.instructions > 30 ? 24 : 0;
+    for (int i = 0; i < v->output_count + v->input_count; i++) {
+        const PortInfo *port = &v->ports[i];
+        const bool is_input = i >= v->output_count;
+        if (port->axes == AXES_MN || !is_input)
+            registers +=
+                values / 2 + (port->route == ROUTE_DIRECT || port->layout == LAYOUT_ROWS ? 12 : 0);
+        else if (port->axes == AXES_N)
+            registers += (int)ceil_div(v->warp_n, WARP_SIZE);
+        else if (port->axes == AXES_M)
+            registers += 2 * blueprint->bands;
+    }
+    return registers;
+}
+
+// A staged slab's rows must be whole vectors, and no longer than the swizzle.
+static bool slab_is_legal(const Variant *v, int slab_n) {
+    for (int i = 0; i < v->output_count + v->input_count; i++) {
+        const PortInfo *port = &v->ports[i];
+        const int bytes = slab_n * port->size;
+        if (port->route != ROUTE_DIRECT && (bytes < VECTOR_BYTES || bytes > LINE_BYTES))
+            return false;
+    }
+    return v->warp_n % slab_n == 0;
+}
+
+Refusal ports_choose_slab(const Draft *draft, int spare_registers, bool finishing,
+                          Blueprint *blueprint) {
+    Variant *v = &blueprint->variant;
+    const Schedule *schedule = draft->schedule;
+    const int cost = element_cost(draft, v);
+    v->rolled =
+        schedule->rolled ? schedule->rolled - 1 : cost * lane_values(blueprint) > MOST_UNROLLED;
+
+    int widest = finishing ? FINISHING_SLAB : WIDEST_SLAB;
+    while (widest > 2 * NARROWEST_SLAB && cost * widest / 2 > MOST_UNROLLED / 2)
+        widest /= 2;
+    if (cost * widest / 2 > 2 * MOST_UNROLLED && slab_is_legal(v, NARROWEST_SLAB))
+        widest = NARROWEST_SLAB;
+    int fixed = schedule->slab;
+    for (int i = 0; i < v->output_count && draft->task->batch_invariant; i++)
+        fixed = v->ports[i].reduction != REDUCE_NONE ? INVARIANT_SLAB : fixed;
+
+    v->slab_n = 0;
+    for (int slab_n = fixed ? WIDEST_SLAB : widest; slab_n >= NARROWEST_SLAB; slab_n /= 2) {
+        if (!setting_allows(fixed, slab_n) || !slab_is_legal(v, slab_n))
+            continue;
+        v->slab_n = slab_n;
+        if (slab_registers(draft, blueprint, slab_n) <= spare_registers)
+            return NULL;
+    }
+    if (v->slab_n == 0)
+        return "the tile's width must be a multiple of the slab's, and of 16 for 8-bit matrices";
+    // Spilling in the epilogue is slow but right. That is for a tile that was asked for, and for
+    // the smallest, so that every epilogue has one.
+    const bool tolerated = schedule->tile_m > 0 || lane_values(blueprint) <= 16;
+    return tolerated ? NULL : "the epilogue needs too many registers beside this tile";
+}
+
+// Each of an SM's four schedulers issues one instruction a clock.
+int ports_epilogue_clocks(const Draft *draft, const Blueprint *blueprint) {
+    const Variant *v = &blueprint->variant;
+    const int slabs = blueprint->bands * v->warp_n / v->slab_n;
+    const int issued = (element_cost(draft, v) + v->rolled) * lane_values(blueprint);
+    return slabs * SLAB_OVERHEAD + issued * (int)ceil_div(v->tile_warps, 4);
+}

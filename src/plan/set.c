@@ -1,0 +1,178 @@
+// Plans a set of kernels for a range of sizes. It plans a sample of the sizes one by one, pools the
+// winners, and then keeps taking whichever does most for the sizes that are served worst.
+#include "plan/set.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    SAMPLES = 192,
+    WINNERS = 2, // that each sample brings to the pool
+    ALL_ROUNDERS = 24,
+    POOL_SIZE = SAMPLES * WINNERS + 2 * ALL_ROUNDERS,
+    DEFAULT_SET_SIZE = 16
+};
+
+#define UNSERVED 100.0       // the slowdown that stands for a call that cannot run
+#define WORTH_A_KERNEL 0.002 // of the mean slowdown
+
+typedef struct {
+    Blueprint blueprint;
+    bool takes_all;           // it can run any call in the domain
+    double slowdown[SAMPLES]; // against each sample's own best plan
+} Member;
+
+typedef struct {
+    Task task;
+    const Domain *domain;
+    int samples;
+    double best[SAMPLES];
+    Plan plans[ALL_ROUNDERS];
+    int count;
+    Member members[POOL_SIZE];
+    Call call; // the task's
+} Pool;
+
+static void add_plans(Pool *pool, int count, bool takes_all) {
+    for (const Plan *plan = pool->plans; plan < pool->plans + count; plan++) {
+        Member *member = pool->members;
+        while (member < pool->members + pool->count &&
+               memcmp(&member->blueprint, &plan->blueprint, sizeof(Blueprint)) != 0)
+            member++;
+        pool->count += member == pool->members + pool->count;
+        member->blueprint = plan->blueprint;
+        member->takes_all |= takes_all && !plan->blueprint.variant.repacks;
+    }
+}
+
+static tw_status add_winners(Pool *pool, tw_error *error) {
+    for (int i = 0; i < pool->samples; i++) {
+        int count = WINNERS;
+        sample_call(pool->domain, i, &pool->call);
+        TRY(plan_best(&pool->task, pool->plans, &count, error));
+        pool->best[i] = pool->plans[0].tactic.clocks;
+        add_plans(pool, count, false);
+    }
+    return TW_OK;
+}
+
+// Returns whether it found any.
+static bool add_all_rounders(Pool *pool, bool any_layout) {
+    Task task = pool->task;
+    task.any_layout = any_layout;
+    int count = ALL_ROUNDERS;
+    sample_ragged_call(pool->domain, &pool->call);
+    if (plan_best(&task, pool->plans, &count, NULL) != TW_OK)
+        return false;
+    add_plans(pool, count, true);
+    return !pool->plans[0].blueprint.variant.repacks;
+}
+
+static void rate_members(Pool *pool) {
+    for (int i = 0; i < pool->samples; i++) {
+        sample_call(pool->domain, i, &pool->call);
+        for (Member *member = pool->members; member < pool->members + pool->count; member++) {
+            Tactic tactic;
+            const bool runs =
+                variant_choose(pool->task.gpu, &member->blueprint.variant, 1, &pool->call,
+                               &pool->task.schedule.limits, &tactic) == 0;
+            member->slowdown[i] = runs ? tactic.clocks / pool->best[i] : UNSERVED;
+        }
+    }
+}
+
+static double mean_with(const Pool *pool, const double *slowdown, const Member *member) {
+    double sum = 0;
+    for (int i = 0; i < pool->samples; i++)
+        sum += member->slowdown[i] < slowdown[i] ? member->slowdown[i] : slowdown[i];
+    return sum / pool->samples;
+}
+
+// The first pick takes every call, if `cover` says that one can.
+static void pick_members(const Pool *pool, int most, bool cover, SetPlan *set) {
+    double slowdown[SAMPLES];
+    for (int i = 0; i < pool->samples; i++)
+        slowdown[i] = UNSERVED;
+    double mean = 2 * UNSERVED;
+    while (set->count < most) {
+        const Member *pick = NULL;
+        double goal = mean - WORTH_A_KERNEL;
+        for (const Member *member = pool->members; member < pool->members + pool->count; member++) {
+            const double with = mean_with(pool, slowdown, member);
+            if (with < goal && (member->takes_all || !cover || set->count > 0)) {
+                pick = member;
+                goal = with;
+            }
+        }
+        if (!pick)
+            break;
+        mean = goal;
+        for (int i = 0; i < pool->samples; i++)
+            slowdown[i] = pick->slowdown[i] < slowdown[i] ? pick->slowdown[i] : slowdown[i];
+        set->blueprints[set->count++] = pick->blueprint;
+    }
+    set->efficiency = 1 / mean;
+}
+
+// The most that any tactic asks for. Sizes only add to it, so the largest call sets it.
+static int64_t workspace_bound(Pool *pool, const Variant *v) {
+    const Limits *limits = &pool->task.schedule.limits;
+    const int pieces = pool->task.gpu->sms / variant_cluster(v) * v->ctas_per_sm;
+    const Workload nothing = {0};
+    const int64_t wave = workspace_map(v, &nothing, pieces).size + LINE_BYTES;
+    const int64_t split = limits->split == SPLIT_NONE  ? 0
+                          : limits->split > SPLIT_NONE ? SPLIT_WORKSPACE_LIMIT
+                                                       : min64(wave, SPLIT_WORKSPACE_LIMIT);
+    int64_t rest = 0;
+    for (int ragged = 0; ragged < 2; ragged++) {
+        Call transposed;
+        Workload work;
+        if (ragged)
+            sample_ragged_call(pool->domain, &pool->call);
+        else
+            sample_call(pool->domain, 0, &pool->call);
+        call_transpose(&pool->call, &transposed);
+        if (workload_measure(v, v->swapped ? &transposed : &pool->call, &work))
+            rest = max64(rest, workspace_map(v, &work, 0).size);
+    }
+    return min64(split + rest, limits->workspace);
+}
+
+static tw_status fill_set(Pool *pool, SetPlan *set, tw_error *error) {
+    const Domain *domain = pool->domain;
+    const int most =
+        domain->max_kernels > 0 ? (int)min64(domain->max_kernels, MAX_SET_SIZE) : DEFAULT_SET_SIZE;
+    TRY(add_winners(pool, error));
+    const bool covered = (domain->align >= VECTOR_BYTES && add_all_rounders(pool, false)) ||
+                         add_all_rounders(pool, true);
+    rate_members(pool);
+    pick_members(pool, covered || most == 1 ? most : most - 1, covered, set);
+    set->scheduled = set->count;
+    if (!covered && set->count < most) {
+        const Limits limits = pool->task.schedule.limits;
+        pool->task.schedule =
+            (Schedule){.limits = {.workspace = limits.workspace, .max_sms = limits.max_sms}};
+        if (add_all_rounders(pool, true))
+            set->blueprints[set->count++] = pool->plans[0].blueprint;
+        pool->task.schedule.limits = limits;
+    }
+    for (int i = 0; i < set->count; i++)
+        set->workspace = max64(set->workspace, workspace_bound(pool, &set->blueprints[i].variant));
+    return TW_OK;
+}
+
+tw_status plan_set(const Task *task, const Domain *domain, SetPlan *set, tw_error *error) {
+    Pool *pool = calloc(1, sizeof *pool);
+    if (!pool)
+        return FAIL_MEMORY(error);
+    pool->task = *task;
+    pool->task.call = &pool->call;
+    pool->task.batched = domain->ranges[SIZE_BATCH].max > 1;
+    pool->domain = domain;
+    pool->samples = domain_varies(domain) ? SAMPLES : 1;
+    set->count = 0;
+    set->workspace = 0;
+    const tw_status status = fill_set(pool, set, error);
+    free(pool);
+    return status;
+}

@@ -1,0 +1,115 @@
+// Lays out a kernel's shared memory. Nothing else computes an offset in it.
+#include "plan/draft.h"
+
+enum {
+    SWIZZLE_PERIOD = 1024, // a swizzled tile starts at a multiple of this
+    RESERVED_PER_CTA = 1024,
+    ENOUGH_STAGES = 4,
+    MOST_SLOTS = 8,
+    STORE_BYTES_PER_WARP = 4096,
+    LOAD_BYTES_PER_WARP = 8192
+};
+
+int shared_budget(const Gpu *gpu, int ctas) {
+    return (int)min64(gpu->shared_per_block, gpu->shared_per_sm / ctas - RESERVED_PER_CTA);
+}
+
+// Places the staged ports from `first` up to `end` in a slot, and returns the slot's size.
+static int lay_out_slot(Variant *v, int first, int end) {
+    int size = 0;
+    int alignment = 1;
+    for (PortInfo *port = v->ports + first; port < v->ports + end; port++) {
+        if (port->route == ROUTE_DIRECT)
+            continue;
+        const int bytes = SLAB_M * v->slab_n * port->size;
+        const int period = (int)min64(bytes, SWIZZLE_PERIOD);
+        port->offset = (int)round_up(size, period);
+        size = port->offset + bytes;
+        alignment = (int)max64(alignment, period);
+    }
+    return (int)round_up(size, alignment);
+}
+
+static int lay_out(Blueprint *blueprint, int stage_bytes) {
+    Variant *v = &blueprint->variant;
+    SharedMap *map = &blueprint->shared;
+    const int warps = v->teams * v->tile_warps;
+    const bool has_barriers = v->family == FAMILY_HOPPER;
+    map->empty_barriers = v->stages * BARRIER_BYTES;
+    map->turn_barriers = 2 * v->stages * BARRIER_BYTES;
+    map->load_barriers = map->turn_barriers + v->teams * BARRIER_BYTES;
+    const int load_barriers = map->load_slot > 0 ? warps * v->load_slots * BARRIER_BYTES : 0;
+    map->slots =
+        has_barriers ? (int)round_up(map->load_barriers + load_barriers, SWIZZLE_PERIOD) : 0;
+    map->load_slots = (int)round_up((int64_t)v->store_slots * map->store_slot, SWIZZLE_PERIOD);
+    map->warp_slots =
+        map->load_slots + (int)round_up((int64_t)v->load_slots * map->load_slot, SWIZZLE_PERIOD);
+    map->stages = map->slots + warps * map->warp_slots;
+    v->shared_bytes = map->stages + v->stages * stage_bytes;
+    return v->shared_bytes;
+}
+
+typedef struct {
+    Blueprint *blueprint;
+    int budget;
+    int stage_bytes;
+} Division;
+
+// Raises *count towards `goal` as far as the budget allows.
+static void grow(const Division *d, int *count, int64_t goal) {
+    for (; *count < goal; ++*count) {
+        ++*count;
+        const bool fits = lay_out(d->blueprint, d->stage_bytes) <= d->budget;
+        --*count;
+        if (!fits)
+            break;
+    }
+}
+
+// In order of need: a pipeline that covers the latency of L2, then double-buffered slabs, then
+// more. Returns whether it got those first two.
+static bool divide_for_slab(const Division *d, int forced_stages, int most_stages) {
+    Variant *v = &d->blueprint->variant;
+    SharedMap *map = &d->blueprint->shared;
+    map->store_slot = lay_out_slot(v, 0, v->output_count);
+    map->load_slot = lay_out_slot(v, v->output_count, v->output_count + v->input_count);
+    v->stages = forced_stages > 0 ? forced_stages : 2;
+    v->store_slots = v->load_slots = 1;
+
+    const int slabs = d->blueprint->bands * v->warp_n / v->slab_n;
+    const bool waits =
+        v->ports[0].layout == LAYOUT_TMA_ROWS || v->ports[0].layout == LAYOUT_TMA_COLUMNS;
+    const int64_t stores = waits ? max64(STORE_BYTES_PER_WARP / map->store_slot, 2) : 1;
+    const int64_t loads =
+        map->load_slot > 0 ? min64(max64(LOAD_BYTES_PER_WARP / map->load_slot, 2), slabs) : 1;
+    const int64_t enough = min64(ENOUGH_STAGES, most_stages);
+    grow(d, &v->stages, enough);
+    grow(d, &v->store_slots, min64(stores, 2));
+    grow(d, &v->load_slots, min64(loads, 2));
+    const bool content = v->stages >= enough && v->store_slots >= min64(stores, 2) &&
+                         v->load_slots >= min64(loads, 2);
+    grow(d, &v->load_slots, min64(loads, MOST_SLOTS));
+    grow(d, &v->stages, most_stages);
+    grow(d, &v->store_slots, min64(stores, MOST_SLOTS));
+    return lay_out(d->blueprint, d->stage_bytes) <= d->budget && content;
+}
+
+Refusal shared_divide(const Draft *draft, int budget, int stage_bytes, int most_stages,
+                      bool finishing, Blueprint *blueprint) {
+    Variant *v = &blueprint->variant;
+    const Schedule *schedule = draft->schedule;
+    const Division division = {blueprint, budget, stage_bytes};
+    if (schedule->stages == 1)
+        return "a pipeline needs two stages or more";
+    most_stages = schedule->stages > 0 ? schedule->stages : most_stages;
+    while (!divide_for_slab(&division, schedule->stages, most_stages) && schedule->slab == 0 &&
+           v->slab_n > (v->shared_bytes > budget ? 16 : 32))
+        v->slab_n /= 2;
+    if (v->shared_bytes > budget)
+        return "this tile and its stages need more shared memory than the GPU has";
+    // The finishing kernel is one warp. Its size is never 0, which would mean that there is none.
+    const int one_warp = blueprint->shared.slots + blueprint->shared.warp_slots;
+    v->finish_shared_bytes = finishing ? (int)max64(one_warp, VECTOR_BYTES) : 0;
+    v->epilogue_clocks = ports_epilogue_clocks(draft, blueprint);
+    return NULL;
+}

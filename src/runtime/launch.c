@@ -1,0 +1,177 @@
+// The launcher: up to four kernels in a row. Repacking and the two that finish a split or a
+// reduction are there only if the call needs them.
+#include "runtime/launch.h"
+
+#define PROPAGATE(call)             \
+    do {                            \
+        const int result_ = (call); \
+        if (result_ != 0)           \
+            return result_;         \
+    } while (0)
+
+int launch_kernel(const Launch *launch, const Grid *grid, void *params) {
+    CudaLaunchAttribute attributes[2];
+    CudaLaunchConfig config = {
+        .grid = {(unsigned)grid->blocks, 1, 1},
+        .block = {(unsigned)grid->threads, 1, 1},
+        .shared_bytes = (unsigned)grid->shared_bytes,
+        .stream = launch->stream,
+        .attributes = attributes,
+    };
+    if (launch->overlap)
+        attributes[config.attribute_count++] =
+            (CudaLaunchAttribute){CUDA_LAUNCH_PROGRAMMATIC_SERIALIZATION, {1}};
+    if (grid->cluster > 1)
+        attributes[config.attribute_count++] =
+            (CudaLaunchAttribute){CUDA_LAUNCH_CLUSTER_DIMENSION, {(unsigned)grid->cluster, 1, 1}};
+    return launch->driver->launch(&config, launch->functions[grid->role], &params, NULL);
+}
+
+// The matrices of one call, with the partial results of each reduction in its output's place.
+typedef struct {
+    const Launch *launch;
+    const Call *call;
+    Workload work;
+    char *workspace;
+    WorkspaceMap map;
+    View partials[MAX_OUTPUTS];
+} Job;
+
+// The part of a view that launch number `index` works on.
+static View slice(const Job *job, const View *view, int size, int64_t index) {
+    View part = *view;
+    if (index > 0 && part.data)
+        part.data += call_batch_offset(job->call, view, index * job->work.entries) * size;
+    return part;
+}
+
+static void set_operand(const Call *call, const View *view, int size, Operand *operand) {
+    operand->data = view->data;
+    operand->row = view->row * size;
+    operand->col = view->col * size;
+    for (int i = 0; i < BATCH_DIMS; i++)
+        operand->batch[i] = i < call->batch_rank ? view->batch[i] * size : 0;
+    operand->value = view->value;
+}
+
+static int set_input(const Job *job, int index, const View *view, Operand *operand) {
+    const Variant *v = job->launch->variant;
+    const Call *call = job->call;
+    set_operand(call, view, v->input_size, operand);
+    if (v->family != FAMILY_HOPPER)
+        return 0;
+    const bool mn_major = index == 0 ? v->a_mn_major : v->b_mn_major;
+    Lines lines = lines_of(view, v->input_size, index == 0 ? call->m : call->n, call->k, mn_major);
+    View dummy = {0};
+    if (call->k == 0) {
+        // A map cannot be empty, and needs a real address even if nothing is read from it.
+        dummy.data = call->outputs[0].data - (uintptr_t)call->outputs[0].data % VECTOR_BYTES;
+        lines = lines_of(&dummy, v->input_size, 1, 1, false);
+    }
+    const int share = index == 0 ? job->work.a_lines / v->cluster_n : v->tile_n / v->cluster_m;
+    return encode_map(job->launch, call, &lines, mn_major ? BOX_SIDE : share,
+                      LINE_BYTES / v->input_size, v->tf32, &operand->map);
+}
+
+static int set_port(const Job *job, int index, int64_t part, Operand *operand) {
+    const Variant *v = job->launch->variant;
+    const Call *call = job->call;
+    const PortInfo *port = &v->ports[index];
+    const bool reduces = port->reduction != REDUCE_NONE;
+    const int size = reduces ? v->sum_size : port->size;
+    const View view =
+        slice(job, reduces ? &job->partials[index] : port_view(call, index), size, part);
+    set_operand(call, &view, size, operand);
+    const bool by_columns = port->layout == LAYOUT_TMA_COLUMNS;
+    if (!by_columns && port->layout != LAYOUT_TMA_ROWS)
+        return 0;
+    const Lines lines = lines_of(&view, size, call->m, call->n, by_columns);
+    return encode_map(job->launch, call, &lines, by_columns ? v->slab_n : SLAB_M,
+                      by_columns ? SLAB_M : v->slab_n, false, &operand->map);
+}
+
+static void set_sizes(const Job *job, Params *params) {
+    const Variant *v = job->launch->variant;
+    const Tactic *tactic = job->launch->tactic;
+    const Call *call = job->call;
+    params->partition = partition_of(&job->work, tactic);
+    for (int i = 0; i < BATCH_DIMS; i++)
+        params->batch[i] = divisor_of(i < call->batch_rank ? call->batch[i] : 1);
+    params->m = (int)call->m;
+    params->n = (int)call->n;
+    params->k = (int)call->k;
+    params->k_origin = call->k == 0 ? LINE_BYTES : 0;
+    const int lines = job->work.a_lines + v->sets * staged_lines(v->tile_n, v->b_mn_major);
+    params->stage_bytes = (u32)(lines * v->step_k * v->input_size);
+    params->a_policy = tactic->hints & STREAM_A ? POLICY_EVICT_FIRST : POLICY_NORMAL;
+    params->b_policy = tactic->hints & STREAM_B ? POLICY_EVICT_FIRST : POLICY_NORMAL;
+    params->fixup = tactic->fixup;
+    params->partials = tactic->pieces > 0 ? job->workspace + job->map.partials : NULL;
+    params->flags = tactic->pieces > 0 ? (u64 *)(job->workspace + job->map.flags) : NULL;
+    params->token = job->launch->token;
+}
+
+static int launch_part(const Job *job, int64_t part) {
+    const Launch *launch = job->launch;
+    const Variant *v = launch->variant;
+    const Call *call = job->call;
+    View inputs[3];
+    char *copies[3];
+    for (int i = 0; i <= call->b_count; i++) {
+        inputs[i] = slice(job, i == 0 ? &call->a : &call->b[i - 1], v->input_size, part);
+        copies[i] = job->work.repacked[i] > 0 ? job->workspace + job->map.repacked[i] : NULL;
+    }
+    PROPAGATE(launch_repack(launch, call, &job->work, copies, inputs));
+
+    Params params;
+    set_sizes(job, &params);
+    for (int i = 0; i <= call->b_count; i++)
+        PROPAGATE(set_input(job, i, &inputs[i], i == 0 ? &params.a : &params.b[i - 1]));
+    for (int i = 0; i < v->output_count + v->input_count; i++)
+        PROPAGATE(set_port(job, i, part, &params.operands[i]));
+
+    const Tactic *tactic = launch->tactic;
+    const int cluster = variant_cluster(v);
+    const Grid grid = {KERNEL_MAIN, (int64_t)tactic->units * cluster, v->threads, cluster,
+                       v->shared_bytes};
+    PROPAGATE(launch_kernel(launch, &grid, &params));
+    if (tactic->fixup != FIXUP_KERNEL)
+        return 0;
+    const int64_t slabs = (int64_t)cluster * (v->tile_m / SLAB_M) * (v->tile_n / v->slab_n);
+    const Grid finish = {KERNEL_FINISH, tactic->split_tiles * slabs, WARP_SIZE, 1,
+                         v->finish_shared_bytes};
+    return launch_kernel(launch, &finish, &params);
+}
+
+int launch_call(const Launch *launch, const Call *call) {
+    const Variant *v = launch->variant;
+    Call transposed;
+    if (v->swapped) {
+        call_transpose(call, &transposed);
+        call = &transposed;
+    }
+    Job job;
+    job.launch = launch;
+    job.call = call;
+    job.work = (Workload){0};
+    job.workspace = launch->workspace;
+    if (job.workspace)
+        job.workspace += -(uintptr_t)job.workspace % LINE_BYTES;
+    const bool empty = call->m == 0 || call->n == 0 || call_batches(call) == 0;
+    if (!empty)
+        workload_measure(v, call, &job.work);
+    job.map = workspace_map(v, &job.work, empty ? 0 : launch->tactic->pieces);
+
+    int64_t offset = job.map.reductions;
+    for (int i = 0; i < v->output_count; i++) {
+        if (v->ports[i].reduction != REDUCE_NONE)
+            job.partials[i] = reduction_partials(v, call, i, empty ? NULL : job.workspace + offset);
+        offset += reduction_size(v, call, i);
+    }
+    for (int64_t part = 0; part < job.work.launches; part++)
+        PROPAGATE(launch_part(&job, part));
+    for (int i = 0; i < v->output_count; i++)
+        if (v->ports[i].reduction != REDUCE_NONE)
+            PROPAGATE(launch_reduce(launch, call, i, &job.partials[i]));
+    return 0;
+}

@@ -1,0 +1,109 @@
+// What an operand's address and strides allow.
+#include "runtime/operand.h"
+
+#define TMA_STRIDE_LIMIT (1LL << 40)
+
+Lines lines_of(const View *view, int size, int64_t rows, int64_t cols, bool by_columns) {
+    if (by_columns)
+        return (Lines){view, size, cols, rows, view->col, view->row};
+    return (Lines){view, size, rows, cols, view->row, view->col};
+}
+
+Lines input_lines(const Call *call, int operand, int size, bool mn_major) {
+    if (operand == 0)
+        return lines_of(&call->a, size, call->m, call->k, mn_major);
+    return lines_of(&call->b[operand - 1], size, call->n, call->k, mn_major);
+}
+
+bool lines_are_contiguous(const Lines *lines) {
+    return lines->element_stride == 1 || lines->length <= 1;
+}
+
+bool lines_are_aligned(const Call *call, const Lines *lines, int bytes) {
+    uint64_t bits = (uintptr_t)lines->view->data | (uint64_t)(lines->line_stride * lines->size);
+    for (int i = 0; i < call->batch_rank; i++)
+        bits |= (uint64_t)(lines->view->batch[i] * lines->size);
+    return lines_are_contiguous(lines) && (bits & (uint64_t)(bytes - 1)) == 0;
+}
+
+static bool is_tma_stride(int64_t stride, int size) {
+    return stride >= 0 && stride < TMA_STRIDE_LIMIT / size;
+}
+
+bool tma_can_read(const Call *call, const Lines *lines) {
+    for (int i = 0; i < call->batch_rank && i < BATCH_DIMS; i++)
+        if (!is_tma_stride(lines->view->batch[i], lines->size))
+            return false;
+    return lines_are_aligned(call, lines, VECTOR_BYTES) &&
+           is_tma_stride(lines->line_stride, lines->size) &&
+           (lines->line_stride != 0 || lines->count == 1);
+}
+
+int64_t distinct_entries(const Call *call, const View *view) {
+    int64_t entries = 1;
+    for (int i = 0; i < call->batch_rank && i < BATCH_DIMS; i++)
+        entries *= view->batch[i] != 0 ? call->batch[i] : 1;
+    return entries;
+}
+
+// A line that starts inside a 128-byte line of L2 makes every box touch two.
+int64_t repacked_pitch(const Lines *lines) {
+    const int64_t bytes = lines->length * lines->size;
+    return round_up(bytes, bytes > LINE_BYTES ? LINE_BYTES : VECTOR_BYTES);
+}
+
+static double reach(int64_t count, int64_t stride) {
+    return (double)(count - 1) * (double)(stride < 0 ? -stride : stride);
+}
+
+int64_t repacked_size(const Call *call, const Lines *lines) {
+    const int64_t entries = distinct_entries(call, lines->view);
+    double span = 1 + reach(lines->count, lines->line_stride);
+    span += reach(lines->length, lines->element_stride);
+    for (int i = 0; i < call->batch_rank && i < BATCH_DIMS; i++)
+        span += reach(call->batch[i], lines->view->batch[i]);
+    const double elements = (double)entries * (double)lines->count * (double)lines->length;
+    // The repacking kernel counts vectors in 31 bits.
+    const double bytes = (double)entries * (double)lines->count * (double)repacked_pitch(lines);
+    if (elements > 2 * span || bytes >= (double)INT32_MAX * VECTOR_BYTES)
+        return -1;
+    return round_up((int64_t)bytes, LINE_BYTES);
+}
+
+bool layout_fits(const Call *call, int port, int size, Layout layout) {
+    if (layout == LAYOUT_ANY)
+        return true;
+    const Lines lines =
+        lines_of(port_view(call, port), size, call->m, call->n, layout == LAYOUT_TMA_COLUMNS);
+    if (layout == LAYOUT_ROWS)
+        return lines_are_contiguous(&lines);
+    if (layout == LAYOUT_PAIRS)
+        return size < 8 && lines.length % 2 == 0 && lines_are_aligned(call, &lines, 2 * size);
+    // TMA clips a store only to whole vectors, and would overwrite what follows a ragged line.
+    const bool ragged = lines.length * size % VECTOR_BYTES != 0;
+    return tma_can_read(call, &lines) && !(ragged && port < call->output_count);
+}
+
+static void transpose_views(const View *views, View *transposed, int count) {
+    for (int i = 0; i < count; i++) {
+        transposed[i] = views[i];
+        transposed[i].row = views[i].col;
+        transposed[i].col = views[i].row;
+    }
+}
+
+void call_transpose(const Call *call, Call *transposed) {
+    transposed->m = call->n;
+    transposed->n = call->m;
+    transposed->k = call->k;
+    transposed->batch_rank = call->batch_rank;
+    for (int i = 0; i < call->batch_rank; i++)
+        transposed->batch[i] = call->batch[i];
+    transposed->b_count = 1;
+    transposed->input_count = call->input_count;
+    transposed->output_count = call->output_count;
+    transposed->a = call->b[0];
+    transposed->b[0] = call->a;
+    transpose_views(call->inputs, transposed->inputs, call->input_count);
+    transpose_views(call->outputs, transposed->outputs, call->output_count);
+}

@@ -1,0 +1,38 @@
+// What an operand's address and strides allow.
+#ifndef TW_RUNTIME_OPERAND_H
+#define TW_RUNTIME_OPERAND_H
+
+#include "runtime/variant.h"
+
+// A matrix seen as lines that run along one of its axes.
+typedef struct {
+    const View *view;
+    int size; // of an element
+    int64_t count;
+    int64_t length;
+    int64_t line_stride; // in elements
+    int64_t element_stride;
+} Lines;
+
+Lines lines_of(const View *view, int size, int64_t rows, int64_t cols, bool by_columns);
+// Operand 0 is A, and 1 and 2 are the Bs. The lines run along K, or across it if `mn_major`.
+Lines input_lines(const Call *call, int operand, int size, bool mn_major);
+
+bool lines_are_contiguous(const Lines *lines);
+// Each line is contiguous, and starts at a multiple of `bytes`, a power of two.
+bool lines_are_aligned(const Call *call, const Lines *lines, int bytes);
+bool tma_can_read(const Call *call, const Lines *lines);
+
+// How many different matrices the operand has among the batch entries of one launch.
+int64_t distinct_entries(const Call *call, const View *view);
+
+int64_t repacked_pitch(const Lines *lines);
+// Bytes; or -1 if the operand overlaps itself so much that a copy would be far bigger than it.
+int64_t repacked_size(const Call *call, const Lines *lines);
+
+bool layout_fits(const Call *call, int port, int size, Layout layout);
+
+// The same product with A and B, and m and n, trading places. Not for two Bs.
+void call_transpose(const Call *call, Call *transposed);
+
+#endif

@@ -1,0 +1,30 @@
+// Turns a tactic into the numbers that the scheduler works from.
+#include "runtime/tactic.h"
+
+Divisor divisor_of(int64_t value) {
+    const u64 divisor = (u64)max64(value, 1);
+    u32 shift = 31;
+    while (1ULL << (shift - 31) < divisor)
+        shift++;
+    return (Divisor){(u32)divisor, (u32)(((1ULL << shift) + divisor - 1) / divisor), shift};
+}
+
+Partition partition_of(const Workload *work, const Tactic *tactic) {
+    const int64_t split_steps = tactic->split_tiles * work->steps;
+    const int64_t pieces = max64(tactic->pieces, 1);
+    return (Partition){
+        .units = (u32)tactic->units,
+        .tiles = (u32)work->tiles,
+        .steps = divisor_of(work->steps),
+        .split_tiles = (u32)tactic->split_tiles,
+        .pieces = divisor_of(pieces),
+        .piece_steps = (u32)(split_steps / pieces),
+        .extra_steps = (u32)(split_steps % pieces),
+        .columns = (u32)work->columns,
+        .whole_stripes = (u32)(work->rows / tactic->stripe),
+        .entry_tiles = divisor_of(work->rows * work->columns),
+        .stripe_tiles = divisor_of(tactic->stripe * work->columns),
+        .stripe_rows = divisor_of(tactic->stripe),
+        .last_stripe_rows = divisor_of(work->rows % tactic->stripe),
+    };
+}

@@ -1,0 +1,69 @@
+// Lays out a reduction's partial results, and launches the kernel that combines them.
+#include "runtime/launch.h"
+
+_Static_assert(REDUCE_DIMS == MAX_BATCH_RANK + 2, "a reduction spans the batch, M and N");
+
+// The axis that the output keeps is contiguous, so that both kernels' accesses coalesce.
+View reduction_partials(const Variant *v, const Call *call, int port, char *memory) {
+    int64_t rows = 0;
+    int64_t cols = 0;
+    reduction_grid(v, call, port, &rows, &cols);
+    const bool keeps_m = v->ports[port].axes == AXES_M;
+    View view = {.row = keeps_m ? 1 : cols, .col = keeps_m ? rows : 1};
+    view.data = memory;
+    int64_t stride = rows * cols;
+    for (int i = 0; i < call->batch_rank; i++) {
+        view.batch[i] = stride;
+        stride *= call->batch[i];
+    }
+    return view;
+}
+
+typedef struct {
+    int64_t size;
+    int64_t from;
+    int64_t to;
+    bool kept;
+} Dimension;
+
+// Appends the kept dimensions, or the others, and returns the product of their sizes.
+static int64_t add_dims(ReduceParams *params, const Dimension *dims, int count, bool kept,
+                        int from_size, int to_size) {
+    int64_t product = 1;
+    for (int i = 0; i < count; i++) {
+        if (dims[i].kept != kept || dims[i].size == 1)
+            continue;
+        params->dims[params->rank++] =
+            (ReduceDim){divisor_of(dims[i].size), dims[i].from * from_size, dims[i].to * to_size};
+        product *= dims[i].size;
+    }
+    return product;
+}
+
+int launch_reduce(const Launch *launch, const Call *call, int port, const View *partials) {
+    const Variant *v = launch->variant;
+    const PortInfo *info = &v->ports[port];
+    const View *out = &call->outputs[port];
+    Dimension dims[REDUCE_DIMS] = {{0, partials->col, out->col, info->axes == AXES_N},
+                                   {0, partials->row, out->row, info->axes == AXES_M}};
+    reduction_grid(v, call, port, &dims[1].size, &dims[0].size);
+    for (int i = 0; i < call->batch_rank; i++)
+        dims[2 + i] =
+            (Dimension){call->batch[i], partials->batch[i], out->batch[i], out->batch[i] != 0};
+
+    ReduceParams params = {.from = partials->data, .to = out->data, .output = port};
+    params.results =
+        (u32)add_dims(&params, dims, 2 + call->batch_rank, true, v->sum_size, info->size);
+    params.kept_rank = params.rank;
+    params.terms =
+        (u32)add_dims(&params, dims, 2 + call->batch_rank, false, v->sum_size, info->size);
+    if (params.results == 0)
+        return 0;
+    // The width fixes the order of summation, so it must not depend on the number of results.
+    params.width = info->axes == AXES_NONE ? 1 : WARP_SIZE;
+    while (params.width < REDUCE_THREADS && params.terms <= 4 * REDUCE_THREADS / params.width)
+        params.width *= 2;
+    const Grid grid = {KERNEL_REDUCE, ceil_div(params.results, params.width), REDUCE_THREADS, 1,
+                       REDUCE_SHARED_BYTES};
+    return launch_kernel(launch, &grid, &params);
+}

@@ -1,0 +1,52 @@
+// Launches the kernel that copies unaligned inputs into the workspace.
+#include "runtime/launch.h"
+
+// Describes the copy, and turns *view into a view of it.
+static Repack plan_copy(const Call *call, const Lines *lines, bool mn_major, char *to, View *view) {
+    const int size = lines->size;
+    const int64_t vectors = ceil_div(lines->length * size, VECTOR_BYTES);
+    Repack copy = {
+        .from = view->data,
+        .to = to,
+        .line_stride = lines->line_stride * size,
+        .element_stride = lines->element_stride * size,
+        .pitch = repacked_pitch(lines),
+        .lines = divisor_of(lines->count),
+        .vectors = divisor_of(vectors),
+        .length = (u32)lines->length,
+        .total_vectors = (u32)(distinct_entries(call, view) * lines->count * vectors),
+    };
+    const int64_t pitch = copy.pitch / size;
+    view->data = to;
+    view->row = mn_major ? 1 : pitch;
+    view->col = mn_major ? pitch : 1;
+    int64_t entry_stride = lines->count * pitch;
+    for (int i = 0; i < BATCH_DIMS; i++) {
+        // What is broadcast stays so.
+        const bool varies = i < call->batch_rank && view->batch[i] != 0;
+        copy.batch[i] = divisor_of(varies ? call->batch[i] : 1);
+        copy.batch_stride[i] = varies ? view->batch[i] * size : 0;
+        view->batch[i] = varies ? entry_stride : 0;
+        entry_stride *= copy.batch[i].value;
+    }
+    return copy;
+}
+
+int launch_repack(const Launch *launch, const Call *call, const Workload *work, char *const *to,
+                  View *inputs) {
+    const Variant *v = launch->variant;
+    RepackParams params;
+    Grid grid = {.role = KERNEL_REPACK, .threads = REPACK_THREADS, .cluster = 1};
+    Repack *copy = params.copies;
+    for (int i = 0; i <= call->b_count; i++) {
+        if (work->repacked[i] == 0)
+            continue;
+        const bool mn_major = i == 0 ? v->a_mn_major : v->b_mn_major;
+        const Lines lines = input_lines(call, i, v->input_size, mn_major);
+        *copy = plan_copy(call, &lines, mn_major, to[i], &inputs[i]);
+        grid.blocks += ceil_div(copy->total_vectors, (int64_t)REPACK_THREADS * REPACK_VECTORS);
+        copy->end_block = (u32)grid.blocks;
+        copy++;
+    }
+    return grid.blocks > 0 ? launch_kernel(launch, &grid, &params) : 0;
+}

@@ -1,0 +1,164 @@
+// Lists the ways to launch a variant on a call, and picks the quickest.
+#include "runtime/cost.h"
+
+enum {
+    SHORTEST_PIECE = 4, // steps; a shorter one cannot pay for its partial sum
+    MOST_PIECES = 16384 // so that piece_start stays within 31 bits
+};
+
+typedef struct {
+    const Gpu *gpu;
+    const Variant *v;
+    const Workload *work;
+    const Limits *limits;
+    TacticVisitor *visit;
+    void *context;
+    Tactic common;
+    int64_t slots;       // units that run at once
+    int64_t most_pieces; // that the workspace holds
+} Search;
+
+// The tiles in flight share the most operands when they cover a square.
+static int choose_stripe(const Search *s) {
+    if (s->limits->stripe > 0)
+        return (int)min64(s->limits->stripe, s->work->rows);
+    const int64_t height = (int64_t)s->v->tile_m * s->v->cluster_m;
+    const int64_t width = (int64_t)s->v->tile_n * s->v->cluster_n * s->v->sets;
+    int64_t rows = 1;
+    while ((rows + 1) * rows * height <= s->slots * width)
+        rows++;
+    return (int)ceil_div(s->work->rows, max64((s->work->rows + rows / 2) / rows, 1));
+}
+
+static int choose_hints(const Search *s) {
+    if (s->limits->hints > 0)
+        return s->limits->hints - 1;
+    return 0;
+}
+
+static int64_t pieces_that_fit(const Search *s) {
+    const Workload nothing = {0};
+    const int64_t each = workspace_map(s->v, &nothing, 1).size - LINE_BYTES;
+    const int64_t spare = s->limits->workspace - workspace_map(s->v, s->work, 0).size;
+    return min64((min64(spare, SPLIT_WORKSPACE_LIMIT) - LINE_BYTES) / each, MOST_PIECES);
+}
+
+static void offer(const Search *s, int split, Fixup fixup, int64_t split_tiles, int64_t pieces) {
+    if (pieces > 0) {
+        const bool allowed = s->limits->fixup == 0 || s->limits->fixup == 1 + (int)fixup;
+        // An owner may wait only for earlier units, so no unit may hold a second piece.
+        const bool safe = fixup == FIXUP_OWNER ? pieces <= s->slots : s->v->finish_shared_bytes > 0;
+        if (!allowed || !safe || pieces > s->most_pieces ||
+            split_tiles * s->work->steps > INT32_MAX)
+            return;
+    }
+    Tactic tactic = s->common;
+    tactic.split = split;
+    tactic.fixup = fixup;
+    tactic.split_tiles = (int)split_tiles;
+    tactic.pieces = (int)pieces;
+    tactic.units = (int)min64(s->slots, max64(pieces, s->work->tiles - split_tiles));
+    tactic.workspace = workspace_map(s->v, s->work, tactic.pieces).size;
+    tactic.clocks = predict_clocks(s->gpu, s->v, s->work, &tactic);
+    s->visit(s->context, &tactic);
+}
+
+static void offer_split(const Search *s, int64_t tiles, int64_t count) {
+    offer(s, (int)count, FIXUP_OWNER, tiles, tiles * count);
+    offer(s, (int)count, FIXUP_KERNEL, tiles, tiles * count);
+}
+
+// Shares out the last, partial wave together with one full wave. Each piece is then a tile long or
+// more, so no tile has over two contributors, and its partial sum is ready long before it is
+// needed.
+static void offer_stream_k(const Search *s) {
+    const int64_t tiles = min64(s->work->tiles, s->work->tiles % s->slots + s->slots);
+    const int64_t worthwhile = max64(tiles * s->work->steps / SHORTEST_PIECE, tiles);
+    const int64_t pieces = min64(min64(s->slots, worthwhile), s->most_pieces);
+    if (pieces > 1 || worthwhile == 1)
+        offer(s, SPLIT_STREAM_K, FIXUP_OWNER, pieces > 1 ? tiles : 0, pieces > 1 ? pieces : 0);
+}
+
+// A count splits the partial wave where that fits on the chip. Otherwise it splits as many tiles as
+// the workspace holds.
+static void offer_forced_count(const Search *s) {
+    const int64_t count = min64(s->limits->split, s->work->steps);
+    const int64_t left = s->work->tiles % s->slots;
+    if (count == 1)
+        offer(s, SPLIT_NONE, FIXUP_OWNER, 0, 0);
+    else if (left > 0 && left * count <= s->slots)
+        offer_split(s, left, count);
+    else if (s->most_pieces >= count)
+        offer_split(s, min64(s->work->tiles, s->most_pieces / count), count);
+}
+
+static void offer_all(const Search *s) {
+    const int64_t left = s->work->tiles % s->slots;
+    offer(s, SPLIT_NONE, FIXUP_OWNER, 0, 0);
+    if (left == 0 || s->work->steps < 2LL * SHORTEST_PIECE)
+        return;
+    offer_stream_k(s);
+    const int64_t most =
+        min64(min64(s->slots, s->most_pieces) / left, s->work->steps / SHORTEST_PIECE);
+    for (int64_t count = most; count > 1; count = count * 3 / 4)
+        offer_split(s, left, count);
+}
+
+void tactics_visit(const Gpu *gpu, const Variant *v, const Workload *work, const Limits *limits,
+                   TacticVisitor *visit, void *context) {
+    Search s = {
+        .gpu = gpu, .v = v, .work = work, .limits = limits, .visit = visit, .context = context};
+    if (workspace_map(v, work, 0).size > limits->workspace)
+        return;
+    s.most_pieces = pieces_that_fit(&s);
+    // The hardware spreads CTAs over all SMs before it doubles up, so a cap means one for each.
+    const bool capped = limits->max_sms > 0 && limits->max_sms < gpu->sms;
+    const int sms = capped ? limits->max_sms : gpu->sms;
+    const int fullest = capped ? 1 : v->ctas_per_sm;
+    for (int occupancy = 1; occupancy <= fullest && sms >= variant_cluster(v); occupancy++) {
+        const bool usual = occupancy == 1 || occupancy == fullest;
+        if (limits->occupancy > 0 ? limits->occupancy != occupancy : !usual)
+            continue;
+        s.slots = (int64_t)(sms / variant_cluster(v)) * occupancy;
+        s.common = (Tactic){
+            .occupancy = occupancy, .stripe = choose_stripe(&s), .hints = choose_hints(&s)};
+        if (limits->split == 0)
+            offer_all(&s);
+        else if (limits->split == SPLIT_STREAM_K)
+            offer_stream_k(&s);
+        else
+            offer_forced_count(&s);
+    }
+}
+
+static void keep_quickest(void *context, const Tactic *tactic) {
+    Tactic *best = context;
+    if (best->units == 0 || tactic->clocks < best->clocks)
+        *best = *tactic;
+}
+
+bool tactic_choose(const Gpu *gpu, const Variant *v, const Workload *work, const Limits *limits,
+                   Tactic *best) {
+    *best = (Tactic){0};
+    tactics_visit(gpu, v, work, limits, keep_quickest, best);
+    return best->units > 0;
+}
+
+int variant_choose(const Gpu *gpu, const Variant *variants, int count, const Call *call,
+                   const Limits *limits, Tactic *tactic) {
+    Call transposed;
+    call_transpose(call, &transposed);
+    int chosen = -1;
+    for (int i = 0; i < count; i++) {
+        const Variant *v = &variants[i];
+        Workload work;
+        Tactic best;
+        if (workload_measure(v, v->swapped ? &transposed : call, &work) &&
+            tactic_choose(gpu, v, &work, limits, &best) &&
+            (chosen < 0 || best.clocks < tactic->clocks)) {
+            chosen = i;
+            *tactic = best;
+        }
+    }
+    return chosen;
+}

@@ -1,0 +1,98 @@
+// A variant is all that shapes a binary. Sizes, strides and the split are not part of it.
+#ifndef TW_RUNTIME_VARIANT_H
+#define TW_RUNTIME_VARIANT_H
+
+#include "device/params.h"
+#include "runtime/call.h"
+
+enum { MAX_PORTS = MAX_OUTPUTS + MAX_INPUTS };
+_Static_assert(MAX_PORTS == OPERAND_CAPACITY, "Params must hold every port");
+
+enum { LINE_BYTES = 128, BOX_SIDE = 64, SLAB_M = 16, VECTOR_BYTES = 16 }; // as in device/
+
+typedef enum { FAMILY_HOPPER = 1, FAMILY_PORTABLE } Family;
+
+// Only ints, so that two can be compared as bytes. If `swapped`, the kernel computes the transposed
+// product, and the rest is in its terms: its M is the caller's N.
+typedef struct {
+    int family;
+    int swapped;
+    int batched;
+
+    int input_size; // of an element of A or B
+    int sum_size;   // and of an accumulator, which is also that of the epilogue's values
+    int tf32;
+    int promote; // fp8 sums are moved to f32 at every step
+    int sets;    // of accumulators: 2 with a second B
+    int a_mn_major;
+    int b_mn_major;
+    int input_align; // what the portable kernel assumes of A's and B's lines, in bytes; 0 is
+                     // nothing
+
+    int tile_m;
+    int tile_n;
+    int step_k;
+    int cluster_m;
+    int cluster_n;
+    int teams;
+    int tile_warps; // in a team
+    int warp_n;     // the columns that each of them holds
+    int slab_n;
+    int stages;
+    int store_slots;
+    int load_slots;
+    int rolled;
+    int ctas_per_sm; // that fit
+    int threads;
+    int shared_bytes;
+
+    int finish_shared_bytes; // 0 unless the binary has the kernel of FIXUP_KERNEL
+    int repacks;             // whether it has the repacking kernel
+
+    int step_clocks;     // for a step, with an SM to itself and its operands at hand
+    int step_traffic;    // bytes that a step reads from shared memory
+    int epilogue_clocks; // for a tile
+
+    int output_count;
+    int input_count;
+    PortInfo ports[MAX_PORTS]; // the outputs, then the inputs
+} Variant;
+
+static inline int64_t ceil_div(int64_t a, int64_t b) {
+    return (a + b - 1) / b;
+}
+
+static inline int64_t round_up(int64_t a, int64_t b) {
+    return ceil_div(a, b) * b;
+}
+
+static inline int64_t min64(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t max64(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+static inline int variant_cluster(const Variant *v) {
+    return v->cluster_m * v->cluster_n;
+}
+
+static inline bool variant_reduces(const Variant *v) {
+    for (int i = 0; i < v->output_count; i++)
+        if (v->ports[i].reduction != REDUCE_NONE)
+            return true;
+    return false;
+}
+
+// The lines of a stage that `extent` rows of A, or columns of B, take.
+static inline int staged_lines(int extent, int mn_major) {
+    return mn_major ? (int)round_up(extent, BOX_SIDE) : extent;
+}
+
+static inline const View *port_view(const Call *call, int port) {
+    const int input = port - call->output_count;
+    return input < 0 ? &call->outputs[port] : &call->inputs[input];
+}
+
+#endif

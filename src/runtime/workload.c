@@ -1,0 +1,85 @@
+// Measures a call against a variant: whether it fits, its tiles, and the workspace that it needs.
+#include "runtime/tactic.h"
+
+void reduction_grid(const Variant *v, const Call *call, int port, int64_t *rows, int64_t *cols) {
+    const int axes = v->ports[port].axes;
+    *rows = axes & AXES_M ? call->m : ceil_div(call->m, SLAB_M);
+    *cols = axes & AXES_N ? call->n : ceil_div(call->n, v->slab_n);
+}
+
+int64_t reduction_size(const Variant *v, const Call *call, int port) {
+    if (v->ports[port].reduction == REDUCE_NONE)
+        return 0;
+    int64_t rows = 0;
+    int64_t cols = 0;
+    reduction_grid(v, call, port, &rows, &cols);
+    return round_up(call_batches(call) * rows * cols * v->sum_size, LINE_BYTES);
+}
+
+static bool measure_inputs(const Variant *v, const Call *call, Workload *work) {
+    for (int i = 0; i <= call->b_count && call->k > 0; i++) {
+        const Lines lines =
+            input_lines(call, i, v->input_size, i == 0 ? v->a_mn_major : v->b_mn_major);
+        if (v->input_align > 0 && !lines_are_aligned(call, &lines, v->input_align))
+            return false;
+        if (v->family == FAMILY_HOPPER && !tma_can_read(call, &lines)) {
+            work->repacked[i] = repacked_size(call, &lines);
+            if (!v->repacks || work->repacked[i] < 0)
+                return false;
+        }
+        const bool ragged = work->repacked[i] == 0 && lines.length * lines.size > LINE_BYTES &&
+                            lines.line_stride * lines.size % LINE_BYTES != 0;
+        const double bytes = (double)distinct_entries(call, lines.view) * (double)lines.count *
+                             (double)lines.length * lines.size;
+        *(i == 0 ? &work->a_ragged : &work->b_ragged) |= ragged;
+        *(i == 0 ? &work->a_bytes : &work->b_bytes) += bytes;
+    }
+    return true;
+}
+
+static bool measure_ports(const Variant *v, const Call *call, Workload *work) {
+    for (int i = 0; i < v->output_count + v->input_count; i++) {
+        const PortInfo *port = &v->ports[i];
+        if (!layout_fits(call, i, port->size, (Layout)port->layout))
+            return false;
+        work->reductions += reduction_size(v, call, i);
+        if (port->axes == AXES_MN)
+            work->epilogue_bytes += (double)distinct_entries(call, port_view(call, i)) *
+                                    (double)call->m * (double)call->n * port->size;
+    }
+    return work->reductions / v->sum_size < INT32_MAX;
+}
+
+bool workload_measure(const Variant *v, const Call *call, Workload *work) {
+    *work = (Workload){.m = call->m, .n = call->n, .entries = 1, .launches = 1};
+    for (int i = 0; i < call->batch_rank; i++)
+        *(i < BATCH_DIMS ? &work->entries : &work->launches) *= call->batch[i];
+    if (max64(max64(call->m, call->n), call->k) > GPU_SIZE_LIMIT)
+        return false;
+    work->rows = ceil_div(call->m, (int64_t)v->tile_m * v->cluster_m);
+    work->columns = ceil_div(call->n, (int64_t)v->tile_n * v->cluster_n);
+    if ((double)work->rows * (double)work->columns * (double)work->entries > GPU_SIZE_LIMIT)
+        return false;
+    work->tiles = work->rows * work->columns * work->entries;
+    work->steps = max64(ceil_div(call->k, v->step_k), 1);
+
+    // TMA is slow to fill a box with zeros, and the rows past M are never stored anyway.
+    const bool trims = v->family == FAMILY_HOPPER && !v->a_mn_major && v->cluster_n == 1;
+    work->a_lines = trims ? (int)min64(v->tile_m, round_up(call->m, 8)) : v->tile_m;
+    return (v->batched || call->batch_rank == 0) && measure_inputs(v, call, work) &&
+           measure_ports(v, call, work);
+}
+
+WorkspaceMap workspace_map(const Variant *v, const Workload *work, int pieces) {
+    const int64_t ctas = (int64_t)pieces * variant_cluster(v);
+    WorkspaceMap map = {0};
+    map.partials = round_up(ctas * v->tile_warps * (int64_t)sizeof(u64), LINE_BYTES);
+    map.reductions = map.partials + ctas * v->tile_m * v->tile_n * v->sets * v->sum_size;
+    int64_t end = map.reductions + work->reductions;
+    for (int i = 0; i < 3; i++) {
+        map.repacked[i] = end;
+        end += work->repacked[i];
+    }
+    map.size = end > 0 ? end + LINE_BYTES : 0;
+    return map;
+}
