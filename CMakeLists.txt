@@ -90,11 +90,15 @@ endforeach()
 
 # ---- The command ----
 
-file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
-add_executable(tilewright_command ${command_sources})
+# All but its main function is an archive, which tests link too.
+file(GLOB command_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} cli/*.c)
+list(REMOVE_ITEM command_sources cli/main.c)
+add_library(tilewright_cli STATIC ${command_sources})
+target_include_directories(tilewright_cli PUBLIC include ${PROJECT_SOURCE_DIR})
+
+add_executable(tilewright_command cli/main.c)
 set_target_properties(tilewright_command PROPERTIES OUTPUT_NAME tilewright)
-target_include_directories(tilewright_command PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(tilewright_command PRIVATE tilewright_static ${system_libraries})
+target_link_libraries(tilewright_command PRIVATE tilewright_cli tilewright_static)
 
 if(TILEWRIGHT_PYTHON OR SKBUILD)
   include(cmake/python.cmake)

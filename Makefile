@@ -11,7 +11,8 @@ MAKEFLAGS += --no-print-directory
 
 PREPARE = $(PYTHON) scripts/prepare.py --build $(BUILD)
 PACKAGE = PYTHONPATH="$(TILEWRIGHT_BUILD)/python"
-PYTEST = $(PACKAGE) $(PREPARE) --need pytest -- python -m pytest -q -n $(JOBS) $(ARGS)
+PYTEST = $(PACKAGE) $(PREPARE) --need pytest -- python -m pytest -q -n $(JOBS)
+EMULATOR = LD_LIBRARY_PATH="$(TILEWRIGHT_BUILD)/emulator$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"
 
 .NOTPARALLEL:
 .PHONY: all demo test test-build test-unit test-cpu test-emulator test-gpu test-torch \
@@ -38,17 +39,17 @@ test-unit: test-build
 	@$(PREPARE) --need cmake -- ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
 
 test-cpu: test-build
-	$(PYTEST) tests/suite --backend cpu
+	$(PYTEST) tests/suite --backend cpu $(ARGS)
 
 test-emulator: test-build
-	LD_LIBRARY_PATH="$(TILEWRIGHT_BUILD)/emulator$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
-		$(PYTEST) tests/suite --backend emulator
+	$(EMULATOR) $(PYTEST) tests/emulator
+	$(EMULATOR) $(PYTEST) tests/suite --backend emulator $(ARGS)
 
 test-gpu:
 	@$(PREPARE) --need cmake headers
 	@$(MAKE) all TARGET="all emulator"
 	@$(PREPARE) --need nvrtc
-	$(PYTEST) tests/suite --backend gpu
+	$(PYTEST) tests/suite --backend gpu $(ARGS)
 
 test-torch: test-build
 	$(PACKAGE) $(PREPARE) --need pytest torch -- python -m pytest -q $(ARGS) tests/suite -k torch

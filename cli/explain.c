@@ -45,7 +45,7 @@ static void print_plan(const Request *request, const char *plan, const char *ir)
     }
 }
 
-tw_status explain(const Request *request, tw_error *error) {
+tw_status print_explanation(const Request *request, tw_error *error) {
     if (request->svg) {
         TRY(save(request, TW_FORMAT_SVG, request->svg, error));
         if (strcmp(request->svg, "-") == 0)
@@ -63,7 +63,7 @@ tw_status explain(const Request *request, tw_error *error) {
     return status;
 }
 
-tw_status emit(const Request *request, tw_error *error) {
+tw_status write_kernel(const Request *request, tw_error *error) {
     if (request->format == TW_FORMAT_CUBIN && !request->output && isatty(STDOUT_FILENO))
         return WRONG_CALL(error, "a cubin is not text; give -o FILE");
     return save(request, request->format, request->output ? request->output : "-", error);

@@ -159,6 +159,23 @@ tw_status job_describe(Job *job, Sizes sizes, tw_error *error) {
     return TW_OK;
 }
 
+static tw_status fill_operands(Operand *operands, int count, uint64_t *random, tw_error *error) {
+    for (int i = 0; i < count; i++) {
+        if (!operands[i].array.dtype)
+            continue;
+        TRY(array_allocate(&operands[i].array, error));
+        array_fill_random(&operands[i].array, random);
+    }
+    return TW_OK;
+}
+
+tw_status job_fill_random(Job *job, tw_error *error) {
+    uint64_t random = job->request->seed;
+    TRY(fill_operands(&job->a, 1, &random, error));
+    TRY(fill_operands(job->b, job->b_count, &random, error));
+    return fill_operands(job->inputs, job->input_count, &random, error);
+}
+
 // ---- The call ----
 
 static tw_status place(Operand *operand, int device, tw_error *error) {

@@ -50,6 +50,9 @@ Sizes job_largest_sizes(const Request *request);
 // Gives each input a dtype and a shape but no data, or else a value.
 tw_status job_describe(Job *job, Sizes sizes, tw_error *error);
 
+// Gives random data to the inputs that have been described.
+tw_status job_fill_random(Job *job, tw_error *error);
+
 // Completes job->call. For a GPU, it copies there whatever has data.
 tw_status job_bind(Job *job, int device, tw_error *error);
 

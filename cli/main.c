@@ -26,10 +26,10 @@ static const Command COMMANDS[] = {
      "      Multiply random inputs, check the result against f64, and time it.\n"
      "  tilewright run A.npy B.npy [B2.npy] -o D.npy [OPTION]...\n"
      "      Multiply your own arrays, in their own dtype unless --dtype is given.\n"},
-    {"explain", FORM_EXPLAIN, explain,
+    {"explain", FORM_EXPLAIN, print_explanation,
      "  tilewright explain -m M -n N -k K [OPTION]...\n"
      "      Say which schedule would run, and why.\n"},
-    {"emit", FORM_EMIT, emit,
+    {"emit", FORM_EMIT, write_kernel,
      "  tilewright emit -m M -n N -k K --arch sm_90a [OPTION]...\n"
      "      Write the GPU kernel, as CUDA C, PTX or a cubin.\n"},
 };

@@ -59,7 +59,7 @@ const char *request_argument(const Request *request, const char *name);
 
 tw_status run_random(const Request *request, tw_error *error);
 tw_status run_files(const Request *request, tw_error *error);
-tw_status explain(const Request *request, tw_error *error);
-tw_status emit(const Request *request, tw_error *error);
+tw_status print_explanation(const Request *request, tw_error *error);
+tw_status write_kernel(const Request *request, tw_error *error);
 
 #endif

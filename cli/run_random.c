@@ -30,26 +30,13 @@ static void end_job(Trial *trial) {
     free(trial->formula.steps);
 }
 
-static tw_status fill_operands(Operand *operands, int count, uint64_t *random, tw_error *error) {
-    for (int i = 0; i < count; i++) {
-        if (!operands[i].array.dtype)
-            continue;
-        TRY(array_allocate(&operands[i].array, error));
-        array_fill_random(&operands[i].array, random);
-    }
-    return TW_OK;
-}
-
 static tw_status begin_job(const Request *request, Sizes sizes, Trial *trial, tw_error *error) {
     trial->sizes = sizes;
     TRY(job_create(request, &trial->job, error));
     Job *job = trial->job;
     TRY(job_describe(job, sizes, error));
     TRY(formula_read(job, &trial->formula, error));
-    uint64_t random = request->seed;
-    TRY(fill_operands(&job->a, 1, &random, error));
-    TRY(fill_operands(job->b, job->b_count, &random, error));
-    TRY(fill_operands(job->inputs, job->input_count, &random, error));
+    TRY(job_fill_random(job, error));
     return job_bind(job, request->device, error);
 }
 

@@ -1,10 +1,8 @@
 // Fuzzes the .npy reader. Whatever it accepts must survive being written and read again.
-// The reader belongs to the command, which has no library to link, so it is included here.
-// NOLINTBEGIN(bugprone-suspicious-include)
-#include "cli/npy.c"
-#include "cli/array.c"
-#include "cli/number.c"
-// NOLINTEND(bugprone-suspicious-include)
+#include "cli/npy.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 static void require(bool condition) {
     if (!condition)

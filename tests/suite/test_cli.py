@@ -1,0 +1,321 @@
+"""The tilewright command, run as a user would."""
+
+import io
+import json
+import os
+import resource
+import subprocess
+from pathlib import Path
+from xml.etree import ElementTree
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tilewright as tw
+
+BUILD = Path(os.environ.get("TILEWRIGHT_BUILD", Path(__file__).parents[2] / "build")).resolve()
+SIZES = ["-m", "70", "-n", "40", "-k", "72"]
+FILES = ["run", "a.npy", "b.npy", "-o", "d.npy"]
+HOPPER = ["-m", "4096", "-n", "4096", "-k", "4096", "--arch", "sm_90a"]
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+
+
+@pytest.fixture
+def on_device(request):
+    return ["--device", "cpu" if request.config.getoption("backend") == "cpu" else "cuda"]
+
+
+def command(*words, status=0, settings=None, **options):
+    # A sanitized command brings its own runtime, and unlike Python it must not leak.
+    inherited = {k: v for k, v in os.environ.items() if k not in ("LD_PRELOAD", "ASAN_OPTIONS")}
+    environment = inherited | (settings or {})
+    done = subprocess.run(
+        [BUILD / "tilewright", *words], capture_output=True, env=environment, **options
+    )
+    assert done.returncode == status, done.stderr.decode()
+    return done
+
+
+def report(*words, **options):
+    return json.loads(command(*words, "--json", **options).stdout)
+
+
+def refusal(*words, status=2, **options):
+    done = command(*words, status=status, **options)
+    assert not done.stdout
+    return done.stderr.decode()
+
+
+def save(name, shape, dtype="f4"):
+    """Small integers, whose products are exact in any order."""
+    array = np.random.default_rng(list(name.encode())).integers(-3, 4, shape).astype(dtype)
+    np.save(name, array)
+    return array.astype("f8")
+
+
+def folder():
+    return sorted(os.listdir())
+
+
+# ---- Calls ----
+
+
+@pytest.mark.host
+def test_help_and_version():
+    assert command("--version").stdout.decode() == f"tilewright {tw.__version__}\n"
+    assert b"tilewright explain" in command("--help").stdout
+    assert b"--seed" in command("run", "--help").stdout
+    assert b"--seed" not in command("emit", "-h").stdout
+    assert "Usage" in refusal()
+
+
+@pytest.mark.host
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["walk"], "unknown command 'walk'"),
+        (["run", "-m", "4", "-n", "4"], "-k is missing"),
+        (["run", *SIZES, "--colour"], "unknown option '--colour'"),
+        (["run", *SIZES, "--dtype"], "--dtype needs"),
+        (["run", *SIZES, "--dtype", "f8"], "e4m3"),
+        (["run", *SIZES, "--dtype", "s32"], "s32"),
+        (["run", *SIZES, "--layout", "TN"], "cuBLAS"),
+        (["run", *SIZES, "--json=1"], "takes no value"),
+        (["run", *SIZES, "-m", "-4"], "not '-4'"),
+        (["run", *SIZES, "-m", "9..4"], "rising"),
+        (["run", *SIZES, "-m", "4x"], "not '4x'"),
+        (["run", *SIZES, "-m", "9" * 20], "-m takes"),
+        (["run", *SIZES, "-m", "9" * 18], "no memory could hold"),
+        (["run", *SIZES, "--align", "12"], "power of two"),
+        (["run", *SIZES, "--device", "gpu"], "cpu, cuda or cuda:N"),
+        (["run", *SIZES, "--arch", "sm_80"], "--arch does not apply"),
+        (["run", *SIZES, "--arg", "x=1"], "--arg x"),
+        (["run", *SIZES, "--epilogue", "gleu(acc)"], "did you mean 'gelu'"),
+        (["run", *SIZES, "--epilogue", "acc * x", "--arg", "x=two"], "number"),
+        (["run", "a.npy", "b.npy"], "-o is missing"),
+        (["run", "a.npy", "-o", "d.npy"], "two files"),
+        ([*FILES, "-m", "4"], "-m does not apply"),
+        ([*FILES, "--epilogue", "acc + bias[n]"], "--arg bias=FILE.npy"),
+        ([*FILES, "--epilogue", "acc * acc2"], "three files"),
+        ([*FILES, "--epilogue", "acc * x", "--arg", "x=1", "--arg", "x=2"], "twice"),
+        (["explain", *HOPPER, "extra"], "'extra'"),
+        (["explain", *HOPPER, "--device", "cpu"], "--arch names a GPU"),
+        (["explain", *HOPPER, "--schedule", "colour=red"], "colour"),
+        (["emit", *SIZES, "--device", "cpu"], "--arch sm_90a"),
+        (["emit", *HOPPER, "--format", "sass"], "cuda, ptx or cubin"),
+    ],
+)
+def test_a_wrong_call_is_named(words, expected):
+    assert expected in refusal(*words)
+
+
+def test_the_default_device_is_the_gpu_if_there_is_one(on_device):
+    hidden = {"CUDA_VISIBLE_DEVICES": ""} if "cpu" in on_device else {}
+    assert report("run", *SIZES, settings=hidden)["device"] == on_device[1]
+    default = command("explain", *SIZES, settings=hidden).stdout
+    assert default == command("explain", *SIZES, *on_device).stdout
+
+
+def test_a_missing_device_is_a_failure():
+    assert "driver" in refusal("run", *SIZES, "--device", "cuda:999", status=1)
+
+
+# ---- Random inputs ----
+
+
+@pytest.mark.parametrize(
+    ("options", "epilogue"),
+    [
+        ("", "acc"),
+        ("--dtype f16 --layout nt", "pre[m,n] = acc + bias[n]; gelu(pre)"),
+        ("--dtype bfloat16 --out_dtype f32 --layout tn", "alpha * acc + c[m,n] - r[m]"),
+        ("--dtype f32 --precision tf32 --layout tt --batch 3", "silu(acc) * acc2"),
+        ("--dtype f64 --threads 2 --seed 7", "where(acc > 0, sqrt(acc), log(acc))"),
+        ("--dtype e4m3,e5m2 --layout nt", "top[] = max(abs(acc)); e4m3(acc * sa[m] / scale)"),
+        ("--dtype e4m3 --layout nt --fast-accum", "acc"),
+        ("--dtype s8 --layout nt --workspace-limit 0", "acc"),
+        ("--batch 2 --batch-invariant --max-sms 2", "r[m] = sum(acc * acc); c[n] = sum(acc); acc"),
+        ("-m 1..70 --max-kernels 1 --align 16 --workspace-limit 1M", "relu(acc)"),
+        ("-k 0", "acc + bias[n]"),
+        ("-m 0", "c[n] = sum(acc); acc"),
+    ],
+)
+def test_random_inputs_pass_the_check(on_device, options, epilogue):
+    result = report("run", *SIZES, *on_device, *options.split(), "--epilogue", epilogue)
+    assert result["ok"]
+    assert result["checked"] == result["elements"] > 0
+    assert result["epilogue"] == epilogue
+
+
+def test_the_text_report(on_device):
+    text = command("run", *SIZES, *on_device).stdout.decode()
+    assert "70 x 40 x 72, bf16 to bf16, nn" in text
+    assert "ok: 2800 of 2800 elements" in text
+    assert "FLOP/s" in text
+
+
+@pytest.mark.device
+def test_a_second_process_finds_the_kernel_on_disk(tmp_path):
+    cache = {"TILEWRIGHT_CACHE_DIR": str(tmp_path / "cold")}
+    first, second = (report("run", *SIZES, settings=cache) for _ in range(2))
+    assert second["compiles"] == 0
+    assert second["cache_hits"] >= first["compiles"] > 0
+
+
+# ---- Files ----
+
+
+def test_files_with_every_kind_of_operand(on_device):
+    a, b, up = save("a.npy", (2, 9, 16)), save("b.npy", (16, 5)), save("up.npy", (16, 5))
+    bias, c, beta = save("bias.npy", 5, "f2"), save("c.npy", (9, 5), "i1"), save("beta.npy", ())
+    epilogue = "y[m,n] = alpha * acc + bias[n]; s[m] = sum(y); y - acc2 + beta * c[m,n]"
+    given = ["alpha=-2", "bias=bias.npy", "c=c.npy", "beta=beta.npy", "s=sums.npy"]
+    arguments = [f"--arg={argument}" for argument in given]
+    result = report(*FILES, "up.npy", "--epilogue", epilogue, *arguments, *on_device)
+    assert [output["path"] for output in result["outputs"]] == ["d.npy", "d.y.npy", "sums.npy"]
+    y = -2 * a @ b + bias
+    np.testing.assert_array_equal(np.load("d.npy"), y - a @ up + beta * c)
+    np.testing.assert_array_equal(np.load("d.y.npy"), y)
+    np.testing.assert_array_equal(np.load("sums.npy"), y.sum(-1))
+
+
+@pytest.mark.parametrize(
+    ("version", "dtype", "order", "result"),
+    [(1, ">f8", "F", "f8"), (2, ">f4", "C", "f4"), (3, ">f2", "F", "f2"), (2, "i1", "F", "i4")],
+)
+def test_versions_orders_and_byte_orders(on_device, version, dtype, order, result):
+    a, b = save("a.npy", (2, 7, 16)), save("b.npy", (16, 3), dtype)
+    with open("a.npy", "wb") as file:
+        np.lib.format.write_array(file, a.astype(dtype, order=order), (version, 0))
+    command(*FILES, *on_device)
+    np.testing.assert_array_equal(np.load("d.npy"), (a @ b).astype(result), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"), [((8,), (8,)), ((3, 8), (8,)), ((0, 8), (8, 3)), ((3, 0), (0, 2))]
+)
+def test_vectors_and_empty_arrays(on_device, a_shape, b_shape):
+    a, b = save("a.npy", a_shape, "f8"), save("b.npy", b_shape, "f8")
+    command(*FILES, *on_device)
+    np.testing.assert_array_equal(np.load("d.npy"), a @ b, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "flags"),
+    [
+        (ml_dtypes.bfloat16, []),
+        (ml_dtypes.float8_e4m3fn, []),
+        (ml_dtypes.float8_e5m2, ["--dtype", "e5m2"]),
+    ],
+)
+def test_ml_dtypes_come_back_as_they_went(on_device, dtype, flags):
+    a, b = save("a.npy", (4, 16), dtype), save("b.npy", (16, 8), dtype)
+    command(*FILES, *flags, *on_device)
+    np.testing.assert_array_equal(np.load("d.npy").view(ml_dtypes.bfloat16).astype("f8"), a @ b)
+
+
+def test_dtype_rounds_the_inputs(on_device):
+    np.save("a.npy", [[257.0]])
+    np.save("b.npy", [[3.0]])
+    assert b"bf16 [1, 1] as f32" in command(*FILES, "--dtype", "bf16", *on_device).stdout
+    np.testing.assert_array_equal(np.load("d.npy"), np.float32([[768]]), strict=True)
+
+
+@pytest.mark.host
+def test_pipes():
+    a, b = save("a.npy", (3, 4)), save("b.npy", (4, 2))
+    done = command("run", "-", "b.npy", "-o", "-", input=Path("a.npy").read_bytes())
+    stream = io.BytesIO(done.stdout)
+    np.testing.assert_array_equal(np.load(stream), a @ b)
+    assert not stream.read()
+
+
+@pytest.mark.host
+@pytest.mark.parametrize(
+    ("damage", "expected"),
+    [
+        (lambda data: data[:-1], "cut short"),
+        (lambda data: data[:20], "cut short"),
+        (lambda data: b"", "not a .npy file"),
+        (lambda data: b"1,2\n3,4\n5,6\n", "not a .npy file"),
+        (lambda data: b"PK\3\4" + data, ".npz"),
+        (lambda data: data.replace(b"NUMPY\1", b"NUMPY\4"), "version is 4"),
+        (lambda data: data.replace(b"<f4", b"<i8"), "'<i8'"),
+        (lambda data: data.replace(b"'<f4'", b"[(1)]"), "plain array"),
+        (lambda data: data.replace(b"(3, 4)", b"(-3,4)"), "header is damaged"),
+        (lambda data: data.replace(b"4), }" + b" " * 30, b"9" * 31 + b"), }"), "impossibly large"),
+    ],
+)
+def test_a_bad_file_is_named(damage, expected):
+    save("a.npy", (3, 4))
+    save("b.npy", (4, 2))
+    Path("a.npy").write_bytes(damage(Path("a.npy").read_bytes()))
+    message = refusal(*FILES, status=1)
+    assert "'a.npy'" in message
+    assert expected in message
+    assert folder() == ["a.npy", "b.npy"]
+
+
+@pytest.mark.host
+def test_a_failed_run_changes_no_file():
+    save("a.npy", (64, 4))
+    save("b.npy", (4, 64))
+    Path("d.npy").write_text("precious")
+    stores = [*FILES, "--device", "cpu", "--epilogue", "y[m,n] = acc; acc", "--arg"]
+
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    assert "d.npy" in refusal(*stores, "y=y.npy", status=1, preexec_fn=fill_the_disk)
+    assert "no/y.npy" in refusal(*stores, "y=no/y.npy", status=1)
+    assert "/dev/full" in refusal(*stores, "y=/dev/full", status=1)
+    assert "both go to" in refusal(*stores, "y=./d.npy")
+    assert "absent.npy" in refusal("run", "a.npy", "absent.npy", "-o", "d.npy", status=1)
+    assert "64" in refusal("run", "a.npy", "a.npy", "-o", "d.npy")
+    assert Path("d.npy").read_text() == "precious"
+    assert folder() == ["a.npy", "b.npy", "d.npy"]
+
+
+@pytest.mark.host
+def test_an_output_may_replace_an_input_through_a_link():
+    a, b = save("a.npy", (3, 4)), save("b.npy", (4, 2))
+    Path("a.npy").chmod(0o640)
+    Path("d.npy").symlink_to("a.npy")
+    command(*FILES)
+    np.testing.assert_array_equal(np.load("a.npy"), a @ b)
+    assert Path("d.npy").is_symlink()
+    assert Path("a.npy").stat().st_mode & 0o777 == 0o640
+
+
+# ---- explain and emit ----
+
+
+@pytest.mark.host
+def test_explain():
+    problem = [*HOPPER, "--epilogue", "gelu(acc + bias[n])", "--schedule", "tile=128x128"]
+    text = command("explain", *problem, "--ir", "--svg", "plan.svg").stdout.decode()
+    assert "128x128" in text
+    assert "gelu(%" in text
+    assert ElementTree.parse("plan.svg").getroot().tag.endswith("svg")
+    with_ir = report("explain", *problem, "--ir")
+    assert "gelu(%" in with_ir.pop("ir")
+    assert with_ir == report("explain", *problem)
+    assert report("explain", *problem, "-m", "1..8192") != with_ir
+
+
+@pytest.mark.host
+def test_emit_needs_nvrtc_only_to_compile(tmp_path):
+    no_nvrtc = {"TILEWRIGHT_NVRTC": str(tmp_path / "absent.so")}
+    source = command("emit", *HOPPER, settings=no_nvrtc).stdout
+    assert b"wgmma" in source
+    command("emit", *HOPPER, "--format", "cuda", "-o", "kernel.cu")
+    assert Path("kernel.cu").read_bytes() == source
+    words = ["emit", *HOPPER, "--format", "ptx", "-o", "kernel.ptx"]
+    assert "pip install" in refusal(*words, status=1, settings=no_nvrtc)
+    assert folder() == ["kernel.cu"]
