@@ -126,8 +126,9 @@ static NvrtcResult run_compiler(const Files *files) {
         chosen && *chosen ? chosen : HOST_COMPILER, files->source, driver, "-o", files->binary,
         "-std=c11", "-O0", "-ffp-contract=off", "-fwrapv", "-pipe",
         "-shared", "-fPIC", "-nostdlib", "-fno-stack-protector", "-fno-asynchronous-unwind-tables",
-        "-Wall", "-Wextra", "-Werror", "-Wno-unused-function", "-Wno-psabi",
-        "-Wframe-larger-than=32768", NULL,
+        "-Wall", "-Wextra", "-Werror", "-Wno-psabi", "-Wframe-larger-than=32768",
+        // A variant uses only some of device/, and generated functions have fixed signatures.
+        "-Wno-unused-function", "-Wno-unused-parameter", NULL,
     };
     // clang-format on
     return run(command, files->log);
