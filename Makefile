@@ -11,7 +11,7 @@ MAKEFLAGS += --no-print-directory
 
 PREPARE = $(PYTHON) scripts/prepare.py --build $(BUILD)
 PACKAGE = PYTHONPATH="$(TILEWRIGHT_BUILD)/python"
-PYTEST = $(PACKAGE) $(PREPARE) --need pytest -- python -m pytest -q -n $(JOBS)
+PYTEST = $(PACKAGE) $(PREPARE) --need pytest -- env $(PRELOAD) python -m pytest -q -n $(JOBS)
 EMULATOR = LD_LIBRARY_PATH="$(TILEWRIGHT_BUILD)/emulator$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"
 
 .NOTPARALLEL:
@@ -52,7 +52,7 @@ test-gpu:
 	$(PYTEST) tests/suite --backend gpu $(ARGS)
 
 test-torch: test-build
-	$(PACKAGE) $(PREPARE) --need pytest torch -- python -m pytest -q $(ARGS) tests/suite -k torch
+	$(PACKAGE) $(PREPARE) --need pytest torch -- python -m pytest -q $(ARGS) tests/suite/test_torch*.py
 
 test-mutants: test-build
 	$(PACKAGE) $(PREPARE) --need pytest -- python tests/mutants/run.py --build $(BUILD) $(ARGS)

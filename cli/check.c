@@ -126,8 +126,9 @@ static bool line_serves(int axes, bool is_column, bool all_lines) {
 static tw_status check_line(Checker *checker, Line line, bool all_lines, tw_error *error) {
     const Job *job = checker->job;
     const Formula *formula = checker->formula;
-    for (int i = 0; i < job->b_count; i++)
-        TRY(product_line(job, i, line, checker->products[i], error));
+    TRY(product_line(job, 0, line, checker->products[0], error));
+    if (job->b_count == 2)
+        TRY(product_line(job, 1, line, checker->products[1], error));
     int64_t length = line.is_column ? checker->sizes.m : checker->sizes.n;
     Position at = {line.entry, line.index, line.index};
     for (int64_t along = 0; along < length; along++) {

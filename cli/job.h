@@ -41,7 +41,7 @@ typedef struct {
 } Sizes;
 
 // Lists the epilogue's operands and outputs. Whatever this returns, end with job_destroy.
-tw_status job_create(const Request *request, Job **job, tw_error *error);
+tw_status job_create(const Request *request, Job **created, tw_error *error);
 void job_destroy(Job *job);
 
 Sizes job_smallest_sizes(const Request *request);

@@ -7,12 +7,13 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 
 # A folder of the library may include the public header, device/, and those before it here.
-LAYERS = "runtime base problem expr plan emit cache cuda cpu engine tune export api".split()
+LAYERS = "runtime base problem expr plan emit cache cuda cpu engine tune export api"
 
 
 def allowed_folders(folder: str) -> set[str]:
     if folder.startswith("src/"):
-        below = LAYERS[: LAYERS.index(folder.removeprefix("src/")) + 1]
+        layers = LAYERS.split()
+        below = layers[: layers.index(folder.removeprefix("src/")) + 1]
         # The launcher's text is copied into other people's programs, so it stands alone.
         public = set() if folder == "src/runtime" else {"include"}
         return {"device", *public, *(f"src/{layer}" for layer in below)}

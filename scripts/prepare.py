@@ -172,9 +172,8 @@ def main() -> int:
                 return 1
     if arguments.command:
         os.environ["PYTHON"] = machine.python
-        program, *rest = arguments.command
-        program = machine.python if program == "python" else program
-        os.execvp(program, [program, *rest])
+        words = [machine.python if word == "python" else word for word in arguments.command]
+        os.execvp(words[0], words)
     return 0
 
 

@@ -27,8 +27,8 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def on_device(request):
-    return ["--device", "cpu" if request.config.getoption("backend") == "cpu" else "cuda"]
+def on_device(backend):
+    return ["--device", "cpu" if backend.name == "cpu" else "cuda"]
 
 
 def command(*words, status=0, settings=None, **options):
@@ -38,7 +38,7 @@ def command(*words, status=0, settings=None, **options):
     done = subprocess.run(
         [BUILD / "tilewright", *words], capture_output=True, env=environment, **options
     )
-    assert done.returncode == status, done.stderr.decode()
+    assert done.returncode == status, done.stderr.decode(errors="replace")
     return done
 
 

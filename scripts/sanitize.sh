@@ -1,0 +1,28 @@
+#!/bin/sh
+# Usage: sanitize.sh address|thread BUILD
+# Runs the host code, and through the emulator its GPU path, under gcc's sanitizers.
+set -eu
+kind=$1
+build=$2
+
+# Python is not instrumented, so the runtime must be loaded before it starts.
+suite() {
+    runtime=$1
+    shift
+    make "$@" BUILD="$build" CMAKE_FLAGS="$flags" \
+        PRELOAD="LD_PRELOAD=$(gcc -print-file-name="$runtime") ASAN_OPTIONS=detect_leaks=0"
+}
+
+if [ "$kind" = address ]; then
+    flags="-DCMAKE_C_COMPILER=gcc -DCMAKE_C_FLAGS_RELEASE=-O1 -DTILEWRIGHT_SANITIZE=address,undefined"
+    make test-unit BUILD="$build" CMAKE_FLAGS="$flags"
+    # Those two spend their time in NVRTC and NumPy.
+    suite libasan.so test-cpu test-emulator \
+        ARGS="--ignore tests/suite/test_compile.py --ignore tests/suite/test_bench.py"
+else
+    flags="-DCMAKE_C_COMPILER=gcc -DCMAKE_C_FLAGS_RELEASE=-O1 -DTILEWRIGHT_SANITIZE=thread"
+    # The CPU back end starts threads in a forked child, on purpose.
+    export TSAN_OPTIONS="halt_on_error=1 die_after_fork=0"
+    make test-unit BUILD="$build" CMAKE_FLAGS="$flags"
+    suite libtsan.so test-cpu test-emulator ARGS="-k thread"
+fi
