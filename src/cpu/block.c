@@ -2,6 +2,9 @@
 // L2, then strips of rows. The epilogue takes each strip as soon as its last slice is added.
 #include "cpu/block.h"
 
+// Passing a Matrix to a real call costs as much as a tiny product does.
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+
 // Rows of B that are read side by side while packing. The hardware prefetches only so many streams.
 enum { PACKING_ROWS = 8 };
 
@@ -49,17 +52,22 @@ void worker_place(Worker *worker, const Plan *plan, Arena *arena) {
 }
 
 // Notes what is about to be packed, and says whether that is not there already.
-static bool needs_packing(Packed *packed, Matrix source, int64_t count, int64_t depth) {
+static ALWAYS_INLINE bool needs_packing(Packed *packed, Matrix source, int64_t count,
+                                        int64_t depth) {
     bool same = packed->source.data == source.data && packed->source.row == source.row &&
                 packed->source.col == source.col && packed->count == count &&
                 packed->depth == depth;
-    *packed = (Packed){packed->data, source, count, depth};
+    packed->source.data = source.data;
+    packed->source.row = source.row;
+    packed->source.col = source.col;
+    packed->count = count;
+    packed->depth = depth;
     return !same;
 }
 
 // Gives `count` rows of k as Reals, converted if the plan packs them.
-static Matrix take_rows(const Plan *plan, Packed *packed, Matrix source, int64_t count,
-                        int64_t depth) {
+static ALWAYS_INLINE Matrix take_rows(const Plan *plan, Packed *packed, Matrix source,
+                                      int64_t count, int64_t depth) {
     if (!packed->data)
         return source;
     int64_t length = row_length(plan, depth);
@@ -69,7 +77,8 @@ static Matrix take_rows(const Plan *plan, Packed *packed, Matrix source, int64_t
 }
 
 // A panel is a tile's width of columns, stored one k after another, as the kernel will read them.
-static void pack_panels(const Plan *plan, char *to, Matrix source, int64_t cols, int64_t depth) {
+static ALWAYS_INLINE void pack_panels(const Plan *plan, char *to, Matrix source, int64_t cols,
+                                      int64_t depth) {
     int64_t width = panel_width(plan);
     int64_t size = DTYPES[plan->kernels->real].size;
     int64_t step = source.row == 1 && cols > width ? PACKING_ROWS : depth;
@@ -82,7 +91,14 @@ static void pack_panels(const Plan *plan, char *to, Matrix source, int64_t cols,
     }
 }
 
-static void take_b(Worker *worker, Matrix source, Product *product) {
+static ALWAYS_INLINE void take_a(Worker *worker, Matrix source, Product *product) {
+    Matrix a = take_rows(worker->plan, &worker->a, source, product->rows, product->depth);
+    product->a = a.data;
+    product->a_row = a.row;
+    product->a_step = a.col;
+}
+
+static ALWAYS_INLINE void take_b(Worker *worker, Matrix source, Product *product) {
     const Plan *plan = worker->plan;
     if (plan->along_k) {
         Matrix b = take_rows(plan, &worker->b, source, product->cols, product->depth);
@@ -109,22 +125,21 @@ static Matrix strip_sums(const Worker *worker, int set, const Block *strip) {
 }
 
 // s8 goes through the f32 kernel, in slices so short that their sums are exact.
-static void multiply(const Worker *worker, Product product, Matrix sums) {
+static ALWAYS_INLINE void multiply(const Worker *worker, Product *product, Matrix sums, bool add) {
     const Plan *plan = worker->plan;
     const Kernels *kernels = plan->kernels;
-    bool add = product.add;
-    product.c = plan->integers ? worker->slice : sums.data;
-    product.c_row = sums.row;
-    product.add = add && !plan->integers;
-    (plan->along_k ? kernels->multiply_along_k : kernels->multiply)(&product);
-    for (int64_t i = 0; plan->integers && i < product.rows; i++)
+    product->c = plan->integers ? worker->slice : sums.data;
+    product->c_row = sums.row;
+    product->add = add && !plan->integers;
+    (plan->along_k ? kernels->multiply_along_k : kernels->multiply)(product);
+    for (int64_t i = 0; plan->integers && i < product->rows; i++)
         kernels->add_integers((int32_t *)sums.data + i * sums.row,
-                              (const float *)worker->slice + i * sums.row, product.cols, add);
+                              (const float *)worker->slice + i * sums.row, product->cols, add);
 }
 
 // From one of a factor's rows, and from one k, on.
-static Matrix factor_from(const Plan *plan, const Factor *factor, int set, int64_t entry,
-                          int64_t row, int64_t k) {
+static ALWAYS_INLINE Matrix factor_from(const Plan *plan, const Factor *factor, int set,
+                                        int64_t entry, int64_t row, int64_t k) {
     // With no k there may be no address either, and nothing is read.
     static char nothing[1];
     const Call *call = &plan->problem->call;
@@ -133,27 +148,49 @@ static Matrix factor_from(const Plan *plan, const Factor *factor, int set, int64
     return matrix_from(entry_matrix(call, factor->views[set], factor->dtype, entry), row, k);
 }
 
+// The part of B that will be packed after the group at `col` and `k`. `b` starts at this slice.
+static Upcoming next_group(const Plan *plan, const Block *block, Matrix b, int64_t col, int64_t k) {
+    bool wraps = col + plan->group_cols >= block->cols;
+    int64_t next_col = wraps ? 0 : col + plan->group_cols;
+    int64_t step = wraps ? plan->depth : 0;
+    int64_t cols = smaller(plan->group_cols, block->cols - next_col);
+    int64_t depth = smaller(plan->depth, plan->problem->call.k - k - step);
+    if (depth <= 0 || (b.row != 1 && b.col != 1))
+        return (Upcoming){0};
+    int64_t size = DTYPES[b.dtype].size;
+    uintptr_t data = (uintptr_t)matrix_from(b, next_col, step).data;
+    if (b.row == 1)
+        return (Upcoming){data, b.col * size, cols * size / CACHE_LINE + 1, depth};
+    return (Upcoming){data, b.row * size, depth * size / CACHE_LINE + 1, cols};
+}
+
 static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
     const Plan *plan = worker->plan;
     const Call *call = &plan->problem->call;
-    Product product = {.depth = smaller(plan->depth, call->k - k), .add = k > 0};
+    Product product = {.rows = block->rows,
+                       .depth = smaller(plan->depth, call->k - k),
+                       .b_streams = plan->b_streams};
     bool finishes = !plan->direct && k + product.depth == call->k && set == call->b_count - 1;
     Matrix a = factor_from(plan, &plan->a, set, block->entry, block->row, k);
     Matrix b = factor_from(plan, &plan->b, set, block->entry, block->col, k);
-    a = take_rows(plan, &worker->a, a, block->rows, product.depth);
-    product.a_row = a.row;
-    product.a_step = a.col;
+    take_a(worker, a, &product);
+    a = (Matrix){(char *)product.a, product.a_row, product.a_step, plan->kernels->real};
 
     Block strip = {.entry = block->entry};
     for (strip.col = 0; strip.col < block->cols; strip.col += plan->group_cols) {
         strip.cols = smaller(plan->group_cols, block->cols - strip.col);
         product.cols = strip.cols;
         take_b(worker, matrix_from(b, strip.col, 0), &product);
+        Upcoming upcoming;
+        if (plan->prefetches_b) {
+            upcoming = next_group(plan, block, b, strip.col, k);
+            product.upcoming = &upcoming;
+        }
         for (strip.row = 0; strip.row < block->rows; strip.row += plan->strip_rows) {
             strip.rows = smaller(plan->strip_rows, block->rows - strip.row);
             product.rows = strip.rows;
             product.a = matrix_from(a, strip.row, 0).data;
-            multiply(worker, product, strip_sums(worker, set, &strip));
+            multiply(worker, &product, strip_sums(worker, set, &strip), k > 0);
             if (finishes) {
                 Matrix sums[2] = {strip_sums(worker, 0, &strip), strip_sums(worker, set, &strip)};
                 epilogue_run(&worker->epilogue, &strip, sums);
@@ -173,5 +210,31 @@ void worker_run(Worker *worker, const Block *block) {
     for (int64_t k = 0; k == 0 || k < call->k; k += plan->depth) {
         for (int set = 0; set < call->b_count; set++)
             run_slice(worker, block, set, k);
+    }
+}
+
+static Matrix moved(Matrix matrix, int64_t bytes) {
+    matrix.data += bytes;
+    return matrix;
+}
+
+void worker_run_whole(Worker *worker, int64_t entry, int64_t end) {
+    const Plan *plan = worker->plan;
+    const Call *call = &plan->problem->call;
+    const View *out = &call->outputs[0];
+    int64_t size = DTYPES[plan->a.dtype].size;
+    Product product = {.rows = plan->a.count, .cols = plan->b.count, .depth = call->k};
+    while (entry < end) {
+        // Entries along the innermost batch dimension are a constant step apart.
+        int64_t count = smaller(end - entry, call->batch[0] - entry % call->batch[0]);
+        Matrix a = factor_from(plan, &plan->a, 0, entry, 0, 0);
+        Matrix b = factor_from(plan, &plan->b, 0, entry, 0, 0);
+        Matrix c = block_matrix(plan, out, plan->kernels->real, &(Block){.entry = entry});
+        for (int64_t i = 0; i < count; i++) {
+            take_a(worker, moved(a, i * plan->a.views[0]->batch[0] * size), &product);
+            take_b(worker, moved(b, i * plan->b.views[0]->batch[0] * size), &product);
+            multiply(worker, &product, moved(c, i * out->batch[0] * DTYPES[c.dtype].size), false);
+        }
+        entry += count;
     }
 }

@@ -27,4 +27,7 @@ void worker_place(Worker *worker, const Plan *plan, Arena *arena);
 
 void worker_run(Worker *worker, const Block *block);
 
+// The same for the batch entries up to `end`, with less to do for each. Needs plan->whole_entries.
+void worker_run_whole(Worker *worker, int64_t entry, int64_t end);
+
 #endif

@@ -30,6 +30,16 @@ static Block block_of_task(const Plan *plan, int64_t task) {
     return block;
 }
 
+static void run_blocks(Job *job, Worker *worker, int64_t task, int64_t end) {
+    const Plan *plan = &job->plan;
+    for (; task < end; task++) {
+        Block block = block_of_task(plan, task);
+        worker_run(worker, &block);
+        if (plan->reduces)
+            partials_commit(&worker->epilogue.partials, plan, &block, task, &job->reductions);
+    }
+}
+
 static void run_tasks(void *context) {
     Job *job = context;
     const Plan *plan = &job->plan;
@@ -43,12 +53,10 @@ static void run_tasks(void *context) {
     for (int64_t end = 0; end < tasks;) {
         int64_t task = atomic_fetch_add(&job->next_task, job->tasks_per_turn);
         end = smaller(task + job->tasks_per_turn, tasks);
-        for (; task < end; task++) {
-            Block block = block_of_task(plan, task);
-            worker_run(&worker, &block);
-            if (plan->reduces)
-                partials_commit(&worker.epilogue.partials, plan, &block, task, &job->reductions);
-        }
+        if (plan->whole_entries)
+            worker_run_whole(&worker, task, end);
+        else
+            run_blocks(job, &worker, task, end);
     }
 }
 

@@ -18,6 +18,14 @@ typedef struct {
     tw_dtype dtype;
 } Matrix;
 
+// Memory that will be needed soon, as `runs` runs of `lines` cache lines, `stride` bytes apart.
+typedef struct {
+    uintptr_t address;
+    int64_t stride;
+    int64_t lines;
+    int64_t runs;
+} Upcoming;
+
 // C = A B, or C += A B, on Reals. Nothing outside the three blocks is read or written, and none of
 // them need be aligned. Each element's sum starts from 0 and is added to C at the end.
 typedef struct {
@@ -33,6 +41,9 @@ typedef struct {
     void *c; // C(i, j) is c[i * c_row + j]
     int64_t c_row;
     bool add;
+    // Hints, which change no result.
+    bool b_streams;     // B is unpacked and not in cache
+    Upcoming *upcoming; // NULL, or what the kernel should use up by prefetching as it goes
 } Product;
 
 // A node's Reals over a chunk, in rows of whole vectors. If it is the same down a column, `row` is

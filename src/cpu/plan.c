@@ -7,13 +7,13 @@
 // Cycles, on a core that starts two multiply-adds and two loads in each.
 enum {
     FMA_LATENCY = 4,
-    COPY_CYCLES = 2,      // to pack one vector that is contiguous,
-    TRANSPOSE_CYCLES = 6, // or part of a square that is transposed,
-    GATHER_CYCLES = 2,    // or one element that is neither
-    MEMORY_CYCLES = 4,    // to bring in a vector from beyond L2
-    TILE_CYCLES = 20,     // to start and store a register tile
-    DOT_TILE_CYCLES = 50,
-    TASK_CYCLES = 100,
+    COPY_CYCLES = 2,       // to pack one vector that is contiguous,
+    TRANSPOSE_CYCLES = 6,  // or part of a square that is transposed,
+    GATHER_CYCLES = 2,     // or one element that is neither
+    MEMORY_CYCLES = 4,     // to bring in a vector from beyond L2
+    TILE_CYCLES = 20,      // to start and store a register tile
+    DOT_SUM_CYCLES = 3,    // to add up the lanes of one dot product
+    CALL_CYCLES = 60,      // to get to a kernel
     THREAD_CYCLES = 12000, // the least work that pays for another thread
 };
 
@@ -22,7 +22,9 @@ enum {
     MOST_DOT_ROWS = 16,
     FEW_ROWS = 4 * TILE_ROWS, // with no more, B is read too few times to pay for packing
     STREAM_DEPTH = 16,        // rows of B that the hardware can prefetch at once
-    MOST_EXACT_DEPTH = 1024,  // s8 products whose sum is sure to be exact in f32
+    STREAM_COLS = 4096,
+    MOST_PREFETCHING_ROWS = 256, // with more, waiting for B is a small part of the time
+    MOST_EXACT_DEPTH = 1024,     // s8 products whose sum is sure to be exact in f32
     MOST_BLOCK_ROWS = 2052,
     MOST_BLOCK_BYTES = 4 << 20, // of accumulators
     CHUNK_BYTES = 6 << 10,
@@ -102,11 +104,12 @@ static double block_cycles(const Plan *plan, int64_t rows, int64_t cols) {
     const Call *call = &plan->problem->call;
     int64_t lanes = plan->kernels->lanes;
     double k = (double)call->k;
-    double cycles = plan->along_k
-                        ? tiles_cycles(rows, pad_to(cols, DOT_TILE), DOT_TILE, DOT_TILE,
-                                       (double)count_steps(call->k, lanes), DOT_TILE_CYCLES)
-                        : tiles_cycles(rows, count_steps(cols, lanes), TILE_ROWS,
-                                       plan->kernels->tile_cols / lanes, k, TILE_CYCLES);
+    double cycles =
+        plan->along_k ? tiles_cycles(rows, pad_to(cols, DOT_TILE), DOT_TILE, DOT_TILE,
+                                     (double)count_steps(call->k, lanes),
+                                     (double)(DOT_SUM_CYCLES * DOT_TILE * smaller(rows, DOT_TILE)))
+                      : tiles_cycles(rows, count_steps(cols, lanes), TILE_ROWS,
+                                     plan->kernels->tile_cols / lanes, k, TILE_CYCLES);
     double a_cycles = (double)MEMORY_CYCLES / (double)lanes;
     double b_cycles = a_cycles;
     if (plan->a.packed)
@@ -115,13 +118,19 @@ static double block_cycles(const Plan *plan, int64_t rows, int64_t cols) {
         b_cycles += move_cycles(plan, is_along_k(plan, &plan->b), is_across_k(&plan->b));
     else if (plan->b.packed)
         b_cycles += move_cycles(plan, is_across_k(&plan->b), is_along_k(plan, &plan->b));
-    cycles += k * ((double)rows * a_cycles + (double)cols * b_cycles);
+    // Packing works in whole vectors.
+    double a_elements = (double)(plan->a.packed ? pad_to(rows, lanes) : rows);
+    double b_elements = (double)(plan->b.packed ? pad_to(cols, lanes) : cols);
+    double depth = (double)pad_to(call->k, lanes);
+    cycles += depth * (a_elements * a_cycles + b_elements * b_cycles);
 
-    double elements = (double)rows * (double)pad_to(cols, lanes);
+    double elements = (double)(output_is_along_rows(plan) ? rows : pad_to(rows, lanes)) *
+                      (double)pad_to(cols, lanes);
     int nodes = plan->program->node_count - plan->program->level_start[AXES_MN];
     double finish = plan->direct ? 0 : 2 * move_cycles(plan, output_is_along_rows(plan), true);
+    int copies = plan->a.packed + plan->b.packed + !plan->direct;
     return cycles * call->b_count + elements * (finish + (double)nodes / (double)lanes) +
-           TASK_CYCLES;
+           CALL_CYCLES * (1 + copies);
 }
 
 static double try_method(Plan *plan, const Machine *machine, bool transposed, bool along_k) {
@@ -168,27 +177,38 @@ static int64_t even_part(int64_t size, int64_t most, int64_t unit) {
     return pad_to(count_steps(size, count_steps(size, most)), unit);
 }
 
-// A tile's rows of A take part of L1, and a group of B's columns half of L2.
+// A tile's rows of A take half of L1. The depth decides the order of each sum, so with `invariant`
+// it may depend on nothing but k.
 static void size_slices(Plan *plan, const Machine *machine, bool invariant) {
-    int64_t k = larger(plan->problem->call.k, 1);
     int64_t size = real_size(plan);
-    int64_t l1 = machine->l1_bytes / size;
-    int64_t group = machine->l2_bytes / size * 50 / 100;
-    int64_t depth = l1 / 4 / TILE_ROWS;
     bool few_rows = plan->a.count <= FEW_ROWS;
+    bool streams = !invariant && !plan->along_k && few_rows && is_across_k(&plan->b) &&
+                   !is_compact(plan, &plan->b, machine) && plan->b.count > plan->kernels->tile_cols;
+    plan->b_streams = streams && !plan->b.packed && plan->a.count > 1;
+    plan->prefetches_b = !plan->along_k && plan->b.packed && plan->a.count <= MOST_PREFETCHING_ROWS;
+
+    int64_t depth = machine->l1_bytes / size / 2 / TILE_ROWS;
     if (plan->along_k)
-        depth = group / 2 / MOST_DOT_ROWS;
-    else if (!invariant && few_rows && is_across_k(&plan->b) &&
-             !is_compact(plan, &plan->b, machine))
+        depth = machine->l2_bytes / size / 4 / MOST_DOT_ROWS;
+    else if (plan->b_streams || (streams && plan->b.packed))
         depth = STREAM_DEPTH;
+    else if (plan->prefetches_b && !invariant)
+        depth /= 4; // for a wider group, whose rows are longer runs of memory
     if (plan->integers)
         depth = smaller(depth, MOST_EXACT_DEPTH);
-    plan->depth = even_part(k, depth, CACHE_LINE / size);
+    plan->depth = even_part(larger(plan->problem->call.k, 1), depth, CACHE_LINE / size);
+}
 
+// A group of B's columns takes half of L2, or shares that with the next group.
+static void size_groups(Plan *plan, const Machine *machine) {
+    int64_t bytes = machine->l2_bytes * 50 / 100 / (plan->prefetches_b ? 2 : 1);
+    if (plan->b.packed && (plan->along_k || plan->a.count <= TILE_ROWS))
+        bytes = machine->l1_bytes / 2;
     int64_t unit = plan->along_k ? plan->kernels->lanes : plan->kernels->tile_cols;
-    if (few_rows && plan->b.packed)
-        group = l1 / 2;
-    plan->group_cols = larger(group / plan->depth / unit, 1) * unit;
+    plan->group_cols = larger(bytes / real_size(plan) / plan->depth / unit, 1) * unit;
+    // B is then read just once, and need not stay in any cache.
+    if (!plan->b.packed && (plan->along_k || plan->a.count <= TILE_ROWS))
+        plan->group_cols = STREAM_COLS;
 }
 
 static void set_blocks(Plan *plan, int64_t rows, int64_t cols) {
@@ -209,7 +229,7 @@ static void size_blocks(Plan *plan) {
     int64_t rows =
         even_part(plan->a.count, plan->a.packed ? MOST_BLOCK_ROWS / 2 : MOST_BLOCK_ROWS, TILE_ROWS);
     int64_t cols = plan->group_cols;
-    if (plan->a.packed)
+    if (plan->a.packed || plan->prefetches_b)
         cols = 2048;
     cols = smaller(cols, MOST_BLOCK_BYTES / real_size(plan) / pad_to(rows, TILE_ROWS));
     set_blocks(plan, rows, even_part(plan->b.count, pad_to(cols, unit), unit));
@@ -277,6 +297,7 @@ tw_status cpu_plan(const Problem *problem, const Program *program, const tw_opti
 
     double cycles = choose_method(plan, machine, options->batch_invariant) * (double)plan->batches;
     size_slices(plan, machine, options->batch_invariant);
+    size_groups(plan, machine);
     size_blocks(plan);
     if (cycles >= 2 * THREAD_CYCLES) {
         TRY(machine_threads(options, &plan->threads, error));
@@ -287,5 +308,7 @@ tw_status cpu_plan(const Problem *problem, const Program *program, const tw_opti
         plan->threads = (int)smaller(plan->threads, plan_tasks(plan));
     }
     size_chunks(plan);
+    plan->whole_entries = plan->direct && plan->batches > 1 && plan_tasks(plan) == plan->batches &&
+                          plan->depth == problem->call.k && plan->group_cols >= plan->b.count;
     return TW_OK;
 }

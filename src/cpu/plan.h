@@ -23,6 +23,9 @@ typedef struct {
     bool identity; // the only output is the product itself,
     bool direct;   // and the kernel can sum in it
     bool reduces;
+    bool whole_entries; // one call of the kernel finishes an entry of the batch
+    bool b_streams;     // the kernel reads a few rows of B at a time, from memory, end to end
+    bool prefetches_b;  // the kernel fetches the next group of B while it works on this one
     Factor a;
     Factor b;
     int64_t batches;

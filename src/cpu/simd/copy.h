@@ -105,21 +105,33 @@ FUNCTION void store_rows(const Matrix *to, const Real *from, int64_t from_row, i
         store_rows_as(to->dtype, *to, from, from_row, rows, cols);
 }
 
-// Writes `cols` whole vectors, from `rows` rows of `cols` Reals. Neither count is over LANES.
+// Writes `cols` whole vectors, from `rows` rows of `cols` Reals. Neither count is over the constant
+// `most`, and a smaller one lets the compiler drop the shuffles whose results are not needed.
 INLINE void transpose_tile(Real *to, int64_t to_row, const Real *from, int64_t from_row,
-                           int64_t rows, int64_t cols) {
+                           int64_t rows, int64_t cols, int most) {
     Vector square[LANES];
     UNROLL
     for (int i = 0; i < LANES; i++) {
-        const Real *row = from + smaller(i, rows - 1) * from_row;
-        square[i] = cols == LANES ? load(row) : load_first(row, cols);
+        square[i] = splat(0);
+        if (i < most && i < rows)
+            square[i] = load_some(from + i * from_row, cols);
     }
     transpose_square(square);
     UNROLL
-    for (int j = 0; j < LANES; j++) {
+    for (int j = 0; j < most; j++) {
         if (j < cols)
             store(to + j * to_row, square[j]);
     }
+}
+
+FUNCTION void transpose_edge(Real *to, int64_t to_row, const Real *from, int64_t from_row,
+                             int64_t rows, int64_t cols) {
+    if (rows <= LANES / 2 && cols <= LANES / 2)
+        transpose_tile(to, to_row, from, from_row, rows, cols % LANES, LANES / 2);
+    else if (cols == LANES)
+        transpose_tile(to, to_row, from, from_row, rows, LANES, LANES);
+    else
+        transpose_tile(to, to_row, from, from_row, rows, cols % LANES, LANES);
 }
 
 // The same for any number of columns.
@@ -127,9 +139,9 @@ FUNCTION void transpose_band(Real *to, int64_t to_row, const Real *from, int64_t
                              int64_t rows, int64_t cols) {
     int64_t j = 0;
     for (; rows == LANES && j + LANES <= cols; j += LANES)
-        transpose_tile(to + j * to_row, to_row, from + j, from_row, LANES, LANES);
+        transpose_tile(to + j * to_row, to_row, from + j, from_row, LANES, LANES, LANES);
     for (; j < cols; j += LANES)
-        transpose_tile(to + j * to_row, to_row, from + j, from_row, rows, smaller(LANES, cols - j));
+        transpose_edge(to + j * to_row, to_row, from + j, from_row, rows, smaller(LANES, cols - j));
 }
 
 // Whether a block is better moved down its columns, which are contiguous, and transposed.
@@ -148,15 +160,15 @@ FUNCTION void load_block(void *block, int64_t to_row, const Matrix *from, int64_
     }
     for (int64_t j = 0; j < cols; j += LANES) {
         int64_t count = smaller(LANES, cols - j);
-        Matrix columns = matrix_transposed(matrix_from(*from, 0, j));
         if (from->dtype == REAL_DTYPE) {
-            transpose_band(to + j, to_row, (const Real *)columns.data, columns.row, count, rows);
+            const Real *columns = (const Real *)from->data + j * from->col;
+            transpose_band(to + j, to_row, columns, from->col, count, rows);
             continue;
         }
         for (int64_t i = 0; i < rows; i += BAND_LENGTH) {
             _Alignas(CACHE_LINE) Real band[LANES * BAND_LENGTH];
             int64_t length = smaller(BAND_LENGTH, rows - i);
-            Matrix part = matrix_from(columns, 0, i);
+            Matrix part = matrix_transposed(matrix_from(*from, i, j));
             load_rows(band, BAND_LENGTH, &part, count, length);
             transpose_band(to + i * to_row + j, to_row, band, BAND_LENGTH, count, length);
         }

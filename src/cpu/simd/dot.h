@@ -6,7 +6,7 @@
 #include "cpu/simd/vector.h"
 
 enum { DOT_COLS = 4, DOT_ROWS = VECTOR_REGISTERS / 8 };
-enum { DOT_SUMS = DOT_ROWS * DOT_COLS };
+enum { DOT_SUMS = DOT_ROWS * DOT_COLS, SHORT_DEPTH = 4 * LANES };
 _Static_assert(DOT_SUMS % LANES == 0, "a tile's sums fill whole vectors");
 
 // Lane i of the result is the sum of the lanes of x[i].
@@ -25,30 +25,40 @@ INLINE Vector sum_each(Vector x[LANES]) {
     return x[0];
 }
 
-INLINE void dot_step(const Real *a, int64_t a_row, const Real *b[DOT_COLS], int64_t k, int rows,
-                     int64_t lanes, Vector sums[DOT_SUMS]) {
-    Vector columns[DOT_COLS];
+// Sum number i * cols + j is of a[i] and b[j].
+typedef struct {
+    const Real *a[DOT_ROWS];
+    const Real *b[DOT_SUMS];
+    int rows;
+    int cols;
+} DotTile;
+
+INLINE void dot_step(const DotTile *tile, int64_t k, int64_t lanes, Vector sums[DOT_SUMS]) {
+    Vector b[DOT_SUMS];
     UNROLL
-    for (int j = 0; j < DOT_COLS; j++)
-        columns[j] = lanes == LANES ? load(b[j] + k) : load_first(b[j] + k, lanes);
+    for (int j = 0; j < tile->cols; j++)
+        b[j] = load_some(tile->b[j] + k, lanes);
     UNROLL
-    for (int i = 0; i < rows; i++) {
-        const Real *from = a + i * a_row + k;
-        Vector row = lanes == LANES ? load(from) : load_first(from, lanes);
+    for (int i = 0; i < tile->rows; i++) {
+        Vector a = load_some(tile->a[i] + k, lanes);
         UNROLL
-        for (int j = 0; j < DOT_COLS; j++)
-            sums[i * DOT_COLS + j] = multiply_add(row, columns[j], sums[i * DOT_COLS + j]);
+        for (int j = 0; j < tile->cols; j++)
+            sums[i * tile->cols + j] = multiply_add(a, b[j], sums[i * tile->cols + j]);
     }
 }
 
-INLINE void dot_tile(const Product *product, int64_t row, int64_t col, int rows) {
+INLINE void dot_tile(const Product *product, int64_t row, int64_t col, int rows, int cols) {
     // Columns past the edge repeat the last one, and are not stored.
-    int64_t cols = smaller(DOT_COLS, product->cols - col);
-    const Real *a = (const Real *)product->a + row * product->a_row;
-    const Real *b[DOT_COLS];
+    int64_t inside = smaller(cols, product->cols - col);
+    DotTile tile;
+    tile.rows = rows;
+    tile.cols = cols;
     UNROLL
-    for (int j = 0; j < DOT_COLS; j++)
-        b[j] = (const Real *)product->b + (col + smaller(j, cols - 1)) * product->b_panel;
+    for (int i = 0; i < rows; i++)
+        tile.a[i] = (const Real *)product->a + (row + i) * product->a_row;
+    UNROLL
+    for (int j = 0; j < cols; j++)
+        tile.b[j] = (const Real *)product->b + (col + smaller(j, inside - 1)) * product->b_panel;
 
     Vector sums[DOT_SUMS];
     UNROLL
@@ -56,34 +66,46 @@ INLINE void dot_tile(const Product *product, int64_t row, int64_t col, int rows)
         sums[i] = splat(0);
     int64_t k = 0;
     for (; k + LANES <= product->depth; k += LANES)
-        dot_step(a, product->a_row, b, k, rows, LANES, sums);
+        dot_step(&tile, k, LANES, sums);
     if (k < product->depth)
-        dot_step(a, product->a_row, b, k, rows, (product->depth - k) % LANES, sums);
+        dot_step(&tile, k, (product->depth - k) % LANES, sums);
 
     Real totals[DOT_SUMS];
     UNROLL
-    for (int i = 0; i < rows * DOT_COLS; i += LANES)
+    for (int i = 0; i < rows * cols; i += LANES)
         store(totals + i, sum_each(sums + i));
     UNROLL
     for (int64_t i = 0; i < rows; i++) {
         Real *c = (Real *)product->c + (row + i) * product->c_row + col;
-        for (int64_t j = 0; j < cols; j++)
-            c[j] = product->add ? c[j] + totals[i * DOT_COLS + j] : totals[i * DOT_COLS + j];
+        if (inside == cols && !product->add) {
+            memcpy(c, totals + i * cols, (size_t)cols * sizeof *c);
+            continue;
+        }
+        for (int64_t j = 0; j < inside; j++)
+            c[j] = product->add ? c[j] + totals[i * cols + j] : totals[i * cols + j];
     }
 }
 
 FUNCTION void multiply_along_k(const Product *product) {
-    for (int64_t col = 0; col < product->cols; col += DOT_COLS) {
+    int64_t col = 0;
+    // Short sums spend their time adding up lanes, which costs least for a full set of them.
+    if (product->rows == 1 && product->depth <= SHORT_DEPTH) {
+        for (; col + DOT_SUMS <= product->cols; col += DOT_SUMS)
+            dot_tile(product, 0, col, 1, DOT_SUMS);
+    }
+    for (; col < product->cols; col += DOT_COLS) {
         for (int64_t row = 0; row < product->rows; row += DOT_ROWS) {
             int64_t rows = product->rows - row;
             if (rows >= DOT_ROWS)
-                dot_tile(product, row, col, DOT_ROWS);
+                dot_tile(product, row, col, DOT_ROWS, DOT_COLS);
             else if (rows == 3 && DOT_ROWS > 3)
-                dot_tile(product, row, col, 3);
+                dot_tile(product, row, col, 3, DOT_COLS);
             else if (rows == 2 && DOT_ROWS > 2)
-                dot_tile(product, row, col, 2);
+                dot_tile(product, row, col, 2, DOT_COLS);
+            else if (col + 1 < product->cols)
+                dot_tile(product, row, col, 1, DOT_COLS);
             else
-                dot_tile(product, row, col, 1);
+                dot_tile(product, row, col, 1, 1);
         }
     }
 }

@@ -3,15 +3,18 @@
 #ifndef TW_CPU_SIMD_MULTIPLY_H
 #define TW_CPU_SIMD_MULTIPLY_H
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/row.h"
 
 // The tile takes three quarters of the registers, which leaves a row of B and an element of A.
 enum { TILE_VECTORS = VECTOR_REGISTERS / 8, TILE_COLS = TILE_VECTORS * LANES };
+
+enum { LEAST_PREFETCHED_DEPTH = 128, STREAM_AHEAD = 8 * LINE_REALS };
 
 typedef struct {
     const Real *a;
     const Real *b;
     Real *c;
+    Upcoming *upcoming;
     int64_t last_lanes; // how much of each row's last vector is inside the block
 } Tile;
 
@@ -78,7 +81,18 @@ INLINE void multiply_tile(const Product *product, Tile tile, TileShape shape) {
         for (int j = 0; j < shape.vectors; j++)
             sums[i][j] = splat(0);
     }
-    for (int64_t k = 0; k < product->depth; k++)
+    // One line is prefetched in each step, which is about as fast as memory can send them.
+    int64_t k = 0;
+    Upcoming *next = tile.upcoming;
+    for (; next->runs > 0 && k + next->lines <= product->depth; next->runs--) {
+        uintptr_t line = next->address;
+        next->address += (uintptr_t)next->stride;
+        for (int64_t end = k + next->lines; k < end; k++, line += CACHE_LINE) {
+            prefetch(line);
+            multiply_step(product, tile, shape, k, sums);
+        }
+    }
+    for (; k < product->depth; k++)
         multiply_step(product, tile, shape, k, sums);
     store_tile(product, tile, shape, sums);
 }
@@ -121,17 +135,42 @@ FUNCTION void multiply_ragged(const Product *product, const Tile *tile, int64_t 
     multiply_tile_of_size(product, *tile, rows, vectors, true);
 }
 
+// For the tile below, where rows of A are long enough to be worth it.
+INLINE Upcoming next_rows(const Product *product, const Real *a) {
+    if (product->a_step != 1 || product->depth < LEAST_PREFETCHED_DEPTH)
+        return (Upcoming){0};
+    return (Upcoming){address_of(a, TILE_ROWS * product->a_row),
+                      product->a_row * (int64_t)sizeof(Real), product->depth / LINE_REALS + 1,
+                      TILE_ROWS};
+}
+
+INLINE void prefetch_panel(const Product *product, const Real *b) {
+    for (int64_t k = 0; k < product->depth; k++) {
+        UNROLL
+        for (int j = 0; j < TILE_COLS; j += LINE_REALS)
+            prefetch(address_of(b, k * product->b_step + STREAM_AHEAD + j));
+    }
+}
+
 // A few rows of A stay in L1 while the panels of B stream past them from L2.
 FUNCTION void multiply(const Product *product) {
+    bool unpacked = product->b_panel == TILE_COLS;
+    if (product->rows == 1 && unpacked && product->cols > TILE_COLS) {
+        multiply_one_row(product);
+        return;
+    }
     for (int64_t row = 0; row < product->rows; row += TILE_ROWS) {
+        Tile tile = {.a = (const Real *)product->a + row * product->a_row};
+        Upcoming below = next_rows(product, tile.a);
         for (int64_t col = 0; col < product->cols; col += TILE_COLS) {
             int64_t cols = smaller(TILE_COLS, product->cols - col);
-            Tile tile = {
-                .a = (const Real *)product->a + row * product->a_row,
-                .b = (const Real *)product->b + col / TILE_COLS * product->b_panel,
-                .c = (Real *)product->c + row * product->c_row + col,
-                .last_lanes = cols % LANES,
-            };
+            tile.b = (const Real *)product->b + col / TILE_COLS * product->b_panel;
+            tile.c = (Real *)product->c + row * product->c_row + col;
+            tile.last_lanes = cols % LANES;
+            bool b_waits = product->upcoming && product->upcoming->runs > 0;
+            tile.upcoming = b_waits ? product->upcoming : &below;
+            if (product->b_streams && row == 0)
+                prefetch_panel(product, tile.b);
             if (tile.last_lanes == 0)
                 multiply_whole_vectors(product, &tile, product->rows - row, cols / LANES);
             else

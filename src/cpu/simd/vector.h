@@ -54,6 +54,10 @@ INLINE Vector load_first(const Real *from, int64_t count) {
     return (Vector)load_first_words(from, (int)count * WORDS_PER_REAL);
 }
 
+INLINE Vector load_some(const Real *from, int64_t lanes) {
+    return lanes == LANES ? load(from) : load_first(from, lanes);
+}
+
 INLINE void store_first(Real *to, Vector x, int64_t count) {
     store_first_words(to, (Words)x, (int)count * WORDS_PER_REAL);
 }
@@ -67,11 +71,13 @@ INLINE Doubles load_doubles(const Real *from) {
 #endif
 }
 
-// Hints at the line that is `offset` Reals on. That may lie outside the operand, where a prefetch
-// is harmless but pointer arithmetic is undefined.
-INLINE void prefetch(const Real *from, int64_t offset) {
-    uintptr_t address = (uintptr_t)from + (uintptr_t)offset * sizeof(Real);
-    __builtin_prefetch((const void *)address, 0, 3); // NOLINT(performance-no-int-to-ptr)
+// For a prefetch, which is harmless outside an operand, where a pointer would be undefined.
+INLINE uintptr_t address_of(const Real *from, int64_t offset) {
+    return (uintptr_t)from + (uintptr_t)offset * sizeof(Real);
+}
+
+INLINE void prefetch(uintptr_t address) {
+    __builtin_prefetch((const void *)address); // NOLINT(performance-no-int-to-ptr)
 }
 
 // A perfect shuffle rotates the bits of each element's index by one place, so log2(LANES) of them
