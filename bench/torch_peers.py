@@ -66,7 +66,9 @@ def eager(problem: Problem, device: Any, fuse: bool) -> Contender:
     is_eight_bit = problem.dtype in (*FP8, "s8")
     widens = row.out == "f32" and problem.dtype in ("f16", "bf16")
     wide = {"out_dtype": torch.float32} if widens else {}
-    head = epilogue.head(row.batch == 1 and not widens) if fuse and not is_eight_bit else None
+    # On a CPU, _addmm_activation fuses nothing, and its GELU is the other one.
+    takes_activation = torch.device(device).type == "cuda" and row.batch == 1 and not widens
+    head = epilogue.head(takes_activation) if fuse and not is_eight_bit else None
     eight_bit_product = _eight_bit_product(problem, device) if is_eight_bit else None
 
     def product(a: Any, b: Any) -> Any:

@@ -1,0 +1,115 @@
+"""The benchmark's own parts. Nothing here asserts a time."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tilewright as tw
+from bench import random_shapes
+from bench.check import Reference, WrongResultError
+from bench.cpu import Cpu
+from bench.epilogue import Epilogue
+from bench.problem import Problem
+from bench.shapes import Row, read_shapes, select
+
+ROOT = Path(__file__).parents[2]
+ROWS = read_shapes(ROOT / "bench" / "shapes.csv")
+
+
+def small(row):
+    return Row(**vars(row) | {"batch": min(row.batch, 2), "m": 48, "n": 32, "k": 64})
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_spreadsheets_file(tmp_path, delimiter, encoding):
+    lines = [
+        "Our shapes||",
+        "",
+        " K |M|N|Note|DType|Epilogue",
+        "|||",
+        '3|1|2|x|BFloat16|"t=acc; t"',
+    ]
+    path = tmp_path / "shapes.csv"
+    path.write_bytes("\r\n".join(lines).replace("|", delimiter).encode(encoding))
+    assert read_shapes(path) == [Row("shapes", "1x2x3", 1, 1, 2, 3, epilogue="t=acc; t")]
+
+
+@pytest.mark.host
+def test_mistakes_in_a_file_or_a_name(tmp_path):
+    path = tmp_path / "shapes.csv"
+    path.write_text("m,n,k\n1,2,3\n1,two,3\n")
+    with pytest.raises(ValueError, match=r"shapes.csv:3: n must be"):
+        read_shapes(path)
+    with pytest.raises(ValueError, match="the suites are large, waves"):
+        select(ROWS, ["huge"])
+
+
+@pytest.mark.host
+@pytest.mark.parametrize(
+    ("text", "fused"),
+    [
+        ("gelu(acc + bias[n])", ("bias", 1, None)),
+        ("gelu_tanh(acc + bias[n])", ("bias", 1, "gelu_tanh")),
+        ("0.125*acc + c[m,n]", ("c", 0.125, None)),
+        ("pre[m,n] = bias[n] + acc; relu(pre)", ("bias", 1, None)),
+        ("(acc + bias[n]) * acc", None),
+        ("acc + bias[n] * 2", None),
+    ],
+)
+def test_what_cublas_fuses(text, fused):
+    head = Epilogue(text).head(with_activation=True)
+    assert (head and head[1:]) == fused
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("row", list({(r.dtype, r.out, r.epilogue): r for r in ROWS}.values()))
+def test_the_check_passes_a_right_result_and_fails_a_wrong_one(row):
+    machine = Cpu()
+    problem = Problem(small(row), {})
+    operands = problem.operands(machine.random)
+    checker = Reference(machine, problem, operands)
+    checker.check((problem.call(tw.matmul, operands),))
+    operands.a[..., 5, 7:15] = 0
+    with pytest.raises(WrongResultError, match="at row 5"):
+        checker.check((problem.call(tw.matmul, operands),))
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("row", [row for row in ROWS if row.epilogue], ids=lambda row: row.name)
+def test_the_peer_computes_the_same_thing(row):
+    pytest.importorskip("torch", reason="needs PyTorch: pip install torch")
+    machine = Cpu()
+    problem = Problem(Row(**vars(small(row)) | {"dtype": "f64", "out": "f64"}), {})
+    operands = problem.operands(machine.random)
+    results = machine.peers(problem)["torch"](operands)
+    Reference(machine, problem, operands).check(tuple(x.numpy() for x in results))
+
+
+@pytest.mark.host
+def test_random_shapes_follow_their_seed():
+    rows = random_shapes.random_rows(30, 1, 1 / 3)
+    assert (
+        rows == random_shapes.random_rows(30, 1, 1 / 3) != random_shapes.random_rows(30, 2, 1 / 3)
+    )
+    assert sum(row.suite == "unaligned" for row in rows) == 10
+
+
+@pytest.mark.host
+def test_a_failing_row_does_not_stop_the_rest(tmp_path):
+    shapes = tmp_path / "shapes.csv"
+    shapes.write_text("name,m,n,k,dtype,epilogue\nbad,8,8,8,f32,gleu(acc)\ngood,64,64,64,f32,\n")
+    saved = tmp_path / "rows.json"
+    options = ["--device", "cpu", "--quick", "--shapes", shapes, "--json", saved]
+    run = subprocess.run(
+        [sys.executable, "-m", "bench", *options], cwd=ROOT, capture_output=True, text=True
+    )
+    assert run.returncode == 1, run.stderr
+    assert "geometric means" in run.stdout
+    bad, good = json.loads(saved.read_text())["rows"]
+    assert "gelu" in bad["error"]
+    assert good["ratio"] == good["peer_us"] / good["us"]

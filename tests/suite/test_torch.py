@@ -1,0 +1,124 @@
+"""PyTorch tensors, on the CPU or on the real GPU."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from support import data, reference
+from support.backend import output_of, start_python
+
+
+@pytest.fixture
+def torch(backend):
+    if backend.name == "emulator":
+        pytest.skip("PyTorch cannot use the emulated GPU")
+    module = pytest.importorskip("torch", reason="needs PyTorch: pip install torch")
+    module.manual_seed(0)
+    return module
+
+
+@pytest.fixture
+def device(backend):
+    return "cuda" if backend.on_gpu else "cpu"
+
+
+def to_torch(torch, values, device):
+    bits = torch.from_numpy(values.view(f"i{values.itemsize}")).to(device)
+    return bits.view(getattr(torch, values.dtype.name))
+
+
+def to_numpy(torch, tensor):
+    dtype = np.dtype(str(tensor.dtype).removeprefix("torch."))
+    return tensor.view(getattr(torch, f"int{8 * dtype.itemsize}")).cpu().numpy().view(dtype)
+
+
+@pytest.mark.parametrize("dtype", data.INPUT_DTYPES)
+def test_every_dtype(torch, device, rng, dtype):
+    a, w = (data.normal(rng, (144, 160), dtype) for _ in range(2))
+    result = tw.matmul(to_torch(torch, a, device)[16:, 16:], to_torch(torch, w, device)[:, 16:].T)
+    assert type(result) is torch.Tensor
+    assert result.device.type == device
+    assert result.is_contiguous()
+    reference.assert_matches(
+        to_numpy(torch, result), a[16:, 16:], w[:, 16:].T, on_gpu=device != "cpu"
+    )
+
+
+def test_operands_and_outputs(torch, device, rng):
+    arrays = {"bias": data.normal(rng, (80,)), "gain": data.normal(rng, (), "f32")}
+    a, b = data.normal(rng, (3, 72, 40)), data.normal(rng, (40, 80))
+    epilogue = "pre[m,n] = acc * gain + bias[n]; total[] = sum(pre); gelu(pre)"
+    tensors = {name: to_torch(torch, x, device) for name, x in arrays.items()}
+    factors = (to_torch(torch, x, device) for x in (a, b))
+    results = tw.matmul(*factors, epilogue, out_dtype=torch.float32, **tensors)
+    results = tuple(to_numpy(torch, x) for x in results)
+    reference.assert_matches(results, a, b, epilogue, out_dtype="f32", **arrays)
+
+
+def test_results_are_ordinary_tensors(torch, device):
+    a = torch.ones(8, 8, dtype=torch.bfloat16, device=device)
+    assert tw.matmul(a, a).resize_(1000)[:64].eq(8).all()
+    assert tw.matmul(a[0], a[0]).item() == 8
+    assert tw.matmul(a[:0], a).shape == (0, 8)
+    with torch.inference_mode():
+        result = tw.matmul(a, a)
+        assert result.is_inference()
+        assert tw.matmul(a, -a, out=result).eq(-8).all()
+
+
+def test_a_needed_gradient_is_refused(torch, device):
+    x = torch.ones(8, 8, dtype=torch.bfloat16, device=device)
+    weight = torch.nn.Parameter(x.clone())
+    with pytest.raises(tw.ArgumentValueError, match="'b' requires a gradient"):
+        tw.matmul(x, weight)
+    with pytest.raises(tw.ArgumentValueError, match="'bias' requires a gradient"):
+        tw.matmul(x, x, "acc + bias[n]", bias=weight[0])
+    assert tw.explain(x, weight)
+    with torch.no_grad():
+        assert tw.matmul(weight, x).eq(8).all()
+
+
+def test_autograd_notices_a_written_output(torch, device):
+    x = torch.ones(8, 8, dtype=torch.bfloat16, device=device)
+    saved = x.clone()
+    loss = (torch.nn.Parameter(x.clone()) * saved).sum()
+    tw.matmul(x, x, out=saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_a_lazily_negated_view(torch, device):
+    x = torch.ones(8, 8, device=device)
+    negated = torch.complex(x, x).conj().imag
+    assert negated.is_neg()
+    assert tw.matmul(x, negated).eq(-8).all()
+    with pytest.raises(tw.ArgumentValueError, match="negated"):
+        tw.matmul(x, x, out=negated)
+
+
+def test_tensors_that_cannot_be_read(torch, device):
+    x = torch.ones(8, 8, device=device)
+    for b in (x.to("meta"), x.cpu().to_sparse(), x.long(), x.bool()):
+        with pytest.raises(tw.Error, match="'b'"):
+            tw.matmul(x, b)
+
+
+@pytest.mark.usefixtures("torch")
+def test_without_the_exchange_table_or_private_functions(device):
+    code = f"""
+        import torch, tilewright as tw
+        from unittest import mock
+        x = torch.arange(256, device="{device}").view(16, 16).remainder(5).bfloat16()
+        with (
+            mock.patch.object(torch.Tensor, "__dlpack_c_exchange_api__", None, create=True),
+            mock.patch.object(torch, "_C", object()),
+        ):
+            library = tw._arrays.library_of(torch.Tensor)
+        assert library.exchange is library.quick_empty_cpu is None
+        tw._arrays._torch_library = lambda _: library
+        out = torch.empty(16, 8, dtype=x.dtype, device=x.device)
+        for result in (tw.matmul(x.T, x[:, 8:]), tw.matmul(x.T, x[:, 8:], out=out)):
+            assert result.equal(x.T @ x[:, 8:])
+        print(out._version)
+    """
+    assert output_of(start_python(code)) == "1\n"
