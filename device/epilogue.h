@@ -25,15 +25,15 @@ typedef struct {
 
 // The bits of x[m] and x[n] operands for one tile. Entries of other operands are never touched.
 typedef struct {
-    u64 rows[INPUT_COUNT + 1][BANDS][2];
-    u64 columns[INPUT_COUNT + 1][WARP_COLUMNS];
+    u64 rows[OPERAND_CAPACITY][2 * BANDS];
+    u64 columns[OPERAND_CAPACITY][WARP_COLUMNS];
 } TileVectors;
 
 // All that one slab needs from registers.
 typedef struct {
     accum sums[ACC_SETS][SLAB_VALUES];
-    u64 rows[INPUT_COUNT + 1][2];
-    u64 columns[INPUT_COUNT + 1][SLAB_COLUMNS];
+    u64 rows[OPERAND_CAPACITY][2];
+    u64 columns[OPERAND_CAPACITY][SLAB_COLUMNS];
     int first_lane; // which holds the slab's first column
 } Slab;
 
@@ -46,31 +46,33 @@ DEVICE void epilogue_open(const Params *p, Epilogue *e, int warp) {
         shared_base() + LOAD_BARRIERS_OFFSET + (u32)warp * LOAD_SLOTS * BARRIER_BYTES;
     e->loads.taken = 0;
     if (TMA_LOADS) {
-        if (lane_index() < LOAD_SLOTS) {
-            barrier_init(e->loads.barriers + (u32)lane_index() * BARRIER_BYTES, 1);
+        if (elect_one()) {
+            UNROLL
+            for (u32 slot = 0; slot < LOAD_SLOTS; slot++)
+                barrier_init(e->loads.barriers + slot * BARRIER_BYTES, 1);
             fence_barrier_init();
         }
         sync_warp();
     }
-    load_scalars(p, e->scalars);
+    real inputs[OPERAND_CAPACITY];
+    EACH_SCALAR_INPUT(inputs[i] = load_scalar(&p->operands[i], port));
+    evaluate_scalars(inputs, e->scalars);
 }
 
 DEVICE void epilogue_prepare(const Params *p, const Epilogue *e, TileVectors *vectors, Place at,
                              int bands, int across) {
     UNROLL
-    for (int i = 0; i < INPUT_COUNT; i++) {
-        const int axes = port_info(OUTPUT_COUNT + i).axes;
-        const int needed = input_is_needed(i, e->scalars);
-        UNROLL
-        for (int j = 0; j < (axes == AXES_M ? 2 * bands : 0); j++) {
-            const int row = at.row + j / 2 * BAND_STEP + value_row(2 * j);
-            vectors->rows[i][j / 2][j % 2] = needed ? load_bits(p, i, at, row, 0) : 0;
-        }
-        UNROLL
-        for (int j = 0; j * WARP_SIZE < (axes == AXES_N ? across * SLAB_N : 0); j++) {
-            const int col = at.col + j * WARP_SIZE + lane_index();
-            vectors->columns[i][j] = needed ? load_bits(p, i, at, 0, col) : 0;
-        }
+    for (int j = 0; j < 2 * bands; j++) {
+        MAYBE_UNUSED const int row = at.row + j / 2 * BAND_STEP + value_row(2 * j);
+        EACH_ROW_INPUT(vectors->rows[i][j] =
+                           input_is_needed(i, e->scalars) ? load_bits(p, i, port, at, row, 0) : 0);
+    }
+    UNROLL
+    for (int j = 0; j * WARP_SIZE < across * SLAB_N; j++) {
+        MAYBE_UNUSED const int col = at.col + j * WARP_SIZE + lane_index();
+        EACH_COLUMN_INPUT(vectors->columns[i][j] = input_is_needed(i, e->scalars)
+                                                       ? load_bits(p, i, port, at, 0, col)
+                                                       : 0);
     }
     if (TMA_LOADS && elect_one()) {
         NO_UNROLL
@@ -91,36 +93,26 @@ DEVICE void pick_slab(Slab *slab, const accum *sums, const TileVectors *vectors,
         slab->sums[set][i % SLAB_VALUES] = sums[start + i % SLAB_VALUES];
     }
     UNROLL
-    for (int i = 0; i < INPUT_COUNT; i++) {
-        const int axes = port_info(OUTPUT_COUNT + i).axes;
-        UNROLL
-        for (int j = 0; j < (axes == AXES_M ? 2 : 0); j++)
-            slab->rows[i][j] = vectors->rows[i][band][j];
-        UNROLL
-        for (int j = 0; j < (axes == AXES_N ? SLAB_COLUMNS : 0); j++)
-            slab->columns[i][j] = vectors->columns[i][col / WARP_SIZE + j];
-    }
+    for (int j = 0; j < 2; j++)
+        EACH_ROW_INPUT(slab->rows[i][j] = vectors->rows[i][2 * band + j]);
+    UNROLL
+    for (int j = 0; j < SLAB_COLUMNS; j++)
+        EACH_COLUMN_INPUT(slab->columns[i][j] = vectors->columns[i][col / WARP_SIZE + j]);
     slab->first_lane = col % WARP_SIZE;
 }
 
 // Evaluates all that depends on only the row, or only the column, once for each that a lane holds.
 DEVICE void evaluate_vectors(const Epilogue *e, const Slab *slab, real rows[][ROW_VALUES],
                              real columns[][COLUMN_VALUES]) {
-    real inputs[INPUT_COUNT + 1];
+    real inputs[OPERAND_CAPACITY];
     UNROLL
     for (int j = 0; j < 2; j++) {
-        UNROLL
-        for (int i = 0; i < INPUT_COUNT; i++)
-            if (port_info(OUTPUT_COUNT + i).axes == AXES_M)
-                inputs[i] = decode(slab->rows[i][j], port_info(OUTPUT_COUNT + i).dtype);
+        EACH_ROW_INPUT(inputs[i] = decode(slab->rows[i][j], port.dtype));
         evaluate_row(inputs, e->scalars, rows[j]);
     }
     UNROLL
     for (int j = 0; j < SLAB_COLUMNS; j++) {
-        UNROLL
-        for (int i = 0; i < INPUT_COUNT; i++)
-            if (port_info(OUTPUT_COUNT + i).axes == AXES_N)
-                inputs[i] = decode(slab->columns[i][j], port_info(OUTPUT_COUNT + i).dtype);
+        EACH_COLUMN_INPUT(inputs[i] = decode(slab->columns[i][j], port.dtype));
         evaluate_column(inputs, e->scalars, columns[j]);
     }
 }
@@ -129,12 +121,10 @@ DEVICE void evaluate_slab(const Params *p, const Epilogue *e, const Slab *slab, 
                           u32 loaded, real results[][SLAB_VALUES]) {
     real rows[2][ROW_VALUES];
     real columns[SLAB_COLUMNS][COLUMN_VALUES];
-    real matrices[INPUT_COUNT + 1][SLAB_VALUES];
+    MAYBE_UNUSED real matrices[OPERAND_CAPACITY][SLAB_VALUES];
     evaluate_vectors(e, slab, rows, columns);
-    UNROLL
-    for (int i = 0; i < INPUT_COUNT; i++)
-        if (MATRIX_INPUTS && port_info(OUTPUT_COUNT + i).axes == AXES_MN)
-            load_matrix(p, i, at, loaded, input_is_needed(i, e->scalars), matrices[i]);
+    EACH_MATRIX_INPUT(load_matrix(p, &p->operands[i], port, at, loaded,
+                                  input_is_needed(i, e->scalars), matrices[i]));
 
     real column[2][COLUMN_VALUES];
     UNROLL
@@ -144,19 +134,14 @@ DEVICE void evaluate_slab(const Params *p, const Epilogue *e, const Slab *slab, 
         for (int i = 0; i < (COLUMN_INPUTS && v % 4 < 2 ? COLUMN_VALUES : 0); i++)
             column[v % 2][i] = shuffle_real(columns[v / 4 * 8 / WARP_SIZE][i], lane);
         real acc[ACC_SETS];
-        real inputs[INPUT_COUNT + 1];
+        real inputs[OPERAND_CAPACITY];
         real outputs[OUTPUT_COUNT];
         UNROLL
         for (int i = 0; i < ACC_SETS; i++)
             acc[i] = from_accumulator(slab->sums[i][v]);
-        UNROLL
-        for (int i = 0; i < INPUT_COUNT; i++)
-            if (MATRIX_INPUTS && port_info(OUTPUT_COUNT + i).axes == AXES_MN)
-                inputs[i] = matrices[i][v];
+        EACH_MATRIX_INPUT(inputs[i] = matrices[i][v]);
         evaluate_element(acc, inputs, e->scalars, rows[v / 2 % 2], column[v % 2], outputs);
-        UNROLL
-        for (int i = 0; i < OUTPUT_COUNT; i++)
-            results[i][v] = outputs[i];
+        EACH_OUTPUT(results[i][v] = outputs[i]);
     }
 }
 
@@ -199,9 +184,13 @@ DEVICE void epilogue_run(const Params *p, Epilogue *e, const TileVectors *vector
     for (int index = 0; index < count; index++) {
         finish_slab(p, e, &slab, at, index, count, across);
         UNROLL
-        for (int next = 1; next < count; next++)
-            if ((2U << index) >> next & 1)
+        for (int next = 1; next < count; next++) {
+            // Told that next is index + 1, the compiler would index the registers after all.
+            if ((2ULL << index) >> next & 1) {
+                keep_branch();
                 pick_slab(&slab, sums, vectors, next, across);
+            }
+        }
     }
 }
 

@@ -145,33 +145,35 @@ DEVICE void produce(const Params *p) {
 
 // ---- The consumers ----
 
-// Tells wgmma where the `slice`th 32 bytes of K lie, in a layer's lines from `address` on.
-DEVICE u64 descriptor(u32 address, int mn_major, int slice) {
+// Tells wgmma where the `slice`th 32 bytes of K lie, in the lines from `units` on. A descriptor
+// counts shared memory in units of 16 bytes.
+DEVICE u64 descriptor(u32 units, int mn_major, int slice) {
     const u32 slice_bytes = mn_major ? MMA_K_BYTES / INPUT_SIZE * LINE_BYTES : MMA_K_BYTES;
     const u32 box_stride = mn_major ? BOX_BYTES : 16;
     const u32 eight_lines = 8 * LINE_BYTES;
     const u32 swizzle_128 = 1;
-    // Only the low 18 bits of an address are its offset in this CTA's shared memory.
-    const u32 low =
-        (address & 0x3FFFF) / 16 + (u32)slice * slice_bytes / 16 + (box_stride / 16 << 16);
+    const u32 low = units + ((u32)slice * slice_bytes / 16 + (box_stride / 16 << 16));
     const u32 high = eight_lines / 16 | swizzle_128 << 30;
     return low | (u64)high << 32;
 }
 
 // Starts the wgmmas of one stage, for `bands` bands of 64 rows from `first_band` on.
 DEVICE void multiply(accum *sums, u32 stage, int first_band, int bands, int accumulate) {
+    enum { SLICES = LINE_BYTES / MMA_K_BYTES, BAND_UNITS = MMA_M * LINE_BYTES / 16 };
+    // In a cluster, the bits of an address above the low 18 say which CTA it belongs to.
+    const u32 first = (layer_address(0, 0) & 0x3FFFF) / 16 + stage * (DEPTH * LAYER_BYTES / 16);
     wgmma_fence();
     UNROLL
-    for (int i = 0; i < DEPTH * LINE_BYTES / MMA_K_BYTES; i++) {
-        const u32 layer = layer_address(stage, i / (LINE_BYTES / MMA_K_BYTES));
-        const int slice = i % (LINE_BYTES / MMA_K_BYTES);
+    for (int i = 0; i < DEPTH * SLICES; i++) {
+        const u32 layer = first + (u32)(i / SLICES) * (LAYER_BYTES / 16);
         // Two Bs lie one after the other, and so are one wide B to wgmma.
-        const u64 b = descriptor(layer + A_BYTES, B_MN_MAJOR, slice);
+        const u64 b = descriptor(layer + A_BYTES / 16, B_MN_MAJOR, i % SLICES);
         UNROLL
         for (int band = 0; band < bands; band++) {
-            const u32 rows = layer + (u32)(first_band + band) * MMA_M * LINE_BYTES;
+            const u32 rows = layer + (u32)(first_band + band) * BAND_UNITS;
+            const u64 a = descriptor(rows, A_MN_MAJOR, i % SLICES);
             accum *band_sums = sums + band * MMA_SUMS;
-            wgmma(band_sums, descriptor(rows, A_MN_MAJOR, slice), b, i > 0 ? 1 : accumulate);
+            wgmma(band_sums, a, b, i > 0 ? 1 : accumulate);
         }
     }
     wgmma_commit();
@@ -281,20 +283,22 @@ DEVICE void consume(const Params *p, int consumer) {
 // ---- The kernel ----
 
 // This touches no tensor, so it can overlap the end of the previous kernel.
-DEVICE void set_up(const Params *p) {
-    const int thread = thread_index();
-    if (thread < STAGES) {
-        barrier_init(full_barrier((u32)thread), 1);
-        barrier_init(empty_barrier((u32)thread), TILE_WARPS * CLUSTER);
-        if (thread < TEAMS)
-            barrier_init(turn_barrier(thread), TILE_WARPS);
+DEVICE void set_up(const Params *p, int warp) {
+    if (warp == 0 && elect_one()) {
+        UNROLL
+        for (u32 stage = 0; stage < STAGES; stage++) {
+            barrier_init(full_barrier(stage), 1);
+            barrier_init(empty_barrier(stage), TILE_WARPS * CLUSTER);
+        }
+        UNROLL
+        for (int team = 0; team < TEAMS; team++)
+            barrier_init(turn_barrier(team), TILE_WARPS);
         fence_barrier_init();
     }
-    if (thread == CONSUMER_WARPS * WARP_SIZE) {
+    if (warp == CONSUMER_WARPS && elect_one()) {
         tma_prefetch_map(&p->a.map);
         tma_prefetch_map(&p->b[0].map);
-        if (uses_tma(port_info(0)))
-            tma_prefetch_map(&p->operands[0].map);
+        EACH_OUTPUT(if (uses_tma(port)) tma_prefetch_map(&p->operands[i].map));
     }
     sync_block();
     if (CLUSTER > 1)
@@ -303,7 +307,7 @@ DEVICE void set_up(const Params *p) {
 
 KERNEL(MAIN_KERNEL, Params, THREADS, CTAS_PER_SM) {
     const int warp = warp_index();
-    set_up(&params);
+    set_up(&params, warp);
     if (warp >= CONSUMER_WARPS) {
         if (MOVE_REGISTERS)
             give_up_registers(PRODUCER_REGISTERS);

@@ -1,27 +1,20 @@
 // How the epilogue's operands reach a warp's registers. Each load starts before the main loop, or
 // some slabs before its use, so that nothing waits for global memory.
 
-// An operand's bits, not yet decoded, since decoding would wait for the load.
-DEVICE u64 load_bits(const Params *p, int input, Place at, int row, int col) {
-    const PortInfo port = port_info(OUTPUT_COUNT + input);
-    const char *from = element_address(&p->operands[OUTPUT_COUNT + input], at.batch,
-                                       port.axes & AXES_M ? smaller(row, p->m - 1) : 0,
-                                       port.axes & AXES_N ? smaller(col, p->n - 1) : 0);
+// An element of x[m] or x[n], as bits: decoding it would wait for the load. Past an edge, any
+// element will do.
+DEVICE u64 load_bits(const Params *p, int i, PortInfo port, Place at, int row, int col) {
+    const int last_row = port.axes == AXES_M ? p->m - 1 : 0;
+    const int last_col = port.axes == AXES_N ? p->n - 1 : 0;
+    const char *from =
+        element_address(&p->operands[i], at.batch, smaller(row, last_row), smaller(col, last_col));
     return global_load(from, port.size);
 }
 
-DEVICE void load_scalars(const Params *p, real *scalars) {
-    real inputs[INPUT_COUNT + 1];
-    UNROLL
-    for (int i = 0; i < INPUT_COUNT; i++) {
-        const PortInfo port = port_info(OUTPUT_COUNT + i);
-        const Operand *operand = &p->operands[OUTPUT_COUNT + i];
-        if (port.axes == AXES_NONE && port.dtype == 0)
-            inputs[i] = (real)operand->value;
-        else if (port.axes == AXES_NONE)
-            inputs[i] = decode(global_load(operand->data, port.size), port.dtype);
-    }
-    evaluate_scalars(inputs, scalars);
+DEVICE real load_scalar(const Operand *from, PortInfo port) {
+    if (port.dtype == 0)
+        return (real)from->value;
+    return decode(global_load(from->data, port.size), port.dtype);
 }
 
 // ---- x[m,n] by TMA, through a ring of LOAD_SLOTS slabs that each warp has to itself ----
@@ -32,25 +25,25 @@ typedef struct {
     u32 taken; // slabs, since the kernel began
 } LoadRing;
 
+// Returns the bytes that will come.
+DEVICE u32 request_matrix(const Operand *from, PortInfo port, Place at, u32 slot, u32 barrier) {
+    const int transposed = port.layout == LAYOUT_TMA_COLUMNS;
+    int batch[BATCH_DIMS];
+    tma_load(slot + (u32)port.offset, &from->map, transposed ? at.row : at.col,
+             transposed ? at.col : at.row, map_batch(from, at, batch), barrier, POLICY_NORMAL);
+    return (u32)(SLAB_M * SLAB_N * port.size);
+}
+
 // One lane calls this, for the slab that will be taken after `ahead` others.
 DEVICE void request_slab(const Params *p, const LoadRing *ring, const real *scalars, Place at,
                          int ahead) {
     const u32 index = (ring->taken + (u32)ahead) % LOAD_SLOTS;
     const u32 barrier = ring->barriers + index * BARRIER_BYTES;
+    MAYBE_UNUSED const u32 slot = ring->slots + index * LOAD_SLOT_BYTES;
     u32 bytes = 0;
-    UNROLL
-    for (int i = 0; i < INPUT_COUNT; i++) {
-        const PortInfo port = port_info(OUTPUT_COUNT + i);
-        const Operand *from = &p->operands[OUTPUT_COUNT + i];
-        if (uses_tma(port) && input_is_needed(i, scalars)) {
-            const u32 to = ring->slots + index * LOAD_SLOT_BYTES + (u32)port.offset;
-            const int transposed = port.layout == LAYOUT_TMA_COLUMNS;
-            int batch[BATCH_DIMS];
-            tma_load(to, &from->map, transposed ? at.row : at.col, transposed ? at.col : at.row,
-                     map_batch(from, at, batch), barrier, POLICY_NORMAL);
-            bytes += (u32)(SLAB_M * SLAB_N * port.size);
-        }
-    }
+    EACH_MATRIX_INPUT(bytes += uses_tma(port) && input_is_needed(i, scalars)
+                                   ? request_matrix(&p->operands[i], port, at, slot, barrier)
+                                   : 0);
     barrier_arrive_expect(barrier, bytes);
 }
 
@@ -64,9 +57,8 @@ DEVICE u32 take_slab(LoadRing *ring) {
 
 // ---- x[m,n] into registers, from that slot or straight from global memory ----
 
-DEVICE void load_matrix(const Params *p, int input, Place at, u32 slot, int needed, real *values) {
-    const PortInfo port = port_info(OUTPUT_COUNT + input);
-    const Operand *from = &p->operands[OUTPUT_COUNT + input];
+DEVICE void load_matrix(const Params *p, const Operand *from, PortInfo port, Place at, u32 slot,
+                        int needed, real *values) {
     const int paired =
         port.layout == LAYOUT_PAIRS || (port.layout == LAYOUT_TMA_ROWS && port.size < 8);
     const int step = paired ? 2 : 1;

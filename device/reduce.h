@@ -45,8 +45,6 @@ DEVICE void reduce_output(const ReduceParams *p, PortInfo port) {
 KERNEL(REDUCE_KERNEL, ReduceParams, REDUCE_THREADS, 1) {
     wait_for_previous_kernel();
     let_next_kernel_start();
-    UNROLL
-    for (int i = 0; i < OUTPUT_COUNT; i++)
-        if (port_info(i).reduction != REDUCE_NONE && i == params.output)
-            reduce_output(&params, port_info(i));
+    EACH_OUTPUT(if (port.reduction != REDUCE_NONE && i == params.output)
+                    reduce_output(&params, port));
 }

@@ -11,6 +11,16 @@
 
 enum { SLAB_M = 16, SLAB_VALUES = SLAB_M * SLAB_N / WARP_SIZE };
 
+// The generator lists the epilogue's ports by kind: EACH_OUTPUT(step), EACH_ROW_INPUT(step) and so
+// on. Each runs `step` with a port's index in `i` and its PortInfo in `port`. A loop over a table
+// would do, but compiles several times slower, as its body must first be built for any port.
+#define WITH_PORT(index, step)                           \
+    {                                                    \
+        MAYBE_UNUSED const int i = index;                \
+        MAYBE_UNUSED const PortInfo port = PORT_##index; \
+        step;                                            \
+    }
+
 // The first row and column of a tile, of a warp's part of it, or of a slab.
 typedef struct {
     int row;
@@ -19,7 +29,7 @@ typedef struct {
 } Place;
 
 DEVICE int lane_index(void) {
-    return thread_index() % WARP_SIZE;
+    return thread_index() & (WARP_SIZE - 1);
 }
 
 // Through a shuffle, so that the compiler knows it to be the same in every lane.

@@ -161,36 +161,37 @@ DEVICE void store_reduction(const Params *p, const Operand *to, PortInfo port, P
 
 // ---- All of a slab's outputs ----
 
+DEVICE void store_output(const Params *p, const Operand *to, PortInfo port, Place at, u32 slot,
+                         const real *values) {
+    if (port.reduction != REDUCE_NONE)
+        store_reduction(p, to, port, at, values);
+    else if (port.route == ROUTE_STMATRIX)
+        stage_matrices(slot, port, values);
+    else if (port.route == ROUTE_SMEM)
+        stage_values(slot, port, values);
+    else
+        store_direct(p, to, port, at, values);
+}
+
+DEVICE void drain_output(const Params *p, const Operand *to, PortInfo port, Place at, u32 slot) {
+    if (port.layout == LAYOUT_ROWS)
+        drain_by_copy(p, to, port, at, slot);
+    else if (uses_tma(port) && elect_one())
+        drain_by_tma(to, port, at, slot);
+}
+
 // `slot` is the next of the warp's STORE_SLOTS, which it uses in turn.
 DEVICE void store_slab(const Params *p, Place at, u32 slot, real values[][SLAB_VALUES]) {
     if (TMA_STORES && elect_one())
         tma_store_wait(STORE_SLOTS - 1);
     if (STORE_SLOT_BYTES > 0)
         sync_warp();
-    UNROLL
-    for (int i = 0; i < OUTPUT_COUNT; i++) {
-        const PortInfo port = port_info(i);
-        if (REDUCES && port.reduction != REDUCE_NONE)
-            store_reduction(p, &p->operands[i], port, at, values[i]);
-        else if (port.route == ROUTE_STMATRIX)
-            stage_matrices(slot, port, values[i]);
-        else if (port.route == ROUTE_SMEM)
-            stage_values(slot, port, values[i]);
-        else
-            store_direct(p, &p->operands[i], port, at, values[i]);
-    }
+    EACH_OUTPUT(store_output(p, &p->operands[i], port, at, slot, values[i]));
     if (TMA_STORES)
         fence_async_proxy();
     if (STORE_SLOT_BYTES > 0)
         sync_warp();
-    UNROLL
-    for (int i = 0; i < OUTPUT_COUNT; i++) {
-        const PortInfo port = port_info(i);
-        if (TMA_STORES && uses_tma(port) && elect_one())
-            drain_by_tma(&p->operands[i], port, at, slot);
-        if (COPIED_STORES && port.route != ROUTE_DIRECT && !uses_tma(port))
-            drain_by_copy(p, &p->operands[i], port, at, slot);
-    }
+    EACH_OUTPUT(drain_output(p, &p->operands[i], port, at, slot));
     if (TMA_STORES && elect_one())
         tma_store_commit();
 }

@@ -2,8 +2,12 @@
 #ifndef TW_PTX_NUMBER_H
 #define TW_PTX_NUMBER_H
 
+// Given a plain cast of an accumulator, the compiler keeps it as an integer and copies it at every
+// step, which makes wgmma wait.
 DEVICE u32 f32_bits(float x) {
-    return __float_as_uint(x);
+    u32 bits;
+    asm("mov.b32 %0, %1;" : "=r"(bits) : "f"(x));
+    return bits;
 }
 
 DEVICE float f32_from_bits(u32 bits) {

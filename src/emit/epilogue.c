@@ -42,7 +42,8 @@ static void write_value(const Writer *w, int index) {
 static void write_operation(const Writer *w, const Node *node) {
     const OpInfo *op = &OPS[node->op];
     if (node->op == OP_ACC || node->op == OP_INPUT) {
-        text_printf(w->source, "%s[%d]", node->op == OP_ACC ? "acc" : "in", node->index);
+        const int first = node->op == OP_ACC ? 0 : w->program->signature.output_count;
+        text_printf(w->source, "%s[%d]", node->op == OP_ACC ? "acc" : "in", first + node->index);
     } else if (op->symbol && node->op != OP_DIV) {
         if (op->arity == 2) {
             write_value(w, node->args[0]);
@@ -98,11 +99,12 @@ static void write_level(Writer *w, Axes level, const char *declaration) {
 
 static void write_gates(Writer *w) {
     w->level = AXES_MN;
-    text_add(w->source, "\nDEVICE int input_is_needed(int input, const real *scalar) {\n");
+    text_add(w->source, "\nDEVICE int input_is_needed(int port, const real *scalar) {\n");
     for (int i = 0; i < w->program->signature.input_count; i++) {
         if (w->program->gates[i] < 0)
             continue;
-        text_printf(w->source, "    if (input == %d)\n        return ", i);
+        text_printf(w->source, "    if (port == %d)\n        return ",
+                    w->program->signature.output_count + i);
         write_value(w, w->program->gates[i]);
         text_add(w->source, " != 0;\n");
     }
@@ -114,49 +116,55 @@ static void write_ports(const Variant *v, Text *source) {
     static const char *const REDUCTIONS[] = {"NONE", "SUM", "MAX"};
     static const char *const ROUTES[] = {"DIRECT", "SMEM", "STMATRIX"};
     static const char *const LAYOUTS[] = {"ANY", "ROWS", "PAIRS", "TMA_ROWS", "TMA_COLUMNS"};
-    text_add(source, "\nDEVICE PortInfo port_info(int index) {\n    const PortInfo ports[] = {\n");
-    for (const PortInfo *port = v->ports; port < v->ports + v->output_count + v->input_count;
-         port++) {
-        text_printf(source, "        {AXES_%s, ", AXES[port->axes]);
+    for (int i = 0; i < v->output_count + v->input_count; i++) {
+        const PortInfo *port = &v->ports[i];
+        text_printf(source, "#define PORT_%d {AXES_%s, ", i, AXES[port->axes]);
         emit_dtype_code(port->dtype, source);
-        text_printf(source, ", %d, REDUCE_%s, ROUTE_%s, LAYOUT_%s, %d},\n", port->size,
+        text_printf(source, ", %d, REDUCE_%s, ROUTE_%s, LAYOUT_%s, %d}\n", port->size,
                     REDUCTIONS[port->reduction], ROUTES[port->route], LAYOUTS[port->layout],
                     port->offset);
     }
-    text_add(source, "    };\n    return ports[index];\n}\n");
 }
 
-// These repeat what the table says, so that the compiler drops unused code before it unrolls loops.
-static void write_features(const Variant *v, Text *source) {
-    int tma[2] = {0, 0};
-    int copied_stores = 0;
-    int matrix_inputs = 0;
-    for (int i = 0; i < v->output_count + v->input_count; i++) {
-        const PortInfo *port = &v->ports[i];
-        const bool is_input = i >= v->output_count;
-        tma[is_input] |= port->layout == LAYOUT_TMA_ROWS || port->layout == LAYOUT_TMA_COLUMNS;
-        copied_stores |= port->layout == LAYOUT_ROWS;
-        matrix_inputs |= is_input && port->axes == AXES_MN;
-    }
-    emit_constant("TMA_STORES", tma[0], source);
-    emit_constant("COPIED_STORES", copied_stores, source);
-    emit_constant("REDUCES", variant_reduces(v), source);
-    emit_constant("TMA_LOADS", tma[1], source);
-    emit_constant("MATRIX_INPUTS", matrix_inputs, source);
+// Lists the ports from `first` up to `end` that have these axes, or any if `axes` is negative.
+static void write_list(const Variant *v, const char *name, int first, int end, int axes,
+                       Text *source) {
+    text_printf(source, "#define EACH_%s(step) do {", name);
+    for (int i = first; i < end; i++)
+        if (axes < 0 || v->ports[i].axes == axes)
+            text_printf(source, " WITH_PORT(%d, step)", i);
+    text_add(source, " } while (0)\n");
+}
+
+static bool any_uses_tma(const Variant *v, int first, int end) {
+    for (int i = first; i < end; i++)
+        if (v->ports[i].layout == LAYOUT_TMA_ROWS || v->ports[i].layout == LAYOUT_TMA_COLUMNS)
+            return true;
+    return false;
+}
+
+static void write_lists(const Variant *v, Text *source) {
+    static const char *const INPUTS[] = {"SCALAR_INPUT", "ROW_INPUT", "COLUMN_INPUT",
+                                         "MATRIX_INPUT"};
+    const int ports = v->output_count + v->input_count;
+    write_list(v, "OUTPUT", 0, v->output_count, -1, source);
+    for (int axes = AXES_NONE; axes <= AXES_MN; axes++)
+        write_list(v, INPUTS[axes], v->output_count, ports, axes, source);
+    emit_constant("TMA_STORES", any_uses_tma(v, 0, v->output_count), source);
+    emit_constant("TMA_LOADS", any_uses_tma(v, v->output_count, ports), source);
 }
 
 void emit_epilogue(const Blueprint *blueprint, const Program *program, Text *source) {
     const Variant *v = &blueprint->variant;
     emit_constant("OUTPUT_COUNT", v->output_count, source);
-    emit_constant("INPUT_COUNT", v->input_count, source);
     emit_constant("ROLLED", v->rolled, source);
     // C has no empty arrays.
     emit_constant("SCALAR_VALUES", (int)max64(program->slot_count[AXES_NONE], 1), source);
     emit_constant("ROW_VALUES", (int)max64(program->slot_count[AXES_M], 1), source);
     emit_constant("COLUMN_VALUES", (int)max64(program->slot_count[AXES_N], 1), source);
     emit_constant("COLUMN_INPUTS", program->slot_count[AXES_N] > 0, source);
-    write_features(v, source);
     write_ports(v, source);
+    write_lists(v, source);
 
     Writer w = {blueprint, program, source, AXES_NONE};
     write_level(&w, AXES_NONE, "evaluate_scalars(const real *in, real *scalar)");

@@ -7,8 +7,8 @@ enum {
     NARROWEST_SLAB = 8,
     FINISHING_SLAB = 32,  // narrow slabs spread a deep split's sum over more SMs
     INVARIANT_SLAB = 16,  // the slab fixes a reduction's order
-    MOST_UNROLLED = 1400, // instructions; beyond that, compiling takes too long
-    SLAB_OVERHEAD = 70    // clocks, for its fence and barriers
+    MOST_UNROLLED = 1500, // instructions; beyond that, compiling takes too long
+    SLAB_OVERHEAD = 70    // instructions or clocks, for its fence and barriers
 };
 
 static bool fits(const Draft *draft, int index, Layout layout) {
@@ -121,9 +121,6 @@ Refusal ports_choose_slab(const Draft *draft, int spare_registers, bool finishin
     Variant *v = &blueprint->variant;
     const Schedule *schedule = draft->schedule;
     const int cost = element_cost(draft, v);
-    v->rolled =
-        schedule->rolled ? schedule->rolled - 1 : cost * lane_values(blueprint) > MOST_UNROLLED;
-
     int widest = finishing ? FINISHING_SLAB : WIDEST_SLAB;
     while (widest > 2 * NARROWEST_SLAB && cost * widest / 2 > MOST_UNROLLED / 2)
         widest /= 2;
@@ -137,6 +134,9 @@ Refusal ports_choose_slab(const Draft *draft, int spare_registers, bool finishin
     for (int slab_n = fixed ? WIDEST_SLAB : widest; slab_n >= NARROWEST_SLAB; slab_n /= 2) {
         if (!setting_allows(fixed, slab_n) || !slab_is_legal(v, slab_n))
             continue;
+        const int unrolled =
+            cost * lane_values(blueprint) + SLAB_OVERHEAD * blueprint->bands * v->warp_n / slab_n;
+        v->rolled = schedule->rolled ? schedule->rolled - 1 : unrolled > MOST_UNROLLED;
         v->slab_n = slab_n;
         if (slab_registers(draft, blueprint, slab_n) <= spare_registers)
             return NULL;
