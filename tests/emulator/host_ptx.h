@@ -44,6 +44,7 @@ u32 shuffle(u32 value, int from_lane);
 void wait_for_previous_kernel(void);
 void let_next_kernel_start(void);
 #define keep_branch() ((void)0)
+#define keep_branch() ((void)0)
 
 u64 global_load(const char *from, int bytes);
 void global_store(char *to, u64 bits, int bytes);
