@@ -1,6 +1,7 @@
 """NumPy arrays, keywords, and other producers of DLPack."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,3 +104,11 @@ def test_a_producer_that_cannot_allocate_needs_out():
     assert after == before
     with pytest.raises(tw.ArgumentTypeError, match="OldProducer"):
         tw.matmul(a, a)
+
+
+def test_the_manuals_example_runs():
+    manual = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
+    names = {}
+    exec(manual.split("```python")[1].split("```")[0], names)
+    assert (names["pre"] == 256).all()
+    assert (names["h"] == 256 * 256).all()
