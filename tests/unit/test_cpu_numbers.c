@@ -167,32 +167,56 @@ static long double long_function(Op op, long double x) {
     }
 }
 
-// The bounds are libm's own, plus a rounding. Further out, long double is too short to judge by.
-static void test_f64_functions_are_as_good_as_libm(void **state) {
-    (void)state;
-    static double x[BATCH];
-    static double y[BATCH];
-    for (Op op = OP_EXP; op <= OP_GELU_TANH; op++) {
-        double reach = op == OP_GELU || op == OP_GELU_TANH ? 12 : 740;
-        double worst = 0;
-        for (int round = 0; round < 24; round++) {
-            for (int i = 0; i < BATCH; i++)
-                x[i] = reach * random_int(-999999999, 999999999) / 1e9 / (1 << (round / 2));
-            apply(&PORTABLE_F64, op, y, x, x, x);
-            for (int i = 0; i < BATCH; i++) {
-                long double wanted = long_function(op, x[i]);
-                if (isfinite((double)wanted) && !isnan(y[i]))
-                    worst = fmax(worst, ulps(y[i], wanted, DBL_MANT_DIG, DBL_MIN_EXP - 1));
-                else
-                    ASSERT_SAME(y[i], (double)wanted);
-            }
-        }
-        print_message("f64 %-9s %.3f ulp\n", OPS[op].name, worst);
-        assert_true(worst < (op == OP_GELU ? 6 : 2.5));
-    }
+// Half are spread over the range where the function varies, and half over every exponent.
+static double random_double(Op op) {
+    double fraction =
+        (random_int(-(1 << 29), 1 << 29) + random_int(0, 1 << 29) * 0x1p-29) * 0x1p-29;
+    if (random_int(0, 1))
+        return ldexp(fraction, random_int(DBL_MIN_EXP - DBL_MANT_DIG, DBL_MAX_EXP));
+    return ldexp(fraction * (op == OP_GELU || op == OP_GELU_TANH ? 42 : 820), -random_int(0, 11));
 }
 
-// An argument of 1 tries every float, which takes about half an hour.
+// Far into GELU's tail, where an error in x grows a thousandfold, long double is too short to judge
+// the last place. This is how many ulps it may be out by itself.
+static double slack(Op op, double x) {
+    double growth = op == OP_GELU ? x * x : op == OP_GELU_TANH ? 0.2 * fabs(x * x * x) : 0;
+    return x < -8 && x > -40 ? ldexp(2 * growth, DBL_MANT_DIG - LDBL_MANT_DIG) : 0;
+}
+
+static double worst_f64_error(Op op, uint64_t rounds) {
+    static double x[BATCH];
+    static double y[BATCH];
+    static long double wanted[BATCH];
+    double worst = 0;
+    const Isa *isas = NULL;
+    for (uint64_t round = 0; round < rounds; round++) {
+        for (int i = 0; i < BATCH; i++) {
+            x[i] = random_double(op);
+            wanted[i] = long_function(op, x[i]);
+        }
+        for (int isa = machine_isas(&isas) - 1; isa >= 0; isa--) {
+            apply(isas[isa].f64, op, y, x, x, x);
+            for (int i = 0; i < BATCH; i++) {
+                if (!isfinite(y[i]) && same_value(y[i], (double)wanted[i]))
+                    continue;
+                double error =
+                    ulps(y[i], wanted[i], DBL_MANT_DIG, DBL_MIN_EXP - 1) - slack(op, x[i]);
+                REQUIRE(error < 1, "%s(%a) is %a, not %La", OPS[op].name, x[i], y[i], wanted[i]);
+                worst = fmax(worst, error);
+            }
+        }
+    }
+    return worst;
+}
+
+static void test_f64_functions_are_within_an_ulp(void **state) {
+    (void)state;
+    for (Op op = OP_EXP; op <= OP_GELU_TANH; op++)
+        print_message("f64 %-9s %.3f ulp\n", OPS[op].name,
+                      worst_f64_error(op, 1 + 40000 / float_step));
+}
+
+// An argument sets the step between floats, and the number of doubles with it: 1 tries every float.
 int main(int argc, char **argv) {
     if (argc > 1)
         float_step = (uint64_t)larger(strtoll(argv[1], NULL, 10), 1);
@@ -201,7 +225,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_stores_round_to_nearest_even),
         cmocka_unit_test(test_zeros_infinities_and_nans),
         cmocka_unit_test(test_f32_functions_are_within_an_ulp),
-        cmocka_unit_test(test_f64_functions_are_as_good_as_libm),
+        cmocka_unit_test(test_f64_functions_are_within_an_ulp),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -45,12 +45,16 @@ FUNCTION void scatter(tw_dtype dtype, char *to, int64_t step, int64_t count, Vec
 
 INLINE void load_rows_as(tw_dtype dtype, Real *to, int64_t to_row, Matrix from, int64_t rows,
                          int64_t cols) {
-    int64_t size = DTYPES[dtype].size;
+    int64_t size = dtype == REAL_DTYPE ? (int64_t)sizeof(Real) : DTYPES[dtype].size;
     int64_t adjacent = from.col == 1 ? cols / LANES * LANES : 0;
     for (int64_t i = 0; i < rows; i++) {
         const char *row = from.data + i * from.row * size;
-        for (int64_t j = 0; j < adjacent; j += LANES)
+        for (int64_t j = 0; j < adjacent; j += LANES) {
+            // Converting is slow enough to hide the wait for the next row.
+            if (dtype != REAL_DTYPE)
+                prefetch((uintptr_t)(row + j * size) + (uintptr_t)(from.row * size));
             store(to + i * to_row + j, load_as(dtype, row + j * size));
+        }
         for (int64_t j = adjacent; j < cols; j += LANES) {
             const char *rest = row + j * from.col * size;
             int64_t count = smaller(LANES, cols - j);

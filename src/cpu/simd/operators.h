@@ -5,9 +5,9 @@
 
 #include "cpu/simd/copy.h"
 #if REAL_BITS == 32
-#include "cpu/simd/functions.h"
+#include "cpu/simd/functions_f32.h"
 #else
-#include "cpu/functions_f64.h"
+#include "cpu/simd/functions_f64.h"
 #endif
 
 typedef struct {
@@ -100,12 +100,8 @@ INLINE void apply_function(Op op, Operation on) {
     for (int64_t i = 0; i < on.rows; i++) {
         Real *to = value_at(on.to, i, 0);
         const Real *from = value_at(on.args[0], i, 0);
-#if REAL_BITS == 32
         for (int64_t j = 0; j < on.cols; j += DOUBLE_LANES)
-            store_narrowed(to + j, evaluate_function(op, load_widened(from + j)));
-#else
-        cpu_apply_f64(op, to, from, on.cols);
-#endif
+            store_doubles(to + j, evaluate_function(op, load_doubles(from + j)));
     }
 }
 

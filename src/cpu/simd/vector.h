@@ -71,6 +71,14 @@ INLINE Doubles load_doubles(const Real *from) {
 #endif
 }
 
+INLINE void store_doubles(Real *to, Doubles x) {
+#if REAL_BITS == 32
+    store_narrowed(to, x);
+#else
+    store(to, x);
+#endif
+}
+
 // For a prefetch, which is harmless outside an operand, where a pointer would be undefined.
 INLINE uintptr_t address_of(const Real *from, int64_t offset) {
     return (uintptr_t)from + (uintptr_t)offset * sizeof(Real);

@@ -1,15 +1,11 @@
 // The epilogue's functions for f32, in vectors. Working in f64 leaves room for short polynomials
 // to be good to 2^-26, so that each result is within one ulp once it is rounded to f32.
-#ifndef TW_CPU_SIMD_FUNCTIONS_H
-#define TW_CPU_SIMD_FUNCTIONS_H
+#ifndef TW_CPU_SIMD_FUNCTIONS_F32_H
+#define TW_CPU_SIMD_FUNCTIONS_F32_H
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/doubles.h"
 
-enum { F64_FRACTION_BITS = 52, F64_BIAS = 1023 };
-
-// Adding this rounds to an integer, and leaves that in the low bits.
-static const double ROUNDER = 0x1.8p52;
-// exp(-200) times any finite f32 below 2^128 is 0 in f32, and exp(200) is infinite.
+// exp(-200) times any finite f32 is 0 in f32, and exp(200) is infinite.
 static const double EXP_LIMIT = 200;
 // The normal distribution's tail is 0 in f32 from here on.
 static const double TAIL_LIMIT = 15;
@@ -28,24 +24,6 @@ static const double ATANH_TERMS[] = {1, 1.0 / 3, 1.0 / 5, 1.0 / 7, 1.0 / 9, 1.0 
 static const double ERF_TERMS[] = {1,         -1.0 / 3,    1.0 / 10,  -1.0 / 42,
                                    1.0 / 216, -1.0 / 1320, 1.0 / 9360};
 static const double ERF_SERIES_LIMIT = 0.5;
-
-#define POLYNOMIAL(terms, x) polynomial(terms, sizeof(terms) / sizeof(double), x)
-
-INLINE Doubles polynomial(const double *terms, int count, Doubles x) {
-    Doubles sum = splat_double(terms[count - 1]);
-    UNROLL
-    for (int i = count - 2; i >= 0; i--)
-        sum = fma_doubles(sum, x, splat_double(terms[i]));
-    return sum;
-}
-
-INLINE Doubles magnitude_of(Doubles x) {
-    return (Doubles)((Longs)x & INT64_MAX);
-}
-
-INLINE Doubles with_sign_of(Doubles x, Doubles magnitude) {
-    return (Doubles)((Longs)magnitude | ((Longs)x ^ (Longs)magnitude_of(x)));
-}
 
 // exp(x) is scale * (1 + rest), where scale is a power of two.
 typedef struct {
@@ -67,20 +45,14 @@ INLINE Doubles exp_in_range(Doubles x) {
 }
 
 INLINE Doubles vector_exp(Doubles x) {
-    return exp_in_range(at_least(at_most(x, splat_double(EXP_LIMIT)), splat_double(-EXP_LIMIT)));
+    return exp_in_range(within(x, EXP_LIMIT));
 }
 
 INLINE Doubles vector_log(Doubles x) {
-    // x is m * 2^exponent with m between sqrt(1/2) and sqrt(2). No f32 is subnormal in f64.
-    Longs shift = (Longs)splat_double(1) - (Longs)splat_double(M_SQRT1_2);
-    Longs field = ((Longs)x + shift) >> F64_FRACTION_BITS;
-    Doubles m = (Doubles)((Longs)x - ((field - F64_BIAS) << F64_FRACTION_BITS));
-    Doubles exponent = (Doubles)(field | (Longs)splat_double(ROUNDER)) - (ROUNDER + F64_BIAS);
-    Doubles s = (m - 1) / (m + 1);
-    Doubles y = fma_doubles(s + s, POLYNOMIAL(ATANH_TERMS, s * s), exponent * M_LN2);
-    y = CHOOSE(x < INFINITY, y, x);
-    y = CHOOSE(x == 0, splat_double(-INFINITY), y);
-    return CHOOSE(x < 0, splat_double(NAN), y);
+    Logarithm parts = split_log(x);
+    Doubles s = (parts.m - 1) / (parts.m + 1);
+    return finish_log(x,
+                      fma_doubles(s + s, POLYNOMIAL(ATANH_TERMS, s * s), parts.exponent * M_LN2));
 }
 
 INLINE Doubles vector_tanh(Doubles x) {
