@@ -73,14 +73,13 @@ static tw_status read_or_compile(const Key *key, const Text *name, const Text *s
     return TW_OK;
 }
 
-static tw_status build(const Key *key, tw_format format, bool cached, Text *binary,
-                       tw_error *error) {
+static tw_status build(const Key *key, tw_format format, Text *binary, tw_error *error) {
     Text name = {0};
     Text source = {0};
     emit_name(&key->blueprint, program_of(key), &name);
     emit_kernel(&key->blueprint, program_of(key), &source);
     tw_status status = name.failed || source.failed ? FAIL_MEMORY(error) : TW_OK;
-    if (status == TW_OK && cached)
+    if (status == TW_OK && format == TW_FORMAT_CUBIN)
         status = read_or_compile(key, &name, &source, binary, error);
     else if (status == TW_OK)
         status = nvrtc_compile(name.data, source.data, key->arch, format, binary, error);
@@ -95,7 +94,7 @@ tw_status kernel_text(const Blueprint *blueprint, const Epilogue *epilogue, cons
                       tw_format format, Text *text, tw_error *error) {
     const Key key = {epilogue, arch, *blueprint};
     if (format != TW_FORMAT_CUDA)
-        return build(&key, format, false, text, error);
+        return build(&key, format, text, error);
     emit_kernel(blueprint, program_of(&key), text);
     return TW_OK;
 }
@@ -128,7 +127,7 @@ tw_status kernel_get(const Blueprint *blueprint, const Epilogue *epilogue, const
     if (kernel->cubin.size > 0)
         stat_add(STAT_CACHE_HITS);
     else
-        status = build(&key, TW_FORMAT_CUBIN, true, &kernel->cubin, error);
+        status = build(&key, TW_FORMAT_CUBIN, &kernel->cubin, error);
     pthread_mutex_unlock(&kernel->lock);
     *found = kernel;
     return status;

@@ -75,7 +75,7 @@ static void offer_stream_k(const Search *s) {
     const int64_t tiles = min64(s->work->tiles, s->work->tiles % s->slots + s->slots);
     const int64_t worthwhile = max64(tiles * s->work->steps / SHORTEST_PIECE, tiles);
     const int64_t pieces = min64(min64(s->slots, worthwhile), s->most_pieces);
-    if (pieces > 1 || worthwhile == 1)
+    if (pieces > 1 || worthwhile == 1 || s->slots == 1)
         offer(s, SPLIT_STREAM_K, FIXUP_OWNER, pieces > 1 ? tiles : 0, pieces > 1 ? pieces : 0);
 }
 
