@@ -178,7 +178,8 @@ static int smaller(int a, int b) {
 
 static int clusters_that_fit(void) {
     int by_shared = launch.gpu.shared_per_sm / (launch.shared_bytes + SHARED_RESERVED_PER_CTA);
-    int by_threads = launch.gpu.threads_per_sm / launch.threads;
+    int warps = 1 + (launch.threads - 1) / WARP_SIZE;
+    int by_threads = launch.gpu.threads_per_sm / WARP_SIZE / warps;
     int per_sm = smaller(smaller(by_shared, by_threads), MOST_CTAS_PER_SM);
     return per_sm * launch.gpu.sms / launch.cluster_size;
 }
@@ -186,7 +187,6 @@ static int clusters_that_fit(void) {
 static Result launch_locked(const CudaLaunchConfig *config, const Function *function,
                             const void *params) {
     static _Alignas(TensorMap) char constant_memory[MOST_PARAMS_BYTES];
-    TRY(check_config(config, function));
     memcpy(constant_memory, params, (size_t)function->kernel->params_bytes);
     launch = (Launch){
         .name = function->name,
@@ -216,7 +216,9 @@ EXPORT Result cuLaunchKernelEx(const CudaLaunchConfig *config, const Function *f
     if (!params || extra)
         return refuse(NOT_SUPPORTED, "a kernel's one argument must come in `params`");
     lock_driver();
-    Result result = launch_locked(config, function, params[0]);
+    Result result = check_config(config, function);
+    if (result == SUCCESS)
+        result = launch_locked(config, function, params[0]);
     unlock_driver();
     return result;
 }

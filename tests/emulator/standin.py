@@ -64,6 +64,12 @@ def enter_context():
     check(cuda.cuCtxSetCurrent(context))
 
 
+def current_context():
+    context = c_void_p()
+    check(cuda.cuCtxGetCurrent(byref(context)))
+    return context.value
+
+
 class Buffer:
     """A copy of an array in device memory."""
 

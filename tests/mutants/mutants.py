@@ -1,0 +1,89 @@
+"""The faults that run.py plants in the device code, and the tests that must catch each."""
+
+import re
+from typing import NamedTuple
+
+
+class Mutant(NamedTuple):
+    file: str  # in device/
+    right: str  # occurs exactly once there; the amount of white space does not matter
+    wrong: str
+    tests: str  # a `pytest -k` expression
+
+    def pattern(self):
+        return re.compile(r"\s+".join(map(re.escape, self.right.split())))
+
+
+PLAIN = "small_integers and 128x256 and stmatrix-nt"
+CLUSTERED = "small_integers and 128x256 and 2x1"
+DIRECT = "small_integers and 128x128 and direct-nt"
+PING_PONG = "small_integers and 64x128"
+SPLIT = "no_split_hangs and 128x256"
+ANY_SMS = "stream_k_on_any_number_of_sms and owner"
+FINISHED = "partial_sums_are_rounded_once"
+ADDEND = "accumulating_in_place and bf16"
+UNALIGNED = "unaligned_results and bf16"
+
+MUTANTS = {
+    # ---- The ring ----
+    "producer-skips-wait": Mutant(
+        "hopper.h", "barrier_wait(empty_barrier(ring.stage), ring.phase);", "", PLAIN
+    ),
+    "consumer-skips-wait": Mutant(
+        "hopper.h",
+        "barrier_wait(full_barrier(ring->stage), ring->phase); multiply(sums,",
+        "multiply(sums,",
+        PLAIN,
+    ),
+    "stage-released-early": Mutant("hopper.h", "wgmma_wait(1);", "wgmma_wait(2);", PLAIN),
+    "wrong-first-phase": Mutant("hopper.h", "Ring ring = {0, 1};", "Ring ring = {0, 0};", PLAIN),
+    "phase-never-flips": Mutant("hopper.h", "ring->phase ^= 1;", "", PLAIN),
+    "turn-not-awaited": Mutant(
+        "hopper.h", "barrier_wait(turn_barrier(team),", "(void)(turn_barrier(team) +", PING_PONG
+    ),
+    # ---- Clusters and launches ----
+    "peers-not-counted": Mutant("hopper.h", "TILE_WARPS * CLUSTER);", "TILE_WARPS);", CLUSTERED),
+    "no-fence-after-init": Mutant("hopper.h", "fence_barrier_init();", "", CLUSTERED),
+    "cluster-leaves-early": Mutant(
+        "hopper.h", "barriers. if (CLUSTER > 1)", "barriers.\nif (0)", CLUSTERED
+    ),
+    "previous-kernel-not-awaited": Mutant(
+        "hopper.h",
+        "wait_for_previous_kernel(); let_next_kernel_start();",
+        "let_next_kernel_start();",
+        PLAIN,
+    ),
+    # ---- wgmma ----
+    "no-wgmma-fence": Mutant("hopper.h", "wgmma_fence();", "", PLAIN),
+    "sums-read-early": Mutant("hopper.h", "wgmma_wait(0);", "wgmma_wait(1);", PLAIN),
+    "descriptor-swizzle": Mutant("hopper.h", "swizzle_128 = 1;", "swizzle_128 = 2;", PLAIN),
+    "descriptor-stride": Mutant("hopper.h", "= 8 * LINE_BYTES;", "= 4 * LINE_BYTES;", PLAIN),
+    "descriptor-keeps-rank": Mutant("hopper.h", " & 0x3FFFF", "", CLUSTERED),
+    # ---- The epilogue ----
+    "no-proxy-fence": Mutant("store.h", "fence_async_proxy();", "{}", PLAIN),
+    "slot-reused-early": Mutant(
+        "store.h", "tma_store_wait(STORE_SLOTS - 1);", "tma_store_wait(STORE_SLOTS);", PLAIN
+    ),
+    "exit-before-stores": Mutant("epilogue.h", "tma_store_wait(0);", "{}", PLAIN),
+    "staging-swizzle": Mutant("slab.h", "start >> 7", "start >> 8", PLAIN),
+    "no-edge-check": Mutant("slab.h", "value_row(value) < p->m - at.row &&", "", DIRECT),
+    "copy-overruns-row": Mutant("store.h", "byte + 16 <= bytes", "byte < bytes", UNALIGNED),
+    "addend-parity": Mutant("load.h", "ring->taken / LOAD_SLOTS % 2", "1", ADDEND),
+    # ---- Stream-K ----
+    "flag-not-awaited": Mutant("fixup.h", "flag_wait(p->flags + slot, p->token);", "", SPLIT),
+    "flag-raised-early": Mutant("fixup.h", "FIXUP_OWNER) { sync_warp();", "FIXUP_OWNER) {", PLAIN),
+    "flag-lowered-early": Mutant("fixup.h", "lowers it. sync_warp();", "lowers it.\n", PLAIN),
+    "ranks-share-a-slot": Mutant("fixup.h", "CLUSTER + (u32)rank)", "CLUSTER)", CLUSTERED),
+    "piece-left-out": Mutant(
+        "schedule.h",
+        "piece_start(p, piece) > work->tile * p->steps.value",
+        "piece_start(p, piece) > work->tile * p->steps.value + p->steps.value / 2",
+        ANY_SMS,
+    ),
+    "remainder-dropped": Mutant(
+        "schedule.h", "+ divide(piece * p->extra_steps, p->pieces)", "", PLAIN
+    ),
+    "finisher-reads-extra-piece": Mutant(
+        "finish.h", "done + j < count", "done + j <= count", FINISHED
+    ),
+}
