@@ -31,6 +31,7 @@ typedef struct {
 } Step;
 
 static Step finding = {.once = PTHREAD_ONCE_INIT};
+static int driver_version;
 static char library_path[PATH_MAX];
 static struct stat library_file;
 
@@ -46,7 +47,8 @@ static tw_status take_step(Step *step, void (*action)(void), tw_error *error) {
 }
 
 static void find(void) {
-    finding.status = search_nvrtc(loader_driver_version(), library_path, &finding.error);
+    driver_version = loader_driver_version();
+    finding.status = search_nvrtc(driver_version, library_path, &finding.error);
     if (finding.status == TW_OK && stat(library_path, &library_file) != 0)
         finding.status = FAIL(&finding.error, TW_ERROR_MISSING, "cannot read '%s'", library_path);
 }
@@ -55,7 +57,7 @@ static tw_status unusable(const char *reason, tw_error *error) {
     return FAIL(error, TW_ERROR_MISSING,
                 "cannot use the NVRTC at '%s': %s. Install another (%s), and if need be set "
                 "TILEWRIGHT_NVRTC to its path",
-                library_path, reason, search_install_command(loader_driver_version()));
+                library_path, reason, search_install_command(driver_version));
 }
 
 // NVRTC opens its built-ins by name, which fails outside the loader's path unless they are loaded.

@@ -70,7 +70,7 @@ CHILD_TEST(the_identity_needs_no_loading) {
     ASSERT_CONTAINS(text.data, "--fmad=false");
     assert_int_equal(nvrtc_compile("probe", SOURCE, "sm_86", TW_FORMAT_PTX, &text, &error),
                      TW_ERROR_MISSING);
-    ASSERT_CONTAINS(error.message, "junk.so");
+    ASSERT_CONTAINS(error.message, "junk.so: "); // the loader's reason follows
     ASSERT_CONTAINS(error.message, "pip install");
 }
 
