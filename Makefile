@@ -3,6 +3,7 @@ BUILD ?= build
 JOBS ?= $(shell nproc)
 PYTHON ?= python3
 TARGET ?= all
+UNIT_TESTS ?= .
 FUZZ_SECONDS ?= 10
 
 export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
@@ -15,8 +16,8 @@ PYTEST = $(PACKAGE) $(PREPARE) --need pytest -- env $(PRELOAD) python -m pytest 
 EMULATOR = LD_LIBRARY_PATH="$(TILEWRIGHT_BUILD)/emulator$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"
 
 .NOTPARALLEL:
-.PHONY: all demo test test-build test-unit test-cpu test-emulator test-gpu test-torch \
-	test-mutants bench lint fuzz clean
+.PHONY: all demo test test-build test-unit test-cpu test-emulator-itself test-emulator \
+	test-gpu test-torch test-mutants bench lint fuzz clean
 
 all:
 	@$(PREPARE) --need cmake -- cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS) \
@@ -27,7 +28,7 @@ demo:
 	@$(MAKE) all TARGET=tilewright_command
 	@$(PREPARE) --want nvrtc -- scripts/demo.sh $(BUILD)/tilewright
 
-test: test-unit test-cpu test-emulator
+test: test-unit test-cpu test-emulator-itself test-emulator
 	@$(PREPARE) --no-install --want cmocka nvrtc
 
 test-build:
@@ -36,13 +37,16 @@ test-build:
 	@$(PREPARE) --want nvrtc
 
 test-unit: test-build
-	@$(PREPARE) --need cmake -- ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+	@$(PREPARE) --need cmake -- ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure \
+		-R "$(UNIT_TESTS)"
 
 test-cpu: test-build
 	$(PYTEST) tests/suite --backend cpu $(ARGS)
 
-test-emulator: test-build
+test-emulator-itself: test-build
 	$(EMULATOR) $(PYTEST) tests/emulator
+
+test-emulator: test-build
 	$(EMULATOR) $(PYTEST) tests/suite --backend emulator $(ARGS)
 
 test-gpu:
@@ -52,7 +56,8 @@ test-gpu:
 	$(PYTEST) tests/suite --backend gpu $(ARGS)
 
 test-torch: test-build
-	$(PACKAGE) $(PREPARE) --need pytest torch -- python -m pytest -q $(ARGS) tests/suite/test_torch*.py
+	$(PACKAGE) $(PREPARE) --need pytest torch -- python -m pytest -q $(ARGS) tests/suite/test_torch*.py \
+		tests/suite/test_bench.py
 
 test-mutants: test-build
 	$(PACKAGE) $(PREPARE) --need pytest -- python tests/mutants/run.py --build $(BUILD) $(ARGS)

@@ -64,7 +64,11 @@ static tw_status count_gpus(int *count, tw_error *error) {
         return FAIL(error, TW_ERROR_MISSING,
                     "no CUDA driver was found; install NVIDIA's driver (nvidia.com/drivers), or "
                     "use --device cpu");
-    TRY(check(cuda.cuInit(0), "starting the CUDA driver", error));
+    tw_error reason;
+    if (check(cuda.cuInit(0), "starting the CUDA driver", &reason) != TW_OK)
+        return FAIL(error, TW_ERROR_MISSING,
+                    "%.512s; check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu",
+                    reason.message);
     return check(cuda.cuDeviceGetCount(count), "counting the GPUs", error);
 }
 

@@ -32,6 +32,9 @@ else()
 endif()
 
 if(TILEWRIGHT_FUZZ)
+  # No fuzzer reaches the CPU's unrolled kernels, which take minutes to instrument.
+  file(GLOB cpu_sources src/cpu/*.c)
+  set_property(SOURCE ${cpu_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all)
   add_custom_target(fuzzers)
   file(GLOB fuzz_sources CONFIGURE_DEPENDS tests/fuzz/*.c)
   foreach(source IN LISTS fuzz_sources)

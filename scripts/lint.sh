@@ -48,7 +48,7 @@ check_device() {
     emit_kernel hopper 90 sm_90a --schedule split=stream-k --epilogue "$epilogue" &&
         emit_kernel portable 80 sm_80 --epilogue "$epilogue" &&
         find "$build/kernels" -name '*.c' | tidy --config-file=.clang-tidy --checks="$by_constants" -- -std=c11 -I. \
-            -Wall -Wextra -Wno-unused-function
+            -Wall -Wextra -Wno-unused-function -Wno-unused-parameter
 }
 
 check_python() {

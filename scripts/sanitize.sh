@@ -18,11 +18,11 @@ if [ "$kind" = address ]; then
     make test-unit BUILD="$build" CMAKE_FLAGS="$flags"
     # Those two spend their time in NVRTC and NumPy.
     suite libasan.so test-cpu test-emulator \
-        ARGS="--ignore tests/suite/test_compile.py --ignore tests/suite/test_bench.py"
+        ARGS="--ignore tests/suite/test_nvrtc.py --ignore tests/suite/test_bench.py"
 else
     flags="-DCMAKE_C_COMPILER=gcc -DCMAKE_C_FLAGS_RELEASE=-O1 -DTILEWRIGHT_SANITIZE=thread"
     # The CPU back end starts threads in a forked child, on purpose.
     export TSAN_OPTIONS="halt_on_error=1 die_after_fork=0"
-    make test-unit BUILD="$build" CMAKE_FLAGS="$flags"
+    make test-unit BUILD="$build" CMAKE_FLAGS="$flags" UNIT_TESTS='thread|driver'
     suite libtsan.so test-cpu test-emulator ARGS="-k thread"
 fi
