@@ -4,6 +4,7 @@
 #define TW_EMIT_EMIT_H
 
 #include "plan/blueprint.h"
+#include "plan/micro.h"
 
 // `program` is the transposed one if the blueprint is swapped.
 void emit_kernel(const Blueprint *blueprint, const Program *program, Text *source);
@@ -25,5 +26,11 @@ void emit_epilogue(const Blueprint *blueprint, const Program *program, Text *sou
 
 // A family's constants, which come before the wrappers, and its main loop, which comes last.
 void emit_hopper_constants(const Blueprint *blueprint, Text *source);
+void emit_portable_constants(const Blueprint *blueprint, Text *source);
+void emit_portable_loop(const Blueprint *blueprint, Text *source);
+
+// The same two for the micro-kernels, beyond the dtypes and the geometry.
+void emit_micro_constants(const Micro *micro, Text *source);
+void emit_micro_files(const Micro *micro, Text *source);
 
 #endif

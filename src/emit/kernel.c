@@ -126,7 +126,10 @@ void emit_kernel(const Blueprint *b, const Program *program, Text *source) {
     emit_geometry(b, source);
     emit_shared(b, source);
     emit_constant("OPERAND_CAPACITY", v->output_count + v->input_count, source);
-    emit_hopper_constants(b, source);
+    if (v->family == FAMILY_HOPPER)
+        emit_hopper_constants(b, source);
+    else
+        emit_portable_constants(b, source);
 
     emit_files((const char *[]){"device/ptx/base.h", "device/ptx/number.h", "device/ptx/hopper.h",
                                 "device/axes.h", "device/schedule.h", "device/params.h",
@@ -137,7 +140,10 @@ void emit_kernel(const Blueprint *b, const Program *program, Text *source) {
     emit_files((const char *[]){"device/slab.h", "device/load.h", "device/store.h",
                                 "device/epilogue.h", "device/fixup.h", NULL},
                source);
-    emit_file("device/hopper.h", source);
+    if (v->family == FAMILY_HOPPER)
+        emit_file("device/hopper.h", source);
+    else
+        emit_portable_loop(b, source);
     if (v->finish_shared_bytes > 0)
         emit_file("device/finish.h", source);
     if (v->repacks)

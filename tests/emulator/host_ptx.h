@@ -7,6 +7,7 @@
 #define TW_PTX_BASE_H
 #define TW_PTX_NUMBER_H
 #define TW_PTX_HOPPER_H
+#define TW_PTX_WARP_H
 
 #pragma GCC visibility push(default)
 
@@ -87,6 +88,21 @@ float approx_divide(float a, float b);
 double exp(double), log(double), sqrt(double), tanh(double), erf(double), erfc(double);
 double fabs(double), fma(double, double, double);
 #endif
+
+// ---- device/ptx/warp.h ----
+
+void *shared_pointer(void); // what `extern __shared__` would name
+u32 shared_address(const void *pointer);
+void copy_async(u32 to, const char *from, int bytes, int valid);
+void copy_async_commit(void);
+void copy_async_wait(int pending);
+void load_matrices(u32 *words, u32 row, int count, int transposed);
+void mma_sync(void *sums, const u32 *a, const u32 *b, int a_dtype, int b_dtype);
+void mma_f64(double *sums, const double *a, double b);
+u32 tf32_bits(u32 bits);
+
+#define mma_f32(sums, a, b) mma_sync(sums, a, b, A_DTYPE, B_DTYPE)
+#define mma_s32(sums, a, b) mma_sync(sums, a, b, A_DTYPE, B_DTYPE)
 
 // ---- device/ptx/hopper.h ----
 

@@ -23,6 +23,7 @@ enum {
     POISON = 0xFF,    // bytes of this are NaN in every floating-point type
 };
 
+typedef struct AsyncCopy AsyncCopy;
 typedef struct Thread Thread;
 typedef struct Warp Warp;
 typedef struct Cta Cta;
@@ -72,6 +73,9 @@ struct Thread {
 
     TmaCopy *stores; // that have not read their shared memory, newest first
     int store_groups;
+    AsyncCopy *copies; // that have not landed, newest first
+    AsyncCopy *spare_copies;
+    int copy_groups;
 };
 
 // Runs once for a whole warp, on each lane's operands. It may wait.

@@ -1,0 +1,35 @@
+// The tensor cores' product, for f64. mma.h describes what this file defines.
+
+enum { SLICE_K = 4 };
+
+// Of each 8 rows, lane 4g + t has element t of row g.
+typedef struct {
+    double a[2 * BANDS];
+    double b[ACC_SETS * BLOCKS];
+} Fragments;
+
+DEVICE void load_doubles(double *to, u32 count, Tile tile, u32 row, u32 lane, u32 slice) {
+    UNROLL
+    for (u32 i = 0; i < count; i++) {
+        const u32 from = tile_address(tile, row + lane / 4, lane % 4, 8 * i, slice * SLICE_K);
+        to[i] = f64_from_bits(shared_load(from, sizeof(double)));
+    }
+}
+
+DEVICE void load_a(Fragments *to, Tile tile, Seat seat, u32 slice) {
+    load_doubles(to->a, 2 * BANDS, tile, seat.row, seat.lane, slice);
+}
+
+DEVICE void load_b(Fragments *to, int set, Tile tile, Seat seat, u32 slice) {
+    load_doubles(to->b + set * BLOCKS, BLOCKS, tile, seat.col, seat.lane, slice);
+}
+
+DEVICE void multiply_fragments(accum *sums, Fragments *from) {
+    UNROLL
+    for (int band = 0; band < BANDS; band++) {
+        UNROLL
+        for (int block = 0; block < ACC_SETS * BLOCKS; block++)
+            mma_f64(sums + (band * ACC_SETS * BLOCKS + block) * BLOCK_SUMS, from->a + 2 * band,
+                    from->b[block]);
+    }
+}

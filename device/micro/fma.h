@@ -1,0 +1,58 @@
+// The product of true f32, which has no tensor cores. mma.h describes what this file defines.
+
+enum { SLICE_K = 2, LANE_ROWS = 2 * BANDS, LANE_COLUMNS = 2 * BLOCKS };
+
+// A lane loads all the rows and columns that it has sums of.
+typedef struct {
+    float a[LANE_ROWS][SLICE_K];
+    float b[ACC_SETS * LANE_COLUMNS][SLICE_K];
+} Fragments;
+
+// Two elements, in one load if they are neighbours.
+DEVICE void load_two(float *first, float *second, Tile tile, int together, u32 from, u32 next) {
+    if (together && tile.pitch % 8 == 0) {
+        const u64 bits = shared_load(from, 8);
+        *first = f32_from_bits((u32)bits);
+        *second = f32_from_bits((u32)(bits >> 32));
+    } else {
+        *first = f32_from_bits((u32)shared_load(from, 4));
+        *second = f32_from_bits((u32)shared_load(next, 4));
+    }
+}
+
+DEVICE void load_a(Fragments *to, Tile tile, Seat seat, u32 slice) {
+    const u32 row = seat.row + seat.lane / 4;
+    const u32 k = slice * SLICE_K;
+    UNROLL
+    for (u32 i = 0; i < LANE_ROWS; i++)
+        load_two(&to->a[i][0], &to->a[i][1], tile, !tile.mn_major,
+                 tile_address(tile, row, 0, 8 * i, k), tile_address(tile, row, 0, 8 * i, k + 1));
+}
+
+DEVICE void load_b(Fragments *to, int set, Tile tile, Seat seat, u32 slice) {
+    const u32 col = seat.col + seat.lane % 4 * 2;
+    UNROLL
+    for (u32 i = 0; i < SLICE_K * BLOCKS; i++) {
+        const u32 block = i % BLOCKS;
+        const u32 k = slice * SLICE_K + i / BLOCKS;
+        const u32 j = (u32)set * LANE_COLUMNS + 2 * block;
+        load_two(&to->b[j][i / BLOCKS], &to->b[j + 1][i / BLOCKS], tile, tile.mn_major,
+                 tile_address(tile, col, 0, block * BLOCK_N, k),
+                 tile_address(tile, col, 0, block * BLOCK_N + 1, k));
+    }
+}
+
+DEVICE void multiply_fragments(accum *sums, Fragments *from) {
+    UNROLL
+    for (int k = 0; k < SLICE_K; k++) {
+        UNROLL
+        for (int i = 0; i < LANE_ROWS; i++) {
+            accum *row = sums + i / 2 * ACC_SETS * BLOCKS * BLOCK_SUMS + i % 2 * 2;
+            UNROLL
+            for (int j = 0; j < ACC_SETS * LANE_COLUMNS; j++) {
+                accum *sum = row + j / 2 * BLOCK_SUMS + j % 2;
+                *sum = f32_fma(from->a[i][k], from->b[j][k], *sum);
+            }
+        }
+    }
+}

@@ -1,0 +1,107 @@
+// The tensor cores' product, for 8-bit, 16-bit and tf32 inputs.
+//
+// This file, dmma.h and fma.h each define the same things, and a kernel has one of them. A slice is
+// SLICE_K elements of K. load_a and load_b bring a warp's part of one into registers, as Fragments,
+// and multiply_fragments adds its product to the sums. Slices are summed in order, so the result's
+// bits depend on neither the tile nor its layout.
+
+enum { SLICE_K = 32 / INPUT_SIZE, CHUNK_K = SLICE_K / 2, WORD_K = 4 / INPUT_SIZE };
+
+// Each word is from a matrix of 8 rows by one chunk: lane 4g + t has word t of row g.
+typedef struct {
+    u32 a[BANDS][4];             // rows 0 to 7 and 8 to 15 of the first chunk, then of the second
+    u32 b[ACC_SETS][2 * BLOCKS]; // each block's two chunks
+} Fragments;
+
+// ldmatrix needs aligned lines, and transposes only 16-bit elements.
+DEVICE int suits_ldmatrix(Tile tile) {
+    return tile.pitch % CHUNK_BYTES == 0 && (!tile.mn_major || INPUT_SIZE == 2);
+}
+
+DEVICE u32 gather_word(Tile tile, u32 row, u32 lane, u32 rows_on, u32 k_on) {
+    u32 word = 0;
+    UNROLL
+    for (u32 i = 0; i < WORD_K; i++) {
+        const u32 from = tile_address(tile, row + lane / 4, lane % 4 * WORD_K, rows_on, k_on + i);
+        word |= (u32)shared_load(from, INPUT_SIZE) << 8 * INPUT_SIZE * i;
+    }
+    return word;
+}
+
+// Where a matrix lies among four, in A's order or in B's.
+DEVICE u32 matrix_row(u32 matrix, int of_a) {
+    return (of_a ? matrix % 2 : matrix / 2) * 8;
+}
+
+DEVICE u32 matrix_k(u32 matrix, int of_a) {
+    return (of_a ? matrix / 2 : matrix % 2) * CHUNK_K;
+}
+
+// Loads four matrices, or the two of a last odd block, from `rows_on` rows below the warp's `row`.
+DEVICE void load_words(u32 *words, u32 count, Tile tile, int of_a, u32 row, u32 lane, u32 rows_on,
+                       u32 k_on) {
+    if (suits_ldmatrix(tile)) {
+        const u32 matrix = lane / 8 % count;
+        const u32 my_row = row + matrix_row(matrix, of_a) + (tile.mn_major ? 0 : lane % 8);
+        const u32 my_k = matrix_k(matrix, of_a) + (tile.mn_major ? lane % 8 : 0);
+        load_matrices(words, tile_address(tile, my_row, my_k, rows_on, k_on), (int)count,
+                      tile.mn_major);
+    } else {
+        UNROLL
+        for (u32 i = 0; i < count; i++)
+            words[i] = gather_word(tile, row, lane, rows_on + matrix_row(i, of_a),
+                                   k_on + matrix_k(i, of_a));
+    }
+}
+
+DEVICE void load_a(Fragments *to, Tile tile, Seat seat, u32 slice) {
+    UNROLL
+    for (u32 band = 0; band < BANDS; band++)
+        load_words(to->a[band], 4, tile, 1, seat.row, seat.lane, band * BLOCK_M, slice * SLICE_K);
+}
+
+DEVICE void load_b(Fragments *to, int set, Tile tile, Seat seat, u32 slice) {
+    UNROLL
+    for (u32 block = 0; block < BLOCKS; block += 2)
+        load_words(&to->b[set][2 * block], block + 1 < BLOCKS ? 4 : 2, tile, 0, seat.col, seat.lane,
+                   block * BLOCK_N, slice * SLICE_K);
+}
+
+// The tensor cores would cut off what tf32 has no room for, and so bias every sum.
+DEVICE void round_words(u32 *words, int count) {
+    UNROLL
+    for (int i = 0; i < (A_DTYPE == F32 ? count : 0); i++)
+        words[i] = tf32_bits(words[i]);
+}
+
+DEVICE void multiply_block(accum *sums, const u32 *a, const u32 *b) {
+    if (A_DTYPE == S8) {
+        mma_s32((int *)sums, a, b);
+    } else if (INPUT_SIZE == 1) {
+        // Some tensor cores keep only about 14 bits of an fp8 sum, so the long sum is made outside.
+        float products[BLOCK_SUMS] = {0, 0, 0, 0};
+        mma_f32(products, a, b);
+        UNROLL
+        for (int i = 0; i < BLOCK_SUMS; i++)
+            sums[i] += (accum)products[i];
+    } else {
+        mma_f32((float *)sums, a, b);
+    }
+}
+
+DEVICE void multiply_fragments(accum *sums, Fragments *from) {
+    UNROLL
+    for (int set = 0; set < ACC_SETS; set++)
+        round_words(from->b[set], 2 * BLOCKS);
+    UNROLL
+    for (int band = 0; band < BANDS; band++) {
+        round_words(from->a[band], 4);
+        UNROLL
+        for (int i = 0; i < ACC_SETS * BLOCKS; i++) {
+            // To and fro, so that each instruction has an operand in common with the one before.
+            const int block = band % 2 ? ACC_SETS * BLOCKS - 1 - i : i;
+            multiply_block(sums + (band * ACC_SETS * BLOCKS + block) * BLOCK_SUMS, from->a[band],
+                           &from->b[block / BLOCKS][block % BLOCKS * 2]);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+// Wrappers for what Ampere added, and every later GPU has: cp.async, ldmatrix and mma.sync.
+#ifndef TW_PTX_WARP_H
+#define TW_PTX_WARP_H
+
+DEVICE u32 shared_address(const void *pointer) {
+    return (u32)__cvta_generic_to_shared(pointer);
+}
+
+// ---- cp.async: from global to shared memory, past the registers ----
+
+// Starts to write `bytes`, a constant: 4, 8 or 16. The first `valid` of them are read, and the rest
+// are zeros. Both addresses are multiples of `bytes`.
+DEVICE void copy_async(u32 to, const char *from, int bytes, int valid) {
+    if (bytes == 4)
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from),
+                     "r"(valid));
+    if (bytes == 8)
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(to), "l"(from),
+                     "r"(valid));
+    if (bytes == 16)
+        asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                     "r"(valid));
+}
+
+// Closes a group of this thread's copies. An empty group counts too.
+DEVICE void copy_async_commit(void) {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Returns when all but this thread's newest `pending` groups have landed. It takes a constant.
+#define copy_async_wait(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
+
+// ---- ldmatrix ----
+
+// Loads `count` (2 or 4) matrices of eight 16-byte rows. Lanes 8j to 8j + 7 give the rows of matrix
+// j, and lane 4r + w gets word w of its row r. It can transpose each first, as 16-bit elements.
+DEVICE void load_matrices(u32 *words, u32 row, int count, int transposed) {
+    if (count == 4 && !transposed)
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                     : "r"(row));
+    if (count == 4 && transposed)
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                     : "r"(row));
+    if (count == 2 && !transposed)
+        asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+                     : "=r"(words[0]), "=r"(words[1])
+                     : "r"(row));
+    if (count == 2 && transposed)
+        asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
+                     : "=r"(words[0]), "=r"(words[1])
+                     : "r"(row));
+}
+
+// ---- mma.sync: a warp adds the product of 16 rows and 8 columns, over 32 bytes of K ----
+
+// The generator writes MMA_INSTRUCTION, for A_DTYPE and B_DTYPE.
+DEVICE void mma_f32(float *sums, const u32 *a, const u32 *b) {
+    asm volatile(MMA_INSTRUCTION " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
+DEVICE void mma_s32(int *sums, const u32 *a, const u32 *b) {
+    asm volatile(MMA_INSTRUCTION " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
+// Before sm_90 there is only a form with 8 rows, which sm_90 runs at half its rate.
+DEVICE void mma_f64(double *sums, const double *a, double b) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64"
+                 " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                 : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
+                 : "d"(a[0]), "d"(a[1]), "d"(b));
+#else
+    UNROLL
+    for (int i = 0; i < 2; i++)
+        asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64"
+                     " {%0, %1}, {%2}, {%3}, {%0, %1};"
+                     : "+d"(sums[2 * i]), "+d"(sums[2 * i + 1])
+                     : "d"(a[i]), "d"(b));
+#endif
+}
+
+// To nearest. Ties go to even from sm_90 on, and away from zero before.
+DEVICE u32 tf32_bits(u32 bits) {
+#if __CUDA_ARCH__ >= 900
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+#else
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+#endif
+    return bits;
+}
+
+#endif

@@ -1,0 +1,40 @@
+// The portable kernel's constants and files, and those of the micro-kernels that it is made of.
+#include "emit/emit.h"
+
+enum { MMA_K_BYTES = 32 };
+
+void emit_micro_constants(const Micro *micro, Text *source) {
+    const DtypeInfo *a = &DTYPES[micro->a_dtype];
+    const char *sum = DTYPES[a->accumulator].name;
+    const bool has_mma = micro_uses_tensor_cores(micro) && micro->a_dtype != TW_F64;
+    emit_constant("TILE_K", micro->tile_k, source);
+    emit_constant("TENSOR_CORES", micro_uses_tensor_cores(micro), source);
+    text_add(source, "#define MMA_INSTRUCTION \"");
+    if (has_mma)
+        text_printf(source, "mma.sync.aligned.m16n8k%d.row.col.%s.%s.%s.%s", MMA_K_BYTES / a->size,
+                    sum, micro->tf32 ? "tf32" : a->name,
+                    micro->tf32 ? "tf32" : DTYPES[micro->b_dtype].name, sum);
+    text_add(source, "\"\n");
+}
+
+void emit_micro_files(const Micro *micro, Text *source) {
+    emit_file("device/ptx/warp.h", source);
+    emit_file("device/micro/tile.h", source);
+    emit_file("device/micro/copy.h", source);
+    emit_file(micro->a_dtype == TW_F64         ? "device/micro/dmma.h"
+              : micro_uses_tensor_cores(micro) ? "device/micro/mma.h"
+                                               : "device/micro/fma.h",
+              source);
+}
+
+void emit_portable_constants(const Blueprint *b, Text *source) {
+    const Micro micro = portable_micro(b);
+    emit_constant("ALIGNED_INPUTS", b->variant.input_align > 0, source);
+    emit_micro_constants(&micro, source);
+}
+
+void emit_portable_loop(const Blueprint *b, Text *source) {
+    const Micro micro = portable_micro(b);
+    emit_micro_files(&micro, source);
+    emit_file("device/portable.h", source);
+}
