@@ -12,7 +12,7 @@ MAKEFLAGS += --no-print-directory
 
 PREPARE = $(PYTHON) scripts/prepare.py --build $(BUILD)
 PACKAGE = PYTHONPATH="$(TILEWRIGHT_BUILD)/python"
-PYTEST = $(PACKAGE) $(PREPARE) --need pytest -- env $(PRELOAD) python -m pytest -q -n $(JOBS)
+PYTEST = $(PACKAGE) $(PREPARE) --need pytest -- env $(PRELOAD) {python} -m pytest -q -n $(JOBS)
 EMULATOR = LD_LIBRARY_PATH="$(TILEWRIGHT_BUILD)/emulator$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"
 
 .NOTPARALLEL:
@@ -56,14 +56,14 @@ test-gpu:
 	$(PYTEST) tests/suite --backend gpu $(ARGS)
 
 test-torch: test-build
-	$(PACKAGE) $(PREPARE) --need pytest torch -- python -m pytest -q $(ARGS) tests/suite/test_torch*.py \
+	$(PACKAGE) $(PREPARE) --need pytest torch -- {python} -m pytest -q $(ARGS) tests/suite/test_torch*.py \
 		tests/suite/test_bench.py
 
 test-mutants: test-build
-	$(PACKAGE) $(PREPARE) --need pytest -- python tests/mutants/run.py --build $(BUILD) $(ARGS)
+	$(PACKAGE) $(PREPARE) --need pytest -- {python} tests/mutants/run.py --build $(BUILD) $(ARGS)
 
 bench: all
-	$(PACKAGE) $(PREPARE) --need pytest -- python -m bench $(ARGS)
+	$(PACKAGE) $(PREPARE) --need pytest -- {python} -m bench $(ARGS)
 
 lint: test-build
 	@$(PREPARE) --need pytest linters -- scripts/lint.sh $(BUILD) $(ARGS)

@@ -158,7 +158,7 @@ def main() -> int:
     parser.add_argument("--need", nargs="+", default=[], choices=needs, help="fail without these")
     parser.add_argument("--want", nargs="+", default=[], choices=needs, help="list if missing")
     parser.add_argument("--no-install", action="store_true")
-    parser.add_argument("command", nargs="*", help="after --; 'python' is the one prepared")
+    parser.add_argument("command", nargs="*", help="after --; {python} is the one prepared")
     arguments = parser.parse_args()
 
     machine = Machine(arguments.build, not arguments.no_install)
@@ -172,7 +172,7 @@ def main() -> int:
                 return 1
     if arguments.command:
         os.environ["PYTHON"] = machine.python
-        words = [machine.python if word == "python" else word for word in arguments.command]
+        words = [machine.python if word == "{python}" else word for word in arguments.command]
         os.execvp(words[0], words)
     return 0
 
