@@ -10,9 +10,9 @@ enum { PACKING_ROWS = 8 };
 
 // Whole cache lines, and an odd number of them so that rows do not crowd into a few cache sets.
 static int64_t row_length(const Plan *plan, int64_t count) {
-    int64_t size = DTYPES[plan->kernels->real].size;
-    return (count_steps(count * size, CACHE_LINE) | 1) *
-           (size == 4 ? CACHE_LINE / 4 : CACHE_LINE / 8);
+    int64_t size = real_size(plan);
+    int64_t lines = count_steps(count * size, CACHE_LINE) | 1;
+    return lines * CACHE_LINE >> __builtin_ctzll((uint64_t)size); // dividing would be slow
 }
 
 static int64_t panel_width(const Plan *plan) {
@@ -80,7 +80,7 @@ static ALWAYS_INLINE Matrix take_rows(const Plan *plan, Packed *packed, Matrix s
 static ALWAYS_INLINE void pack_panels(const Plan *plan, char *to, Matrix source, int64_t cols,
                                       int64_t depth) {
     int64_t width = panel_width(plan);
-    int64_t size = DTYPES[plan->kernels->real].size;
+    int64_t size = real_size(plan);
     int64_t step = source.row == 1 && cols > width ? PACKING_ROWS : depth;
     for (int64_t k = 0; k < depth; k += step) {
         for (int64_t col = 0; col < cols; col += width) {
@@ -148,28 +148,39 @@ static ALWAYS_INLINE Matrix factor_from(const Plan *plan, const Factor *factor, 
     return matrix_from(entry_matrix(call, factor->views[set], factor->dtype, entry), row, k);
 }
 
+// `count` rows of k of a factor, if they are contiguous one way or the other.
+static ALWAYS_INLINE Upcoming upcoming_rows(Matrix from, int64_t count, int64_t depth) {
+    int64_t size = DTYPES[from.dtype].size;
+    uintptr_t address = (uintptr_t)from.data;
+    if (from.row == 1)
+        return (Upcoming){address, from.col * size, count * size / CACHE_LINE + 1, depth};
+    if (from.col == 1)
+        return (Upcoming){address, from.row * size, depth * size / CACHE_LINE + 1, count};
+    return (Upcoming){0};
+}
+
 // The part of B that will be packed after the group at `col` and `k`. `b` starts at this slice.
 static Upcoming next_group(const Plan *plan, const Block *block, Matrix b, int64_t col, int64_t k) {
     bool wraps = col + plan->group_cols >= block->cols;
     int64_t next_col = wraps ? 0 : col + plan->group_cols;
     int64_t step = wraps ? plan->depth : 0;
-    int64_t cols = smaller(plan->group_cols, block->cols - next_col);
     int64_t depth = smaller(plan->depth, plan->problem->call.k - k - step);
-    if (depth <= 0 || (b.row != 1 && b.col != 1))
+    if (depth <= 0)
         return (Upcoming){0};
-    int64_t size = DTYPES[b.dtype].size;
-    uintptr_t data = (uintptr_t)matrix_from(b, next_col, step).data;
-    if (b.row == 1)
-        return (Upcoming){data, b.col * size, cols * size / CACHE_LINE + 1, depth};
-    return (Upcoming){data, b.row * size, depth * size / CACHE_LINE + 1, cols};
+    return upcoming_rows(matrix_from(b, next_col, step),
+                         smaller(plan->group_cols, block->cols - next_col), depth);
 }
 
 static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
     const Plan *plan = worker->plan;
     const Call *call = &plan->problem->call;
-    Product product = {.rows = block->rows,
-                       .depth = smaller(plan->depth, call->k - k),
-                       .b_streams = plan->b_streams};
+    Upcoming upcoming = {0};
+    Product product = {
+        .rows = block->rows,
+        .depth = smaller(plan->depth, call->k - k),
+        .b_streams = plan->b_streams,
+        .upcoming = &upcoming,
+    };
     bool finishes = !plan->direct && k + product.depth == call->k && set == call->b_count - 1;
     Matrix a = factor_from(plan, &plan->a, set, block->entry, block->row, k);
     Matrix b = factor_from(plan, &plan->b, set, block->entry, block->col, k);
@@ -181,11 +192,8 @@ static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
         strip.cols = smaller(plan->group_cols, block->cols - strip.col);
         product.cols = strip.cols;
         take_b(worker, matrix_from(b, strip.col, 0), &product);
-        Upcoming upcoming;
-        if (plan->prefetches_b) {
+        if (plan->prefetches_b)
             upcoming = next_group(plan, block, b, strip.col, k);
-            product.upcoming = &upcoming;
-        }
         for (strip.row = 0; strip.row < block->rows; strip.row += plan->strip_rows) {
             strip.rows = smaller(plan->strip_rows, block->rows - strip.row);
             product.rows = strip.rows;
@@ -222,8 +230,12 @@ void worker_run_whole(Worker *worker, int64_t entry, int64_t end) {
     const Plan *plan = worker->plan;
     const Call *call = &plan->problem->call;
     const View *out = &call->outputs[0];
-    int64_t size = DTYPES[plan->a.dtype].size;
-    Product product = {.rows = plan->a.count, .cols = plan->b.count, .depth = call->k};
+    int64_t a_step = plan->a.views[0]->batch[0] * DTYPES[plan->a.dtype].size;
+    int64_t b_step = plan->b.views[0]->batch[0] * DTYPES[plan->b.dtype].size;
+    int64_t c_step = out->batch[0] * real_size(plan);
+    Upcoming upcoming = {0};
+    Product product = {
+        .rows = plan->a.count, .cols = plan->b.count, .depth = call->k, .upcoming = &upcoming};
     while (entry < end) {
         // Entries along the innermost batch dimension are a constant step apart.
         int64_t count = smaller(end - entry, call->batch[0] - entry % call->batch[0]);
@@ -231,9 +243,11 @@ void worker_run_whole(Worker *worker, int64_t entry, int64_t end) {
         Matrix b = factor_from(plan, &plan->b, 0, entry, 0, 0);
         Matrix c = block_matrix(plan, out, plan->kernels->real, &(Block){.entry = entry});
         for (int64_t i = 0; i < count; i++) {
-            take_a(worker, moved(a, i * plan->a.views[0]->batch[0] * size), &product);
-            take_b(worker, moved(b, i * plan->b.views[0]->batch[0] * size), &product);
-            multiply(worker, &product, moved(c, i * out->batch[0] * DTYPES[c.dtype].size), false);
+            take_a(worker, moved(a, i * a_step), &product);
+            take_b(worker, moved(b, i * b_step), &product);
+            if (plan->prefetches_entries && i + 1 < count)
+                upcoming = upcoming_rows(moved(b, (i + 1) * b_step), product.cols, product.depth);
+            multiply(worker, &product, moved(c, i * c_step), false);
         }
         entry += count;
     }

@@ -71,15 +71,6 @@ static bool is_empty(const Call *call) {
     return call->m == 0 || call->n == 0 || call_batches(call) == 0;
 }
 
-// Returns `problem`, or `copy` with what it can of the batch moved into M.
-static const Problem *folded(const Problem *problem, const Program *program, Problem *copy) {
-    if (problem->call.batch_rank == 0)
-        return problem;
-    *copy = *problem;
-    problem_fold_batch(copy, &program->signature);
-    return copy;
-}
-
 static tw_status prepare(Job *job, const Machine *machine, const Problem *problem,
                          const Program *program, const tw_options *options, tw_error *error) {
     const Plan *plan = &job->plan;
@@ -97,8 +88,6 @@ static tw_status prepare(Job *job, const Machine *machine, const Problem *proble
 
 tw_status cpu_run_on(const Machine *machine, const Problem *problem, const Program *program,
                      const tw_options *options, tw_error *error) {
-    Problem copy;
-    problem = folded(problem, program, &copy);
     bool empty = is_empty(&problem->call);
     Job job;
     if (!empty)
@@ -153,8 +142,6 @@ static void explain_text(const Plan *plan, Text *text) {
 
 void cpu_explain(const Problem *problem, const Program *program, const tw_options *options,
                  bool json, Text *text) {
-    Problem copy;
-    problem = folded(problem, program, &copy);
     text_add(text, json ? "\"device\": \"cpu\"" : "device: cpu\n");
     const Machine *machine = NULL;
     tw_error error;

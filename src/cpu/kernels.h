@@ -43,7 +43,7 @@ typedef struct {
     bool add;
     // Hints, which change no result.
     bool b_streams;     // B is unpacked and not in cache
-    Upcoming *upcoming; // NULL, or what the kernel should use up by prefetching as it goes
+    Upcoming *upcoming; // what the kernel should use up by prefetching as it goes; not NULL
 } Product;
 
 // A node's Reals over a chunk, in rows of whole vectors. If it is the same down a column, `row` is
@@ -60,7 +60,7 @@ typedef struct {
     int tile_cols;
 
     // The register kernel: width is tile_cols. An element is one chain of multiply-adds in order of
-    // k, so its bits depend on nothing but its own row and column of A and B.
+    // k, so its bits depend on nothing but its own row of A and column of B.
     void (*multiply)(const Product *product);
     // The same product with vectors along k, for few rows: width, a_step and b_step are 1.
     void (*multiply_along_k)(const Product *product);

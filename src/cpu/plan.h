@@ -17,18 +17,18 @@ typedef struct {
     const Problem *problem;
     const Program *program;
     const Kernels *kernels;
-    bool transposed;
-    bool along_k;  // use the kernel whose vectors run along k
-    bool integers; // sums are s32
-    bool identity; // the only output is the product itself,
-    bool direct;   // and the kernel can sum in it
+    int64_t batches;
+    bool invariant; // the caller asked for batch_invariant
+    bool integers;  // sums are s32
+    bool identity;  // the only output is the product itself
     bool reduces;
-    bool whole_entries; // one call of the kernel finishes an entry of the batch
-    bool b_streams;     // the kernel reads a few rows of B at a time, from memory, end to end
-    bool prefetches_b;  // the kernel fetches the next group of B while it works on this one
+
+    // The method.
+    bool transposed;
+    bool along_k; // use the kernel whose vectors run along k
+    bool direct;  // the kernel sums in the output, and there is no epilogue to run
     Factor a;
     Factor b;
-    int64_t batches;
 
     // From the outermost loop in. Only the blocks' sizes depend on the number of threads, and only
     // where they cannot change a result.
@@ -43,6 +43,11 @@ typedef struct {
     int64_t row_blocks;
     int64_t col_blocks;
     int threads;
+
+    bool whole_entries;      // one call of the kernel finishes an entry of the batch,
+    bool prefetches_entries; // and fetches the next entry's B meanwhile
+    bool prefetches_b;       // the kernel fetches the next group of B while it works on this one
+    bool b_streams;          // the kernel reads B unpacked from memory, a few rows at a time
 } Plan;
 
 // Part of the result.
@@ -60,6 +65,10 @@ tw_status cpu_plan(const Problem *problem, const Program *program, const tw_opti
 
 static inline int64_t plan_tasks(const Plan *plan) {
     return plan->batches * plan->row_blocks * plan->col_blocks;
+}
+
+static inline int64_t real_size(const Plan *plan) {
+    return DTYPES[plan->kernels->real].size;
 }
 
 static inline Matrix entry_matrix(const Call *call, const View *view, tw_dtype dtype,

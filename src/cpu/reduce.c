@@ -168,11 +168,13 @@ static void commit_output(double *parts, const Plan *plan, const Block *block, i
     int64_t count = count_parts(plan, output, block->rows, block->cols);
     for (; port->axes == AXES_NONE && count > 1; count--)
         parts[0] = reduction_step(port->reduction, parts[0], parts[count - 1]);
+    // Where the totals are kept depends on M, which must not show in an invariant row.
+    bool rounds = plan->invariant && port->axes == AXES_M;
     Matrix to = block_matrix(plan, &totals->view, totals->dtype, block);
     for (int64_t i = 0; i < count; i++) {
         char *total = matrix_from(to, i, i).data; // one of the two strides is 0
         double sum = reduction_step(port->reduction, dtype_load(to.dtype, total), parts[i]);
-        dtype_store(to.dtype, total, sum);
+        dtype_store(to.dtype, total, rounds ? dtype_round(plan->program->arithmetic, sum) : sum);
     }
 }
 

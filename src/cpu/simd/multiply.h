@@ -167,8 +167,7 @@ FUNCTION void multiply(const Product *product) {
             tile.b = (const Real *)product->b + col / TILE_COLS * product->b_panel;
             tile.c = (Real *)product->c + row * product->c_row + col;
             tile.last_lanes = cols % LANES;
-            bool b_waits = product->upcoming && product->upcoming->runs > 0;
-            tile.upcoming = b_waits ? product->upcoming : &below;
+            tile.upcoming = product->upcoming->runs > 0 ? product->upcoming : &below;
             if (product->b_streams && row == 0)
                 prefetch_panel(product, tile.b);
             if (tile.last_lanes == 0)

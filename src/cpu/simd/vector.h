@@ -85,7 +85,7 @@ INLINE uintptr_t address_of(const Real *from, int64_t offset) {
 }
 
 INLINE void prefetch(uintptr_t address) {
-    __builtin_prefetch((const void *)address); // NOLINT(performance-no-int-to-ptr)
+    __builtin_prefetch((const void *)address);
 }
 
 // A perfect shuffle rotates the bits of each element's index by one place, so log2(LANES) of them

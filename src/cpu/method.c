@@ -1,0 +1,164 @@
+// Compares four ways to run a product, two kernels each transposed or not, by a count of cycles.
+#include "cpu/method.h"
+
+#include <stdlib.h>
+
+// Cycles, on a core that starts two multiply-adds and two loads in each.
+enum {
+    FMA_LATENCY = 4,
+    COPY_CYCLES = 2,        // to pack one vector that is contiguous,
+    TRANSPOSE_CYCLES = 6,   // or part of a square that is transposed,
+    GATHER_CYCLES = 2,      // or one element that is neither
+    MEMORY_CYCLES = 4,      // to bring in a vector from beyond L2
+    TILE_CYCLES = 20,       // to start and store a register tile
+    DOT_SUM_CYCLES = 3,     // to add up the lanes of one dot product
+    CALL_CYCLES = 60,       // to get to a kernel
+    PLANNING_CYCLES = 2000, // the least work that pays for comparing methods
+};
+
+enum { DOT_TILE = 4, COMPACT_PART_OF_L2 = 8 };
+
+static bool factor_is_along_k(const Plan *plan, const Factor *factor) {
+    return plan->problem->call.k <= 1 || (factor->views[0]->col == 1 && factor->views[1]->col == 1);
+}
+
+bool factor_is_across_k(const Factor *factor) {
+    return factor->count == 1 || (factor->views[0]->row == 1 && factor->views[1]->row == 1);
+}
+
+bool factor_is_compact(const Plan *plan, const Factor *factor, const Machine *machine) {
+    double bytes = (double)llabs(factor->views[0]->col) * (double)plan->problem->call.k *
+                   (double)real_size(plan);
+    return bytes <= (double)machine->l2_bytes / COMPACT_PART_OF_L2;
+}
+
+static void choose_packing(Plan *plan, const Machine *machine) {
+    Factor *a = &plan->a;
+    Factor *b = &plan->b;
+    if (plan->along_k) {
+        a->packed = !factor_is_along_k(plan, a);
+        b->packed = !factor_is_along_k(plan, b);
+    } else {
+        a->packed = !factor_is_along_k(plan, a) && !factor_is_compact(plan, a, machine);
+        b->packed =
+            !factor_is_across_k(b) || (a->count > FEW_ROWS && !factor_is_compact(plan, b, machine));
+    }
+    a->packed |= a->dtype != plan->kernels->real;
+    b->packed |= b->dtype != plan->kernels->real;
+}
+
+// To move one element to or from dense rows, given which way its tensor is contiguous.
+static double move_cycles(const Plan *plan, bool along_rows, bool down_columns) {
+    if (along_rows || down_columns)
+        return (double)(along_rows ? COPY_CYCLES : TRANSPOSE_CYCLES) / plan->kernels->lanes;
+    return GATHER_CYCLES;
+}
+
+// For one k: a tile is bound by its multiply-adds, its loads, or the latency of one chain.
+static double step_cycles(int64_t rows, int64_t vectors) {
+    if (rows == 0 || vectors == 0)
+        return 0;
+    return (double)larger(larger(rows * vectors, rows + vectors), INT64_C(2) * FMA_LATENCY) / 2;
+}
+
+// For `rows` by `vectors`, in tiles of `tile_rows` by `tile_vectors`.
+static inline double tiles_cycles(int64_t rows, int64_t vectors, int64_t tile_rows,
+                                  int64_t tile_vectors, int64_t steps, int64_t overhead) {
+    int64_t down = rows / tile_rows;
+    int64_t across = vectors / tile_vectors;
+    int64_t last_rows = rows % tile_rows;
+    int64_t last_vectors = vectors % tile_vectors;
+    double whole_row = (double)across * step_cycles(tile_rows, tile_vectors) +
+                       step_cycles(tile_rows, last_vectors);
+    double last_row = (double)across * step_cycles(last_rows, tile_vectors) +
+                      step_cycles(last_rows, last_vectors);
+    double tiles = (double)(down + (last_rows > 0)) * (double)(across + (last_vectors > 0));
+    return ((double)down * whole_row + last_row) * (double)steps + tiles * (double)overhead;
+}
+
+static bool output_is_along_rows(const Plan *plan) {
+    const View *out = &plan->problem->call.outputs[0];
+    return plan->b.count == 1 || (plan->transposed ? out->row : out->col) == 1;
+}
+
+static double kernel_cycles(const Plan *plan, int64_t rows, int64_t cols) {
+    int64_t k = plan->problem->call.k;
+    int64_t lanes = plan->kernels->lanes;
+    if (plan->along_k)
+        return tiles_cycles(rows, pad_to(cols, DOT_TILE), DOT_TILE, DOT_TILE, count_steps(k, lanes),
+                            smaller(rows, DOT_TILE) * DOT_TILE * DOT_SUM_CYCLES);
+    return tiles_cycles(rows, count_steps(cols, lanes), TILE_ROWS, plan->kernels->tile_cols / lanes,
+                        k, TILE_CYCLES);
+}
+
+// To bring in `count` rows of a factor, and pack them in whole vectors that run along k or across.
+static double factor_cycles(const Plan *plan, const Factor *factor, int64_t count, bool along_k) {
+    int64_t lanes = plan->kernels->lanes;
+    double depth = (double)pad_to(plan->problem->call.k, lanes);
+    double fetch = (double)MEMORY_CYCLES / (double)lanes;
+    if (!factor->packed)
+        return depth * (double)count * fetch;
+    bool along = factor_is_along_k(plan, factor);
+    bool across = factor_is_across_k(factor);
+    double move = along_k ? move_cycles(plan, along, across) : move_cycles(plan, across, along);
+    return depth * (double)pad_to(count, lanes) * (fetch + move) + CALL_CYCLES;
+}
+
+static double epilogue_cycles(const Plan *plan, int64_t rows, int64_t cols) {
+    int64_t lanes = plan->kernels->lanes;
+    bool along_rows = output_is_along_rows(plan);
+    double elements =
+        (double)(along_rows ? rows : pad_to(rows, lanes)) * (double)pad_to(cols, lanes);
+    int nodes = plan->program->node_count - plan->program->level_start[AXES_MN];
+    double cycles = elements * nodes / (double)lanes;
+    if (plan->direct)
+        return cycles;
+    // The sums are moved twice: out of the registers, and into the output.
+    return cycles + 2 * elements * move_cycles(plan, along_rows, true) + CALL_CYCLES;
+}
+
+double method_cycles(const Plan *plan, int64_t rows, int64_t cols) {
+    double product = CALL_CYCLES + kernel_cycles(plan, rows, cols) +
+                     factor_cycles(plan, &plan->a, rows, true) +
+                     factor_cycles(plan, &plan->b, cols, plan->along_k);
+    return product * plan->problem->call.b_count + epilogue_cycles(plan, rows, cols);
+}
+
+static double try_method(Plan *plan, const Machine *machine, bool transposed, bool along_k) {
+    const Problem *problem = plan->problem;
+    const Call *call = &problem->call;
+    Factor a = {{&call->a, &call->a}, problem->dtypes.a, call->m, false};
+    Factor b = {{&call->b[0], &call->b[call->b_count - 1]}, problem->dtypes.b, call->n, false};
+    plan->transposed = transposed;
+    plan->along_k = along_k;
+    plan->a = transposed ? b : a;
+    plan->b = transposed ? a : b;
+    plan->direct = plan->identity && !plan->integers && output_is_along_rows(plan) &&
+                   problem->dtypes.outputs[0] == plan->kernels->real;
+    choose_packing(plan, machine);
+    return method_cycles(plan, plan->a.count, plan->b.count);
+}
+
+// The register kernel gives the same sums either way round, but the other kernel does not, and a
+// reduction follows the order of the rows. So `invariant` rules those out.
+double method_choose(Plan *plan, const Machine *machine) {
+    const Call *call = &plan->problem->call;
+    double least = try_method(plan, machine, false, false);
+    if (least * (double)plan->batches < PLANNING_CYCLES)
+        return least;
+    Plan trial = *plan;
+    for (int method = 1; method < 4; method++) {
+        bool transposed = method & 1;
+        bool along_k = method & 2;
+        if (plan->invariant && (along_k || plan->reduces))
+            continue;
+        if (along_k && (transposed ? call->n : call->m) > MOST_DOT_ROWS)
+            continue;
+        double cycles = try_method(&trial, machine, transposed, along_k);
+        if (cycles < least) {
+            least = cycles;
+            *plan = trial;
+        }
+    }
+    return least;
+}

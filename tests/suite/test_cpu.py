@@ -1,0 +1,163 @@
+"""What only the CPU has: instruction sets, thread counts, and their settings."""
+
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from support import data
+from support.backend import output_of
+
+pytestmark = pytest.mark.host
+
+ISA_FLAGS = {
+    "portable": set(),
+    "avx2": {"avx2", "fma"},
+    "avx512": {"avx512f", "avx512dq", "avx512bw", "avx512vl"},
+}
+REDUCING = "y = gelu(acc + bias[n]); r[m] = sum(y); c[n] = sum(y * y); top[] = max(y); y"
+
+
+def isas_here():
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    return [name for name, needed in ISA_FLAGS.items() if needed <= flags]
+
+
+def plan(m, n, k, layout="nn", **options):
+    a = np.empty((m, k), np.float32, order="C" if layout[0] == "n" else "F")
+    b = np.empty((k, n), np.float32, order="C" if layout[1] == "n" else "F")
+    return json.loads(tw.explain(a, b, format="json", **options))
+
+
+@pytest.mark.parametrize("isa", ISA_FLAGS)
+def test_each_instruction_set(backend, isa):
+    """A cap above what the CPU has gives the best that it does have."""
+    code = f"""
+        for dtype in ("f64", "f32", "f16", "bf16", "e4m3", "e5m2", "s8"):
+            for layout in ("nn", "nt", "tn", "tt"):
+                for m, n, k in ((1, 300, 200), (5, 131, 1100), (70, 83, 1100), (200, 3, 17)):
+                    a, b = data.factors(rng, m, n, k, dtype, layout, multiple=1)
+                    backend.check(a, b)
+            a, b = data.factors(rng, 50, 300, 20, dtype, batch=(2,))
+            backend.check(a, b, {REDUCING!r}, bias=data.normal(rng, (300,), "f32"))
+        print(backend.plan(a, b)["isa"])
+    """
+    used = output_of(backend.start_python(code, TILEWRIGHT_CPU_ISA=isa)).strip()
+    assert used == (isa if isa in isas_here() else isas_here()[-1])
+
+
+def test_the_best_instruction_set_is_the_default(backend):
+    code = "print(backend.plan(*data.factors(rng, 2, 2, 2))['isa'])"
+    assert output_of(backend.start_python(code, TILEWRIGHT_CPU_ISA=None)).strip() == isas_here()[-1]
+
+
+def test_an_unknown_instruction_set_is_refused(backend):
+    code = """
+        try:
+            tw.matmul(np.ones((2, 2)), np.ones((2, 2)))
+        except ValueError as error:
+            print(error)
+    """
+    printed = output_of(backend.start_python(code, TILEWRIGHT_CPU_ISA="sse9"))
+    assert "TILEWRIGHT_CPU_ISA is 'sse9', but must be portable, avx2 or avx512" in printed
+
+
+def test_the_option_then_the_setting_then_the_affinity_gives_the_threads(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "5")
+    assert plan(2000, 2000, 2000, threads=3)["threads"] == 3
+    assert plan(2000, 2000, 2000)["threads"] == 5
+    monkeypatch.delenv("TILEWRIGHT_NUM_THREADS")
+    allowed = os.sched_getaffinity(0)
+    try:
+        for cpus in (sorted(allowed)[:1], sorted(allowed)[:2]):
+            os.sched_setaffinity(0, cpus)
+            assert plan(2000, 2000, 2000)["threads"] == len(cpus)
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+@pytest.mark.parametrize("setting", ["many", "-1", "2x"])
+def test_a_bad_thread_setting_is_refused_before_anything_is_written(monkeypatch, setting):
+    monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", setting)
+    out = np.zeros((300, 300))
+    with pytest.raises(ValueError, match=f"TILEWRIGHT_NUM_THREADS is '{setting}'"):
+        tw.matmul(np.ones((300, 300)), np.ones((300, 300)), out=out)
+    assert not out.any()
+
+
+def test_small_and_skinny_products_skip_packing_and_threads():
+    small = plan(24, 24, 24, threads=8)
+    assert (small["threads"], small["packs_a"], small["packs_b"]) == (1, False, False)
+    for layout in ("nn", "nt"):
+        assert not plan(1, 2000, 2000, layout)["packs_b"]
+        assert not plan(4, 2000, 2000, layout)["packs_b"]
+    for layout in ("nn", "tn"):
+        assert not plan(2000, 1, 2000, layout)["packs_a"]
+
+
+@pytest.mark.parametrize("layout", ["nn", "nt", "tn", "tt"])
+@pytest.mark.parametrize("size", [(450, 530, 1100), (1, 3000, 700), (7, 3000, 700), (3000, 5, 700)])
+def test_the_thread_count_changes_no_bit(rng, size, layout):
+    a, b = data.factors(rng, *size, "f32", layout, multiple=1)
+    bias = data.normal(rng, (size[1],), "f32")
+
+    def results(threads):
+        fused = tw.matmul(a, b, REDUCING, bias=bias, threads=threads)
+        return tw.matmul(a, b, threads=threads), *fused
+
+    alone = results(1)
+    for threads in (2, 5):
+        assert all(map(data.same_bits, results(threads), alone))
+
+
+def test_invariant_row_sums_do_not_depend_on_the_number_of_rows(rng):
+    """Past 65,536 rows, their totals are kept in the output and not beside it."""
+    a, b = data.factors(rng, 66000, 520, 2, "f32")
+    epilogue = "r[m] = sum(acc); s8(acc)"
+    _, many = tw.matmul(a, b, epilogue, batch_invariant=True)
+    _, few = tw.matmul(a[:100], b, epilogue, batch_invariant=True)
+    assert data.same_bits(many[:100], few)
+
+
+def test_callers_share_the_workers(rng):
+    a, b = data.factors(rng, 400, 300, 100, "f32")
+    bias = data.normal(rng, (300,), "f32")
+
+    def results(threads):
+        return tw.matmul(a, b, REDUCING, bias=bias, threads=threads)
+
+    alone = results(1)
+    with ThreadPoolExecutor(8) as pool:
+        for shared in pool.map(results, [2, 3, 4] * 20):
+            assert all(map(data.same_bits, shared, alone))
+
+
+def test_forking_while_another_thread_multiplies(backend):
+    code = """
+        import os, signal, threading
+        a, b = data.factors(rng, 200, 200, 200, "f32")
+        expected = tw.matmul(a, b, threads=1)
+        stop = threading.Event()
+
+        def multiply():
+            while not stop.is_set():
+                tw.matmul(a, b, threads=3)
+
+        other = threading.Thread(target=multiply)
+        other.start()
+        statuses = set()
+        for _ in range(10):
+            if os.fork() == 0:
+                signal.alarm(60)
+                right = np.array_equal(tw.matmul(a, b, threads=3), expected)
+                os._exit(0 if right and len(os.listdir("/proc/self/task")) == 3 else 1)
+            statuses.add(os.wait()[1])
+        stop.set()
+        other.join()
+        print(statuses)
+    """
+    assert output_of(backend.start_python(code)) == "{0}\n"
