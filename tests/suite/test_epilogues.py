@@ -89,6 +89,10 @@ def test_recipes(backend, rng, name):
 @pytest.mark.parametrize("name", ["rms-norm", "swiglu", "fp8"])
 def test_recipes_with_batches_and_splits(backend, rng, name, schedule):
     arguments, operands = recipe_arguments(rng, name, 136, 144, 1040, batch=(2,))
+    if name == "swiglu" and "swap=1" in schedule:
+        with pytest.raises(tw.ArgumentValueError, match="acc2"):
+            backend.run(*arguments, schedule=schedule)
+        return
     for split in ("none", "stream-k", "3"):
         backend.check(*arguments, schedule=f"{schedule},split={split}", **operands)
 

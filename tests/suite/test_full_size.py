@@ -36,13 +36,11 @@ def check(gpu, problem, operands, call):
     checked(gpu, problem, Reference(gpu, problem, operands), operands, call)
 
 
-def test_peer_cases(gpu, subtests):
-    """One test, so that one worker holds this much memory at a time."""
-    for row, schedule in CASES:
-        problem = Problem(row, {"schedule": schedule})
-        with subtests.test(f"{row.suite} {row.name}"):
-            operands = problem.operands(gpu.random)
-            check(gpu, problem, operands, lambda x, p=problem, **out: p.call(tw.matmul, x, **out))
+@pytest.mark.parametrize(("row", "schedule"), CASES, ids=[f"{r.suite}-{r.name}" for r, _ in CASES])
+def test_peer_cases(gpu, row, schedule):
+    problem = Problem(row, {"schedule": schedule})
+    operands = problem.operands(gpu.random)
+    check(gpu, problem, operands, lambda x, **out: problem.call(tw.matmul, x, **out))
 
 
 def test_one_binary_for_waves_shapes(gpu):

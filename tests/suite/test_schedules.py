@@ -63,9 +63,9 @@ def test_no_split_hangs_with_one_cluster_resident(backend, rng, monkeypatch, til
         )
 
 
-@pytest.mark.parametrize("fixup", ["owner", "kernel"])
-def test_stream_k_on_any_number_of_sms(backend, rng, fixup):
-    schedule = f"tile=64x64,cluster=1,split=stream-k,fixup={fixup}"
+@pytest.mark.parametrize("split", ["stream-k", "3", "5,fixup=kernel"])
+def test_splits_on_any_number_of_sms(backend, rng, split):
+    schedule = f"tile=64x64,cluster=1,split={split}"
     for _ in range(backend.pick(12, 60)):
         m, n = (generate.size(rng, 300) for _ in range(2))
         batch = (int(rng.integers(2, 4)),)
@@ -73,6 +73,14 @@ def test_stream_k_on_any_number_of_sms(backend, rng, fixup):
         out = data.output((*batch, m, n), "f32")
         max_sms = int(rng.integers(1, backend.pick(7, 133)))
         backend.check(a, b, out=out, schedule=schedule, max_sms=max_sms)
+
+
+@pytest.mark.parametrize("fixup", ["owner", "kernel"])
+def test_every_piece_of_a_deep_split_is_added(backend, rng, fixup):
+    a, b = data.factors(rng, 72, 56, 1400, values=data.integers)
+    for count in (3, 7):
+        schedule = f"tile=64x64,cluster=1,split={count},fixup={fixup}"
+        backend.check(a, b, out_dtype="f32", schedule=schedule)
 
 
 def legal_schedule(backend, rng, dtype, layout, out_dtype):
