@@ -21,12 +21,8 @@ DEVICE u32 next_stage(u32 stage) {
                                                                : stage + LAYER_BYTES;
 }
 
-DEVICE Tile a_tile(u32 stage) {
-    return swizzled_tile(stage, TILE_M, A_MN_MAJOR);
-}
-
 DEVICE Tile b_tile(u32 stage, int set) {
-    return swizzled_tile(stage + A_BYTES + (u32)set * B_BYTES, TILE_N, B_MN_MAJOR);
+    return swizzled_b(stage + A_BYTES + (u32)set * B_BYTES);
 }
 
 // ---- Copying ----
@@ -35,10 +31,10 @@ DEVICE Tile b_tile(u32 stage, int set) {
 typedef struct {
     Cursor cursor;
     u32 stage;
-    int k;
-    int end_k;
-    int rows; // from the tile's first to the end of the matrix
+    u32 steps; // that are left of this work
+    int rows;  // from here to the matrices' ends
     int cols;
+    int depth;
     const char *a;
     const char *b[ACC_SETS];
 } Feed;
@@ -48,43 +44,42 @@ DEVICE void feed_next_work(const Params *p, Feed *feed) {
     Work work;
     const int exists = next_work(&p->partition, &feed->cursor, &work);
     const Place at = tile_place(p, exists ? work.tile : 0, 0);
-    feed->k = (int)work.first_step * TILE_K;
-    feed->end_k = (int)work.end_step * TILE_K;
+    const int k = (int)work.first_step * TILE_K;
+    feed->steps = work.end_step - work.first_step;
+    feed->depth = p->k - k;
     feed->rows = exists ? p->m - at.row : 0;
     feed->cols = exists ? p->n - at.col : 0;
-    feed->a = element_address(&p->a, at.batch, at.row, feed->k);
+    feed->a = element_address(&p->a, at.batch, at.row, k);
     UNROLL
     for (int set = 0; set < ACC_SETS; set++)
-        feed->b[set] = element_address(&p->b[set], at.batch, at.col, feed->k);
+        feed->b[set] = element_address(&p->b[set], at.batch, at.col, k);
 }
 
 DEVICE void copy_operand(Tile to, const Operand *operand, const char *data, int rows, int depth,
                          u32 part, u32 parts) {
-    const Source from = {data, operand->row, operand->col, rows, depth};
+    const Source from = tile_source(to, data, operand->row, operand->col, rows, depth);
     if (ALIGNED_INPUTS)
-        copy_aligned(to, from, (u32)thread_index(), part, parts);
+        copy_chunks(to, from, (u32)thread_index(), part, parts);
     else
         copy_tile(to, from, (u32)thread_index());
 }
 
 DEVICE void copy_step(const Params *p, const Feed *feed, u32 part, u32 parts) {
-    const int depth = p->k - feed->k;
-    copy_operand(a_tile(feed->stage), &p->a, feed->a, feed->rows, depth, part, parts);
+    copy_operand(swizzled_a(feed->stage), &p->a, feed->a, feed->rows, feed->depth, part, parts);
     UNROLL
     for (int set = 0; set < ACC_SETS; set++)
-        copy_operand(b_tile(feed->stage, set), &p->b[set], feed->b[set], feed->cols, depth, part,
-                     parts);
+        copy_operand(b_tile(feed->stage, set), &p->b[set], feed->b[set], feed->cols, feed->depth,
+                     part, parts);
 }
 
 DEVICE void feed_advance(const Params *p, Feed *feed) {
     feed->stage = next_stage(feed->stage);
-    feed->k += TILE_K;
+    feed->steps--;
+    feed->depth -= TILE_K;
     feed->a += TILE_K * p->a.col;
     UNROLL
     for (int set = 0; set < ACC_SETS; set++)
         feed->b[set] += TILE_K * p->b[set].col;
-    if (feed->k == feed->end_k)
-        feed_next_work(p, feed);
 }
 
 // After this the next stage is whole, and no warp will read the one before it again.
@@ -97,36 +92,49 @@ DEVICE void await_stage(void) {
 
 DEVICE void load_slice(Fragments *fragments, u32 stage, u32 slice) {
     const Seat seat = thread_seat((u32)thread_index());
-    load_a(fragments, a_tile(stage), seat, slice);
+    load_a(fragments, swizzled_a(stage), seat, slice);
     UNROLL
     for (int set = 0; set < ACC_SETS; set++)
         load_b(fragments, set, b_tile(stage, set), seat, slice);
 }
 
-// `stage` is whole when this begins, and again when it ends.
+// `stage` is whole and its first slice is in fragments[0], when this begins and when it ends.
+DEVICE void multiply_stage(const Params *p, Feed *feed, u32 *stage, Fragments *fragments,
+                           accum *sums) {
+    UNROLL
+    for (u32 slice = 0; slice < SLICES; slice++) {
+        // The last slice is in registers by now, so its product hides the change of stage.
+        if (slice == SLICES - 1) {
+            copy_async_commit();
+            await_stage();
+            *stage = next_stage(*stage);
+        }
+        load_slice(&fragments[(slice + 1) % 2], *stage, (slice + 1) % SLICES);
+        if (slice < COPY_PARTS)
+            copy_step(p, feed, slice, COPY_PARTS);
+        multiply_fragments(sums, &fragments[slice % 2]);
+    }
+    feed_advance(p, feed);
+}
+
 DEVICE void main_loop(const Params *p, Feed *feed, u32 *stage, u32 steps, accum *sums) {
     Fragments fragments[2];
     load_slice(&fragments[0], *stage, 0);
     UNROLL
     for (int i = 0; i < LANE_SUMS; i++)
         sums[i] = 0;
+    // The inner loop has no branch, and no need of the scheduler's registers.
     NO_UNROLL
     do {
-        UNROLL
-        for (u32 slice = 0; slice < SLICES; slice++) {
-            // The last slice is in registers by now, so its product hides the change of stage.
-            if (slice == SLICES - 1) {
-                copy_async_commit();
-                await_stage();
-                *stage = next_stage(*stage);
-            }
-            load_slice(&fragments[(slice + 1) % 2], *stage, (slice + 1) % SLICES);
-            if (slice < COPY_PARTS)
-                copy_step(p, feed, slice, COPY_PARTS);
-            multiply_fragments(sums, &fragments[slice % 2]);
-        }
-        feed_advance(p, feed);
-    } while (--steps > 0);
+        const u32 left = feed->steps > steps ? feed->steps - steps : 0;
+        steps -= feed->steps - left;
+        NO_UNROLL
+        do
+            multiply_stage(p, feed, stage, fragments, sums);
+        while (feed->steps > left);
+        if (feed->steps == 0)
+            feed_next_work(p, feed);
+    } while (steps > 0);
 }
 
 // ---- The kernel ----
@@ -148,6 +156,8 @@ KERNEL(MAIN_KERNEL, Params, THREADS, CTAS_PER_SM) {
         copy_step(p, &feed, 0, 1);
         copy_async_commit();
         feed_advance(p, &feed);
+        if (feed.steps == 0)
+            feed_next_work(p, &feed);
     }
     Epilogue epilogue;
     epilogue_open(p, &epilogue, warp);

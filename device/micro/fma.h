@@ -21,24 +21,24 @@ DEVICE void load_two(float *first, float *second, Tile tile, int together, u32 f
 }
 
 DEVICE void load_a(Fragments *to, Tile tile, Seat seat, u32 slice) {
-    const u32 row = seat.row + seat.lane / 4;
+    const u32 home = home_address(tile, element_offset(tile, seat.row + seat.lane / 4, 0));
     const u32 k = slice * SLICE_K;
     UNROLL
     for (u32 i = 0; i < LANE_ROWS; i++)
         load_two(&to->a[i][0], &to->a[i][1], tile, !tile.mn_major,
-                 tile_address(tile, row, 0, 8 * i, k), tile_address(tile, row, 0, 8 * i, k + 1));
+                 element_from(tile, home, 8 * i, k), element_from(tile, home, 8 * i, k + 1));
 }
 
 DEVICE void load_b(Fragments *to, int set, Tile tile, Seat seat, u32 slice) {
-    const u32 col = seat.col + seat.lane % 4 * 2;
+    const u32 home = home_address(tile, element_offset(tile, seat.col + seat.lane % 4 * 2, 0));
     UNROLL
     for (u32 i = 0; i < SLICE_K * BLOCKS; i++) {
         const u32 block = i % BLOCKS;
         const u32 k = slice * SLICE_K + i / BLOCKS;
         const u32 j = (u32)set * LANE_COLUMNS + 2 * block;
         load_two(&to->b[j][i / BLOCKS], &to->b[j + 1][i / BLOCKS], tile, tile.mn_major,
-                 tile_address(tile, col, 0, block * BLOCK_N, k),
-                 tile_address(tile, col, 0, block * BLOCK_N + 1, k));
+                 element_from(tile, home, block * BLOCK_N, k),
+                 element_from(tile, home, block * BLOCK_N + 1, k));
     }
 }
 

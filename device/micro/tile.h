@@ -1,85 +1,4 @@
-// A tile of A or B in shared memory, and the part of a product that falls to each thread.
-//
-// A tile is `extent` rows of TILE_K elements; B's rows are the product's columns. It is stored as
-// lines, which run along K, or across it if the tile is MN-major.
-
-enum {
-    CHUNK_BYTES = 16, // what one thread copies, and one row of ldmatrix
-    BANKS_BYTES = 128 // shared memory's banks, side by side
-};
-
-typedef struct {
-    u32 address;
-    u32 extent;
-    int mn_major;
-    int swizzled;
-    u32 pitch; // bytes from one line to the next, unless it is swizzled
-} Tile;
-
-DEVICE Tile swizzled_tile(u32 address, u32 extent, int mn_major) {
-    const Tile tile = {address, extent, mn_major, 1, 0};
-    return tile;
-}
-
-DEVICE u32 tile_lines(Tile tile) {
-    return tile.mn_major ? TILE_K : tile.extent;
-}
-
-DEVICE u32 tile_line_bytes(Tile tile) {
-    return (tile.mn_major ? tile.extent : TILE_K) * INPUT_SIZE;
-}
-
-// ---- The swizzled layout ----
-//
-// Lines are cut into panels, each as wide as the banks if it can be, which lie one after another.
-// In each line of a panel the chunks trade places, so that what a warp reads at once from several
-// lines is in different banks.
-
-// The largest power of two that divides both.
-DEVICE u32 common_power(u32 a, u32 b) {
-    return (a | b) & (0 - (a | b));
-}
-
-DEVICE u32 panel_bytes(Tile tile) {
-    return common_power(tile_line_bytes(tile), BANKS_BYTES);
-}
-
-// What to XOR a chunk's index with. It repeats every SWIZZLE_LINES lines.
-enum { SWIZZLE_LINES = INPUT_SIZE == 1 ? 16 : 8 };
-
-DEVICE u32 swizzle_key(Tile tile, u32 line) {
-    if (tile.mn_major && !TENSOR_CORES)
-        return 0; // a warp reads one line at a time
-    if (tile.mn_major && INPUT_SIZE == 1)
-        return line / 4 % 4; // or every fourth line
-    // Or one chunk from each of eight lines, or two neighbours from each of four.
-    return line * panel_bytes(tile) / BANKS_BYTES * 2 + line / 4 % 2;
-}
-
-DEVICE u32 line_offset(Tile tile, u32 line, u32 byte) {
-    if (!tile.swizzled)
-        return line * tile.pitch + byte;
-    const u32 width = panel_bytes(tile);
-    const u32 in_panel = (byte ^ swizzle_key(tile, line) * CHUNK_BYTES) % width;
-    return (byte / width * tile_lines(tile) + line) * width + in_panel;
-}
-
-// The address that is a constant number of lines and bytes on from a thread's own line and byte.
-// Most of that distance moves no chunk, and is kept apart so that it costs no register. The two
-// bytes must not add up to a carry out of their chunks.
-DEVICE u32 line_address(Tile tile, u32 line, u32 byte, u32 lines_on, u32 bytes_on) {
-    const u32 near_lines = lines_on % SWIZZLE_LINES;
-    const u32 near_bytes = bytes_on % panel_bytes(tile) / CHUNK_BYTES * CHUNK_BYTES;
-    return tile.address + line_offset(tile, line + near_lines, byte + near_bytes) +
-           line_offset(tile, lines_on - near_lines, bytes_on - near_bytes);
-}
-
-// The same, in rows and elements of K.
-DEVICE u32 tile_address(Tile tile, u32 row, u32 k, u32 rows_on, u32 k_on) {
-    if (tile.mn_major)
-        return line_address(tile, k, row * INPUT_SIZE, k_on, rows_on * INPUT_SIZE);
-    return line_address(tile, row, k * INPUT_SIZE, rows_on, k_on * INPUT_SIZE);
-}
+// How warps share a product, and how the tiles of A and B lie in shared memory.
 
 // ---- The accumulators ----
 //
@@ -108,4 +27,99 @@ DEVICE Seat thread_seat(u32 thread) {
     const u32 across = TILE_N / WARP_N;
     const Seat seat = {warp / across * BANDS * BLOCK_M, warp % across * WARP_N, thread % WARP_SIZE};
     return seat;
+}
+
+// ---- Tiles ----
+//
+// A tile is `extent` rows of TILE_K elements; B's rows are the product's columns. It is stored as
+// lines, which run along K, or across it if the tile is MN-major. Lines are a fixed pitch apart, or
+// are swizzled: cut into panels as wide as the banks, which lie one after another. In each line of
+// a panel the chunks trade places, so that what a warp reads at once is in different banks.
+
+enum {
+    CHUNK_BYTES = 16, // what one thread copies, and one row of ldmatrix
+    BANKS_BYTES = 128 // shared memory's banks, side by side
+};
+
+typedef struct {
+    u32 address; // a multiple of BANKS_BYTES if swizzled, and else of CHUNK_BYTES
+    int mn_major;
+    u32 extent;
+    u32 lines;
+    u32 line_bytes;
+    u32 panel_bytes; // 0 unless swizzled
+    u32 pitch;       // 0 if swizzled
+} Tile;
+
+// The largest power of two that divides both.
+DEVICE u32 common_power(u32 a, u32 b) {
+    return (a | b) & (0 - (a | b));
+}
+
+DEVICE int is_power_of_two(u32 x) {
+    return (x & (x - 1)) == 0;
+}
+
+DEVICE Tile plain_tile(u32 address, u32 extent, int mn_major, u32 pitch) {
+    const u32 lines = mn_major ? TILE_K : extent;
+    const u32 length = mn_major ? extent : TILE_K;
+    const Tile tile = {address, mn_major, extent, lines, length * INPUT_SIZE, 0, pitch};
+    return tile;
+}
+
+// A warp's `share` of the rows must be part of one panel, or a whole number of panels.
+DEVICE Tile swizzled_tile(u32 address, u32 extent, int mn_major, u32 share) {
+    Tile tile = plain_tile(address, extent, mn_major, 0);
+    const u32 whole = mn_major && !is_power_of_two(share) ? share * INPUT_SIZE : tile.line_bytes;
+    tile.panel_bytes = common_power(whole, BANKS_BYTES);
+    return tile;
+}
+
+DEVICE Tile swizzled_a(u32 address) {
+    return swizzled_tile(address, TILE_M, A_MN_MAJOR, BANDS * BLOCK_M);
+}
+
+DEVICE Tile swizzled_b(u32 address) {
+    return swizzled_tile(address, TILE_N, B_MN_MAJOR, WARP_N);
+}
+
+// What to XOR a chunk's index with. It repeats every SWIZZLE_LINES lines.
+enum { SWIZZLE_LINES = INPUT_SIZE == 1 ? 16 : 8 };
+
+DEVICE u32 swizzle_key(Tile tile, u32 line) {
+    if (tile.mn_major && !TENSOR_CORES)
+        return 0; // a warp reads one line at a time
+    if (tile.mn_major && INPUT_SIZE == 1)
+        return line / 4 % 4; // or every fourth line
+    // Or one chunk from each of eight lines, or two neighbours from each of four.
+    return line * tile.panel_bytes / BANKS_BYTES * 2 + line / 4 % 2;
+}
+
+DEVICE u32 line_offset(Tile tile, u32 line, u32 byte) {
+    const u32 width = tile.panel_bytes;
+    if (width == 0)
+        return line * tile.pitch + byte;
+    const u32 in_panel = (byte ^ swizzle_key(tile, line) * CHUNK_BYTES) % width;
+    return (byte / width * tile.lines + line) * width + in_panel;
+}
+
+DEVICE u32 element_offset(Tile tile, u32 row, u32 k) {
+    return tile.mn_major ? line_offset(tile, k, row * INPUT_SIZE)
+                         : line_offset(tile, row, k * INPUT_SIZE);
+}
+
+// A thread works out one address in a tile, its home, and reaches the rest by constant distances.
+DEVICE u32 home_address(Tile tile, u32 offset) {
+    return tile.address + settled(offset);
+}
+
+// `distance` is the offset of a line and a byte that add to the home's without a carry inside the
+// swizzle. The swizzle is linear, so they then move the chunk by XOR, and the rest by addition.
+DEVICE u32 address_from(Tile tile, u32 home, u32 distance) {
+    const u32 chunk = tile.panel_bytes ? distance & (tile.panel_bytes - CHUNK_BYTES) : 0;
+    return (home ^ chunk) + (distance - chunk);
+}
+
+DEVICE u32 element_from(Tile tile, u32 home, u32 rows, u32 k) {
+    return address_from(tile, home, element_offset(tile, rows, k));
 }

@@ -6,6 +6,18 @@ DEVICE u32 shared_address(const void *pointer) {
     return (u32)__cvta_generic_to_shared(pointer);
 }
 
+// These two only hide where a value came from. The compiler then keeps it in a register through a
+// loop, where it would otherwise work it out again at each use.
+DEVICE u32 settled(u32 value) {
+    asm("" : "+r"(value));
+    return value;
+}
+
+DEVICE s64 settled_wide(s64 value) {
+    asm("" : "+l"(value));
+    return value;
+}
+
 // ---- cp.async: from global to shared memory, past the registers ----
 
 // Starts to write `bytes`, a constant: 4, 8 or 16. The first `valid` of them are read, and the rest

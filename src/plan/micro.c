@@ -7,10 +7,13 @@ enum {
     REGISTER_STEP = 8
 };
 
-bool micro_tile_is_whole(const Micro *micro) {
-    const int b_line = micro->tile_n * DTYPES[micro->b_dtype].size;
-    return micro->tile_m % BLOCK_M == 0 && micro->tile_n % BLOCK_N == 0 &&
-           (!micro->b_mn_major || b_line % VECTOR_BYTES == 0);
+int micro_column_step(const Micro *micro) {
+    return micro->b_mn_major && DTYPES[micro->b_dtype].size == 1 ? VECTOR_BYTES : BLOCK_N;
+}
+
+bool micro_is_whole(const Micro *micro) {
+    return micro->tile_m % (micro->warps_m * BLOCK_M) == 0 &&
+           micro->tile_n % (micro->warps_n * micro_column_step(micro)) == 0;
 }
 
 int micro_sum_registers(const Micro *micro) {
@@ -34,8 +37,7 @@ bool micro_arrange(Micro *micro, int warps) {
     int least = 0;
     for (grid.warps_m = 1; grid.warps_m <= warps; grid.warps_m++) {
         grid.warps_n = warps / grid.warps_m;
-        if (micro_warps(&grid) != warps || grid.tile_m % (grid.warps_m * BLOCK_M) != 0 ||
-            grid.tile_n % (grid.warps_n * BLOCK_N) != 0)
+        if (micro_warps(&grid) != warps || !micro_is_whole(&grid))
             continue;
         if (least == 0 || micro_fragment_registers(&grid) < least) {
             least = micro_fragment_registers(&grid);

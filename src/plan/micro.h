@@ -32,8 +32,11 @@ static inline int micro_warps(const Micro *micro) {
 // The dtypes, layouts and depth of the one inside a portable kernel.
 Micro portable_micro(const Blueprint *blueprint);
 
-// Whether the tile is made of whole blocks, and its lines in shared memory of whole chunks.
-bool micro_tile_is_whole(const Micro *micro);
+// A warp's columns are a multiple of this: whole blocks, and whole chunks of shared memory.
+int micro_column_step(const Micro *micro);
+
+// Whether each warp has whole bands, and such columns.
+bool micro_is_whole(const Micro *micro);
 
 // Sets the grid of this many warps that reads the least shared memory. False if none fits the tile.
 bool micro_arrange(Micro *micro, int warps);

@@ -142,7 +142,7 @@ static int choose_ctas(const Draft *draft, const Micro *micro, const Blueprint *
 
 static Refusal set_tile(const Draft *draft, Micro *micro, Blueprint *b) {
     Variant *v = &b->variant;
-    if (!micro_tile_is_whole(micro) || max64(micro->tile_m, micro->tile_n) > LARGEST_SIDE)
+    if (!micro_is_whole(micro) || max64(micro->tile_m, micro->tile_n) > LARGEST_SIDE)
         return "a portable tile has a multiple of 16 rows and of 8 columns (16 with some 8-bit "
                "operands), and up to 512 of each";
     if (draft->schedule->warps == 0)
@@ -198,6 +198,8 @@ Micro portable_micro(const Blueprint *b) {
         .b_mn_major = v->b_mn_major,
         .sets = v->sets,
         .tile_k = v->step_k,
+        .warps_m = 1,
+        .warps_n = 1,
     };
 }
 

@@ -45,6 +45,8 @@ u32 shuffle(u32 value, int from_lane);
 void wait_for_previous_kernel(void);
 void let_next_kernel_start(void);
 #define keep_branch() ((void)0)
+// L2 is coherent, so a prefetch changes no value.
+#define tma_prefetch(map, inner, outer, batch) ((void)0)
 #define keep_branch() ((void)0)
 
 u64 global_load(const char *from, int bytes);
@@ -101,6 +103,8 @@ void mma_sync(void *sums, const u32 *a, const u32 *b, int a_dtype, int b_dtype);
 void mma_f64(double *sums, const double *a, double b);
 u32 tf32_bits(u32 bits);
 
+#define settled(value) (value)
+#define settled_wide(value) (value)
 #define mma_f32(sums, a, b) mma_sync(sums, a, b, A_DTYPE, B_DTYPE)
 #define mma_s32(sums, a, b) mma_sync(sums, a, b, A_DTYPE, B_DTYPE)
 
