@@ -43,8 +43,8 @@ emit_kernel() {
 check_device() {
     # A kernel branches on constants, so conditions repeat and whole branches are dead.
     by_constants=-misc-redundant-expression,-bugprone-branch-clone,-clang-analyzer-*
-    # Generated functions all have the same parameters, and an empty UNROLL looks like indentation.
-    by_constants=$by_constants,-misc-unused-parameters,-readability-misleading-indentation
+    # Generated functions all have the same parameters.
+    by_constants=$by_constants,-misc-unused-parameters
     mkdir -p "$build/kernels"
     epilogue='y[m,n] = gelu(acc + bias[n]) * c[m,n]; total[m] = sum(y); y'
     emit_kernel hopper 90 sm_90a --schedule split=stream-k --epilogue "$epilogue" &&
