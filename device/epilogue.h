@@ -10,6 +10,7 @@
 
 enum {
     SLABS_ACROSS = WARP_N / SLAB_N,
+    WARP_SLABS = BANDS * SLABS_ACROSS, // 64 at most, since each takes four registers or more
     WARP_SUMS = BANDS * ACC_SETS * WARP_N / 2, // in each lane
     // Lane i holds columns i, i + 32 and so on of each x[n], and passes them round by shuffles.
     WARP_COLUMNS = (WARP_N + WARP_SIZE - 1) / WARP_SIZE,
@@ -101,6 +102,28 @@ DEVICE void pick_slab(Slab *slab, const accum *sums, const TileVectors *vectors,
     slab->first_lane = col % WARP_SIZE;
 }
 
+// Registers cannot be indexed at run time, so this jumps to the moves that fetch the slab.
+DEVICE void fetch_slab(Slab *slab, const accum *sums, const TileVectors *vectors, int index,
+                       int count, int across) {
+#define CASE(i)                                        \
+    case i:                                            \
+        if ((i) < WARP_SLABS && (i) < count) {         \
+            pick_slab(slab, sums, vectors, i, across); \
+            keep_branch();                             \
+        }                                              \
+        break;
+#define FOUR_CASES(i) CASE(i) CASE((i) + 1) CASE((i) + 2) CASE((i) + 3)
+#define SIXTEEN_CASES(i) FOUR_CASES(i) FOUR_CASES((i) + 4) FOUR_CASES((i) + 8) FOUR_CASES((i) + 12)
+    switch (index) {
+        SIXTEEN_CASES(1)
+        SIXTEEN_CASES(17)
+        SIXTEEN_CASES(33)
+        SIXTEEN_CASES(49)
+    default:
+        break;
+    }
+}
+
 // Evaluates all that depends on only the row, or only the column, once for each that a lane holds.
 DEVICE void evaluate_vectors(const Epilogue *e, const Slab *slab, real rows[][ROW_VALUES],
                              real columns[][COLUMN_VALUES]) {
@@ -177,20 +200,12 @@ DEVICE void epilogue_run(const Params *p, Epilogue *e, const TileVectors *vector
         }
         return;
     }
-    // One copy of the epilogue compiles far sooner. Registers cannot be indexed at run time, so
-    // each turn branches to the moves that fetch its slab.
+    // One copy of the epilogue compiles far sooner.
     pick_slab(&slab, sums, vectors, 0, across);
     NO_UNROLL
     for (int index = 0; index < count; index++) {
         finish_slab(p, e, &slab, at, index, count, across);
-        UNROLL
-        for (int next = 1; next < count; next++) {
-            // Told that next is index + 1, the compiler would index the registers after all.
-            if ((2ULL << index) >> next & 1) {
-                keep_branch();
-                pick_slab(&slab, sums, vectors, next, across);
-            }
-        }
+        fetch_slab(&slab, sums, vectors, index + 1, count, across);
     }
 }
 

@@ -2,9 +2,11 @@
 // tiles, so here every slab of every split tile gets a warp of its own.
 
 enum {
+    FINISH_THREADS = EPILOGUE_WARPS * WARP_SIZE,
     SLAB_VECTORS = SLAB_VALUES / VECTOR_SUMS,
     // The loads of several pieces fly together, since their latency is all that this kernel costs.
-    PIECES_AT_ONCE = (32 + ACC_SETS * SLAB_VECTORS - 1) / (ACC_SETS * SLAB_VECTORS)
+    VECTORS_AT_ONCE = FINISH_THREADS > 384 ? 16 : 32,
+    PIECES_AT_ONCE = (VECTORS_AT_ONCE + ACC_SETS * SLAB_VECTORS - 1) / (ACC_SETS * SLAB_VECTORS)
 };
 
 DEVICE void sum_pieces(const Params *p, u32 tile, int rank, int warp, int slab, accum *sums) {
@@ -40,26 +42,34 @@ DEVICE void sum_pieces(const Params *p, u32 tile, int rank, int warp, int slab, 
     }
 }
 
-// A block is one warp, so that a few hundred slabs reach every SM.
-KERNEL(FINISH_KERNEL, Params, WARP_SIZE, 1) {
+// It has the main kernel's consumer warps and shared memory. So its CTAs spread over the SMs as
+// those did, and do not pile up on the first that fall idle. Neighbouring slabs go to different
+// CTAs.
+KERNEL(FINISH_KERNEL, Params, FINISH_THREADS, 1) {
+    enum { TILE_SLABS = CLUSTER * TILE_WARPS * WARP_SLABS };
     const Params *p = &params;
-    const int slab = block_index() % (BANDS * SLABS_ACROSS);
-    const int warps = block_index() / (BANDS * SLABS_ACROSS);
-    const int warp = warps % TILE_WARPS;
-    const int rank = warps / TILE_WARPS % CLUSTER;
-    const u32 tile = (u32)(warps / TILE_WARPS / CLUSTER);
-    const Place at = slab_place(warp_place(tile_place(p, tile, rank), warp), slab, SLABS_ACROSS);
-
+    const int own = warp_index();
+    Epilogue epilogue;
     let_next_kernel_start();
     wait_for_previous_kernel();
-    if (!in_range(p, at))
-        return;
-    Epilogue epilogue;
-    TileVectors vectors;
-    accum sums[ACC_SETS * SLAB_VALUES];
-    epilogue_open(p, &epilogue, 0);
-    epilogue_prepare(p, &epilogue, &vectors, at, 1, 1);
-    sum_pieces(p, tile, rank, warp, slab, sums);
-    epilogue_run(p, &epilogue, &vectors, at, sums, 1, 1);
+    epilogue_open(p, &epilogue, own);
+    const int slabs = (int)p->partition.split_tiles * TILE_SLABS;
+    NO_UNROLL
+    for (int i = own * block_count() + block_index(); i < slabs;
+         i += EPILOGUE_WARPS * block_count()) {
+        const int slab = i % WARP_SLABS;
+        const int warp = i / WARP_SLABS % TILE_WARPS;
+        const int rank = i / WARP_SLABS / TILE_WARPS % CLUSTER;
+        const u32 tile = (u32)(i / TILE_SLABS);
+        const Place at =
+            slab_place(warp_place(tile_place(p, tile, rank), warp), slab, SLABS_ACROSS);
+        if (!in_range(p, at))
+            continue;
+        TileVectors vectors;
+        accum sums[ACC_SETS * SLAB_VALUES];
+        epilogue_prepare(p, &epilogue, &vectors, at, 1, 1);
+        sum_pieces(p, tile, rank, warp, slab, sums);
+        epilogue_run(p, &epilogue, &vectors, at, sums, 1, 1);
+    }
     epilogue_close();
 }

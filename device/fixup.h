@@ -61,15 +61,25 @@ DEVICE void publish_sums(const Params *p, u32 slot, const accum *sums) {
     }
 }
 
-DEVICE void collect_sums(const Params *p, u32 slot, accum *sums) {
-    flag_wait(p->flags + slot, p->token);
-    UNROLL
-    for (int i = 0; i < WARP_VECTORS; i++)
-        add_vector(sums + i * VECTOR_SUMS, global_load_vector(partial_address(p, slot, i)));
-    // A graph's replay comes with the same token, so the flag's one reader lowers it.
-    sync_warp();
-    if (lane_index() == 0)
-        global_store((char *)(p->flags + slot), 0, sizeof(u64));
+// Adds the sums of the `count` pieces before `piece`, the nearest first.
+DEVICE void collect_sums(const Params *p, u32 piece, u32 count, int rank, int warp, accum *sums) {
+    NO_UNROLL
+    for (u32 seen = 0; seen < count; seen += WARP_SIZE) {
+        const int back = smaller((int)seen + 1 + lane_index(), (int)count);
+        u64 *flag = p->flags + partial_slot(piece - (u32)back, rank, warp);
+        flag_wait(flag, p->token);
+        sync_warp();
+        // A graph's replay comes with the same token, so the flag's one reader lowers it.
+        if (seen + (u32)lane_index() < count)
+            global_store((char *)flag, 0, sizeof *flag);
+    }
+    NO_UNROLL
+    for (u32 back = 1; back <= count; back++) {
+        const u32 slot = partial_slot(piece - back, rank, warp);
+        UNROLL
+        for (int i = 0; i < WARP_VECTORS; i++)
+            add_vector(sums + i * VECTOR_SUMS, global_load_vector(partial_address(p, slot, i)));
+    }
 }
 
 // Takes a warp's sums for one piece of work, and leaves those of the whole tile if it finishes it.
@@ -83,10 +93,9 @@ DEVICE void exchange_sums(const Params *p, const Work *work, Place at, int rank,
     if (!finishes_tile(p, work)) {
         publish_sums(p, partial_slot(work->piece, rank, warp), sums);
     } else if (work->first_step > 0) {
-        u32 piece = work->piece;
-        do {
-            piece--;
-            collect_sums(p, partial_slot(piece, rank, warp), sums);
-        } while (piece_starts_inside(&p->partition, piece, work));
+        u32 count = 1;
+        while (piece_starts_inside(&p->partition, work->piece - count, work))
+            count++;
+        collect_sums(p, work->piece, count, rank, warp, sums);
     }
 }

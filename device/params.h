@@ -68,7 +68,10 @@ typedef struct {
     int k;
     int k_origin;    // 0; but where K is 0, past the end of the maps, so that TMA brings zeros
     u32 stage_bytes; // what TMA brings for each step; less than a stage holds, if M is small
-    u64 a_policy;    // for L2
+    u32 early_steps; // that are fetched to L2 before the previous kernel has ended
+    u32 ahead;
+    int ahead_which;
+    u64 a_policy; // for L2
     u64 b_policy;
     int fixup;
     char *partials;

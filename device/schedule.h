@@ -60,12 +60,16 @@ typedef struct {
     u32 first_step;
     u32 end_step;
     u32 piece; // if the tile is split: the slot for this work's partial sums
+    // A whole tile may as well begin this far into K, and wrap round. It then keeps pace with the
+    // units that began together with this one, and shares their operands in L2.
+    u32 rotation;
 } Work;
 
 typedef struct {
     u32 piece;
     u32 low; // the steps of the piece that are still to do
     u32 high;
+    u32 done;
     u32 next_tile;
 } Cursor;
 
@@ -76,6 +80,7 @@ DEVICE u32 piece_start(const Partition *p, u32 piece) {
 DEVICE void enter_piece(const Partition *p, Cursor *cursor, u32 piece) {
     const int exists = p->split_tiles > 0 && piece < p->pieces.value;
     cursor->piece = piece;
+    cursor->done = 0;
     cursor->low = exists ? piece_start(p, piece) : 0;
     cursor->high = exists ? piece_start(p, piece + 1) : 0;
 }
@@ -92,6 +97,7 @@ DEVICE Cursor first_work(const Partition *p, u32 unit) {
 // the units near each other in K, since each begins at the start of a tile.
 DEVICE int next_work(const Partition *p, Cursor *cursor, Work *work) {
     work->piece = cursor->piece;
+    work->rotation = 0;
     if (cursor->high == cursor->low) {
         work->tile = cursor->next_tile;
         work->first_step = 0;
@@ -103,10 +109,20 @@ DEVICE int next_work(const Partition *p, Cursor *cursor, Work *work) {
     const u32 tile_start = work->tile * p->steps.value;
     work->first_step = cursor->low > tile_start ? cursor->low - tile_start : 0;
     work->end_step = cursor->high - tile_start;
-    cursor->high = tile_start + work->first_step;
+    const u32 steps = work->end_step - work->first_step;
+    if (steps == p->steps.value && cursor->done < steps)
+        work->rotation = cursor->done;
+    cursor->done += steps;
+    cursor->high -= steps;
     if (cursor->high == cursor->low)
         enter_piece(p, cursor, cursor->piece + p->units);
     return 1;
+}
+
+// The step of K to load, for a step of the work.
+DEVICE u32 rotated_step(const Partition *p, const Work *work, u32 step) {
+    const u32 ahead = step + work->rotation;
+    return ahead < p->steps.value ? ahead : ahead - p->steps.value;
 }
 
 // Whether `piece`, which is work->piece or an earlier one, begins after the tile does.

@@ -56,59 +56,42 @@ DEVICE void drain_by_tma(const Operand *to, PortInfo port, Place at, u32 slot) {
               map_batch(to, at, batch), slot + (u32)port.offset);
 }
 
-// The 16 bytes from `byte` on in a staged row, whatever their alignment.
-DEVICE Vector staged_vector(u32 slot, PortInfo port, int row, int byte) {
+// Copies a staged slab out in units of `unit` bytes, so that neighbouring lanes write neighbouring
+// addresses. A lane keeps to one column of units, and goes down the rows.
+DEVICE void copy_units(const Operand *to, PortInfo port, char *first, int rows, int bytes, u32 slot,
+                       int unit) {
     const int pitch = SLAB_N * port.size;
-    u32 words[5];
+    const int across = smaller(pitch / unit, WARP_SIZE);
+    const int down = WARP_SIZE / across;
     UNROLL
-    for (int i = 0; i < 5; i++) {
-        const int word = ((byte & ~3) + 4 * i) % pitch;
-        words[i] = (u32)shared_load(slot + (u32)port.offset + swizzle(row, word, pitch), 4);
+    for (int start = 0; start < pitch; start += across * unit) {
+        const int byte = start + lane_index() % across * unit;
+        const int top = lane_index() / across;
+        const int live_rows = byte < bytes ? rows - top : 0;
+        char *address = first + top * to->row + byte;
+        UNROLL
+        for (int row = 0; row < SLAB_M; row += down) {
+            const u32 from = slot + (u32)port.offset + swizzle((top + row) % SLAB_M, byte, pitch);
+            const u64 bits = shared_load(from, unit);
+            if (row < live_rows)
+                global_store(address, bits, unit);
+            address += down * to->row;
+        }
     }
-    Vector vector;
-    UNROLL
-    for (int i = 0; i < 4; i++)
-        vector.word[i] = funnel_shift(words[i], words[i + 1], (u32)byte % 4 * 8);
-    return vector;
 }
 
-// For rows that start anywhere, which TMA cannot write. Each row is cut at the 16-byte boundaries
-// of global memory: the middle goes as whole vectors, and the two ends element by element.
+// For rows that TMA cannot write. L2 merges the pieces of its sectors before they reach DRAM.
 DEVICE void drain_by_copy(const Params *p, const Operand *to, PortInfo port, Place at, u32 slot) {
-    const int pitch = SLAB_N * port.size;
     const int rows = smaller(p->m - at.row, SLAB_M);
     const int bytes = smaller(p->n - at.col, SLAB_N) * port.size;
     char *first = element_address(to, at.batch, at.row, at.col);
-
-    const int vectors = pitch / 16;
-    UNROLL
-    for (int pass = 0; pass < (SLAB_M * vectors + WARP_SIZE - 1) / WARP_SIZE; pass++) {
-        const int row = (pass * WARP_SIZE + lane_index()) / vectors;
-        char *start = first + row * to->row;
-        const int byte = (int)(-(u64)start % 16) + lane_index() % vectors * 16;
-        const Vector vector = staged_vector(slot, port, row % SLAB_M, byte);
-        if (row < rows && byte + 16 <= bytes)
-            global_store_vector(start + byte, vector);
-    }
-    if (((u64)first | (u64)to->row | (u64)bytes) % 16 == 0)
-        return;
-
-    const int per_vector = 16 / port.size;
-    UNROLL
-    for (int pass = 0; pass < SLAB_M * per_vector / WARP_SIZE; pass++) {
-        const int row = (pass * WARP_SIZE + lane_index()) / per_vector;
-        char *start = first + row * to->row;
-        const int head = smaller((int)(-(u64)start % 16), bytes);
-        const int byte = lane_index() % per_vector * port.size;
-        const int tail_byte = bytes - (bytes - head) % 16 + byte;
-        const u32 staged = slot + (u32)port.offset;
-        const u64 in_head = shared_load(staged + swizzle(row, byte, pitch), port.size);
-        const u64 in_tail = shared_load(staged + swizzle(row, tail_byte % pitch, pitch), port.size);
-        if (row < rows && byte < head)
-            global_store(start + byte, in_head, port.size);
-        if (row < rows && tail_byte < bytes)
-            global_store(start + tail_byte, in_tail, port.size);
-    }
+    const u32 skew = (u32)(u64)first | (u32)to->row | (u32)bytes;
+    if (port.size < 8 && skew % 8 == 0)
+        copy_units(to, port, first, rows, bytes, slot, 8);
+    else if (port.size < 4 && skew % 4 == 0)
+        copy_units(to, port, first, rows, bytes, slot, 4);
+    else
+        copy_units(to, port, first, rows, bytes, slot, port.size);
 }
 
 // ---- Reductions: each slab leaves partial results, and reduce.h's kernel finishes them ----

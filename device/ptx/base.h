@@ -105,11 +105,13 @@ DEVICE void flag_release(u64 *flag, u64 value) {
     asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(flag), "l"(value) : "memory");
 }
 
+// The whole warp calls this, each lane with a flag of its own or a shared one. It leaves the loop
+// as one, so that the compiler can keep what follows in uniform registers.
 DEVICE void flag_wait(const u64 *flag, u64 value) {
     u64 seen;
     do
         asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(seen) : "l"(flag) : "memory");
-    while (seen != value);
+    while (__any_sync(~0U, seen != value));
 }
 
 // ---- Shared memory, by 32-bit address ----

@@ -106,6 +106,17 @@ DEVICE void tma_multicast(u32 to, const TensorMap *map, int inner, int outer, co
                      : "memory");
 }
 
+// Brings a box as far as L2.
+DEVICE void tma_prefetch(const TensorMap *map, int inner, int outer, const int *batch) {
+    if (batch)
+        asm volatile(
+            "cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(map),
+            "r"(inner), "r"(outer), "r"(batch[0]), "r"(batch[1]), "r"(batch[2]));
+    else
+        asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(map),
+                     "r"(inner), "r"(outer));
+}
+
 DEVICE void tma_store(const TensorMap *map, int inner, int outer, const int *batch, u32 from) {
     if (batch)
         asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group"

@@ -87,6 +87,7 @@ static void emit_geometry(const Blueprint *b, Text *source) {
     emit_constant("THREADS", v->threads, source);
     emit_constant("CTAS_PER_SM", v->ctas_per_sm, source);
     emit_constant("TILE_WARPS", v->tile_warps, source);
+    emit_constant("EPILOGUE_WARPS", v->teams * v->tile_warps, source);
     emit_constant("GROUP_WARPS", b->group_warps, source);
     emit_constant("BANDS", b->bands, source);
     emit_constant("WARP_N", v->warp_n, source);
@@ -144,7 +145,7 @@ void emit_kernel(const Blueprint *b, const Program *program, Text *source) {
         emit_file("device/hopper.h", source);
     else
         emit_portable_loop(b, source);
-    if (v->finish_shared_bytes > 0)
+    if (v->finishes)
         emit_file("device/finish.h", source);
     if (v->repacks)
         emit_file("device/repack.h", source);

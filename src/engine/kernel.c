@@ -145,7 +145,7 @@ static tw_status load_functions(const Kernel *kernel, void **functions, tw_error
         int shared_bytes;
     } roles[KERNEL_COUNT] = {
         [KERNEL_MAIN] = {"", true, v->shared_bytes},
-        [KERNEL_FINISH] = {FINISH_SUFFIX, v->finish_shared_bytes > 0, v->finish_shared_bytes},
+        [KERNEL_FINISH] = {FINISH_SUFFIX, v->finishes, v->shared_bytes},
         [KERNEL_REPACK] = {REPACK_SUFFIX, v->repacks, 0},
         [KERNEL_REDUCE] = {REDUCE_SUFFIX, variant_reduces(v), REDUCE_SHARED_BYTES},
     };

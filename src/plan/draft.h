@@ -42,11 +42,11 @@ Refusal ports_choose_slab(const Draft *draft, int spare_registers, bool finishin
                           Blueprint *blueprint);
 
 // Divides `budget` bytes among barriers, slots and stages of `stage_bytes`, narrowing the slab if
-// it must. Sets the stages, at most `most_stages`, the shared sizes, and the epilogue's clocks.
+// it must. Sets the stages, at most `most_stages`, the shared sizes, and the epilogue's cost.
 Refusal shared_divide(const Draft *draft, int budget, int stage_bytes, int most_stages,
                       bool finishing, Blueprint *blueprint);
 
-int ports_epilogue_clocks(const Draft *draft, const Blueprint *blueprint);
+int ports_instructions(const Draft *draft, const Blueprint *blueprint);
 
 // The shared memory that each of `ctas` CTAs on an SM can have.
 int shared_budget(const Gpu *gpu, int ctas);

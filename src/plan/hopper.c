@@ -8,8 +8,7 @@ enum {
     WIDEST_MMA = 256,
     MOST_STAGES = 16,
     LOOP_REGISTERS = 24, // that a consumer needs beside its accumulators and its epilogue's
-    STEP_OVERHEAD = 130, // clocks that a step takes, however small
-    SHARED_RATE = 128    // bytes a clock
+    LONE_PROMOTION = 130 // clocks, for the tensor cores to drain and fill again
 };
 
 typedef struct {
@@ -19,7 +18,7 @@ typedef struct {
     int cluster_m;
     int cluster_n;
     int ctas;
-    bool finishing;
+    int finishing;
 } Choice;
 
 // wgmma transposes only 16-bit operands. Those are read, or else repacked, as they lie.
@@ -46,7 +45,8 @@ static Refusal prepare(const Draft *draft, Blueprint *b) {
     for (int i = 0; i <= v->sets && draft->call->k > 0; i++) {
         const Lines lines =
             input_lines(draft->call, i, v->input_size, i == 0 ? v->a_mn_major : v->b_mn_major);
-        v->repacks |= !tma_can_read(draft->call, &lines);
+        if (!tma_can_read(draft->call, &lines))
+            v->repacks = REPACK_UNREADABLE;
     }
     v->promote = dtype_is_fp8((tw_dtype)b->a_dtype) && !draft->task->fast_accum;
     b->group_warps = GROUP_WARPS;
@@ -63,32 +63,40 @@ static Refusal set_tile(const Choice *c, Blueprint *b) {
         return "an s8 tile wider than 24 must be a multiple of 16 wide";
     if (v->b_mn_major && v->sets > 1 && c->tile_n % BOX_SIDE != 0)
         return "with acc2 and this layout of B, the tile must be 64 or 128 wide";
-    if (!v->b_mn_major && c->tile_n % (8 * c->cluster_m) != 0)
-        return "a tile whose B is shared in a cluster must be a multiple of 16 wide";
     // A team of ping-pong is one warpgroup. A lone team is up to three, with equal shares.
     const int bands = c->tile_m / MMA_M;
     const int groups = c->teams > 1 ? 1 : bands == 4 ? 2 : bands;
     v->tile_m = c->tile_m;
     v->tile_n = v->warp_n = c->tile_n;
     v->teams = c->teams;
-    v->cluster_m = c->cluster_m;
-    v->cluster_n = c->cluster_n;
     v->ctas_per_sm = c->ctas;
     v->tile_warps = groups * GROUP_WARPS;
     b->bands = bands / groups;
     return NULL;
 }
 
-// Returns a consumer's registers. Each quarter of an SM has 512 for each lane, to share among its
-// warps. Where a CTA has the SM to itself, a whole producer warpgroup hands most of its own over.
+static Refusal set_cluster(const Choice *c, Variant *v) {
+    v->cluster_m = c->cluster_m;
+    v->cluster_n = c->cluster_n;
+    // Each CTA's share of B must be whole periods of the swizzle.
+    const bool divides = v->b_mn_major || c->tile_n % (8 * c->cluster_m) == 0;
+    return divides ? NULL : "the tile's width must be a multiple of 8 for each row of the cluster";
+}
+
+// Each quarter of an SM has 512 registers for each lane, to share among its warps.
+static int launch_registers(const Variant *v) {
+    const int64_t warps = ceil_div((int64_t)v->threads / WARP_SIZE * v->ctas_per_sm, 4);
+    return (int)min64(512 / warps / 8 * 8, 255);
+}
+
+// Returns a consumer's registers. Where a CTA has the SM to itself, the producer is a whole
+// warpgroup, so that it can hand most of its own over.
 static int deal_registers(int sums, Blueprint *b) {
     Variant *v = &b->variant;
-    const int quarter = 512;
     const int groups = v->teams * v->tile_warps / GROUP_WARPS;
     if (groups == 1 || v->ctas_per_sm > 1) {
-        const int warps = groups * GROUP_WARPS + 1;
-        v->threads = warps * WARP_SIZE;
-        return (int)min64(quarter / ceil_div((int64_t)warps * v->ctas_per_sm, 4) / 8 * 8, 255);
+        v->threads = (groups * GROUP_WARPS + 1) * WARP_SIZE;
+        return launch_registers(v);
     }
     v->threads = (groups + 1) * GROUP_WARPS * WARP_SIZE;
     b->producer_registers = groups == 3 ? 32 : sums >= 176 ? 24 : 40;
@@ -101,11 +109,11 @@ static void estimate_step(Blueprint *b) {
     const int mma_n = v->tile_n * v->sets;
     const int mmas = v->tile_m / MMA_M * b->depth; // of a line each
     v->step_traffic = mmas * (MMA_M + mma_n) * LINE_BYTES;
-    int64_t clocks = max64(2LL * mmas * mma_n, v->step_traffic / SHARED_RATE);
+    v->step_clocks = 2 * mmas * mma_n;
     // A promoting warpgroup leaves the tensor cores while it adds. Another can fill most of that.
     if (v->promote)
-        clocks += v->tile_warps > GROUP_WARPS ? clocks / 8 : clocks / 3 + STEP_OVERHEAD;
-    v->step_clocks = (int)max64(clocks, STEP_OVERHEAD + clocks / 2);
+        v->step_clocks +=
+            v->tile_warps > GROUP_WARPS ? v->step_clocks / 8 : v->step_clocks / 2 + LONE_PROMOTION;
 }
 
 static Refusal complete(const Draft *draft, const Choice *c, Blueprint *b) {
@@ -117,7 +125,8 @@ static Refusal complete(const Draft *draft, const Choice *c, Blueprint *b) {
     const int sums = b->bands * band_sums;
     const int held = sums + (v->promote ? band_sums : 0);
     const int registers = deal_registers(held, b) - LOOP_REGISTERS;
-    if (held + 8 > registers)
+    // ptxas also wants each instruction to fit in the registers that the kernel starts with.
+    if (held + 8 > registers || band_sums + 28 > launch_registers(v))
         return "this tile's accumulators do not fit in the registers";
     refusal = ports_choose_slab(draft, registers - sums, c->finishing, b);
     if (refusal)
@@ -133,35 +142,44 @@ static Refusal complete(const Draft *draft, const Choice *c, Blueprint *b) {
     return shared_divide(draft, budget, b->depth * layer, MOST_STAGES, c->finishing, b);
 }
 
-// A cluster pays only where both of its CTAs have a tile.
+// A cluster pays only where each of its CTAs has a tile.
 static bool cluster_wanted(const Draft *draft, const Choice *c) {
     const Schedule *schedule = draft->schedule;
     if (schedule->cluster > 0)
         return schedule->cluster == c->cluster_m * c->cluster_n &&
                setting_allows(schedule->cluster_m, c->cluster_m);
-    return c->cluster_m * c->cluster_n <= 2 && (c->cluster_m == 1 || draft->call->m > c->tile_m) &&
-           (c->cluster_n == 1 || draft->call->n > c->tile_n);
+    return draft->call->m > (int64_t)(c->cluster_m - 1) * c->tile_m &&
+           draft->call->n > (int64_t)(c->cluster_n - 1) * c->tile_n;
+}
+
+static void offer_choice(Draft *draft, const Blueprint *prepared, Choice c) {
+    static const int CLUSTERS[][2] = {{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}};
+    const Schedule *schedule = draft->schedule;
+    if (!setting_allows(schedule->teams, c.teams) || !setting_allows(schedule->ctas, c.ctas) ||
+        !draft_wants(draft, c.finishing))
+        return;
+    Blueprint b = *prepared;
+    const Refusal refusal = complete(draft, &c, &b);
+    if (refusal) {
+        draft_offer(draft, NULL, refusal);
+        return;
+    }
+    const bool is_asked_for = schedule->tile_m > 0 || schedule->stages > 0 || schedule->ctas > 0;
+    for (size_t i = 0;
+         i < sizeof CLUSTERS / sizeof CLUSTERS[0] && (b.variant.stages > 3 || is_asked_for); i++) {
+        c.cluster_m = CLUSTERS[i][0];
+        c.cluster_n = CLUSTERS[i][1];
+        if (cluster_wanted(draft, &c))
+            draft_offer(draft, &b, set_cluster(&c, &b.variant));
+    }
 }
 
 static void offer_tile(Draft *draft, const Blueprint *prepared, int tile_m, int tile_n) {
-    const Schedule *schedule = draft->schedule;
-    // Every combination of five settings that have two values each.
-    for (int bits = 0; bits < 32; bits++) {
-        const Choice c = {tile_m,
-                          tile_n,
-                          1 + (bits & 1),
-                          1 + (bits >> 1 & 1),
-                          1 + (bits >> 2 & 1),
-                          1 + (bits >> 3 & 1),
-                          bits >> 4};
-        if (!setting_allows(schedule->teams, c.teams) || !setting_allows(schedule->ctas, c.ctas) ||
-            !cluster_wanted(draft, &c) || !draft_wants(draft, c.finishing))
-            continue;
-        Blueprint b = *prepared;
-        const Refusal refusal = complete(draft, &c, &b);
-        if (refusal || b.variant.stages > 2 || schedule->tile_m > 0 || schedule->stages > 0)
-            draft_offer(draft, &b, refusal);
-    }
+    Choice c = {.tile_m = tile_m, .tile_n = tile_n};
+    for (c.teams = 1; c.teams <= 2; c.teams++)
+        for (c.ctas = 1; c.ctas <= 2; c.ctas++)
+            for (c.finishing = 0; c.finishing <= 1; c.finishing++)
+                offer_choice(draft, prepared, c);
 }
 
 // Widths go in small steps, so that some tile fills the last wave.
@@ -169,20 +187,42 @@ static int next_width(int width) {
     return width + (width < 32 ? 8 : 16);
 }
 
+static void offer_tiles(Draft *draft, const Blueprint *prepared) {
+    if (draft->schedule->tile_m > 0) {
+        offer_tile(draft, prepared, draft->schedule->tile_m, draft->schedule->tile_n);
+        return;
+    }
+    // Past the first tile that covers the matrix, wider ones help only to stay legal.
+    const int64_t widest =
+        min64(round_up(draft->call->n, BOX_SIDE), WIDEST_MMA / prepared->variant.sets);
+    for (int rows = MMA_M; rows <= 4 * MMA_M && rows - MMA_M < draft->call->m; rows += MMA_M)
+        for (int width = 8; width <= widest; width = next_width(width))
+            offer_tile(draft, prepared, rows, width);
+}
+
+// A copy pays for itself only if each element is then read many times.
+static bool may_repack_ragged(const Draft *draft, const Variant *v) {
+    const int many = 1024;
+    bool ragged = false;
+    for (int i = 0; i <= v->sets; i++) {
+        const Lines lines =
+            input_lines(draft->call, i, v->input_size, i == 0 ? v->a_mn_major : v->b_mn_major);
+        ragged |= line_skew(&lines) > 0 && tma_can_read(draft->call, &lines);
+    }
+    return ragged && min64(draft->call->m, draft->call->n) >= many;
+}
+
 void hopper_offer(Draft *draft) {
     Blueprint prepared = draft->base;
     const Refusal refusal = prepare(draft, &prepared);
+    const int repack = draft->schedule->repack;
     if (refusal) {
         draft_offer(draft, NULL, refusal);
-    } else if (draft->schedule->tile_m > 0) {
-        offer_tile(draft, &prepared, draft->schedule->tile_m, draft->schedule->tile_n);
-    } else {
-        // Past the first tile that covers the matrix, wider ones help only to stay legal.
-        const int64_t widest =
-            min64(round_up(max64(draft->call->n, 1), BOX_SIDE), WIDEST_MMA / prepared.variant.sets);
-        for (int rows = MMA_M; rows <= 4 * MMA_M && rows - MMA_M < max64(draft->call->m, 1);
-             rows += MMA_M)
-            for (int width = 8; width <= widest; width = next_width(width))
-                offer_tile(draft, &prepared, rows, width);
+        return;
     }
+    if (setting_allows(repack, 1))
+        offer_tiles(draft, &prepared);
+    prepared.variant.repacks = REPACK_RAGGED;
+    if (repack == 2 || (repack == 0 && may_repack_ragged(draft, &prepared.variant)))
+        offer_tiles(draft, &prepared);
 }

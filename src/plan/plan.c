@@ -17,7 +17,7 @@ static void rank_tactic(void *context, const Tactic *tactic) {
     Ranking *r = context;
     // A variant without the finishing kernel is weighed too, and compiles sooner.
     const bool has_twin = r->task->schedule.limits.fixup != 1 + FIXUP_KERNEL;
-    if (r->blueprint->variant.finish_shared_bytes > 0 && tactic->fixup != FIXUP_KERNEL && has_twin)
+    if (r->blueprint->variant.finishes && tactic->fixup != FIXUP_KERNEL && has_twin)
         return;
     int place = r->count;
     while (place > 0 && tactic->clocks < r->plans[place - 1].tactic.clocks)
@@ -61,8 +61,9 @@ static tw_status plan_refuse(const Task *task, int64_t least_workspace, tw_error
         return FAIL(error, TW_ERROR_VALUE,
                     "schedule: the cluster or the occupancy needs more SMs or CTAs than there are");
     return FAIL(error, TW_ERROR_VALUE,
-                "schedule: this split needs more workspace than there is (64 MiB at most), more "
-                "SMs, or another fixup");
+                "schedule: this split needs more workspace than there is (64 MiB at most)%s",
+                limits->fixup ? ", or another fixup: stream-k needs an owner, and owners one wave"
+                              : "");
 }
 
 tw_status plan_best(const Task *task, Plan *plans, int *count, tw_error *error) {

@@ -5,10 +5,10 @@ enum {
     MOST_STAGED = 4, // outputs, and inputs; more would crowd out the stages
     WIDEST_SLAB = 64,
     NARROWEST_SLAB = 8,
-    FINISHING_SLAB = 32,  // narrow slabs spread a deep split's sum over more SMs
+    FINISHING_SLAB = 16,  // narrow slabs spread a deep split's sum over more SMs
     INVARIANT_SLAB = 16,  // the slab fixes a reduction's order
     MOST_UNROLLED = 1500, // instructions; beyond that, compiling takes too long
-    SLAB_OVERHEAD = 70    // instructions or clocks, for its fence and barriers
+    SLAB_OVERHEAD = 70    // instructions, for its fence and barriers
 };
 
 static bool fits(const Draft *draft, int index, Layout layout) {
@@ -66,7 +66,7 @@ static int port_cost(const PortInfo *port) {
     if (port->route == ROUTE_DIRECT)
         return port->layout == LAYOUT_PAIRS ? 8 : 16;
     if (port->layout == LAYOUT_ROWS)
-        return 8;
+        return 6;
     return port->route == ROUTE_STMATRIX ? 1 : 2;
 }
 
@@ -89,7 +89,6 @@ static int slab_registers(const Draft *draft, const Blueprint *blueprint, int sl
     int registers = (draft->cost.live_values + draft->program->slot_count[AXES_NONE]) * words;
     registers +=
         2 * (draft->program->slot_count[AXES_M] + draft->program->slot_count[AXES_N]) * words;
-    registers += v->rolled ? values * v->sets : 0;
     registers += blueprint->precise && draft->cost.instructions > 30 ? 24 : 0;
     for (int i = 0; i < v->output_count + v->input_count; i++) {
         const PortInfo *port = &v->ports[i];
@@ -149,10 +148,8 @@ Refusal ports_choose_slab(const Draft *draft, int spare_registers, bool finishin
     return tolerated ? NULL : "the epilogue needs too many registers beside this tile";
 }
 
-// Each of an SM's four schedulers issues one instruction a clock.
-int ports_epilogue_clocks(const Draft *draft, const Blueprint *blueprint) {
+int ports_instructions(const Draft *draft, const Blueprint *blueprint) {
     const Variant *v = &blueprint->variant;
-    const int slabs = blueprint->bands * v->warp_n / v->slab_n;
-    const int issued = (element_cost(draft, v) + v->rolled) * lane_values(blueprint);
-    return slabs * SLAB_OVERHEAD + issued * (int)ceil_div(v->tile_warps, 4);
+    return (element_cost(draft, v) + v->rolled) * lane_values(blueprint) *
+           (int)ceil_div(v->tile_warps, 4);
 }

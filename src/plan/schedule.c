@@ -45,6 +45,7 @@ static const Setting SETTINGS[] = {
      {{"owner", 1 + FIXUP_OWNER}, {"kernel", 1 + FIXUP_KERNEL}}},
     {"swap", FIELD(swap), "0 or 1", 0, {{"0", 1}, {"1", 2}}},
     {"rolled", FIELD(rolled), "0 or 1", 0, {{"0", 1}, {"1", 2}}},
+    {"repack", FIELD(repack), "0 or 1", 0, {{"0", 1}, {"1", 2}}},
     {"teams", FIELD(teams), "1 or 2", 2, {{0}}},
     {"warps", FIELD(warps), "a count up to 32", 32, {{0}}},
     {"stages", FIELD(stages), "a count up to 32", 32, {{0}}},
@@ -107,10 +108,10 @@ static bool read_value(const Setting *setting, Span value, Schedule *schedule, i
         return pair(value, LARGEST_NUMBER, &schedule->tile_m, &schedule->tile_n);
     int rows = 0;
     int cols = 0;
-    if (field == &schedule->cluster && pair(value, 2, &rows, &cols)) {
+    if (field == &schedule->cluster && pair(value, 4, &rows, &cols)) {
         schedule->cluster_m = rows;
         schedule->cluster = rows * cols;
-        return true;
+        return schedule->cluster <= 4 && schedule->cluster != 3;
     }
     *field = number(value, setting->most);
     for (int i = 0; i < MOST_WORDS; i++)
@@ -168,6 +169,7 @@ void schedule_print(const Variant *v, const Tactic *tactic, Text *text) {
                     v->ctas_per_sm);
     else
         text_printf(text, ",warps=%d", v->tile_warps);
+    text_add(text, v->repacks == REPACK_RAGGED ? ",repack=1" : "");
     if (!tactic)
         return;
     if (v->ctas_per_sm > 1)

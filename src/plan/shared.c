@@ -107,9 +107,7 @@ Refusal shared_divide(const Draft *draft, int budget, int stage_bytes, int most_
         v->slab_n /= 2;
     if (v->shared_bytes > budget)
         return "this tile and its stages need more shared memory than the GPU has";
-    // The finishing kernel is one warp. Its size is never 0, which would mean that there is none.
-    const int one_warp = blueprint->shared.slots + blueprint->shared.warp_slots;
-    v->finish_shared_bytes = finishing ? (int)max64(one_warp, VECTOR_BYTES) : 0;
-    v->epilogue_clocks = ports_epilogue_clocks(draft, blueprint);
+    v->finishes = finishing;
+    v->epilogue_instructions = ports_instructions(draft, blueprint);
     return NULL;
 }

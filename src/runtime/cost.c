@@ -8,9 +8,13 @@ typedef struct {
     const Variant *v;
     const Workload *work;
     const Tactic *tactic;
-    double a_step; // bytes that a step brings into a CTA
+    double sharing;   // CTAs on the busiest SM
+    double doublings; // of the cluster
+    double a_step;    // bytes that a step brings into a CTA
     double b_step;
-    double partial; // bytes of a CTA's partial sum
+    double live;   // elements of a CTA's tile that are inside the matrix
+    double inputs; // bytes of A and B that come from DRAM,
+    double loads;  // and from L2
 } Model;
 
 static double larger(double a, double b) {
@@ -22,13 +26,9 @@ static double lesser(double a, double b) {
 }
 
 // Two limits that are close to each other cost more than either, since overlap is never perfect.
-static double overlap(double a, double b) {
+static double both(const Model *m, double a, double b) {
     const double ratio = lesser(a, b) / larger(larger(a, b), 1);
-    return larger(a, b) * (1 + 0.15 * ratio * ratio * ratio);
-}
-
-static double raggedness(const Model *m, bool ragged) {
-    return ragged ? m->rates->ragged_lines : 1;
+    return larger(a, b) * (1 + m->rates->overlap * ratio * ratio * ratio);
 }
 
 int64_t busiest_steps(const Workload *work, const Tactic *t) {
@@ -39,111 +39,143 @@ int64_t busiest_steps(const Workload *work, const Tactic *t) {
            ceil_div(t->pieces, t->units) * ceil_div(t->split_tiles * work->steps, t->pieces);
 }
 
-// CTAs that share an SM share its tensor cores and its port to L2, and hide each other's waits.
-static double busiest_sm(const Model *m) {
+// CTAs on one SM share its tensor cores, its shared memory and its port to L2.
+static double step_time(const Model *m) {
     const Variant *v = m->v;
-    const Tactic *t = m->tactic;
-    const double sharing = (double)ceil_div((int64_t)t->units * variant_cluster(v), m->gpu->sms);
-    const double bytes =
-        m->a_step * raggedness(m, m->work->a_ragged) + m->b_step * raggedness(m, m->work->b_ragged);
-    const double supply =
-        larger(sharing * bytes / m->rates->sm_rate, m->rates->latency / (v->stages - 1));
-    const double step = larger(sharing * v->step_clocks, supply);
-
-    double tiles = (double)ceil_div(m->work->tiles - t->split_tiles, t->units);
-    const double steps = (double)busiest_steps(m->work, t);
-    if (t->pieces > 0 && t->fixup == FIXUP_OWNER)
-        tiles += (double)ceil_div(t->split_tiles, t->pieces);
-    const double epilogue = m->rates->tile + v->epilogue_clocks;
-    const double hiders = v->teams * sharing;
-    if (hiders == 1)
-        return steps * step + tiles * epilogue;
-    // All but the last epilogue can hide behind another tile's main loop.
-    const double alone = (steps * step + tiles * epilogue) / v->teams;
-    return larger(steps * step + lesser(tiles, 1) * epilogue, alone);
+    const Rates *r = m->rates;
+    const double bytes = m->a_step + m->b_step;
+    const double multiplying = larger(v->step_clocks, (v->step_traffic + bytes) / r->shared_rate);
+    // In a cluster, a CTA asks for only its share of the lines.
+    const double asking =
+        (m->a_step / v->cluster_n * (r->line + m->work->a_skew * r->skewed_line) +
+         m->b_step / v->cluster_m * (r->line + m->work->b_skew * r->skewed_line)) /
+        LINE_BYTES;
+    const double busy = m->sharing * larger(multiplying, larger(asking, bytes / r->sm_rate));
+    // A stage is loaded, multiplied, and let go only once the next one has come.
+    const double latency = r->latency + r->dram_latency * lesser(m->inputs / m->loads, 1) +
+                           r->peer_latency * m->doublings;
+    const double waiting =
+        larger((latency + multiplying + bytes / r->sm_rate) / (v->stages - 1), r->step);
+    return both(m, busy, waiting);
 }
 
-// Multicast fetches a shared operand once for the cluster.
-static double l2_bytes(const Model *m) {
-    const double a = m->a_step * m->v->cluster_m * raggedness(m, m->work->a_ragged);
-    const double b = m->b_step * m->v->cluster_n * raggedness(m, m->work->b_ragged);
-    return (a + b) * (double)m->work->tiles * (double)m->work->steps + m->work->epilogue_bytes;
+static double epilogue_time(const Model *m) {
+    const Variant *v = m->v;
+    const double slabs = (double)v->tile_m * v->tile_n / SLAB_M / v->slab_n / v->tile_warps;
+    const double issuing =
+        slabs * m->rates->slab * (1 + v->rolled) + v->epilogue_instructions * m->rates->instruction;
+    const double elements = (double)m->work->m * (double)m->work->n * (double)m->work->entries;
+    const double bytes = m->live * m->work->epilogue_bytes / elements;
+    return m->rates->tile + both(m, issuing, bytes / m->rates->store_rate);
+}
+
+static double busiest_sm(const Model *m) {
+    const Tactic *t = m->tactic;
+    double tiles = (double)ceil_div(m->work->tiles - t->split_tiles, t->units);
+    if (t->pieces > 0 && t->fixup == FIXUP_OWNER)
+        tiles += (double)ceil_div(t->split_tiles, t->pieces);
+    const double loops = (double)busiest_steps(m->work, t) * step_time(m);
+    const double epilogue = tiles > 0 ? epilogue_time(m) : 0;
+    if (m->v->teams * m->sharing == 1 || tiles <= 1)
+        return loops + tiles * epilogue;
+    // All but the last epilogue can hide behind the main loop of another team, or another CTA.
+    const double unhidden = (loops / m->sharing + tiles * epilogue) / m->v->teams;
+    return both(m, loops, unhidden - epilogue / 2) + epilogue;
 }
 
 // Each stripe reads all of B, and each wave its stripe of A: from DRAM, unless they stay in L2.
-static double dram_bytes(const Model *m) {
+static double input_bytes(const Model *m) {
     const Workload *w = m->work;
     const double room = m->gpu->l2_bytes / 2;
     const double stripes = (double)ceil_div(w->rows, m->tactic->stripe);
     const double waves = larger((double)(m->tactic->stripe * w->columns) / m->tactic->units, 1);
+    const double a_stripe = w->a_bytes / (double)w->entries / stripes;
     const double b_misses = lesser(w->b_bytes / (double)w->entries / room, 1);
-    const double a_misses = lesser(w->a_bytes / (double)w->entries / stripes / room, 1);
+    const double a_misses = lesser(a_stripe / room, 1);
     return w->a_bytes * (1 + (waves - 1) * a_misses * a_misses) +
-           w->b_bytes * (1 + (stripes - 1) * b_misses * b_misses) + w->epilogue_bytes;
+           w->b_bytes * (1 + (stripes - 1) * b_misses * b_misses);
+}
+
+// Multicast fetches a shared operand once for the cluster. What lies past an edge is not fetched.
+static double loaded_bytes(const Model *m) {
+    const Workload *w = m->work;
+    const double line = (double)w->steps * m->v->step_k * m->v->input_size * (double)w->entries;
+    return line * ((double)(w->m * w->columns) + (double)(w->n * w->rows) * m->v->sets);
 }
 
 static double power(const Model *m, double l2, double dram) {
     const Variant *v = m->v;
-    const double steps = (double)m->work->tiles * (double)m->work->steps * variant_cluster(v);
+    const Rates *r = m->rates;
+    const Workload *w = m->work;
     // Multiplying the zeros past an edge takes time, but little energy.
-    const double macs = (double)m->work->m * (double)m->work->n * (double)m->work->entries *
-                        v->sets * (double)m->work->steps * v->step_k;
-    const double multiplying = macs * v->input_size / 2 / m->gpu->macs_per_clock;
-    const double shared = steps * (v->step_traffic + m->a_step + m->b_step);
-    return (multiplying * m->rates->multiply_energy + shared * m->rates->shared_energy +
-            l2 * m->rates->l2_energy + dram * m->rates->dram_energy) /
+    const double tiles = (double)w->m * (double)w->n * (double)w->entries / v->tile_m / v->tile_n;
+    const double shared = v->step_traffic + m->a_step + m->b_step;
+    const double step = v->step_clocks * r->multiply_energy + shared * r->shared_energy;
+    return (tiles * (double)w->steps * step + l2 * r->l2_energy + dram * r->dram_energy) /
            m->gpu->sms;
 }
 
 static double fixup(const Model *m) {
     const Tactic *t = m->tactic;
+    const Rates *r = m->rates;
     if (t->pieces == 0)
         return 0;
-    const double all = m->partial * t->pieces * variant_cluster(m->v);
-    const double through_l2 = all / (m->rates->l2_rate * m->gpu->sms);
-    const double one = m->partial / m->rates->partial_rate;
-    const double publish = larger(one, through_l2);
+    const double bytes = m->live * m->v->sets * m->v->sum_size;
+    const double all = bytes * t->pieces * variant_cluster(m->v) / (r->l2_rate * m->gpu->sms);
+    const double one = bytes / r->partial_rate;
     const double peers = (double)ceil_div(t->pieces, t->split_tiles);
     if (t->fixup == FIXUP_KERNEL) {
-        const double loads = peers * m->v->sets * m->v->slab_n * m->v->sum_size / 1024;
-        return publish + m->rates->finish + through_l2 + loads * m->rates->flag / 2;
+        // A warp has 512 bytes from each lane in flight at once.
+        const double trips = peers * m->v->sets * m->v->slab_n * m->v->sum_size / 1024;
+        const double rounds = larger(bytes / peers / (double)(m->v->teams * m->v->tile_warps) /
+                                         (SLAB_M * m->v->slab_n * m->v->sets * m->v->sum_size),
+                                     1);
+        return larger(one, all) + r->finish + all + rounds * larger(trips, 1) * r->round_trip;
     }
     // With pieces of a tile or more, the partial sum was published long ago.
     if (t->pieces <= t->split_tiles)
-        return publish + one;
+        return larger(one, all) + one + r->flag / 2;
     const double others = t->pieces % t->split_tiles == 0 ? peers - 1 : peers;
-    return publish + m->rates->flag + others * (one + m->rates->flag / 2);
+    return larger(one, all) + r->flag + others * (one + r->round_trip);
 }
 
 Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const Tactic *tactic) {
+    const Rates *r = gpu->rates;
     const double line = (double)v->step_k * v->input_size;
-    const int live_rows = (int)min64(v->tile_m, round_up(work->m, SLAB_M));
-    const Model m = {
+    const int b_lines = staged_lines(v->tile_n, v->b_mn_major && v->family == FAMILY_HOPPER);
+    Model m = {
         .gpu = gpu,
-        .rates = gpu->rates,
+        .rates = r,
         .v = v,
         .work = work,
         .tactic = tactic,
+        .sharing = (double)ceil_div((int64_t)tactic->units * variant_cluster(v), gpu->sms),
+        .doublings = variant_cluster(v) == 4 ? 2 : variant_cluster(v) - 1,
         .a_step = line * work->a_lines,
-        .b_step =
-            line * v->sets * staged_lines(v->tile_n, v->b_mn_major && v->family == FAMILY_HOPPER),
-        .partial = (double)live_rows * v->tile_n * v->sets * v->sum_size,
+        .b_step = line * v->sets * b_lines,
+        .live = (double)(min64(v->tile_m, round_up(work->m, SLAB_M)) *
+                         min64(v->tile_n, round_up(work->n, v->slab_n))),
     };
-    const double through_l2 = l2_bytes(&m);
-    const double through_dram = dram_bytes(&m);
+    m.inputs = input_bytes(&m);
+    m.loads = loaded_bytes(&m);
+    if (tactic->split == SPLIT_STREAM_K)
+        m.inputs += r->scatter * larger(m.loads - m.inputs, 0) * tactic->split_tiles /
+                    (double)work->tiles * lesser(m.inputs / gpu->l2_bytes, 1);
+    const double l2 = m.loads + work->epilogue_bytes;
+    const double dram = m.inputs + work->epilogue_bytes * r->dram_writes;
     const double repacked = (double)(work->repacked[0] + work->repacked[1] + work->repacked[2]);
     Cost cost = {
         .busiest_sm = busiest_sm(&m),
-        .l2 = through_l2 / (gpu->rates->l2_rate * gpu->sms),
-        .dram = through_dram / gpu->dram_rate,
-        .power = power(&m, through_l2, through_dram),
+        .l2 = l2 / (r->l2_rate * gpu->sms),
+        .dram = dram / gpu->dram_rate,
+        .power = power(&m, l2, dram),
         .fixup = fixup(&m),
-        .repacking = repacked > 0 ? gpu->rates->finish + 2 * repacked / gpu->dram_rate : 0,
-        .launch = gpu->rates->launch,
+        .repacking =
+            repacked > 0 ? r->finish + repacked * (1 + r->dram_writes) / gpu->dram_rate : 0,
+        .launch = r->launch + m.doublings * r->cluster -
+                  (m.sharing < v->ctas_per_sm ? r->early_launch : 0),
     };
-    cost.launch += variant_cluster(v) > 1 ? gpu->rates->cluster : 0;
-    cost.launch -= tactic->occupancy < v->ctas_per_sm ? gpu->rates->early_launch : 0;
-    const double body = overlap(overlap(cost.busiest_sm, cost.power), overlap(cost.l2, cost.dram));
+    const double body = both(&m, both(&m, cost.busiest_sm, cost.power), larger(cost.l2, cost.dram));
     cost.total = (body + cost.fixup + cost.repacking + cost.launch) * (double)work->launches;
     return cost;
 }

@@ -2,25 +2,43 @@
 #ifndef TW_RUNTIME_GPU_H
 #define TW_RUNTIME_GPU_H
 
-// Measured on one GPU. Times are in clocks of an SM, and rates in bytes a clock.
+// Fitted to timings on one GPU. Times are in clocks of an SM, and rates in bytes a clock.
 typedef struct {
     double launch;       // from one kernel's last store to the next one's first multiply
     double early_launch; // what that saves if the next kernel's CTAs fit beside this one's
-    double cluster;      // extra, for launching clusters
-    double tile;         // to start a tile, and to drain the tensor cores at its end
-    double latency;      // of a load under load
-    double sm_rate;      // from L2 into one SM
-    double l2_rate;      // from L2 into each, when all of them load
-    double ragged_lines; // how much more traffic lines cause that are not 128-byte aligned
+    double cluster;      // extra, for each doubling of the cluster
+
+    double step;         // the least that a step takes, for its barriers
+    double shared_rate;  // of shared memory, for what is read and written together
+    double latency;      // of a stage's load,
+    double dram_latency; // more if all of it comes from DRAM,
+    double peer_latency; // and more for each doubling of the cluster
+    double sm_rate;      // of what arrives in one SM
+    double line;         // for TMA to ask for a line,
+    double skewed_line;  // and more if it straddles two of L2's
+
+    double tile;        // to start a tile, and to drain the tensor cores at its end
+    double slab;        // for a slab's fence and barriers
+    double instruction; // of an epilogue
+    double store_rate;  // of one SM's results
+
+    double l2_rate;     // into each SM, when all of them load
+    double dram_writes; // what a written byte costs, in bytes read
+    double scatter;     // the share of Stream-K's loads that miss L2, as its units drift apart in K
+
     double partial_rate; // of partial sums, between one SM and L2
     double flag;         // from publishing a partial sum until another SM knows
+    double round_trip;   // to L2, for partial sums
     double finish;       // a second kernel's start
+
     // A busy chip runs at its power limit, where time is energy. These are what a clock of
-    // multiplying, a byte from shared memory and one from L2 or DRAM use up, in clocks of one SM.
+    // multiplying, and a byte from shared memory, L2 or DRAM, use up, in clocks of one SM.
     double multiply_energy;
     double shared_energy;
     double l2_energy;
     double dram_energy;
+
+    double overlap; // what two equal limits cost beyond either, as a fraction
 } Rates;
 
 typedef struct {

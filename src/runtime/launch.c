@@ -105,6 +105,9 @@ static void set_sizes(const Job *job, Params *params) {
     params->stage_bytes = (u32)(lines * v->step_k * v->input_size);
     params->a_policy = tactic->hints & STREAM_A ? POLICY_EVICT_FIRST : POLICY_NORMAL;
     params->b_policy = tactic->hints & STREAM_B ? POLICY_EVICT_FIRST : POLICY_NORMAL;
+    params->early_steps = call->k > 0 ? (u32)(tactic->hints >> 5 & 15) : 0;
+    params->ahead_which = tactic->hints >> 9 & 3;
+    params->ahead = (u32)(tactic->hints >> 11);
     params->fixup = tactic->fixup;
     params->partials = tactic->pieces > 0 ? job->workspace + job->map.partials : NULL;
     params->flags = tactic->pieces > 0 ? (u64 *)(job->workspace + job->map.flags) : NULL;
@@ -137,9 +140,8 @@ static int launch_part(const Job *job, int64_t part) {
     PROPAGATE(launch_kernel(launch, &grid, &params));
     if (tactic->fixup != FIXUP_KERNEL)
         return 0;
-    const int64_t slabs = (int64_t)cluster * (v->tile_m / SLAB_M) * (v->tile_n / v->slab_n);
-    const Grid finish = {KERNEL_FINISH, tactic->split_tiles * slabs, WARP_SIZE, 1,
-                         v->finish_shared_bytes};
+    const Grid finish = {KERNEL_FINISH, grid.blocks, v->teams * v->tile_warps * WARP_SIZE, 1,
+                         v->shared_bytes};
     return launch_kernel(launch, &finish, &params);
 }
 

@@ -32,8 +32,9 @@ int encode_map(const Launch *launch, const Call *call, const Lines *lines, int b
         strides[1 + i] = stride != 0 ? (uint64_t)(stride * lines->size) : unused;
     }
     const uint32_t rank = launch->variant->batched ? 2 + BATCH_DIMS : 2;
-    const int promotion =
-        launch->tactic->hints >> 2 ? (launch->tactic->hints >> 2) - 1 : CUDA_PROMOTE_256B;
+    const int promotion = launch->tactic->hints >> 2 & 7 ? (launch->tactic->hints >> 2 & 7) - 1
+                          : line_skew(lines) > 0         ? CUDA_PROMOTE_128B
+                                                         : CUDA_PROMOTE_256B;
     return launch->driver->encode_map(map, map_type(lines->size, tf32), rank, lines->view->data,
                                       extents, strides, box, steps, 0,
                                       map_swizzle(box_length * lines->size), promotion, 0);

@@ -39,6 +39,12 @@ bool tma_can_read(const Call *call, const Lines *lines) {
            (lines->line_stride != 0 || lines->count == 1);
 }
 
+double line_skew(const Lines *lines) {
+    const int64_t pitch = (lines->line_stride * lines->size) | LINE_BYTES;
+    const int64_t alignment = pitch & -pitch;
+    return lines->length * lines->size > LINE_BYTES ? 1 - (double)alignment / LINE_BYTES : 0;
+}
+
 int64_t distinct_entries(const Call *call, const View *view) {
     int64_t entries = 1;
     for (int i = 0; i < call->batch_rank && i < BATCH_DIMS; i++)

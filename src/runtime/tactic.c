@@ -33,7 +33,11 @@ static int choose_stripe(const Search *s) {
 static int choose_hints(const Search *s) {
     if (s->limits->hints > 0)
         return s->limits->hints - 1;
-    return 0;
+    const Workload *work = s->work;
+    if (work->entries > 1)
+        return 0;
+    return (work->columns == 1 && work->a_bytes >= work->b_bytes ? STREAM_A : 0) |
+           (work->rows == 1 && work->b_bytes >= work->a_bytes ? STREAM_B : 0);
 }
 
 static int64_t pieces_that_fit(const Search *s) {
@@ -47,7 +51,7 @@ static void offer(const Search *s, int split, Fixup fixup, int64_t split_tiles, 
     if (pieces > 0) {
         const bool allowed = s->limits->fixup == 0 || s->limits->fixup == 1 + (int)fixup;
         // An owner may wait only for earlier units, so no unit may hold a second piece.
-        const bool safe = fixup == FIXUP_OWNER ? pieces <= s->slots : s->v->finish_shared_bytes > 0;
+        const bool safe = fixup == FIXUP_OWNER ? pieces <= s->slots : s->v->finishes;
         if (!allowed || !safe || pieces > s->most_pieces ||
             split_tiles * s->work->steps > INT32_MAX)
             return;
@@ -104,6 +108,11 @@ static void offer_all(const Search *s) {
         offer_split(s, left, count);
 }
 
+// A cluster lies within one group of SMs, and the groups are uneven: fours fill 120 of 132.
+static int64_t usable_sms(const Gpu *gpu, int sms, int cluster) {
+    return cluster <= 2 ? sms : min64(sms, max64(gpu->sms * 10 / 11, cluster));
+}
+
 void tactics_visit(const Gpu *gpu, const Variant *v, const Workload *work, const Limits *limits,
                    TacticVisitor *visit, void *context) {
     Search s = {
@@ -119,7 +128,7 @@ void tactics_visit(const Gpu *gpu, const Variant *v, const Workload *work, const
         const bool usual = occupancy == 1 || occupancy == fullest;
         if (limits->occupancy > 0 ? limits->occupancy != occupancy : !usual)
             continue;
-        s.slots = (int64_t)(sms / variant_cluster(v)) * occupancy;
+        s.slots = usable_sms(gpu, sms, variant_cluster(v)) / variant_cluster(v) * occupancy;
         s.common = (Tactic){
             .occupancy = occupancy, .stripe = choose_stripe(&s), .hints = choose_hints(&s)};
         if (limits->split == 0)

@@ -38,8 +38,8 @@ typedef struct {
     double a_bytes;
     double b_bytes;
     double epilogue_bytes; // that its matrices take in memory
-    bool a_ragged;         // its lines are not 128-byte aligned
-    bool b_ragged;
+    double a_skew;         // as line_skew gives it
+    double b_skew;
 } Workload;
 
 enum { STREAM_A = 1, STREAM_B = 2 };

@@ -12,6 +12,13 @@ enum { LINE_BYTES = 128, BOX_SIDE = 64, SLAB_M = 16, VECTOR_BYTES = 16 }; // as 
 
 typedef enum { FAMILY_HOPPER = 1, FAMILY_PORTABLE } Family;
 
+// Which inputs go through a copy in the workspace.
+typedef enum {
+    REPACK_NONE,
+    REPACK_UNREADABLE, // those that TMA cannot read
+    REPACK_RAGGED      // and those whose lines it reads slowly, since they straddle those of L2
+} Repacking;
+
 // Only ints, so that two can be compared as bytes. If `swapped`, the kernel computes the transposed
 // product, and the rest is in its terms: its M is the caller's N.
 typedef struct {
@@ -46,12 +53,12 @@ typedef struct {
     int threads;
     int shared_bytes;
 
-    int finish_shared_bytes; // 0 unless the binary has the kernel of FIXUP_KERNEL
-    int repacks;             // whether it has the repacking kernel
+    int finishes; // whether the binary has the kernel of FIXUP_KERNEL
+    int repacks;  // a Repacking
 
-    int step_clocks;     // for a step, with an SM to itself and its operands at hand
-    int step_traffic;    // bytes that a step reads from shared memory
-    int epilogue_clocks; // for a tile
+    int step_clocks;           // for a step, with an SM to itself and its operands at hand
+    int step_traffic;          // bytes that a step reads from shared memory
+    int epilogue_instructions; // for a tile, on each of the SM's four schedulers
 
     int output_count;
     int input_count;

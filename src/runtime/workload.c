@@ -22,16 +22,15 @@ static bool measure_inputs(const Variant *v, const Call *call, Workload *work) {
             input_lines(call, i, v->input_size, i == 0 ? v->a_mn_major : v->b_mn_major);
         if (v->input_align > 0 && !lines_are_aligned(call, &lines, v->input_align))
             return false;
-        if (v->family == FAMILY_HOPPER && !tma_can_read(call, &lines)) {
+        const bool unreadable = v->family == FAMILY_HOPPER && !tma_can_read(call, &lines);
+        if (unreadable || (v->repacks == REPACK_RAGGED && line_skew(&lines) > 0)) {
             work->repacked[i] = repacked_size(call, &lines);
-            if (!v->repacks || work->repacked[i] < 0)
+            if (v->repacks == REPACK_NONE || work->repacked[i] < 0)
                 return false;
         }
-        const bool ragged = work->repacked[i] == 0 && lines.length * lines.size > LINE_BYTES &&
-                            lines.line_stride * lines.size % LINE_BYTES != 0;
         const double bytes = (double)distinct_entries(call, lines.view) * (double)lines.count *
                              (double)lines.length * lines.size;
-        *(i == 0 ? &work->a_ragged : &work->b_ragged) |= ragged;
+        *(i == 0 ? &work->a_skew : &work->b_skew) = work->repacked[i] > 0 ? 0 : line_skew(&lines);
         *(i == 0 ? &work->a_bytes : &work->b_bytes) += bytes;
     }
     return true;
