@@ -173,6 +173,11 @@ void flag_release(u64 *flag, u64 value) {
     wake_all(&launch.flag_queue);
 }
 
+// The lanes vote to leave their loop, which orders no memory between them.
+static void leave_together(void *const operands[WARP_SIZE]) {
+    (void)operands;
+}
+
 void flag_wait(const u64 *flag, u64 value) {
     check_access(flag, sizeof value);
     checked_allocation((const char *)flag, sizeof value, "read");
@@ -180,4 +185,5 @@ void flag_wait(const u64 *flag, u64 value) {
         wait_in(&launch.flag_queue, "the flag at %#llx to be %#llx", (uintptr_t)flag, value);
     self->acquired_at = tick();
     self->cta->acquired_at = self->acquired_at;
+    warp_collective("flag_wait", leave_together, NULL);
 }

@@ -18,11 +18,11 @@ enum { MMA_N = 8, A_DTYPE = BF16, B_DTYPE = BF16, A_MN_MAJOR = 0, B_MN_MAJOR = 0
 """
 GROUP = {"threads": 128}
 PAIR = {"ctas": 2, "cluster": 2}
-TWO = {"ctas": 2}
+TWO = {"ctas": 2, "threads": 64}
 
 PUBLISH = """
     if (cta == 0) { global_store(p->out + 4 * t, 1, 4); %s if (t == 0) flag_release(FLAG, 7); }
-    else { if (t == 0) flag_wait(FLAG, 7); %s global_load(p->out + 4 * t, 4); }"""
+    else { if (t < 32) flag_wait(FLAG, 7); %s global_load(p->out + 4 * t, 4); }"""
 
 # Words of the report; a kernel with a gap; the right and the wrong text for it; how to launch it.
 CASES = {
@@ -200,8 +200,8 @@ CASES = {
     ),
     "wgmma-warp-missing": ("deadlock", "if (t < %s) { MMA wgmma_wait(0); }", "128", "96", GROUP),
     "wgmma-overrun": ("outside shared", "s += %s; MMA wgmma_wait(0);", "8192", "9216", GROUP),
-    "release": ("with no release", PUBLISH % ("%s", "sync_warp();"), "sync_warp();", "", TWO),
-    "acquire": ("with no acquire", PUBLISH % ("sync_warp();", "%s"), "sync_warp();", "", TWO),
+    "release": ("with no release", PUBLISH % ("%s", "sync_block();"), "sync_block();", "", TWO),
+    "acquire": ("with no acquire", PUBLISH % ("sync_block();", "%s"), "sync_block();", "", TWO),
     "write-race": ("race: global write", "global_store(p->out, %s, 4);", "1", "cta", TWO),
     "wait-for-later-cta": (
         "deadlock",

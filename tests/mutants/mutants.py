@@ -18,9 +18,7 @@ PLAIN = "small_integers and 128x256 and stmatrix-nt"
 CLUSTERED = "small_integers and 128x256 and 2x1"
 DIRECT = "small_integers and 128x128 and direct-nt"
 PING_PONG = "small_integers and 64x128"
-SPLIT = "no_split_hangs and 128x256"
-ANY_SMS = "stream_k_on_any_number_of_sms and owner"
-FINISHED = "partial_sums_are_rounded_once"
+DEEP = "every_piece_of_a_deep_split"
 ADDEND = "accumulating_in_place and bf16"
 UNALIGNED = "unaligned_results and bf16"
 
@@ -67,23 +65,21 @@ MUTANTS = {
     "exit-before-stores": Mutant("epilogue.h", "tma_store_wait(0);", "{}", PLAIN),
     "staging-swizzle": Mutant("slab.h", "start >> 7", "start >> 8", PLAIN),
     "no-edge-check": Mutant("slab.h", "value_row(value) < p->m - at.row &&", "", DIRECT),
-    "copy-overruns-row": Mutant("store.h", "byte + 16 <= bytes", "byte < bytes", UNALIGNED),
+    "copy-overruns-row": Mutant("store.h", "byte < bytes ?", "byte <= bytes ?", UNALIGNED),
     "addend-parity": Mutant("load.h", "ring->taken / LOAD_SLOTS % 2", "1", ADDEND),
     # ---- Stream-K ----
-    "flag-not-awaited": Mutant("fixup.h", "flag_wait(p->flags + slot, p->token);", "", SPLIT),
+    "flag-not-awaited": Mutant("fixup.h", "flag_wait(flag, p->token);", "", DEEP),
     "flag-raised-early": Mutant("fixup.h", "FIXUP_OWNER) { sync_warp();", "FIXUP_OWNER) {", PLAIN),
-    "flag-lowered-early": Mutant("fixup.h", "lowers it. sync_warp();", "lowers it.\n", PLAIN),
+    "wrong-flag-awaited": Mutant("fixup.h", "piece - (u32)back,", "piece + 1 - (u32)back,", DEEP),
     "ranks-share-a-slot": Mutant("fixup.h", "CLUSTER + (u32)rank)", "CLUSTER)", CLUSTERED),
     "piece-left-out": Mutant(
         "schedule.h",
         "piece_start(p, piece) > work->tile * p->steps.value",
         "piece_start(p, piece) > work->tile * p->steps.value + p->steps.value / 2",
-        ANY_SMS,
+        DEEP,
     ),
     "remainder-dropped": Mutant(
         "schedule.h", "+ divide(piece * p->extra_steps, p->pieces)", "", PLAIN
     ),
-    "finisher-reads-extra-piece": Mutant(
-        "finish.h", "done + j < count", "done + j <= count", FINISHED
-    ),
+    "finisher-reads-extra-piece": Mutant("finish.h", "done + j < count", "done + j <= count", DEEP),
 }
