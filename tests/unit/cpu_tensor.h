@@ -78,7 +78,8 @@ static inline void guarded_place(Guarded *guarded) {
     guarded->mapped = usable + 2 * page;
     guarded->mapping = mmap(NULL, guarded->mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     REQUIRE(guarded->mapping != MAP_FAILED, "cannot map %zu bytes", guarded->mapped);
-    assert_int_equal(mprotect(guarded->mapping + page, usable, PROT_READ | PROT_WRITE), 0);
+    if (!empty)
+        assert_int_equal(mprotect(guarded->mapping + page, usable, PROT_READ | PROT_WRITE), 0);
     guarded->first = guarded->mapping + page + (one_in(4) ? 0 : usable - bytes);
     guarded->tensor.data = empty ? NULL : guarded->first + (size_t)below * size;
     guarded->tensor.shape = guarded->shape;

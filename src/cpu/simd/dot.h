@@ -5,7 +5,7 @@
 
 #include "cpu/simd/vector.h"
 
-enum { DOT_COLS = 4, DOT_ROWS = VECTOR_REGISTERS / 8 };
+enum { DOT_COLS = 4 };
 enum { DOT_SUMS = DOT_ROWS * DOT_COLS, SHORT_DEPTH = 4 * LANES };
 _Static_assert(DOT_SUMS % LANES == 0, "a tile's sums fill whole vectors");
 

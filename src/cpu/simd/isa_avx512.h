@@ -5,7 +5,7 @@
 #include <immintrin.h>
 
 #define TARGET __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma")))
-enum { VECTOR_BYTES = 64, VECTOR_REGISTERS = 32, FMA_IS_FUSED = 1 };
+enum { VECTOR_BYTES = 64, TILE_VECTORS = 4, DOT_ROWS = 4, FMA_IS_FUSED = 1 };
 
 #include "cpu/simd/types.h"
 

@@ -5,8 +5,8 @@
 
 #include "cpu/simd/row.h"
 
-// The tile takes three quarters of the registers, which leaves a row of B and an element of A.
-enum { TILE_VECTORS = VECTOR_REGISTERS / 8, TILE_COLS = TILE_VECTORS * LANES };
+// The tile takes most of the registers, and leaves a row of B and some of a column of A.
+enum { TILE_COLS = TILE_VECTORS * LANES };
 
 enum { LEAST_PREFETCHED_DEPTH = 128, STREAM_AHEAD = 8 * LINE_REALS };
 
@@ -58,19 +58,30 @@ INLINE void store_tile(const Product *product, Tile tile, TileShape shape,
     }
 }
 
-INLINE void multiply_step(const Product *product, Tile tile, TileShape shape, int64_t k,
+// Where the next k of A and B are, from the tile's first.
+typedef struct {
+    int64_t a;
+    int64_t b;
+    int64_t a_row;
+    int64_t a_step;
+    int64_t b_step;
+} Cursor;
+
+INLINE void multiply_step(Cursor *at, Tile tile, TileShape shape,
                           Vector sums[TILE_ROWS][TILE_VECTORS]) {
     Vector b[TILE_VECTORS];
     UNROLL
     for (int j = 0; j < shape.vectors; j++)
-        b[j] = load_tile_vector(tile.b + k * product->b_step, j, tile, shape);
+        b[j] = load_tile_vector(tile.b + at->b, j, tile, shape);
     UNROLL
     for (int i = 0; i < shape.rows; i++) {
-        Vector a = splat((tile.a + k * product->a_step)[i * product->a_row]);
+        Vector a = splat((tile.a + i * at->a_row)[at->a]);
         UNROLL
         for (int j = 0; j < shape.vectors; j++)
             sums[i][j] = multiply_add(a, b[j], sums[i][j]);
     }
+    at->a += at->a_step;
+    at->b += at->b_step;
 }
 
 INLINE void multiply_tile(const Product *product, Tile tile, TileShape shape) {
@@ -81,6 +92,7 @@ INLINE void multiply_tile(const Product *product, Tile tile, TileShape shape) {
         for (int j = 0; j < shape.vectors; j++)
             sums[i][j] = splat(0);
     }
+    Cursor at = {0, 0, product->a_row, product->a_step, product->b_step};
     // One line is prefetched in each step, which is about as fast as memory can send them.
     int64_t k = 0;
     Upcoming *next = tile.upcoming;
@@ -89,11 +101,11 @@ INLINE void multiply_tile(const Product *product, Tile tile, TileShape shape) {
         next->address += (uintptr_t)next->stride;
         for (int64_t end = k + next->lines; k < end; k++, line += CACHE_LINE) {
             prefetch(line);
-            multiply_step(product, tile, shape, k, sums);
+            multiply_step(&at, tile, shape, sums);
         }
     }
     for (; k < product->depth; k++)
-        multiply_step(product, tile, shape, k, sums);
+        multiply_step(&at, tile, shape, sums);
     store_tile(product, tile, shape, sums);
 }
 

@@ -8,13 +8,28 @@
 #include <math.h>
 #include <string.h>
 
-// INLINE functions are specialised by their constant arguments.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#define SANITIZED
+#endif
+#endif
+
+// INLINE functions are specialised by their constant arguments, and UNROLL loops vanish. A
+// sanitizer would take minutes to instrument all those copies, so it gets the same code without
+// them.
 #define FUNCTION static __attribute__((noinline)) TARGET
+#if defined(SANITIZED)
+#define INLINE static inline TARGET
+#define UNROLL
+#else
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #if defined(__clang__)
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 #endif
 
 typedef float Floats __attribute__((vector_size(VECTOR_BYTES)));
