@@ -21,8 +21,12 @@ DEVICE u32 next_stage(u32 stage) {
                                                                : stage + LAYER_BYTES;
 }
 
-DEVICE Tile b_tile(u32 stage, int set) {
-    return swizzled_b(stage + A_BYTES + (u32)set * B_BYTES);
+DEVICE Tile staged_a(u32 stage) {
+    return a_tile(stage, SWIZZLED);
+}
+
+DEVICE Tile staged_b(u32 stage, int set) {
+    return b_tile(stage + A_BYTES + (u32)set * B_BYTES, SWIZZLED);
 }
 
 // ---- Copying ----
@@ -65,10 +69,10 @@ DEVICE void copy_operand(Tile to, const Operand *operand, const char *data, int 
 }
 
 DEVICE void copy_step(const Params *p, const Feed *feed, u32 part, u32 parts) {
-    copy_operand(swizzled_a(feed->stage), &p->a, feed->a, feed->rows, feed->depth, part, parts);
+    copy_operand(staged_a(feed->stage), &p->a, feed->a, feed->rows, feed->depth, part, parts);
     UNROLL
     for (int set = 0; set < ACC_SETS; set++)
-        copy_operand(b_tile(feed->stage, set), &p->b[set], feed->b[set], feed->cols, feed->depth,
+        copy_operand(staged_b(feed->stage, set), &p->b[set], feed->b[set], feed->cols, feed->depth,
                      part, parts);
 }
 
@@ -92,10 +96,10 @@ DEVICE void await_stage(void) {
 
 DEVICE void load_slice(Fragments *fragments, u32 stage, u32 slice) {
     const Seat seat = thread_seat((u32)thread_index());
-    load_a(fragments, swizzled_a(stage), seat, slice);
+    load_a(fragments, staged_a(stage), seat, slice);
     UNROLL
     for (int set = 0; set < ACC_SETS; set++)
-        load_b(fragments, set, b_tile(stage, set), seat, slice);
+        load_b(fragments, set, staged_b(stage, set), seat, slice);
 }
 
 // `stage` is whole and its first slice is in fragments[0], when this begins and when it ends.
@@ -135,6 +139,11 @@ DEVICE void main_loop(const Params *p, Feed *feed, u32 *stage, u32 steps, accum 
         if (feed->steps == 0)
             feed_next_work(p, feed);
     } while (steps > 0);
+    // Vector stores would tie each sum to a register bank that FMA's operands may be in. This
+    // changes no value, and cuts that tie.
+    UNROLL
+    for (int i = 0; i < (TENSOR_CORES ? 0 : LANE_SUMS); i++)
+        sums[i] += 0;
 }
 
 // ---- The kernel ----

@@ -15,8 +15,8 @@ DEVICE void load_two(float *first, float *second, Tile tile, int together, u32 f
         *first = f32_from_bits((u32)bits);
         *second = f32_from_bits((u32)(bits >> 32));
     } else {
-        *first = f32_from_bits((u32)shared_load(from, 4));
-        *second = f32_from_bits((u32)shared_load(next, 4));
+        *first = shared_load_alone(from);
+        *second = shared_load_alone(next);
     }
 }
 
@@ -29,6 +29,8 @@ DEVICE void load_a(Fragments *to, Tile tile, Seat seat, u32 slice) {
                  element_from(tile, home, 8 * i, k), element_from(tile, home, 8 * i, k + 1));
 }
 
+// Registers are in two banks, even and odd. If both operands came in pairs along K, each element of
+// A would be in the same bank as every element of B that it meets. So B pairs only along N.
 DEVICE void load_b(Fragments *to, int set, Tile tile, Seat seat, u32 slice) {
     const u32 home = home_address(tile, element_offset(tile, seat.col + seat.lane % 4 * 2, 0));
     UNROLL

@@ -78,8 +78,7 @@ DEVICE void round_words(u32 *words, int count) {
 DEVICE void multiply_block(accum *sums, const u32 *a, const u32 *b) {
     if (A_DTYPE == S8) {
         mma_s32((int *)sums, a, b);
-    } else if (INPUT_SIZE == 1) {
-        // Some tensor cores keep only about 14 bits of an fp8 sum, so the long sum is made outside.
+    } else if (INPUT_SIZE == 1 && SHORT_FP8_SUMS) {
         float products[BLOCK_SUMS] = {0, 0, 0, 0};
         mma_f32(products, a, b);
         UNROLL

@@ -37,6 +37,7 @@ DEVICE Seat thread_seat(u32 thread) {
 // a panel the chunks trade places, so that what a warp reads at once is in different banks.
 
 enum {
+    SWIZZLED = 0,
     CHUNK_BYTES = 16, // what one thread copies, and one row of ldmatrix
     BANKS_BYTES = 128 // shared memory's banks, side by side
 };
@@ -44,11 +45,10 @@ enum {
 typedef struct {
     u32 address; // a multiple of BANKS_BYTES if swizzled, and else of CHUNK_BYTES
     int mn_major;
-    u32 extent;
     u32 lines;
     u32 line_bytes;
-    u32 panel_bytes; // 0 unless swizzled
-    u32 pitch;       // 0 if swizzled
+    u32 panel_bytes;
+    u32 pitch; // in bytes, or SWIZZLED
 } Tile;
 
 // The largest power of two that divides both.
@@ -60,27 +60,23 @@ DEVICE int is_power_of_two(u32 x) {
     return (x & (x - 1)) == 0;
 }
 
-DEVICE Tile plain_tile(u32 address, u32 extent, int mn_major, u32 pitch) {
+DEVICE Tile make_tile(u32 address, u32 pitch, int mn_major, u32 extent, u32 warp_extent) {
     const u32 lines = mn_major ? TILE_K : extent;
-    const u32 length = mn_major ? extent : TILE_K;
-    const Tile tile = {address, mn_major, extent, lines, length * INPUT_SIZE, 0, pitch};
+    const u32 line_bytes = (mn_major ? extent : TILE_K) * INPUT_SIZE;
+    // A warp's rows must be part of one panel, or a whole number of panels.
+    const u32 whole =
+        mn_major && !is_power_of_two(warp_extent) ? warp_extent * INPUT_SIZE : line_bytes;
+    const Tile tile = {address, mn_major, lines, line_bytes, common_power(whole, BANKS_BYTES),
+                       pitch};
     return tile;
 }
 
-// A warp's `share` of the rows must be part of one panel, or a whole number of panels.
-DEVICE Tile swizzled_tile(u32 address, u32 extent, int mn_major, u32 share) {
-    Tile tile = plain_tile(address, extent, mn_major, 0);
-    const u32 whole = mn_major && !is_power_of_two(share) ? share * INPUT_SIZE : tile.line_bytes;
-    tile.panel_bytes = common_power(whole, BANKS_BYTES);
-    return tile;
+DEVICE Tile a_tile(u32 address, u32 pitch) {
+    return make_tile(address, pitch, A_MN_MAJOR, TILE_M, BANDS * BLOCK_M);
 }
 
-DEVICE Tile swizzled_a(u32 address) {
-    return swizzled_tile(address, TILE_M, A_MN_MAJOR, BANDS * BLOCK_M);
-}
-
-DEVICE Tile swizzled_b(u32 address) {
-    return swizzled_tile(address, TILE_N, B_MN_MAJOR, WARP_N);
+DEVICE Tile b_tile(u32 address, u32 pitch) {
+    return make_tile(address, pitch, B_MN_MAJOR, TILE_N, WARP_N);
 }
 
 // What to XOR a chunk's index with. It repeats every SWIZZLE_LINES lines.
@@ -97,7 +93,7 @@ DEVICE u32 swizzle_key(Tile tile, u32 line) {
 
 DEVICE u32 line_offset(Tile tile, u32 line, u32 byte) {
     const u32 width = tile.panel_bytes;
-    if (width == 0)
+    if (tile.pitch != SWIZZLED)
         return line * tile.pitch + byte;
     const u32 in_panel = (byte ^ swizzle_key(tile, line) * CHUNK_BYTES) % width;
     return (byte / width * tile.lines + line) * width + in_panel;
@@ -116,7 +112,7 @@ DEVICE u32 home_address(Tile tile, u32 offset) {
 // `distance` is the offset of a line and a byte that add to the home's without a carry inside the
 // swizzle. The swizzle is linear, so they then move the chunk by XOR, and the rest by addition.
 DEVICE u32 address_from(Tile tile, u32 home, u32 distance) {
-    const u32 chunk = tile.panel_bytes ? distance & (tile.panel_bytes - CHUNK_BYTES) : 0;
+    const u32 chunk = tile.pitch == SWIZZLED ? distance & (tile.panel_bytes - CHUNK_BYTES) : 0;
     return (home ^ chunk) + (distance - chunk);
 }
 

@@ -42,7 +42,14 @@ DEVICE void copy_async_commit(void) {
 // Returns when all but this thread's newest `pending` groups have landed. It takes a constant.
 #define copy_async_wait(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
 
-// ---- ldmatrix ----
+// ---- From shared memory to registers ----
+
+// A load that is never merged with its neighbour's, and so can land in any register.
+DEVICE float shared_load_alone(u32 from) {
+    float x;
+    asm volatile("ld.volatile.shared.f32 %0, [%1];" : "=f"(x) : "r"(from));
+    return x;
+}
 
 // Loads `count` (2 or 4) matrices of eight 16-byte rows. Lanes 8j to 8j + 7 give the rows of matrix
 // j, and lane 4r + w gets word w of its row r. It can transpose each first, as 16-bit elements.
@@ -66,6 +73,13 @@ DEVICE void load_matrices(u32 *words, u32 row, int count, int transposed) {
 }
 
 // ---- mma.sync: a warp adds the product of 16 rows and 8 columns, over 32 bytes of K ----
+
+// Whether it keeps only about 14 bits of an fp8 sum.
+#if __CUDA_ARCH__ == 890
+#define SHORT_FP8_SUMS 1
+#else
+#define SHORT_FP8_SUMS 0
+#endif
 
 // The generator writes MMA_INSTRUCTION, for A_DTYPE and B_DTYPE.
 DEVICE void mma_f32(float *sums, const u32 *a, const u32 *b) {

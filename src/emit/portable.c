@@ -1,8 +1,6 @@
 // The portable kernel's constants and files, and those of the micro-kernels that it is made of.
 #include "emit/emit.h"
 
-enum { MMA_K_BYTES = 32 };
-
 void emit_micro_constants(const Micro *micro, Text *source) {
     const DtypeInfo *a = &DTYPES[micro->a_dtype];
     const char *sum = DTYPES[a->accumulator].name;
@@ -11,7 +9,7 @@ void emit_micro_constants(const Micro *micro, Text *source) {
     emit_constant("TENSOR_CORES", micro_uses_tensor_cores(micro), source);
     text_add(source, "#define MMA_INSTRUCTION \"");
     if (has_mma)
-        text_printf(source, "mma.sync.aligned.m16n8k%d.row.col.%s.%s.%s.%s", MMA_K_BYTES / a->size,
+        text_printf(source, "mma.sync.aligned.m16n8k%d.row.col.%s.%s.%s.%s", micro_slice_k(micro),
                     sum, micro->tf32 ? "tf32" : a->name,
                     micro->tf32 ? "tf32" : DTYPES[micro->b_dtype].name, sum);
     text_add(source, "\"\n");

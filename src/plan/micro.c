@@ -4,8 +4,15 @@
 enum {
     SCHEDULERS = 4,            // of an SM
     SCHEDULER_REGISTERS = 512, // for each lane, to share among its warps
-    REGISTER_STEP = 8
+    REGISTER_STEP = 8,
+    TEMPORARIES = 32,
+    MMA_K_BYTES = 32,
+    FMA_SLICE_K = 2
 };
+
+int micro_slice_k(const Micro *micro) {
+    return micro_uses_tensor_cores(micro) ? MMA_K_BYTES / DTYPES[micro->a_dtype].size : FMA_SLICE_K;
+}
 
 int micro_column_step(const Micro *micro) {
     return micro->b_mn_major && DTYPES[micro->b_dtype].size == 1 ? VECTOR_BYTES : BLOCK_N;
@@ -22,9 +29,29 @@ int micro_sum_registers(const Micro *micro) {
 }
 
 int micro_fragment_registers(const Micro *micro) {
-    const int bands = micro->tile_m / micro->warps_m / BLOCK_M;
-    const int blocks = micro->tile_n / micro->warps_n / BLOCK_N * micro->sets;
-    return 4 * bands + 2 * blocks;
+    const int rows = micro->tile_m / micro->warps_m;
+    const int columns = micro->tile_n / micro->warps_n * micro->sets;
+    // FMA's fragments are 8 bytes for each row and column, but few are needed at once.
+    return micro_uses_tensor_cores(micro) ? (rows + columns) / 4 : rows / 8 + columns / 4;
+}
+
+int micro_registers(const Micro *micro) {
+    // Words that are put together from loads need temporaries, and so do the products of fp8.
+    const bool gathers = (micro->a_mn_major || micro->b_mn_major) &&
+                         (micro->tf32 || DTYPES[micro->a_dtype].size == 1);
+    const int temporaries = gathers || dtype_is_fp8(micro->a_dtype) ? TEMPORARIES : 0;
+    return micro_sum_registers(micro) + 2 * micro_fragment_registers(micro) + temporaries;
+}
+
+int micro_load_clocks(const Micro *micro) {
+    const int rows = micro->tile_m / micro->warps_m;
+    const int columns = micro->tile_n / micro->warps_n * micro->sets;
+    if (!micro_uses_tensor_cores(micro))
+        return rows / 8 * (micro->a_mn_major ? 2 : 1) + columns / 4 * (micro->b_mn_major ? 1 : 2);
+    // A clock brings a word to each lane; or only a byte, where bytes must be transposed.
+    const int bytewise = DTYPES[micro->a_dtype].size == 1 ? 4 : 1;
+    return rows / 4 * (micro->a_mn_major ? bytewise : 1) +
+           columns / 4 * (micro->b_mn_major ? bytewise : 1);
 }
 
 int registers_for_warps(int warps) {
@@ -39,8 +66,11 @@ bool micro_arrange(Micro *micro, int warps) {
         grid.warps_n = warps / grid.warps_m;
         if (micro_warps(&grid) != warps || !micro_is_whole(&grid))
             continue;
-        if (least == 0 || micro_fragment_registers(&grid) < least) {
-            least = micro_fragment_registers(&grid);
+        // Of equals, the squarest.
+        const int sides = grid.tile_m / grid.warps_m + grid.tile_n / grid.warps_n * grid.sets;
+        const int cost = micro_load_clocks(&grid) * 4 * LARGEST_SIDE + sides;
+        if (least == 0 || cost < least) {
+            least = cost;
             *micro = grid;
         }
     }
@@ -55,9 +85,8 @@ void micro_choose_warps(Micro *micro, int other_registers) {
     for (size_t i = 0; i < sizeof COUNTS / sizeof COUNTS[0] && least > 0; i++) {
         if (!micro_arrange(&grid, COUNTS[i]))
             continue;
-        const int needed =
-            micro_sum_registers(&grid) + 2 * micro_fragment_registers(&grid) + other_registers;
-        const int lacking = needed - registers_for_warps(COUNTS[i]);
+        const int lacking =
+            micro_registers(&grid) + other_registers - registers_for_warps(COUNTS[i]);
         if (lacking < least) {
             least = lacking;
             *micro = grid;

@@ -5,7 +5,7 @@
 #include "plan/blueprint.h"
 
 enum { BLOCK_M = 16, BLOCK_N = 8 }; // as in device/micro/tile.h
-enum { MOST_WARPS = 32, MOST_REGISTERS = 255 };
+enum { LARGEST_SIDE = 512, MOST_WARPS = 32, MOST_REGISTERS = 255 };
 
 typedef struct {
     tw_dtype a_dtype;
@@ -32,6 +32,9 @@ static inline int micro_warps(const Micro *micro) {
 // The dtypes, layouts and depth of the one inside a portable kernel.
 Micro portable_micro(const Blueprint *blueprint);
 
+// The elements of K that one step of the innermost loop takes.
+int micro_slice_k(const Micro *micro);
+
 // A warp's columns are a multiple of this: whole blocks, and whole chunks of shared memory.
 int micro_column_step(const Micro *micro);
 
@@ -45,9 +48,13 @@ bool micro_arrange(Micro *micro, int warps);
 // spare; or else the grid that comes nearest to that.
 void micro_choose_warps(Micro *micro, int other_registers);
 
-// For each thread: the accumulators, and one slice of the operands.
+// For each thread: the accumulators; one slice of the operands; and all that the product needs.
 int micro_sum_registers(const Micro *micro);
 int micro_fragment_registers(const Micro *micro);
+int micro_registers(const Micro *micro);
+
+// Clocks of shared memory in which a warp loads one slice.
+int micro_load_clocks(const Micro *micro);
 
 // What each thread can have, with this many warps on an SM.
 int registers_for_warps(int warps);

@@ -6,14 +6,13 @@
 #include <stdlib.h>
 
 enum {
-    LARGEST_SIDE = 512,
-    DEPTH_BYTES = 64, // of K; a step is `depth` times this
     FEWEST_STAGES = 3,
     MOST_STAGES = 6,
     MOST_CTAS = 4,
     SLOT_BYTES = 2048,   // that a warp's epilogue is likely to want
     LOOP_REGISTERS = 56, // that a thread needs beside its accumulators and fragments
-    GATHER_REGISTERS = 32,
+    COPY_REGISTERS = 32,
+    ROLLED_SUMS = 64,
     STEP_OVERHEAD = 100, // clocks that a step takes, however small
     SHARED_RATE = 128    // bytes a clock
 };
@@ -64,7 +63,7 @@ static double macs_per_clock(const Gpu *gpu, const Micro *micro) {
     if (micro->a_dtype == TW_F64)
         return is_hopper ? 128 : is_datacentre ? 64 : 2;
     if (!micro_uses_tensor_cores(micro))
-        return gpu->capability == 80 ? 64 : 128;
+        return gpu->capability == 80 ? 64 : 128 * 0.85; // loads and clashing registers take turns
     const double of_16_bits = gpu->macs_per_clock * (is_hopper ? 0.63 : 1);
     // Where other instructions have the fp8 tensor cores, mma.sync converts to f16 first.
     if (dtype_is_fp8(micro->a_dtype) && is_datacentre)
@@ -72,24 +71,11 @@ static double macs_per_clock(const Gpu *gpu, const Micro *micro) {
     return of_16_bits * 2 / DTYPES[micro->a_dtype].size;
 }
 
-// Clocks of shared memory in which a warp loads its fragments for a step.
-static int fragment_clocks(const Micro *micro) {
-    const int size = DTYPES[micro->a_dtype].size;
-    const int rows = micro->tile_m / micro->warps_m;
-    const int columns = micro->tile_n / micro->warps_n * micro->sets;
-    if (!micro_uses_tensor_cores(micro))
-        return (rows / 8 + columns / 4) * micro->tile_k;
-    const int bytewise = size == 1 ? 4 : 1; // ldmatrix cannot transpose bytes
-    const int lines =
-        rows * (micro->a_mn_major ? bytewise : 1) + columns * (micro->b_mn_major ? bytewise : 1);
-    return lines * micro->tile_k * size / SHARED_RATE;
-}
-
 static void estimate_step(const Gpu *gpu, const Micro *micro, int stage_bytes, Variant *v) {
     const double macs = (double)v->tile_m * v->tile_n * v->sets * v->step_k;
     const double busy_schedulers = v->tile_warps < 4 ? v->tile_warps / 4.0 : 1;
     const int multiplying = (int)(macs / macs_per_clock(gpu, micro) / busy_schedulers);
-    const int reading = fragment_clocks(micro) * v->tile_warps;
+    const int reading = micro_load_clocks(micro) * v->step_k / micro_slice_k(micro) * v->tile_warps;
     // Unaligned copies move an element at a time, at about 8 instructions each.
     const int copying = v->input_align ? stage_bytes / SHARED_RATE
                                        : stage_bytes / v->input_size * 8 / (4 * WARP_SIZE);
@@ -102,30 +88,33 @@ static void estimate_step(const Gpu *gpu, const Micro *micro, int stage_bytes, V
 
 // ---- Space ----
 
+// Unaligned 8- and 16-bit elements pass through registers.
 static int other_registers(const Variant *v) {
-    const bool gathers =
-        v->input_size < 4 &&
-        (!v->input_align || (v->input_size == 1 && (v->a_mn_major || v->b_mn_major)));
-    return LOOP_REGISTERS + (gathers ? GATHER_REGISTERS : 0);
+    return LOOP_REGISTERS + (v->input_size < 4 && !v->input_align ? COPY_REGISTERS : 0);
 }
 
 static int loop_registers(const Micro *micro, const Variant *v) {
-    return micro_sum_registers(micro) + 2 * micro_fragment_registers(micro) + other_registers(v);
+    return micro_registers(micro) + other_registers(v);
 }
 
-static bool stages_fit(const Draft *draft, const Variant *v, int depth, int ctas) {
+// The bytes of K in a step. A step of FMA is long enough with half as many.
+static int step_bytes(const Micro *micro, int depth) {
+    return depth * (micro_uses_tensor_cores(micro) ? 64 : 32);
+}
+
+static bool stages_fit(const Draft *draft, const Micro *micro, int depth, int ctas) {
     const int stages = draft->schedule->stages > 0 ? draft->schedule->stages : FEWEST_STAGES;
-    const int stage_bytes = (v->tile_m + v->sets * v->tile_n) * depth * DEPTH_BYTES;
-    return stages * stage_bytes + v->tile_warps * SLOT_BYTES <=
+    const int stage_bytes =
+        (micro->tile_m + micro->sets * micro->tile_n) * step_bytes(micro, depth);
+    return stages * stage_bytes + micro_warps(micro) * SLOT_BYTES <=
            shared_budget(draft->task->gpu, ctas);
 }
 
-// Whole 128-byte lines where they fit. A step of FMA is long enough with less.
-static int choose_depth(const Draft *draft, const Micro *micro, const Variant *v) {
+static int choose_depth(const Draft *draft, const Micro *micro) {
     if (draft->schedule->depth > 0)
         return draft->schedule->depth;
     const int ctas = (int)max64(draft->schedule->ctas, 1);
-    return micro_uses_tensor_cores(micro) && stages_fit(draft, v, 2, ctas) ? 2 : 1;
+    return stages_fit(draft, micro, 2, ctas) ? 2 : 1;
 }
 
 // CTAs that share an SM hide each other's barriers and epilogues.
@@ -135,7 +124,7 @@ static int choose_ctas(const Draft *draft, const Micro *micro, const Blueprint *
         return draft->schedule->ctas;
     int ctas = MOST_CTAS;
     while (ctas > 1 && (loop_registers(micro, v) > registers_for_warps(ctas * v->tile_warps) ||
-                        !stages_fit(draft, v, b->depth, ctas)))
+                        !stages_fit(draft, micro, b->depth, ctas)))
         ctas--;
     return ctas;
 }
@@ -155,8 +144,8 @@ static Refusal set_tile(const Draft *draft, Micro *micro, Blueprint *b) {
     v->threads = v->tile_warps * WARP_SIZE;
     v->warp_n = micro->tile_n / micro->warps_n;
     b->bands = micro->tile_m / micro->warps_m / BLOCK_M;
-    b->depth = choose_depth(draft, micro, v);
-    v->step_k = micro->tile_k = b->depth * DEPTH_BYTES / v->input_size;
+    b->depth = choose_depth(draft, micro);
+    v->step_k = micro->tile_k = step_bytes(micro, b->depth) / v->input_size;
     v->ctas_per_sm = choose_ctas(draft, micro, b);
     return NULL;
 }
@@ -179,9 +168,12 @@ static Refusal complete(const Draft *draft, Micro *micro, bool finishing, Bluepr
     refusal = ports_choose_slab(draft, registers - sums - LOOP_REGISTERS, finishing, b);
     if (refusal)
         return refusal;
+    // Beside this main loop, unrolling a large tile's epilogue buys little but a longer compile.
+    if (draft->schedule->rolled == 0 && sums >= ROLLED_SUMS)
+        v->rolled = true;
 
-    b->shared.a = v->tile_m * b->depth * DEPTH_BYTES;
-    b->shared.b = v->tile_n * b->depth * DEPTH_BYTES;
+    b->shared.a = v->tile_m * step_bytes(micro, b->depth);
+    b->shared.b = v->tile_n * step_bytes(micro, b->depth);
     const int stage_bytes = b->shared.a + v->sets * b->shared.b;
     estimate_step(draft->task->gpu, micro, stage_bytes, v);
     const int budget = shared_budget(draft->task->gpu, v->ctas_per_sm);
