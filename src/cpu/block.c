@@ -179,6 +179,7 @@ static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
         .rows = block->rows,
         .depth = smaller(plan->depth, call->k - k),
         .b_streams = plan->b_streams,
+        .c_streams = plan->c_streams,
         .upcoming = &upcoming,
     };
     bool finishes = !plan->direct && k + product.depth == call->k && set == call->b_count - 1;
@@ -235,7 +236,13 @@ void worker_run_whole(Worker *worker, int64_t entry, int64_t end) {
     int64_t c_step = out->batch[0] * real_size(plan);
     Upcoming upcoming = {0};
     Product product = {
-        .rows = plan->a.count, .cols = plan->b.count, .depth = call->k, .upcoming = &upcoming};
+        .rows = plan->a.count,
+        .cols = plan->b.count,
+        .depth = call->k,
+        .b_streams = plan->b_streams,
+        .c_streams = plan->c_streams,
+        .upcoming = &upcoming,
+    };
     while (entry < end) {
         // Entries along the innermost batch dimension are a constant step apart.
         int64_t count = smaller(end - entry, call->batch[0] - entry % call->batch[0]);

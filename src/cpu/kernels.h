@@ -43,6 +43,7 @@ typedef struct {
     bool add;
     // Hints, which change no result.
     bool b_streams;     // B is unpacked and not in cache
+    bool c_streams;     // waiting for C would take longer than the sums
     Upcoming *upcoming; // what the kernel should use up by prefetching as it goes; not NULL
 } Product;
 

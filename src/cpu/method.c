@@ -26,7 +26,8 @@ bool factor_is_across_k(const Factor *factor) {
     return factor->count == 1 || (factor->views[0]->row == 1 && factor->views[1]->row == 1);
 }
 
-bool factor_is_compact(const Plan *plan, const Factor *factor, const Machine *machine) {
+// Whether a factor that is contiguous across k is compact enough for the caches to hold unpacked.
+static bool factor_is_compact(const Plan *plan, const Factor *factor, const Machine *machine) {
     double bytes = (double)llabs(factor->views[0]->col) * (double)plan->problem->call.k *
                    (double)real_size(plan);
     return bytes <= (double)machine->l2_bytes / COMPACT_PART_OF_L2;

@@ -15,9 +15,7 @@ double method_choose(Plan *plan, const Machine *machine);
 // A rough count of one thread's cycles for a block.
 double method_cycles(const Plan *plan, int64_t rows, int64_t cols);
 
-// Whether a factor's elements of one k are adjacent,
+// Whether a factor's elements of one k are adjacent.
 bool factor_is_across_k(const Factor *factor);
-// and then, whether it is compact enough for the caches to hold unpacked.
-bool factor_is_compact(const Plan *plan, const Factor *factor, const Machine *machine);
 
 #endif

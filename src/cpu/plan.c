@@ -7,6 +7,9 @@ enum {
     THREAD_CYCLES = 12000,             // the least work that pays for another thread
     STREAM_DEPTH = 16,                 // rows of B that the hardware can prefetch at once
     STREAM_COLS = 4096,                // and how far each is read at a time
+    SHORT_COLUMN_BYTES = 1024,         // a longer column of B is a stream by itself
+    L3_OVER_L2 = 8,                    // about one core's share
+    SHALLOW_DEPTH = 32,                // with no more k, writing the result takes longest
     MOST_PREFETCHING_ROWS = 256,       // with more, waiting for B is a small part of the time
     LEAST_PREFETCHED_ENTRY = 4096,     // bytes of B; the hardware keeps up with smaller ones
     MOST_EXACT_DEPTH = 1024,           // s8 products whose sum is sure to be exact in f32
@@ -26,22 +29,32 @@ static int64_t even_part(int64_t size, int64_t most, int64_t unit) {
     return pad_to(count_steps(size, count_steps(size, most)), unit);
 }
 
+// Whether B is read so few times, and from so far, that how it is fetched sets the speed.
+static bool b_is_bottleneck(const Plan *plan, const Machine *machine) {
+    double bytes = (double)plan->b.count * (double)plan->problem->call.k * (double)real_size(plan);
+    if (plan->along_k)
+        return bytes * (double)plan->batches > L3_OVER_L2 * (double)machine->l2_bytes &&
+               plan->problem->call.k * real_size(plan) <= SHORT_COLUMN_BYTES;
+    return !plan->invariant && plan->a.count <= FEW_ROWS && factor_is_across_k(&plan->b) &&
+           plan->b.count > plan->kernels->tile_cols && 2 * bytes > (double)machine->l2_bytes;
+}
+
 // A tile's rows of A take half of L1. The depth decides the order of each sum, so in an invariant
 // plan it may depend on nothing but k.
 static void size_slices(Plan *plan, const Machine *machine) {
     int64_t size = real_size(plan);
-    bool few_rows = plan->a.count <= FEW_ROWS;
-    bool streams = !plan->invariant && !plan->along_k && few_rows && factor_is_across_k(&plan->b) &&
-                   !factor_is_compact(plan, &plan->b, machine) &&
-                   plan->b.count > plan->kernels->tile_cols;
-    plan->b_streams = streams && !plan->b.packed && plan->a.count > 1;
+    bool streams = b_is_bottleneck(plan, machine);
+    plan->b_streams = streams && !plan->b.packed;
+    double output_bytes = (double)plan->a.count * (double)plan->b.count * (double)size;
+    plan->c_streams = plan->direct && plan->problem->call.k <= SHALLOW_DEPTH &&
+                      output_bytes > (double)machine->l2_bytes;
     plan->prefetches_b = !plan->along_k && plan->b.packed && plan->a.count <= MOST_PREFETCHING_ROWS;
 
     int64_t depth = machine->l1_bytes / size / 2 / TILE_ROWS;
     if (plan->along_k)
         depth = machine->l2_bytes / size / 4 / MOST_DOT_ROWS;
-    else if (plan->b_streams || (streams && plan->b.packed))
-        depth = STREAM_DEPTH;
+    else if (streams && (plan->a.count > 1 || plan->b.packed))
+        depth = STREAM_DEPTH; // the kernel for one row streams by itself
     else if (plan->prefetches_b && !plan->invariant)
         depth /= 4; // for a wider group, whose rows are longer runs of memory
     if (plan->integers)

@@ -47,7 +47,8 @@ typedef struct {
     bool whole_entries;      // one call of the kernel finishes an entry of the batch,
     bool prefetches_entries; // and fetches the next entry's B meanwhile
     bool prefetches_b;       // the kernel fetches the next group of B while it works on this one
-    bool b_streams;          // the kernel reads B unpacked from memory, a few rows at a time
+    bool b_streams;          // the kernel reads B unpacked, and must fetch it ahead
+    bool c_streams;          // and likewise the output that it writes
 } Plan;
 
 // Part of the result.

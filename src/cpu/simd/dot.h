@@ -6,7 +6,7 @@
 #include "cpu/simd/vector.h"
 
 enum { DOT_COLS = 4 };
-enum { DOT_SUMS = DOT_ROWS * DOT_COLS, SHORT_DEPTH = 4 * LANES };
+enum { DOT_SUMS = DOT_ROWS * DOT_COLS, SHORT_DEPTH = 4 * LANES, COLUMNS_AHEAD = 32 };
 _Static_assert(DOT_SUMS % LANES == 0, "a tile's sums fill whole vectors");
 
 // Lane i of the result is the sum of the lanes of x[i].
@@ -86,14 +86,27 @@ INLINE void dot_tile(const Product *product, int64_t row, int64_t col, int rows,
     }
 }
 
+// Short columns, read side by side, make no stream that the hardware would prefetch.
+INLINE void prefetch_columns(const Product *product, int64_t col, int count) {
+    if (!product->b_streams)
+        return;
+    for (int64_t j = col + COLUMNS_AHEAD; j < col + COLUMNS_AHEAD + count; j++) {
+        for (int64_t k = 0; k < product->depth; k += LINE_REALS)
+            prefetch(address_of(product->b, j * product->b_panel + k));
+    }
+}
+
 FUNCTION void multiply_along_k(const Product *product) {
     int64_t col = 0;
     // Short sums spend their time adding up lanes, which costs least for a full set of them.
     if (product->rows == 1 && product->depth <= SHORT_DEPTH) {
-        for (; col + DOT_SUMS <= product->cols; col += DOT_SUMS)
+        for (; col + DOT_SUMS <= product->cols; col += DOT_SUMS) {
+            prefetch_columns(product, col, DOT_SUMS);
             dot_tile(product, 0, col, 1, DOT_SUMS);
+        }
     }
     for (; col < product->cols; col += DOT_COLS) {
+        prefetch_columns(product, col, DOT_COLS);
         for (int64_t row = 0; row < product->rows; row += DOT_ROWS) {
             int64_t rows = product->rows - row;
             if (rows >= DOT_ROWS)

@@ -164,6 +164,15 @@ INLINE void prefetch_panel(const Product *product, const Real *b) {
     }
 }
 
+INLINE void prefetch_tile_below(const Product *product, const Real *c) {
+    UNROLL
+    for (int i = 0; i < TILE_ROWS; i++) {
+        UNROLL
+        for (int j = 0; j < TILE_COLS; j += LINE_REALS)
+            prefetch(address_of(c, (TILE_ROWS + i) * product->c_row + j));
+    }
+}
+
 // A few rows of A stay in L1 while the panels of B stream past them from L2.
 FUNCTION void multiply(const Product *product) {
     bool unpacked = product->b_panel == TILE_COLS;
@@ -182,6 +191,8 @@ FUNCTION void multiply(const Product *product) {
             tile.upcoming = product->upcoming->runs > 0 ? product->upcoming : &below;
             if (product->b_streams && row == 0)
                 prefetch_panel(product, tile.b);
+            if (product->c_streams)
+                prefetch_tile_below(product, tile.c);
             if (tile.last_lanes == 0)
                 multiply_whole_vectors(product, &tile, product->rows - row, cols / LANES);
             else

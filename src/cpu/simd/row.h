@@ -41,6 +41,8 @@ FUNCTION void multiply_one_row(const Product *product) {
         int64_t k = 0;
         for (; k + ROW_STREAMS <= product->depth; k += ROW_STREAMS)
             add_rows(sums, product, k, col, cols, ROW_STREAMS);
+        for (; k + ROW_STREAMS / 2 <= product->depth; k += ROW_STREAMS / 2)
+            add_rows(sums, product, k, col, cols, ROW_STREAMS / 2);
         for (; k < product->depth; k++)
             add_rows(sums, product, k, col, cols, 1);
         Real *c = (Real *)product->c + col;
