@@ -88,7 +88,13 @@ def _matmul(problem: Problem, **options: Any) -> Any:
     """Return a call of tw.matmul that adds little host time, since a CPU's time includes it."""
     epilogue = problem.row.epilogue or None
     keywords = problem.options | options
-    return lambda x, **outputs: tw.matmul(x.a, x.b, epilogue, **keywords, **x.named, **outputs)
+
+    def call(x: Operands, **outputs: Any) -> Any:
+        if keywords or outputs or x.named:
+            return tw.matmul(x.a, x.b, epilogue, **keywords, **x.named, **outputs)
+        return tw.matmul(x.a, x.b, epilogue)
+
+    return call
 
 
 def _summarise(problem: Problem, times: dict[str, float], peers: list[str]) -> Record:

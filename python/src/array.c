@@ -162,9 +162,20 @@ static bool read_exported(Array *array, PyObject *object, void *stream, Extents 
 
 // ---- NumPy ----
 
+// NumPy has one object for each of its usual dtypes, which saves a call.
+static bool read_numpy_dtype(Array *array, PyObject *dtype) {
+    for (int code = TW_F64; dtype != Py_None && code <= TW_S32; code++) {
+        if (PyTuple_GetItem(array->library->dtypes, code) == dtype) {
+            array->tensor.dtype = (tw_dtype)code;
+            return true;
+        }
+    }
+    return dtype_from_object(dtype, array->name, &array->tensor.dtype);
+}
+
 static bool read_numpy(Array *array, Extents *extents) {
     PyObject *dtype = PyObject_GetAttr(array->object, dtype_name);
-    bool ok = dtype && dtype_from_object(dtype, array->name, &array->tensor.dtype);
+    bool ok = dtype && read_numpy_dtype(array, dtype);
     Py_XDECREF(dtype);
     array->keeper = ok ? PyObject_GetAttr(array->object, array_struct_name) : NULL;
     const NumpyView *view = array->keeper ? PyCapsule_GetPointer(array->keeper, NULL) : NULL;

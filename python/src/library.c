@@ -27,7 +27,7 @@ static bool unpack(PyObject *record, Library *library) {
     library->export = field(record, "export");
     library->empty = field(record, "empty");
     library->stream = field(record, "stream");
-    library->torch_dtypes = field(record, "torch_dtypes");
+    library->dtypes = field(record, "dtypes");
     library->quick_empty_cpu = field(record, "quick_empty_cpu");
     library->quick_empty_cuda = field(record, "quick_empty_cuda");
     library->current_device = field(record, "current_device");
@@ -127,8 +127,10 @@ PyObject *library_empty(const Library *library, PyObject *like, const tw_tensor 
     if (!shape)
         return NULL;
     PyObject *array = NULL;
-    if (quick) {
-        PyObject *dtype = PyTuple_GetItem(library->torch_dtypes, wanted->dtype);
+    PyObject *dtype = quick ? PyTuple_GetItem(library->dtypes, wanted->dtype) : Py_None;
+    if (dtype && dtype != Py_None && library->kind == LIBRARY_NUMPY) {
+        array = PyObject_CallFunctionObjArgs(quick, shape, dtype, NULL);
+    } else if (dtype != Py_None) {
         PyObject *strides = dtype ? dense_strides_tuple(wanted) : NULL;
         if (strides)
             array = PyObject_CallFunctionObjArgs(quick, shape, strides, dtype, NULL);

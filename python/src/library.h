@@ -14,7 +14,7 @@ typedef struct {
     PyObject *export;
     PyObject *empty;
     PyObject *stream;
-    PyObject *torch_dtypes;
+    PyObject *dtypes;
     PyObject *quick_empty_cpu;
     PyObject *quick_empty_cuda;
     PyObject *current_device;

@@ -39,7 +39,7 @@ class Description(NamedTuple):
 
 
 class Library(NamedTuple):
-    """What the extension needs of an array library. The later fields are for PyTorch alone."""
+    """What the extension needs of an array library. The later fields are shortcuts."""
 
     kind: Kind
     # (array, stream) -> a Description or a DLPack capsule
@@ -50,9 +50,10 @@ class Library(NamedTuple):
     stream: Callable[[int], int] | None = None
     # The capsule of the DLPack C exchange table, which replaces `export`
     exchange: Any = None
-    # Indexed by tw_dtype
-    torch_dtypes: tuple[Any, ...] | None = None
-    # (shape, strides, dtype) -> a tensor, on the CPU or on the current GPU; these replace `empty`
+    # Indexed by tw_dtype; None where the library has none of its own
+    dtypes: tuple[Any, ...] | None = None
+    # (shape, strides, dtype) -> a tensor, on the CPU or on the current GPU; these replace `empty`.
+    # NumPy's takes no strides.
     quick_empty_cpu: Callable[[Shape, Shape, Any], Any] | None = None
     quick_empty_cuda: Callable[[Shape, Shape, Any], Any] | None = None
     current_device: Callable[[], int] | None = None
@@ -62,7 +63,13 @@ class Library(NamedTuple):
 
 
 def _numpy_library(numpy: Any) -> Library:
-    return Library(Kind.NUMPY, empty=lambda _, shape, code: numpy.empty(shape, numpy_dtype(code)))
+    own = ("float64", "float32", "float16", "int8", "int32")
+    return Library(
+        Kind.NUMPY,
+        empty=lambda _, shape, code: numpy.empty(shape, numpy_dtype(code)),
+        dtypes=tuple(numpy.dtype(name) if name in own else None for name in LONG_NAMES),
+        quick_empty_cpu=numpy.empty,
+    )
 
 
 def _describe_tensor(tensor: Any, _stream: int) -> Description:
@@ -96,7 +103,7 @@ def _torch_library(torch: Any) -> Library:
         empty=lambda like, shape, code: torch.empty(shape, dtype=dtypes[code], device=like.device),
         stream=getattr(core, "_cuda_getCurrentRawStream", public_stream),
         exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
-        torch_dtypes=dtypes,
+        dtypes=dtypes,
         quick_empty_cpu=getattr(guards, "_empty_strided_cpu", None),
         quick_empty_cuda=getattr(guards, "_empty_strided_cuda", None),
         current_device=getattr(core, "_cuda_getDevice", torch.cuda.current_device),
