@@ -11,10 +11,10 @@ enum { TURNS_PER_THREAD = 16 };
 
 typedef struct {
     Plan plan;
-    Reductions reductions;
     int64_t scratch_bytes; // for each thread
     int64_t tasks_per_turn;
-    _Alignas(CACHE_LINE) _Atomic int64_t next_task;
+    Reductions reductions;
+    _Atomic int64_t next_task; // many cache lines from the plan, which every thread keeps reading
 } Job;
 
 // Blocks that are side by side run at about the same time, and share their rows of A in cache.
