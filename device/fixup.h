@@ -46,15 +46,17 @@ DEVICE void add_vector(accum *sums, Vector vector) {
 
 // Whether this work ends in the tile's epilogue, and not in a partial sum.
 DEVICE int finishes_tile(const Params *p, const Work *work) {
+    if (FIXUP == FIXUP_NONE)
+        return 1;
     return work->end_step == p->partition.steps.value &&
-           (work->first_step == 0 || p->fixup == FIXUP_OWNER);
+           (work->first_step == 0 || FIXUP == FIXUP_OWNER);
 }
 
 DEVICE void publish_sums(const Params *p, u32 slot, const accum *sums) {
     UNROLL
     for (int i = 0; i < WARP_VECTORS; i++)
         global_store_vector(partial_address(p, slot, i), vector_from_sums(sums + i * VECTOR_SUMS));
-    if (p->fixup == FIXUP_OWNER) {
+    if (FIXUP == FIXUP_OWNER) {
         sync_warp();
         if (lane_index() == 0)
             flag_release(p->flags + slot, p->token);
@@ -88,11 +90,11 @@ DEVICE void collect_sums(const Params *p, u32 piece, u32 count, int rank, int wa
 // Clusters start in index order, so this cannot deadlock, however few of them are resident.
 DEVICE void exchange_sums(const Params *p, const Work *work, Place at, int rank, int warp,
                           accum *sums) {
-    if (!in_range(p, at))
+    if (FIXUP == FIXUP_NONE || !in_range(p, at))
         return;
     if (!finishes_tile(p, work)) {
         publish_sums(p, partial_slot(work->piece, rank, warp), sums);
-    } else if (work->first_step > 0) {
+    } else if (FIXUP == FIXUP_OWNER && work->first_step > 0) {
         u32 count = 1;
         while (piece_starts_inside(&p->partition, work->piece - count, work))
             count++;

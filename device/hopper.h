@@ -71,18 +71,15 @@ typedef struct {
     int first; // row of A, or column of B
     int extent;
     int mn_major;
-    int sharers;  // CTAs that need the same lines
-    int share;    // which of them this is
-    u32 ranks;    // and their ranks, as bits
-    int prefetch; // only as far as L2
+    int sharers; // CTAs that need the same lines
+    int share;   // which of them this is
+    u32 ranks;   // and their ranks, as bits
 } Feed;
 
 DEVICE void load_box(const Feed *feed, Place tile, u32 to, int inner, int outer, u32 barrier) {
     int coordinates[BATCH_DIMS];
     const int *batch = map_batch(feed->from, tile, coordinates);
-    if (feed->prefetch)
-        tma_prefetch(&feed->from->map, inner, outer, batch);
-    else if (feed->sharers == 1)
+    if (feed->sharers == 1)
         tma_load(to, &feed->from->map, inner, outer, batch, barrier, feed->policy);
     else
         tma_multicast(to, &feed->from->map, inner, outer, batch, barrier, feed->policy,
@@ -106,28 +103,38 @@ DEVICE void load_share(const Feed *feed, Place tile, u32 to, int k, u32 barrier)
     }
 }
 
-DEVICE void load_step(const Params *p, Place tile, u32 step, u32 stage, int prefetch, int which) {
+DEVICE void load_stage(const Params *p, Place tile, u32 step, u32 stage) {
     const int down = cluster_rank() % CLUSTER_M;
     const int across = cluster_rank() / CLUSTER_M;
-    const u32 column_ranks = (1U << CLUSTER_M) - 1;
-    const u32 row_ranks = ((1U << CLUSTER) - 1) / column_ranks; // every CLUSTER_Mth bit
-    const Feed a = {&p->a,     p->a_policy, tile.row,          TILE_M,  A_MN_MAJOR,
-                    CLUSTER_N, across,      row_ranks << down, prefetch};
-    Feed b = {&p->b[0],   p->b_policy, tile.col, TILE_N,
-              B_MN_MAJOR, CLUSTER_M,   down,     column_ranks << across * CLUSTER_M,
-              prefetch};
+    const u32 first_column = (1U << CLUSTER_M) - 1; // as bits, by rank
+    const u32 first_row = ((1U << CLUSTER) - 1) / first_column;
+    const u32 same_a = first_row << down;
+    const u32 same_b = first_column << across * CLUSTER_M;
+    const Feed a = {&p->a, p->a_policy, tile.row, TILE_M, A_MN_MAJOR, CLUSTER_N, across, same_a};
+    Feed b = {&p->b[0], p->b_policy, tile.col, TILE_N, B_MN_MAJOR, CLUSTER_M, down, same_b};
+
+    // The barrier counts all that lands in this CTA, whoever asked for it.
+    barrier_arrive_expect(full_barrier(stage), p->stage_bytes);
     UNROLL
     for (int layer = 0; layer < DEPTH; layer++) {
         const int k = p->k_origin + ((int)step * DEPTH + layer) * LINE_K;
         const u32 to = layer_address(stage, layer);
-        if (which & 1)
-            load_share(&a, tile, to, k, full_barrier(stage));
+        load_share(&a, tile, to, k, full_barrier(stage));
         UNROLL
         for (u32 set = 0; set < ACC_SETS; set++) {
             b.from = &p->b[set];
-            if (which & 2)
-                load_share(&b, tile, to + A_BYTES + set * B_BYTES, k, full_barrier(stage));
+            load_share(&b, tile, to + A_BYTES + set * B_BYTES, k, full_barrier(stage));
         }
+    }
+}
+
+// A CTA must outlast every arrival that its peers send it, or the GPU faults. Only waiting for the
+// arrivals themselves proves that they have landed: a relaxed cluster barrier can overtake them.
+DEVICE void await_releases(Ring ring) {
+    NO_UNROLL
+    for (int i = 0; i < STAGES; i++) {
+        barrier_wait(empty_barrier(ring.stage), ring.phase);
+        ring_advance(&ring);
     }
 }
 
@@ -137,28 +144,20 @@ DEVICE void produce(const Params *p) {
     Work work;
     int more = next_work(&p->partition, &cursor, &work);
     Place tile = tile_place(p, work.tile, cluster_rank());
-    // The previous kernel may still be writing the inputs, but L2 is coherent: fetching them that
-    // far is safe, and hides the first trip to DRAM.
-    NO_UNROLL
-    for (u32 step = work.first_step;
-         step < work.end_step && step - work.first_step < p->early_steps; step++)
-        load_step(p, tile, step, 0, 1, 3);
     wait_for_previous_kernel();
     let_next_kernel_start();
     while (more) {
         NO_UNROLL
         for (u32 step = work.first_step; step < work.end_step; step++) {
             barrier_wait(empty_barrier(ring.stage), ring.phase);
-            // The barrier counts all that lands in this CTA, whoever asked for it.
-            barrier_arrive_expect(full_barrier(ring.stage), p->stage_bytes);
-            load_step(p, tile, rotated_step(&p->partition, &work, step), ring.stage, 0, 3);
-            if (p->ahead_which && step + p->ahead < work.end_step)
-                load_step(p, tile, step + p->ahead, 0, 1, p->ahead_which);
+            load_stage(p, tile, rotated_step(&p->partition, &work, step), ring.stage);
             ring_advance(&ring);
         }
         more = next_work(&p->partition, &cursor, &work);
         tile = tile_place(p, work.tile, cluster_rank());
     }
+    if (CLUSTER > 1)
+        await_releases(ring);
 }
 
 // ---- The consumers ----
@@ -336,7 +335,4 @@ KERNEL(MAIN_KERNEL, Params, THREADS, CTAS_PER_SM) {
             take_registers(CONSUMER_REGISTERS);
         consume(&params, warp);
     }
-    // No CTA may leave while another can still arrive at its barriers.
-    if (CLUSTER > 1)
-        sync_cluster_relaxed();
 }

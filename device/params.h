@@ -38,6 +38,7 @@ typedef struct {
 
 // Who adds up a split tile's partial sums, and then runs its epilogue.
 typedef enum {
+    FIXUP_NONE,  // nobody: no tile may be split. That saves a quarter of the compile time
     FIXUP_OWNER, // the unit that holds the tile's last step
     FIXUP_KERNEL // a second kernel, with a warp for each slab
 } Fixup;
@@ -68,12 +69,9 @@ typedef struct {
     int k;
     int k_origin;    // 0; but where K is 0, past the end of the maps, so that TMA brings zeros
     u32 stage_bytes; // what TMA brings for each step; less than a stage holds, if M is small
-    u32 early_steps; // that are fetched to L2 before the previous kernel has ended
-    u32 ahead;
-    int ahead_which;
-    u64 a_policy; // for L2
+    u64 a_policy;    // for L2
     u64 b_policy;
-    int fixup;
+    u64 result_policy;
     char *partials;
     u64 *flags;
     u64 token;                          // a raised flag's value: random, so that garbage is not it

@@ -49,11 +49,11 @@ DEVICE void stage_values(u32 slot, PortInfo port, const real *values) {
 // ---- And out of it ----
 
 // One lane calls this. TMA clips the slab at the matrix's edges.
-DEVICE void drain_by_tma(const Operand *to, PortInfo port, Place at, u32 slot) {
+DEVICE void drain_by_tma(const Params *p, const Operand *to, PortInfo port, Place at, u32 slot) {
     const int transposed = port.layout == LAYOUT_TMA_COLUMNS;
     int batch[BATCH_DIMS];
     tma_store(&to->map, transposed ? at.row : at.col, transposed ? at.col : at.row,
-              map_batch(to, at, batch), slot + (u32)port.offset);
+              map_batch(to, at, batch), slot + (u32)port.offset, p->result_policy);
 }
 
 // Copies a staged slab out in units of `unit` bytes, so that neighbouring lanes write neighbouring
@@ -68,7 +68,8 @@ DEVICE void copy_units(const Operand *to, PortInfo port, char *first, int rows, 
         const int byte = start + lane_index() % across * unit;
         const int top = lane_index() / across;
         const int live_rows = byte < bytes ? rows - top : 0;
-        char *address = first + top * to->row + byte;
+        char *address =
+            first + top * to->row + (port.layout == LAYOUT_ANY ? byte / port.size * to->col : byte);
         UNROLL
         for (int row = 0; row < SLAB_M; row += down) {
             const u32 from = slot + (u32)port.offset + swizzle((top + row) % SLAB_M, byte, pitch);
@@ -85,7 +86,7 @@ DEVICE void drain_by_copy(const Params *p, const Operand *to, PortInfo port, Pla
     const int rows = smaller(p->m - at.row, SLAB_M);
     const int bytes = smaller(p->n - at.col, SLAB_N) * port.size;
     char *first = element_address(to, at.batch, at.row, at.col);
-    const u32 skew = (u32)(u64)first | (u32)to->row | (u32)bytes;
+    const u32 skew = (u32)(port.layout == LAYOUT_ANY) | (u32)(u64)first | (u32)to->row | (u32)bytes;
     if (port.size < 8 && skew % 8 == 0)
         copy_units(to, port, first, rows, bytes, slot, 8);
     else if (port.size < 4 && skew % 4 == 0)
@@ -157,10 +158,10 @@ DEVICE void store_output(const Params *p, const Operand *to, PortInfo port, Plac
 }
 
 DEVICE void drain_output(const Params *p, const Operand *to, PortInfo port, Place at, u32 slot) {
-    if (port.layout == LAYOUT_ROWS)
+    if (port.route != ROUTE_DIRECT && !uses_tma(port))
         drain_by_copy(p, to, port, at, slot);
     else if (uses_tma(port) && elect_one())
-        drain_by_tma(to, port, at, slot);
+        drain_by_tma(p, to, port, at, slot);
 }
 
 // `slot` is the next of the warp's STORE_SLOTS, which it uses in turn.

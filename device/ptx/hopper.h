@@ -13,12 +13,7 @@ DEVICE int elect_one(void) {
 
 // ---- Clusters ----
 
-// Every thread of the cluster calls this.
-DEVICE void sync_cluster(void) {
-    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-}
-
-// The same, without ordering memory: enough after fence_barrier_init, or before leaving.
+// Every thread of the cluster calls this. It orders no memory, beyond what fence_barrier_init asks.
 DEVICE void sync_cluster_relaxed(void) {
     asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
@@ -106,27 +101,18 @@ DEVICE void tma_multicast(u32 to, const TensorMap *map, int inner, int outer, co
                      : "memory");
 }
 
-// Brings a box as far as L2.
-DEVICE void tma_prefetch(const TensorMap *map, int inner, int outer, const int *batch) {
+DEVICE void tma_store(const TensorMap *map, int inner, int outer, const int *batch, u32 from,
+                      u64 policy) {
     if (batch)
-        asm volatile(
-            "cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(map),
-            "r"(inner), "r"(outer), "r"(batch[0]), "r"(batch[1]), "r"(batch[2]));
-    else
-        asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(map),
-                     "r"(inner), "r"(outer));
-}
-
-DEVICE void tma_store(const TensorMap *map, int inner, int outer, const int *batch, u32 from) {
-    if (batch)
-        asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group"
-                     " [%0, {%2, %3, %4, %5, %6}], [%1];" ::"l"(map),
-                     "r"(from), "r"(inner), "r"(outer), "r"(batch[0]), "r"(batch[1]), "r"(batch[2])
+        asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group.L2::cache_hint"
+                     " [%0, {%3, %4, %5, %6, %7}], [%1], %2;" ::"l"(map),
+                     "r"(from), "l"(policy), "r"(inner), "r"(outer), "r"(batch[0]), "r"(batch[1]),
+                     "r"(batch[2])
                      : "memory");
     else
-        asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group"
-                     " [%0, {%2, %3}], [%1];" ::"l"(map),
-                     "r"(from), "r"(inner), "r"(outer)
+        asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group.L2::cache_hint"
+                     " [%0, {%3, %4}], [%1], %2;" ::"l"(map),
+                     "r"(from), "l"(policy), "r"(inner), "r"(outer)
                      : "memory");
 }
 

@@ -51,6 +51,9 @@ static void write_operation(const Writer *w, const Node *node) {
         }
         text_printf(w->source, "%s%s", op->symbol, op->arity == 2 ? " " : "");
         write_value(w, node->args[op->arity - 1]);
+        // Left to convert a truth value to f32, ptxas 13.0 can store the integer 1 instead.
+        if (node->op >= OP_LT && node->op <= OP_NE)
+            text_add(w->source, " ? (real)1 : (real)0");
     } else {
         text_printf(w->source, "op_%s(", op->name);
         for (int i = 0; i < op->arity; i++) {

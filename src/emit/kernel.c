@@ -79,6 +79,8 @@ static void emit_geometry(const Blueprint *b, Text *source) {
     emit_constant("A_MN_MAJOR", v->a_mn_major, source);
     emit_constant("B_MN_MAJOR", v->b_mn_major, source);
     emit_constant("BATCHED", v->batched, source);
+    static const char *const FIXUPS[] = {"NONE", "OWNER", "KERNEL"};
+    text_printf(source, "#define FIXUP FIXUP_%s\n", FIXUPS[v->fixup]);
     emit_constant("ACC_SETS", v->sets, source);
     emit_constant("TILE_M", v->tile_m, source);
     emit_constant("TILE_N", v->tile_n, source);
@@ -145,7 +147,7 @@ void emit_kernel(const Blueprint *b, const Program *program, Text *source) {
         emit_file("device/hopper.h", source);
     else
         emit_portable_loop(b, source);
-    if (v->finishes)
+    if (v->fixup == FIXUP_KERNEL)
         emit_file("device/finish.h", source);
     if (v->repacks)
         emit_file("device/repack.h", source);

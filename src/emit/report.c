@@ -46,7 +46,8 @@ static void describe_split(const Plan *plan, Text *text) {
     text_printf(text, "%s: %d tiles of %" PRId64 " steps are cut into %d pieces, and summed by %s",
                 t->split == SPLIT_STREAM_K ? "stream-k" : "split-k", t->split_tiles,
                 plan->work.steps, t->pieces,
-                t->fixup == FIXUP_OWNER ? "each tile's owner" : "a second kernel");
+                plan->blueprint.variant.fixup == FIXUP_OWNER ? "each tile's owner"
+                                                             : "a second kernel");
 }
 
 static void describe_cost(const Task *task, const Plan *plan, Text *text) {

@@ -24,7 +24,7 @@ static BarKind kind_of(const Plan *plan, const Work *work) {
     const bool ends = work->end_step == plan->work.steps;
     if (ends && work->first_step == 0)
         return BAR_WHOLE;
-    return ends && plan->tactic.fixup == FIXUP_OWNER ? BAR_OWNER : BAR_PARTIAL;
+    return ends && plan->blueprint.variant.fixup == FIXUP_OWNER ? BAR_OWNER : BAR_PARTIAL;
 }
 
 static void draw_unit(const Plan *plan, const Partition *partition, u32 unit, Text *text) {

@@ -2,8 +2,6 @@
 #include "plan/draft.h"
 #include "plan/gpus.h"
 
-enum { FIRST_WITH_FP8 = 89 };
-
 void draft_offer(Draft *draft, const Blueprint *blueprint, Refusal refusal) {
     if (!refusal) {
         draft->offered++;
@@ -16,9 +14,9 @@ void draft_offer(Draft *draft, const Blueprint *blueprint, Refusal refusal) {
 bool draft_wants(const Draft *draft, bool finishing) {
     const Limits *limits = &draft->schedule->limits;
     if (!finishing)
-        return limits->fixup != 1 + FIXUP_KERNEL || limits->split == SPLIT_NONE;
+        return limits->fixup != FIXUP_KERNEL || limits->split == SPLIT_NONE;
     const int shortest_worth_splitting = 1024;
-    return limits->fixup != 1 + FIXUP_OWNER &&
+    return limits->fixup != FIXUP_OWNER &&
            (limits->split > SPLIT_NONE || limits->fixup != 0 ||
             (limits->split == 0 && draft->call->k >= shortest_worth_splitting));
 }

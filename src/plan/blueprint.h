@@ -43,7 +43,8 @@ typedef struct {
     const Program *programs[2];
     const Call *call;
     Schedule schedule;
-    bool batched; // the kernels must take a batch, even if this call has none
+    bool batched;  // the kernels must take a batch, even if this call has none
+    bool any_size; // and must be able to split, even if this call is better whole
     bool tf32;
     bool fast_accum;
     bool batch_invariant;

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "runtime/gpu.h"
 
-enum { HOPPER = 90 };
+enum { FIRST_WITH_FP8 = 89, HOPPER = 90 };
 
 // A typical GPU of an architecture such as "sm_90a".
 tw_status gpu_for_arch(const char *arch, Gpu *gpu, tw_error *error);

@@ -7,6 +7,8 @@ enum {
     MMA_M = 64,
     WIDEST_MMA = 256,
     MOST_STAGES = 16,
+    THIN_LAYER = 10 * 1024, // bytes
+    LONG_K = 2048,
     LOOP_REGISTERS = 24, // that a consumer needs beside its accumulators and its epilogue's
     LONE_PROMOTION = 130 // clocks, for the tensor cores to drain and fill again
 };
@@ -45,8 +47,7 @@ static Refusal prepare(const Draft *draft, Blueprint *b) {
     for (int i = 0; i <= v->sets && draft->call->k > 0; i++) {
         const Lines lines =
             input_lines(draft->call, i, v->input_size, i == 0 ? v->a_mn_major : v->b_mn_major);
-        if (!tma_can_read(draft->call, &lines))
-            v->repacks = REPACK_UNREADABLE;
+        v->repacks |= !tma_can_read(draft->call, &lines);
     }
     v->promote = dtype_is_fp8((tw_dtype)b->a_dtype) && !draft->task->fast_accum;
     b->group_warps = GROUP_WARPS;
@@ -135,7 +136,9 @@ static Refusal complete(const Draft *draft, const Choice *c, Blueprint *b) {
     b->shared.a = v->tile_m * LINE_BYTES;
     b->shared.b = staged_lines(v->tile_n, v->b_mn_major) * LINE_BYTES;
     const int layer = b->shared.a + v->sets * b->shared.b;
-    b->depth = draft->schedule->depth > 0 ? draft->schedule->depth : 1;
+    // Two thin layers in a step halve the barriers, and read longer runs of each line from DRAM.
+    const bool thin = layer <= THIN_LAYER && draft->call->k >= LONG_K && !v->promote;
+    b->depth = draft->schedule->depth > 0 ? draft->schedule->depth : 1 + thin;
     v->step_k = b->depth * LINE_BYTES / v->input_size;
     estimate_step(b);
     const int budget = shared_budget(draft->task->gpu, c->ctas);
@@ -200,29 +203,11 @@ static void offer_tiles(Draft *draft, const Blueprint *prepared) {
             offer_tile(draft, prepared, rows, width);
 }
 
-// A copy pays for itself only if each element is then read many times.
-static bool may_repack_ragged(const Draft *draft, const Variant *v) {
-    const int many = 1024;
-    bool ragged = false;
-    for (int i = 0; i <= v->sets; i++) {
-        const Lines lines =
-            input_lines(draft->call, i, v->input_size, i == 0 ? v->a_mn_major : v->b_mn_major);
-        ragged |= line_skew(&lines) > 0 && tma_can_read(draft->call, &lines);
-    }
-    return ragged && min64(draft->call->m, draft->call->n) >= many;
-}
-
 void hopper_offer(Draft *draft) {
     Blueprint prepared = draft->base;
     const Refusal refusal = prepare(draft, &prepared);
-    const int repack = draft->schedule->repack;
-    if (refusal) {
+    if (refusal)
         draft_offer(draft, NULL, refusal);
-        return;
-    }
-    if (setting_allows(repack, 1))
-        offer_tiles(draft, &prepared);
-    prepared.variant.repacks = REPACK_RAGGED;
-    if (repack == 2 || (repack == 0 && may_repack_ragged(draft, &prepared.variant)))
+    else
         offer_tiles(draft, &prepared);
 }

@@ -15,9 +15,9 @@ typedef struct {
 
 static void rank_tactic(void *context, const Tactic *tactic) {
     Ranking *r = context;
-    // A variant without the finishing kernel is weighed too, and compiles sooner.
-    const bool has_twin = r->task->schedule.limits.fixup != 1 + FIXUP_KERNEL;
-    if (r->blueprint->variant.finishes && tactic->fixup != FIXUP_KERNEL && has_twin)
+    // Unsplit, a variant with the finishing kernel has a twin without it.
+    const bool has_twin = r->task->schedule.limits.fixup != FIXUP_KERNEL;
+    if (r->blueprint->variant.fixup == FIXUP_KERNEL && tactic->pieces == 0 && has_twin)
         return;
     int place = r->count;
     while (place > 0 && tactic->clocks < r->plans[place - 1].tactic.clocks)
@@ -28,6 +28,8 @@ static void rank_tactic(void *context, const Tactic *tactic) {
     for (int i = r->count - 1; i > place; i--)
         r->plans[i] = r->plans[i - 1];
     r->plans[place] = (Plan){*r->blueprint, r->work, *tactic};
+    if (tactic->pieces == 0 && !r->task->any_size)
+        r->plans[place].blueprint.variant.fixup = FIXUP_NONE;
 }
 
 static void rank_blueprint(void *context, const Blueprint *blueprint, const Call *call) {

@@ -40,7 +40,9 @@ Refusal ports_route(const Draft *draft, bool has_tma, Blueprint *blueprint) {
             continue;
         port->layout = staged_layout(draft, i, has_tma);
         const bool direct = is_output && store == 1 + ROUTE_DIRECT;
-        if (direct || port->layout == LAYOUT_ANY || staged[is_output]++ >= MOST_STAGED) {
+        // Staging gains nothing where no axis is contiguous, but a schedule may insist on it.
+        const bool pointless = port->layout == LAYOUT_ANY && (i > 0 || store == 0);
+        if (direct || pointless || staged[is_output]++ >= MOST_STAGED) {
             port->route = ROUTE_DIRECT;
             port->layout = fits(draft, i, LAYOUT_PAIRS) ? LAYOUT_PAIRS : LAYOUT_ANY;
         } else {
@@ -52,8 +54,6 @@ Refusal ports_route(const Draft *draft, bool has_tma, Blueprint *blueprint) {
     }
     if (setting_allows(store, 1 + v->ports[0].route))
         return NULL;
-    if (v->ports[0].route == ROUTE_DIRECT)
-        return "these strides of the result allow only store=direct";
     return "store=stmatrix needs a 16-bit result, and sm_90 or later";
 }
 
@@ -93,9 +93,10 @@ static int slab_registers(const Draft *draft, const Blueprint *blueprint, int sl
     for (int i = 0; i < v->output_count + v->input_count; i++) {
         const PortInfo *port = &v->ports[i];
         const bool is_input = i >= v->output_count;
+        // Results take the place of the sums that they come from.
         if (port->axes == AXES_MN || !is_input)
-            registers +=
-                values / 2 + (port->route == ROUTE_DIRECT || port->layout == LAYOUT_ROWS ? 12 : 0);
+            registers += (i > 0 ? values / 2 : 4) +
+                         (port->route == ROUTE_DIRECT || port->layout == LAYOUT_ROWS ? 12 : 0);
         else if (port->axes == AXES_N)
             registers += (int)ceil_div(v->warp_n, WARP_SIZE);
         else if (port->axes == AXES_M)

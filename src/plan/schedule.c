@@ -42,10 +42,9 @@ static const Setting SETTINGS[] = {
      FIELD(limits.fixup),
      "owner or kernel",
      0,
-     {{"owner", 1 + FIXUP_OWNER}, {"kernel", 1 + FIXUP_KERNEL}}},
+     {{"owner", FIXUP_OWNER}, {"kernel", FIXUP_KERNEL}}},
     {"swap", FIELD(swap), "0 or 1", 0, {{"0", 1}, {"1", 2}}},
     {"rolled", FIELD(rolled), "0 or 1", 0, {{"0", 1}, {"1", 2}}},
-    {"repack", FIELD(repack), "0 or 1", 0, {{"0", 1}, {"1", 2}}},
     {"teams", FIELD(teams), "1 or 2", 2, {{0}}},
     {"warps", FIELD(warps), "a count up to 32", 32, {{0}}},
     {"stages", FIELD(stages), "a count up to 32", 32, {{0}}},
@@ -156,7 +155,7 @@ tw_status schedule_parse(const char *text, Schedule *schedule, tw_error *error) 
 static void print_word(size_t field, int value, Text *text) {
     for (const Setting *setting = SETTINGS; setting < SETTINGS + SETTING_COUNT; setting++)
         for (int i = 0; i < MOST_WORDS && setting->field == field; i++)
-            if (setting->words[i].value == value)
+            if (setting->words[i].text && setting->words[i].value == value)
                 text_printf(text, "%s%s=%s", field == FIELD(family) ? "" : ",", setting->key,
                             setting->words[i].text);
 }
@@ -169,14 +168,15 @@ void schedule_print(const Variant *v, const Tactic *tactic, Text *text) {
                     v->ctas_per_sm);
     else
         text_printf(text, ",warps=%d", v->tile_warps);
-    text_add(text, v->repacks == REPACK_RAGGED ? ",repack=1" : "");
-    if (!tactic)
+    if (!tactic) {
+        print_word(FIELD(limits.fixup), v->fixup, text);
         return;
+    }
     if (v->ctas_per_sm > 1)
         text_printf(text, ",occupancy=%d", tactic->occupancy);
     if (tactic->split > SPLIT_NONE) {
         text_printf(text, ",split=%d", tactic->split);
-        print_word(FIELD(limits.fixup), 1 + tactic->fixup, text);
+        print_word(FIELD(limits.fixup), v->fixup, text);
     } else {
         print_word(FIELD(limits.split), tactic->split, text);
     }

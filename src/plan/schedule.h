@@ -20,7 +20,6 @@ typedef struct {
     int depth;
     int slab;
     int rolled; // 1 + Variant.rolled
-    int repack; // 2 to repack ragged inputs, 1 not to
     int ctas;
     Limits limits;
 } Schedule;

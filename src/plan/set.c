@@ -120,7 +120,7 @@ static int64_t workspace_bound(Pool *pool, const Variant *v) {
     const int pieces = pool->task.gpu->sms / variant_cluster(v) * v->ctas_per_sm;
     const Workload nothing = {0};
     const int64_t wave = workspace_map(v, &nothing, pieces).size + LINE_BYTES;
-    const int64_t split = limits->split == SPLIT_NONE  ? 0
+    const int64_t split = v->fixup == FIXUP_NONE       ? 0
                           : limits->split > SPLIT_NONE ? SPLIT_WORKSPACE_LIMIT
                                                        : min64(wave, SPLIT_WORKSPACE_LIMIT);
     int64_t rest = 0;
@@ -168,6 +168,7 @@ tw_status plan_set(const Task *task, const Domain *domain, SetPlan *set, tw_erro
     pool->task = *task;
     pool->task.call = &pool->call;
     pool->task.batched = domain->ranges[SIZE_BATCH].max > 1;
+    pool->task.any_size = domain_varies(domain) && task->schedule.limits.split != SPLIT_NONE;
     pool->domain = domain;
     pool->samples = domain_varies(domain) ? SAMPLES : 1;
     set->count = 0;

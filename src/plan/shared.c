@@ -107,7 +107,7 @@ Refusal shared_divide(const Draft *draft, int budget, int stage_bytes, int most_
         v->slab_n /= 2;
     if (v->shared_bytes > budget)
         return "this tile and its stages need more shared memory than the GPU has";
-    v->finishes = finishing;
+    v->fixup = finishing ? FIXUP_KERNEL : FIXUP_OWNER;
     v->epilogue_instructions = ports_instructions(draft, blueprint);
     return NULL;
 }

@@ -26,9 +26,9 @@ static double lesser(double a, double b) {
 }
 
 // Two limits that are close to each other cost more than either, since overlap is never perfect.
-static double both(const Model *m, double a, double b) {
+static double both(double friction, double a, double b) {
     const double ratio = lesser(a, b) / larger(larger(a, b), 1);
-    return larger(a, b) * (1 + m->rates->overlap * ratio * ratio * ratio);
+    return larger(a, b) * (1 + friction * ratio * ratio * ratio);
 }
 
 int64_t busiest_steps(const Workload *work, const Tactic *t) {
@@ -39,6 +39,21 @@ int64_t busiest_steps(const Workload *work, const Tactic *t) {
            ceil_div(t->pieces, t->units) * ceil_div(t->split_tiles * work->steps, t->pieces);
 }
 
+static double line_time(const Model *m, int operand) {
+    const Rates *r = m->rates;
+    return r->line + m->work->skewed[operand] * r->skewed_line +
+           m->work->short_lines[operand] * r->short_line;
+}
+
+// What the epilogue's matrices cost, for their bytes, beyond those in long aligned lines.
+static double store_waste(const Model *m) {
+    const PortInfo *result = &m->v->ports[0];
+    const int line = (result->layout == LAYOUT_TMA_COLUMNS ? SLAB_M : m->v->slab_n) * result->size;
+    const double pieces = larger((double)LINE_BYTES / line, 1) *
+                          (1 + m->work->skewed_result * m->rates->skewed_store);
+    return 1 + (pieces - 1) * m->rates->short_store;
+}
+
 // CTAs on one SM share its tensor cores, its shared memory and its port to L2.
 static double step_time(const Model *m) {
     const Variant *v = m->v;
@@ -47,40 +62,43 @@ static double step_time(const Model *m) {
     const double multiplying = larger(v->step_clocks, (v->step_traffic + bytes) / r->shared_rate);
     // In a cluster, a CTA asks for only its share of the lines.
     const double asking =
-        (m->a_step / v->cluster_n * (r->line + m->work->a_skew * r->skewed_line) +
-         m->b_step / v->cluster_m * (r->line + m->work->b_skew * r->skewed_line)) /
+        (m->a_step / v->cluster_n * line_time(m, 0) + m->b_step / v->cluster_m * line_time(m, 1)) /
         LINE_BYTES;
     const double busy = m->sharing * larger(multiplying, larger(asking, bytes / r->sm_rate));
     // A stage is loaded, multiplied, and let go only once the next one has come.
     const double latency = r->latency + r->dram_latency * lesser(m->inputs / m->loads, 1) +
                            r->peer_latency * m->doublings;
-    const double waiting =
-        larger((latency + multiplying + bytes / r->sm_rate) / (v->stages - 1), r->step);
-    return both(m, busy, waiting);
+    const double waiting = larger((latency + multiplying) / (v->stages - 1), r->step);
+    return both(r->step_friction, busy, waiting);
+}
+
+static double store_time(const Model *m) {
+    const double elements = (double)m->work->m * (double)m->work->n * (double)m->work->entries;
+    return m->live * m->work->epilogue_bytes / elements * store_waste(m) / m->rates->store_rate;
 }
 
 static double epilogue_time(const Model *m) {
     const Variant *v = m->v;
     const double slabs = (double)v->tile_m * v->tile_n / SLAB_M / v->slab_n / v->tile_warps;
-    const double issuing =
-        slabs * m->rates->slab * (1 + v->rolled) + v->epilogue_instructions * m->rates->instruction;
-    const double elements = (double)m->work->m * (double)m->work->n * (double)m->work->entries;
-    const double bytes = m->live * m->work->epilogue_bytes / elements;
-    return m->rates->tile + both(m, issuing, bytes / m->rates->store_rate);
+    const double issuing = slabs * m->rates->slab * (1 + v->rolled * m->rates->rolled_slab) +
+                           v->epilogue_instructions * m->rates->instruction;
+    return m->rates->tile + both(m->rates->step_friction, issuing, store_time(m));
 }
 
 static double busiest_sm(const Model *m) {
     const Tactic *t = m->tactic;
     double tiles = (double)ceil_div(m->work->tiles - t->split_tiles, t->units);
-    if (t->pieces > 0 && t->fixup == FIXUP_OWNER)
+    if (t->pieces > 0 && m->v->fixup == FIXUP_OWNER)
         tiles += (double)ceil_div(t->split_tiles, t->pieces);
     const double loops = (double)busiest_steps(m->work, t) * step_time(m);
     const double epilogue = tiles > 0 ? epilogue_time(m) : 0;
+    // Hidden or not, results leave an SM only so fast.
+    const double stores = m->sharing * tiles * store_time(m);
     if (m->v->teams * m->sharing == 1 || tiles <= 1)
-        return loops + tiles * epilogue;
+        return larger(loops + tiles * epilogue, stores);
     // All but the last epilogue can hide behind the main loop of another team, or another CTA.
     const double unhidden = (loops / m->sharing + tiles * epilogue) / m->v->teams;
-    return both(m, loops, unhidden - epilogue / 2) + epilogue;
+    return larger(both(m->rates->team_friction, loops, unhidden - epilogue / 2) + epilogue, stores);
 }
 
 // Each stripe reads all of B, and each wave its stripe of A: from DRAM, unless they stay in L2.
@@ -92,8 +110,11 @@ static double input_bytes(const Model *m) {
     const double a_stripe = w->a_bytes / (double)w->entries / stripes;
     const double b_misses = lesser(w->b_bytes / (double)w->entries / room, 1);
     const double a_misses = lesser(a_stripe / room, 1);
-    return w->a_bytes * (1 + (waves - 1) * a_misses * a_misses) +
-           w->b_bytes * (1 + (stripes - 1) * b_misses * b_misses);
+    // L2 has two halves, and a line that both of them need takes a second trip.
+    const double a_sharing = 1 + m->rates->many_readers * (1 - 1 / (double)w->columns);
+    const double b_sharing = 1 + m->rates->many_readers * (1 - 1 / (double)w->rows);
+    return w->a_bytes * a_sharing * (1 + (waves - 1) * a_misses * a_misses) +
+           w->b_bytes * b_sharing * (1 + (stripes - 1) * b_misses * b_misses);
 }
 
 // Multicast fetches a shared operand once for the cluster. What lies past an edge is not fetched.
@@ -124,7 +145,7 @@ static double fixup(const Model *m) {
     const double all = bytes * t->pieces * variant_cluster(m->v) / (r->l2_rate * m->gpu->sms);
     const double one = bytes / r->partial_rate;
     const double peers = (double)ceil_div(t->pieces, t->split_tiles);
-    if (t->fixup == FIXUP_KERNEL) {
+    if (m->v->fixup == FIXUP_KERNEL) {
         // A warp has 512 bytes from each lane in flight at once.
         const double trips = peers * m->v->sets * m->v->slab_n * m->v->sum_size / 1024;
         const double rounds = larger(bytes / peers / (double)(m->v->teams * m->v->tile_warps) /
@@ -161,7 +182,7 @@ Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const 
     if (tactic->split == SPLIT_STREAM_K)
         m.inputs += r->scatter * larger(m.loads - m.inputs, 0) * tactic->split_tiles /
                     (double)work->tiles * lesser(m.inputs / gpu->l2_bytes, 1);
-    const double l2 = m.loads + work->epilogue_bytes;
+    const double l2 = m.loads + work->epilogue_bytes * store_waste(&m) * r->l2_writes;
     const double dram = m.inputs + work->epilogue_bytes * r->dram_writes;
     const double repacked = (double)(work->repacked[0] + work->repacked[1] + work->repacked[2]);
     Cost cost = {
@@ -175,7 +196,9 @@ Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const 
         .launch = r->launch + m.doublings * r->cluster -
                   (m.sharing < v->ctas_per_sm ? r->early_launch : 0),
     };
-    const double body = both(&m, both(&m, cost.busiest_sm, cost.power), larger(cost.l2, cost.dram));
+    const double body =
+        both(r->memory_friction, both(r->power_friction, cost.busiest_sm, cost.power),
+             larger(cost.l2, cost.dram));
     cost.total = (body + cost.fixup + cost.repacking + cost.launch) * (double)work->launches;
     return cost;
 }

@@ -15,16 +15,22 @@ typedef struct {
     double peer_latency; // and more for each doubling of the cluster
     double sm_rate;      // of what arrives in one SM
     double line;         // for TMA to ask for a line,
-    double skewed_line;  // and more if it straddles two of L2's
+    double skewed_line;  // more if lines are skewed,
+    double short_line;   // and more if they end inside the box
 
-    double tile;        // to start a tile, and to drain the tensor cores at its end
-    double slab;        // for a slab's fence and barriers
-    double instruction; // of an epilogue
-    double store_rate;  // of one SM's results
+    double tile;         // to start a tile, and to drain the tensor cores at its end
+    double slab;         // for a slab's fence and barriers
+    double rolled_slab;  // the fraction more, in a rolled loop
+    double instruction;  // of an epilogue
+    double store_rate;   // of one SM's results
+    double short_store;  // the share of a whole line's cost that each further piece of it adds
+    double skewed_store; // how many more pieces skewed lines come in
 
-    double l2_rate;     // into each SM, when all of them load
-    double dram_writes; // what a written byte costs, in bytes read
-    double scatter;     // the share of Stream-K's loads that miss L2, as its units drift apart in K
+    double l2_rate;   // into each SM, when all of them load
+    double l2_writes; // what a written byte costs, in bytes read
+    double dram_writes;
+    double many_readers; // the fraction more for a byte from DRAM that many clusters ask for
+    double scatter; // the share of Stream-K's loads that miss L2, as its units drift apart in K
 
     double partial_rate; // of partial sums, between one SM and L2
     double flag;         // from publishing a partial sum until another SM knows
@@ -38,7 +44,12 @@ typedef struct {
     double l2_energy;
     double dram_energy;
 
-    double overlap; // what two equal limits cost beyond either, as a fraction
+    // What two equal limits cost beyond either, as a fraction: waiting and working within a step,
+    // one team and the other, the busiest SM and power, and all that and memory.
+    double step_friction;
+    double team_friction;
+    double power_friction;
+    double memory_friction;
 } Rates;
 
 typedef struct {

@@ -105,10 +105,11 @@ static void set_sizes(const Job *job, Params *params) {
     params->stage_bytes = (u32)(lines * v->step_k * v->input_size);
     params->a_policy = tactic->hints & STREAM_A ? POLICY_EVICT_FIRST : POLICY_NORMAL;
     params->b_policy = tactic->hints & STREAM_B ? POLICY_EVICT_FIRST : POLICY_NORMAL;
-    params->early_steps = call->k > 0 ? (u32)(tactic->hints >> 5 & 15) : 0;
-    params->ahead_which = tactic->hints >> 9 & 3;
-    params->ahead = (u32)(tactic->hints >> 11);
-    params->fixup = tactic->fixup;
+    params->result_policy = tactic->hints & 64    ? POLICY_EVICT_FIRST
+                            : tactic->hints & 128 ? POLICY_EVICT_LAST
+                                                  : POLICY_NORMAL;
+    if (tactic->hints & 256)
+        params->a_policy = params->b_policy = POLICY_EVICT_LAST;
     params->partials = tactic->pieces > 0 ? job->workspace + job->map.partials : NULL;
     params->flags = tactic->pieces > 0 ? (u64 *)(job->workspace + job->map.flags) : NULL;
     params->token = job->launch->token;
@@ -138,7 +139,7 @@ static int launch_part(const Job *job, int64_t part) {
     const Grid grid = {KERNEL_MAIN, (int64_t)tactic->units * cluster, v->threads, cluster,
                        v->shared_bytes};
     PROPAGATE(launch_kernel(launch, &grid, &params));
-    if (tactic->fixup != FIXUP_KERNEL)
+    if (v->fixup != FIXUP_KERNEL || tactic->pieces == 0)
         return 0;
     const Grid finish = {KERNEL_FINISH, grid.blocks, v->teams * v->tile_warps * WARP_SIZE, 1,
                          v->shared_bytes};

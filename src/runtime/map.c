@@ -33,7 +33,7 @@ int encode_map(const Launch *launch, const Call *call, const Lines *lines, int b
     }
     const uint32_t rank = launch->variant->batched ? 2 + BATCH_DIMS : 2;
     const int promotion = launch->tactic->hints >> 2 & 7 ? (launch->tactic->hints >> 2 & 7) - 1
-                          : line_skew(lines) > 0         ? CUDA_PROMOTE_128B
+                          : lines_are_skewed(lines)      ? CUDA_PROMOTE_128B
                                                          : CUDA_PROMOTE_256B;
     return launch->driver->encode_map(map, map_type(lines->size, tf32), rank, lines->view->data,
                                       extents, strides, box, steps, 0,

@@ -1,6 +1,8 @@
 // What an operand's address and strides allow.
 #include "runtime/operand.h"
 
+enum { SECTOR_BYTES = 32 };
+
 #define TMA_STRIDE_LIMIT (1LL << 40)
 
 Lines lines_of(const View *view, int size, int64_t rows, int64_t cols, bool by_columns) {
@@ -39,10 +41,8 @@ bool tma_can_read(const Call *call, const Lines *lines) {
            (lines->line_stride != 0 || lines->count == 1);
 }
 
-double line_skew(const Lines *lines) {
-    const int64_t pitch = (lines->line_stride * lines->size) | LINE_BYTES;
-    const int64_t alignment = pitch & -pitch;
-    return lines->length * lines->size > LINE_BYTES ? 1 - (double)alignment / LINE_BYTES : 0;
+bool lines_are_skewed(const Lines *lines) {
+    return lines->line_stride * lines->size % SECTOR_BYTES != 0;
 }
 
 int64_t distinct_entries(const Call *call, const View *view) {

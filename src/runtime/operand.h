@@ -23,8 +23,8 @@ bool lines_are_contiguous(const Lines *lines);
 bool lines_are_aligned(const Call *call, const Lines *lines, int bytes);
 bool tma_can_read(const Call *call, const Lines *lines);
 
-// The share of the lines that start inside a 128-byte line of L2, so that boxes straddle two.
-double line_skew(const Lines *lines);
+// Whether every other line starts in the middle of one of L2's sectors, which slows TMA down.
+bool lines_are_skewed(const Lines *lines);
 
 // How many different matrices the operand has among the batch entries of one launch.
 int64_t distinct_entries(const Call *call, const View *view);

@@ -33,11 +33,13 @@ static int choose_stripe(const Search *s) {
 static int choose_hints(const Search *s) {
     if (s->limits->hints > 0)
         return s->limits->hints - 1;
+    // An operand streams if all who read a line of it do so at about the same time. The smaller one
+    // of a lopsided pair is worth keeping even so.
     const Workload *work = s->work;
-    if (work->entries > 1)
-        return 0;
-    return (work->columns == 1 && work->a_bytes >= work->b_bytes ? STREAM_A : 0) |
-           (work->rows == 1 && work->b_bytes >= work->a_bytes ? STREAM_B : 0);
+    const bool at_once = work->tiles <= s->slots;
+    const bool a = (at_once || work->columns == 1) && 4 * work->a_bytes >= work->b_bytes;
+    const bool b = (at_once || work->rows == 1) && 4 * work->b_bytes >= work->a_bytes;
+    return work->entries > 1 ? 0 : a * STREAM_A + b * STREAM_B;
 }
 
 static int64_t pieces_that_fit(const Search *s) {
@@ -47,29 +49,37 @@ static int64_t pieces_that_fit(const Search *s) {
     return min64((min64(spare, SPLIT_WORKSPACE_LIMIT) - LINE_BYTES) / each, MOST_PIECES);
 }
 
-static void offer(const Search *s, int split, Fixup fixup, int64_t split_tiles, int64_t pieces) {
-    if (pieces > 0) {
-        const bool allowed = s->limits->fixup == 0 || s->limits->fixup == 1 + (int)fixup;
-        // An owner may wait only for earlier units, so no unit may hold a second piece.
-        const bool safe = fixup == FIXUP_OWNER ? pieces <= s->slots : s->v->finishes;
-        if (!allowed || !safe || pieces > s->most_pieces ||
-            split_tiles * s->work->steps > INT32_MAX)
-            return;
-    }
+static bool can_split(const Search *s, int split, int64_t split_tiles, int64_t pieces) {
+    if (pieces > s->most_pieces || split_tiles * s->work->steps > INT32_MAX)
+        return false;
+    // An owner may wait only for earlier units, so no unit may hold a second piece.
+    if (s->v->fixup == FIXUP_OWNER)
+        return pieces <= s->slots;
+    return s->v->fixup == FIXUP_KERNEL && split != SPLIT_STREAM_K;
+}
+
+static void offer(const Search *s, int split, int64_t split_tiles, int64_t pieces) {
+    if (pieces > 0 && !can_split(s, split, split_tiles, pieces))
+        return;
     Tactic tactic = s->common;
     tactic.split = split;
-    tactic.fixup = fixup;
+    if (split == SPLIT_STREAM_K && s->limits->hints == 0 && s->work->rows > 1 &&
+        s->work->columns > 1)
+        tactic.hints = 0; // its units come to the same lines at different times
     tactic.split_tiles = (int)split_tiles;
     tactic.pieces = (int)pieces;
     tactic.units = (int)min64(s->slots, max64(pieces, s->work->tiles - split_tiles));
+    // So few units would be one to an SM anyway.
+    if (s->limits->occupancy == 0 && tactic.occupancy > 1 &&
+        tactic.units <= s->slots / tactic.occupancy)
+        return;
     tactic.workspace = workspace_map(s->v, s->work, tactic.pieces).size;
     tactic.clocks = predict_clocks(s->gpu, s->v, s->work, &tactic);
     s->visit(s->context, &tactic);
 }
 
 static void offer_split(const Search *s, int64_t tiles, int64_t count) {
-    offer(s, (int)count, FIXUP_OWNER, tiles, tiles * count);
-    offer(s, (int)count, FIXUP_KERNEL, tiles, tiles * count);
+    offer(s, (int)count, tiles, tiles * count);
 }
 
 // Shares out the last, partial wave together with one full wave. Each piece is then a tile long or
@@ -80,7 +90,7 @@ static void offer_stream_k(const Search *s) {
     const int64_t worthwhile = max64(tiles * s->work->steps / SHORTEST_PIECE, tiles);
     const int64_t pieces = min64(min64(s->slots, worthwhile), s->most_pieces);
     if (pieces > 1 || worthwhile == 1 || s->slots == 1)
-        offer(s, SPLIT_STREAM_K, FIXUP_OWNER, pieces > 1 ? tiles : 0, pieces > 1 ? pieces : 0);
+        offer(s, SPLIT_STREAM_K, pieces > 1 ? tiles : 0, pieces > 1 ? pieces : 0);
 }
 
 // A count splits the partial wave where that fits on the chip. Otherwise it splits as many tiles as
@@ -89,7 +99,7 @@ static void offer_forced_count(const Search *s) {
     const int64_t count = min64(s->limits->split, s->work->steps);
     const int64_t left = s->work->tiles % s->slots;
     if (count == 1)
-        offer(s, SPLIT_NONE, FIXUP_OWNER, 0, 0);
+        offer(s, SPLIT_NONE, 0, 0);
     else if (left > 0 && left * count <= s->slots)
         offer_split(s, left, count);
     else if (s->most_pieces >= count)
@@ -98,7 +108,7 @@ static void offer_forced_count(const Search *s) {
 
 static void offer_all(const Search *s) {
     const int64_t left = s->work->tiles % s->slots;
-    offer(s, SPLIT_NONE, FIXUP_OWNER, 0, 0);
+    offer(s, SPLIT_NONE, 0, 0);
     if (left == 0 || s->work->steps < 2LL * SHORTEST_PIECE)
         return;
     offer_stream_k(s);

@@ -15,7 +15,7 @@ enum { SPLIT_STREAM_K = -1, SPLIT_NONE = 1 }; // or the number of pieces in a ti
 typedef struct {
     int64_t workspace; // bytes at hand; here zero means none
     int split;
-    int fixup; // 1 + Fixup
+    int fixup;
     int occupancy;
     int stripe;
     int hints; // 1 + Tactic.hints
@@ -38,15 +38,15 @@ typedef struct {
     double a_bytes;
     double b_bytes;
     double epilogue_bytes; // that its matrices take in memory
-    double a_skew;         // as line_skew gives it
-    double b_skew;
+    bool skewed[2];        // for A and B, as lines_are_skewed says
+    bool short_lines[2];   // they end inside a box
+    bool skewed_result;
 } Workload;
 
 enum { STREAM_A = 1, STREAM_B = 2 };
 
 typedef struct {
-    int split; // as in Limits
-    int fixup;
+    int split;     // as in Limits
     int occupancy; // this launch's CTAs on each SM
     int units;
     int split_tiles;

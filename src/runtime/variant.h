@@ -12,13 +12,6 @@ enum { LINE_BYTES = 128, BOX_SIDE = 64, SLAB_M = 16, VECTOR_BYTES = 16 }; // as 
 
 typedef enum { FAMILY_HOPPER = 1, FAMILY_PORTABLE } Family;
 
-// Which inputs go through a copy in the workspace.
-typedef enum {
-    REPACK_NONE,
-    REPACK_UNREADABLE, // those that TMA cannot read
-    REPACK_RAGGED      // and those whose lines it reads slowly, since they straddle those of L2
-} Repacking;
-
 // Only ints, so that two can be compared as bytes. If `swapped`, the kernel computes the transposed
 // product, and the rest is in its terms: its M is the caller's N.
 typedef struct {
@@ -53,8 +46,8 @@ typedef struct {
     int threads;
     int shared_bytes;
 
-    int finishes; // whether the binary has the kernel of FIXUP_KERNEL
-    int repacks;  // a Repacking
+    int fixup;   // what the binary has for split tiles
+    int repacks; // whether it has the kernel that repacks inputs
 
     int step_clocks;           // for a step, with an SM to itself and its operands at hand
     int step_traffic;          // bytes that a step reads from shared memory

@@ -22,15 +22,15 @@ static bool measure_inputs(const Variant *v, const Call *call, Workload *work) {
             input_lines(call, i, v->input_size, i == 0 ? v->a_mn_major : v->b_mn_major);
         if (v->input_align > 0 && !lines_are_aligned(call, &lines, v->input_align))
             return false;
-        const bool unreadable = v->family == FAMILY_HOPPER && !tma_can_read(call, &lines);
-        if (unreadable || (v->repacks == REPACK_RAGGED && line_skew(&lines) > 0)) {
+        if (v->family == FAMILY_HOPPER && !tma_can_read(call, &lines)) {
             work->repacked[i] = repacked_size(call, &lines);
-            if (v->repacks == REPACK_NONE || work->repacked[i] < 0)
+            if (!v->repacks || work->repacked[i] < 0)
                 return false;
         }
         const double bytes = (double)distinct_entries(call, lines.view) * (double)lines.count *
                              (double)lines.length * lines.size;
-        *(i == 0 ? &work->a_skew : &work->b_skew) = work->repacked[i] > 0 ? 0 : line_skew(&lines);
+        work->skewed[i > 0] = work->repacked[i] == 0 && lines_are_skewed(&lines);
+        work->short_lines[i > 0] = lines.length * lines.size < LINE_BYTES;
         *(i == 0 ? &work->a_bytes : &work->b_bytes) += bytes;
     }
     return true;
@@ -46,6 +46,9 @@ static bool measure_ports(const Variant *v, const Call *call, Workload *work) {
             work->epilogue_bytes += (double)distinct_entries(call, port_view(call, i)) *
                                     (double)call->m * (double)call->n * port->size;
     }
+    const Lines result = lines_of(&call->outputs[0], v->ports[0].size, call->m, call->n,
+                                  v->ports[0].layout == LAYOUT_TMA_COLUMNS);
+    work->skewed_result = lines_are_skewed(&result);
     return work->reductions / v->sum_size < INT32_MAX;
 }
 

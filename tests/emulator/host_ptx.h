@@ -45,9 +45,7 @@ u32 shuffle(u32 value, int from_lane);
 void wait_for_previous_kernel(void);
 void let_next_kernel_start(void);
 #define keep_branch() ((void)0)
-// L2 is coherent, so a prefetch changes no value.
-#define tma_prefetch(map, inner, outer, batch) ((void)0)
-#define keep_branch() ((void)0)
+
 
 u64 global_load(const char *from, int bytes);
 void global_store(char *to, u64 bits, int bytes);
@@ -129,7 +127,7 @@ void tma_load(u32 to, const TensorMap *map, int inner, int outer, const int *bat
               u64 policy);
 void tma_multicast(u32 to, const TensorMap *map, int inner, int outer, const int *batch,
                    u32 barrier, u64 policy, u32 ranks);
-void tma_store(const TensorMap *map, int inner, int outer, const int *batch, u32 from);
+void tma_store(const TensorMap *map, int inner, int outer, const int *batch, u32 from, u64 policy);
 void tma_store_commit(void);
 void tma_store_wait(int pending);
 

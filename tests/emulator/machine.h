@@ -231,6 +231,9 @@ Mbarrier *mbarrier_for_tma(Cta *cta, u32 address);
 void mbarrier_count_bytes(Mbarrier *barrier, int bytes);
 // Makes the barriers that the running thread has initialised visible to TMA and to peers.
 void mbarrier_publish(void);
+// A peer's arrival has landed once its phase is seen to end, or after a barrier that orders memory.
+void mbarrier_arrivals_landed(void);
+void mbarrier_cta_exited(const Cta *cta);
 void mbarrier_report(const Cta *cta);
 // The running CTA's peer of that rank, which must not have exited.
 Cta *cluster_peer(u32 rank, const char *access);

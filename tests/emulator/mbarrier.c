@@ -15,6 +15,8 @@ struct Mbarrier {
     u32 phase;
     const Thread *initialiser;
     Time published_at;
+    // One more than the phase of the latest arrival from a peer, until it is known to have landed.
+    u32 in_flight;
     Queue queue;
     Mbarrier *next;
 };
@@ -116,7 +118,10 @@ void barrier_arrive(u32 barrier) {
 void barrier_arrive_at(u32 barrier, u32 rank) {
     require_capability(90, "a remote arrival");
     const Cta *peer = cluster_peer(rank, "an arrival");
-    arrive(peer == self->cta ? find(peer, barrier) : find_published(peer, barrier));
+    Mbarrier *state = peer == self->cta ? find(peer, barrier) : find_published(peer, barrier);
+    if (peer != self->cta)
+        state->in_flight = state->phase + 1;
+    arrive(state);
 }
 
 void barrier_arrive_expect(u32 barrier, u32 bytes) {
@@ -136,7 +141,23 @@ void barrier_wait(u32 barrier, u32 parity) {
     while (state->phase % 2 == parity)
         wait_in(&state->queue, "the mbarrier at shared offset %llu, parity %llu", state->offset,
                 parity);
+    if (state->in_flight <= state->phase)
+        state->in_flight = 0;
     order_after_cta_sync();
+}
+
+void mbarrier_arrivals_landed(void) {
+    for (Mbarrier *barrier = self->cta->mbarriers; barrier; barrier = barrier->next)
+        barrier->in_flight = 0;
+}
+
+void mbarrier_cta_exited(const Cta *cta) {
+    for (const Mbarrier *barrier = cta->mbarriers; barrier; barrier = barrier->next)
+        if (barrier->in_flight)
+            fault(LAUNCH_FAILED,
+                  "a peer's arrival may still be on its way to shared offset %u of CTA %d, which "
+                  "has exited",
+                  barrier->offset, cta->index);
 }
 
 void mbarrier_report(const Cta *cta) {

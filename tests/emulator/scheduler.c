@@ -99,8 +99,10 @@ static void thread_main(void) {
     sync_thread_exited();
     if (self->warp->live == 0)
         wgmma_warp_exited();
-    if (self->cta->live == 0)
+    if (self->cta->live == 0) {
         tma_cta_exited(self->cta);
+        mbarrier_cta_exited(self->cta);
+    }
     fibre_switch(&self->fibre, &scheduler.fibre);
 }
 

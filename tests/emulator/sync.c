@@ -151,6 +151,7 @@ void sync_cluster(void) {
     order_before_cluster_sync();
     sync_cluster_relaxed();
     order_after_cluster_sync();
+    mbarrier_arrivals_landed();
 }
 
 void sync_thread_exited(void) {

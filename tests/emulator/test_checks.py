@@ -12,7 +12,7 @@ enum { MMA_N = 8, A_DTYPE = BF16, B_DTYPE = BF16, A_MN_MAJOR = 0, B_MN_MAJOR = 0
 #define TILE (0x4000004000010000ULL | (s & 0x3FFFF) >> 4)
 #define INIT(count) if (t == 0) { barrier_init(BAR, count); fence_barrier_init(); } sync_block();
 #define LOAD(inner) barrier_arrive_expect(BAR, 1024); tma_load(s, &p->map, inner, 0, 0, BAR, 0);
-#define STORE tma_store(&p->map, 0, 0, 0, s); tma_store_commit();
+#define STORE tma_store(&p->map, 0, 0, 0, s, 0); tma_store_commit();
 #define MMA float acc[4]; wgmma_fence(); wgmma(acc, TILE, TILE, 0); wgmma_commit();
 #define FLAG ((u64 *)(p->out + 512))
 """
@@ -102,6 +102,13 @@ CASES = {
         "",
         PAIR,
     ),
+    "arrival-in-flight": (
+        "still be on its way",
+        "INIT(32) sync_cluster(); barrier_arrive_at(BAR, 1 - cta); %s",
+        "sync_cluster();",
+        "sync_cluster_relaxed();",
+        PAIR,
+    ),
     "peer-rank": ("rank 1 of a cluster of 1", "INIT(32) barrier_arrive_at(BAR, %s);", "0", "1", {}),
     "byte-count": (
         "deadlock",
@@ -127,7 +134,7 @@ CASES = {
     ),
     "map-rank": (
         "rank 5 through a map of rank 2",
-        "tma_store(&p->map, 0, 0, %s, s); tma_store_commit(); tma_store_wait(0);",
+        "tma_store(&p->map, 0, 0, %s, s, 0); tma_store_commit(); tma_store_wait(0);",
         "0",
         "(int[3]){0}",
         {},

@@ -155,7 +155,8 @@ void tma_multicast(u32 to, const TensorMap *map, int inner, int outer, const int
 
 // ---- Stores ----
 
-void tma_store(const TensorMap *map, int inner, int outer, const int *batch, u32 from) {
+void tma_store(const TensorMap *map, int inner, int outer, const int *batch, u32 from, u64 policy) {
+    (void)policy;
     TmaCopy *copy = begin_copy(map, inner, outer, batch, from);
     for (int i = 0; i < copy->map.rank; i++)
         if (copy->start[i] < 0)

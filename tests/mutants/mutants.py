@@ -25,7 +25,7 @@ UNALIGNED = "unaligned_results and bf16"
 MUTANTS = {
     # ---- The ring ----
     "producer-skips-wait": Mutant(
-        "hopper.h", "barrier_wait(empty_barrier(ring.stage), ring.phase);", "", PLAIN
+        "hopper.h", "barrier_wait(empty_barrier(ring.stage), ring.phase); load_", "load_", PLAIN
     ),
     "consumer-skips-wait": Mutant(
         "hopper.h",
@@ -43,7 +43,7 @@ MUTANTS = {
     "peers-not-counted": Mutant("hopper.h", "TILE_WARPS * CLUSTER);", "TILE_WARPS);", CLUSTERED),
     "no-fence-after-init": Mutant("hopper.h", "fence_barrier_init();", "", CLUSTERED),
     "cluster-leaves-early": Mutant(
-        "hopper.h", "barriers. if (CLUSTER > 1)", "barriers.\nif (0)", CLUSTERED
+        "hopper.h", "await_releases(ring);", "sync_cluster_relaxed();", CLUSTERED
     ),
     "previous-kernel-not-awaited": Mutant(
         "hopper.h",
