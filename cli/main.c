@@ -32,6 +32,9 @@ static const Command COMMANDS[] = {
     {"emit", FORM_EMIT, write_kernel,
      "  tilewright emit -m M -n N -k K --arch sm_90a [OPTION]...\n"
      "      Write the GPU kernel, as CUDA C, PTX or a cubin.\n"},
+    {"micro", FORM_MICRO, write_micro_kernel,
+     "  tilewright micro --arch sm_80 --tile MxNxK --name NAME [OPTION]...\n"
+     "      Write a header with which your own kernels multiply tiles in shared memory.\n"},
 };
 
 static void print_overview(FILE *file) {
@@ -56,7 +59,7 @@ static tw_status serve(const Command *command, char **words, tw_error *error) {
         request_print_flags(command->forms);
         return TW_OK;
     }
-    if (request.device == UNSET)
+    if (request.device == UNSET && request.form != FORM_MICRO)
         request.device = request.options.arch || device_gpu_is_present() ? TW_CUDA(0) : TW_CPU;
     return command->serve(&request, error);
 }

@@ -29,10 +29,10 @@ static const Flag FLAGS[] = {
     {"-n", "N", SIZED, &VALUE_SIZE, FIELD(n), "columns of the result"},
     {"-k", "K", SIZED, &VALUE_SIZE, FIELD(k), "length of each dot product"},
     {"--batch", "B", SIZED, &VALUE_SIZE, FIELD(batch), "number of products"},
-    {"--dtype", "T", ALL, &VALUE_DTYPES, FIELD(dtypes),
-     "of A and B: f64 f32 f16 bf16 (default) e4m3 e5m2 s8"},
+    {"--dtype", "T", ALL | FORM_MICRO, &VALUE_DTYPES, 0,
+     "of A and B: f64 f32 tf32 f16 bf16 (default) e4m3 e5m2 s8"},
     {"--out-dtype", "T", ALL, &VALUE_DTYPE, FIELD(out_dtype), "of the result: those, or s32"},
-    {"--layout", "L", SIZED, &VALUE_LAYOUT, FIELD(layout),
+    {"--layout", "L", SIZED | FORM_MICRO, &VALUE_LAYOUT, FIELD(layout),
      "nn (default) nt tn tt; nt is a[m,k] times w[n,k].T"},
     {"--epilogue", "E", ALL, &VALUE_TEXT, FIELD(epilogue), "such as 'gelu(acc + bias[n])'"},
     {"--arg", "NAME=V", ALL, &VALUE_ASSIGNMENT, 0, "a scalar's value; with files, also a file"},
@@ -40,8 +40,9 @@ static const Flag FLAGS[] = {
      "such as tile=128x256,cluster=2,split=stream-k"},
     {"--device", "D", ALL, &VALUE_DEVICE, FIELD(device),
      "cpu, cuda or cuda:N (default: the GPU if there is one)"},
-    {"--arch", "A", DESCRIBE, &VALUE_TEXT, FIELD(options.arch), "such as sm_90a; needs no GPU"},
-    {"--precision", "P", ALL, &VALUE_PRECISION, FIELD(options.precision),
+    {"--arch", "A", DESCRIBE | FORM_MICRO, &VALUE_TEXT, FIELD(options.arch),
+     "such as sm_90a; needs no GPU"},
+    {"--precision", "P", ALL | FORM_MICRO, &VALUE_PRECISION, FIELD(options.precision),
      "tf32 lets a GPU round f32 inputs"},
     {"--batch-invariant", "", ALL, &VALUE_OPTION_ON, FIELD(options.batch_invariant),
      "a row's bits depend on neither M, batch nor alignment"},
@@ -56,13 +57,18 @@ static const Flag FLAGS[] = {
      "promise that this divides every pointer and stride"},
     {"--threads", "N", ALL, &VALUE_COUNT, FIELD(options.threads), "on the CPU"},
     {"--seed", "N", FORM_RUN_RANDOM, &VALUE_SEED, FIELD(seed), "of the random inputs"},
-    {"--json", "", RUN | FORM_EXPLAIN, &VALUE_SWITCH, FIELD(json), "print one JSON object"},
+    {"--tile", "MxNxK", FORM_MICRO, &VALUE_TILE, FIELD(tile), "such as 128x64x32"},
+    {"--warps", "MxN", FORM_MICRO, &VALUE_GRID, FIELD(warps),
+     "default: a grid that does not spill"},
+    {"--name", "NAME", FORM_MICRO, &VALUE_TEXT, FIELD(name), "the prefix of the header's names"},
+    {"--json", "", RUN | FORM_EXPLAIN | FORM_MICRO, &VALUE_SWITCH, FIELD(json),
+     "print one JSON object"},
     {"--ir", "", FORM_EXPLAIN, &VALUE_SWITCH, FIELD(ir), "add the epilogue as it is compiled"},
     {"--svg", "FILE", FORM_EXPLAIN, &VALUE_TEXT, FIELD(svg), "draw SMs against time"},
     {"--format", "F", FORM_EMIT, &VALUE_FORMAT, FIELD(format), "cuda (default), ptx or cubin"},
-    {"-o", "FILE", FORM_RUN_FILES | FORM_EMIT, &VALUE_TEXT, FIELD(output),
+    {"-o", "FILE", FORM_RUN_FILES | FORM_EMIT | FORM_MICRO, &VALUE_TEXT, FIELD(output),
      "where to write; - is standard output"},
-    {"--help", "", ALL, &VALUE_SWITCH, FIELD(help), "print this"},
+    {"--help", "", ALL | FORM_MICRO, &VALUE_SWITCH, FIELD(help), "print this"},
 };
 
 void request_print_flags(unsigned forms) {
@@ -126,6 +132,8 @@ static const char *form_name(Form form) {
         return "run with .npy files";
     case FORM_EXPLAIN:
         return "explain";
+    case FORM_MICRO:
+        return "micro";
     default:
         return "emit";
     }
@@ -153,7 +161,7 @@ static tw_status check_form(const Request *request, const bool given[], tw_error
     }
     if (request->options.arch && request->device == TW_CPU)
         return WRONG_CALL(error, "--arch names a GPU, so it cannot go with --device cpu");
-    return request->form == FORM_RUN_FILES ? TW_OK : check_sizes(request, error);
+    return request->form & SIZED ? check_sizes(request, error) : TW_OK;
 }
 
 // The library takes {0, 0} for a size that is fixed.

@@ -12,6 +12,7 @@ typedef enum {
     FORM_RUN_FILES = 2,
     FORM_EXPLAIN = 4,
     FORM_EMIT = 8,
+    FORM_MICRO = 16,
 } Form;
 
 enum { MAX_FILES = 3, MAX_ASSIGNMENTS = 64, UNSET = -1 };
@@ -42,6 +43,9 @@ typedef struct {
     tw_format format;
     const char *output;
     const char *svg;
+    const char *name;
+    int32_t tile[3];
+    int32_t warps[2];
     bool json;
     bool ir;
     bool help;
@@ -61,5 +65,6 @@ tw_status run_random(const Request *request, tw_error *error);
 tw_status run_files(const Request *request, tw_error *error);
 tw_status print_explanation(const Request *request, tw_error *error);
 tw_status write_kernel(const Request *request, tw_error *error);
+tw_status write_micro_kernel(const Request *request, tw_error *error);
 
 #endif

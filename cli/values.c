@@ -102,11 +102,35 @@ static bool read_dtype(const char *text, void *field) {
 }
 
 static bool read_dtypes(const char *text, void *field) {
-    tw_dtype *dtypes = field;
+    Request *request = field;
+    tw_dtype *dtypes = request->dtypes;
+    if (strcasecmp(text, "tf32") == 0) {
+        request->options.precision = TW_PRECISION_TF32;
+        text = "f32";
+    }
     size_t length = strcspn(text, ",");
     dtypes[0] = number_type_find(text, length);
     return read_dtype(text[length] ? text + length + 1 : text, &dtypes[1]) &&
            dtypes[0] != TW_DTYPE_DEFAULT;
+}
+
+static bool read_sides(const char *text, int32_t *sides, int count) {
+    for (int i = 0; i < count; i++) {
+        int64_t side = 0;
+        text = read_digits(text, &side);
+        if (!text || side < 1 || side > INT32_MAX || *text++ != (i + 1 < count ? 'x' : '\0'))
+            return false;
+        sides[i] = (int32_t)side;
+    }
+    return true;
+}
+
+static bool read_tile(const char *text, void *field) {
+    return read_sides(text, field, 3);
+}
+
+static bool read_grid(const char *text, void *field) {
+    return read_sides(text, field, 2);
 }
 
 static bool read_layout(const char *text, void *field) {
@@ -166,6 +190,8 @@ const ValueKind VALUE_LIMIT = {read_limit, "a number of bytes such as 0, 65536 o
 const ValueKind VALUE_ALIGNMENT = {read_alignment, "a power of two such as 16"};
 const ValueKind VALUE_DTYPE = {read_dtype, DTYPE_NAMES};
 const ValueKind VALUE_DTYPES = {read_dtypes, DTYPE_NAMES ", or a pair such as e4m3,e5m2"};
+const ValueKind VALUE_TILE = {read_tile, "rows, columns and depth, such as 128x64x32"};
+const ValueKind VALUE_GRID = {read_grid, "rows and columns, such as 2x2"};
 const ValueKind VALUE_LAYOUT = {read_layout, "nn, nt, tn or tt (cuBLAS's TN is nt)"};
 const ValueKind VALUE_PRECISION = {read_precision, "f32 or tf32"};
 const ValueKind VALUE_DEVICE = {read_device, "cpu, cuda or cuda:N"};

@@ -18,7 +18,9 @@ extern const ValueKind VALUE_SEED;       // uint64_t
 extern const ValueKind VALUE_LIMIT;      // size_t
 extern const ValueKind VALUE_ALIGNMENT;  // int64_t
 extern const ValueKind VALUE_DTYPE;      // tw_dtype
-extern const ValueKind VALUE_DTYPES;     // tw_dtype[2]
+extern const ValueKind VALUE_DTYPES;     // the whole Request
+extern const ValueKind VALUE_TILE;       // int32_t[3]
+extern const ValueKind VALUE_GRID;       // int32_t[2]
 extern const ValueKind VALUE_LAYOUT;     // const char *
 extern const ValueKind VALUE_PRECISION;  // int32_t
 extern const ValueKind VALUE_DEVICE;     // int

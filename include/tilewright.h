@@ -179,6 +179,31 @@ typedef void tw_name_visitor(void *context, const char *name, int32_t axes, int3
 TW_API tw_status tw_epilogue_names(const char *epilogue, tw_name_visitor *visit, void *context,
                                    tw_error *error);
 
+// ---- Micro-kernels, for your own kernels ----
+
+// The product of two tiles in shared memory, by a group of warps.
+typedef struct tw_micro_spec {
+    size_t size;        // sizeof(tw_micro_spec)
+    const char *name;   // the prefix of all that the header declares
+    const char *arch;   // such as "sm_80"
+    const char *layout; // of A and B: "nn", "nt", "tn" or "tt"; NULL means "nn", both row-major
+    int32_t dtype;      // a tw_dtype
+    int32_t b_dtype;    // where A and B are two fp8 types
+    int32_t precision;
+    int32_t tile_m;
+    int32_t tile_n;
+    int32_t tile_k;
+    int32_t warps_m; // a grid of warps; zeros choose one that does not spill
+    int32_t warps_n;
+} tw_micro_spec;
+
+// TW_FORMAT_CUDA gives a self-contained header; TW_FORMAT_JSON its sizes, its alignment and each
+// accumulator's place; TW_FORMAT_TEXT a line for each warning. Needs no GPU. Give *text to tw_free.
+TW_API tw_status tw_micro(const tw_micro_spec *spec, tw_format format, char **text, size_t *size,
+                          tw_error *error);
+
+// ---- The library ----
+
 // A count since the process began: "compiles", "cache_hits" or "launches". -1 for any other name.
 TW_API int64_t tw_stat(const char *name);
 

@@ -3,7 +3,7 @@
 #ifndef TW_PTX_BASE_H
 #define TW_PTX_BASE_H
 
-#define DEVICE static __device__ __forceinline__
+#define DEVICE static __device__ __forceinline__ MAYBE_UNUSED
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 

@@ -40,7 +40,8 @@ DEVICE void copy_async_commit(void) {
 }
 
 // Returns when all but this thread's newest `pending` groups have landed. It takes a constant.
-#define copy_async_wait(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
+#define copy_async_wait(pending) \
+    asm volatile("cp.async.wait_group %0;" ::"n"((int)(pending)) : "memory")
 
 // ---- From shared memory to registers ----
 

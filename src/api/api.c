@@ -1,4 +1,5 @@
 // The public functions. They check what C cannot, and leave the work to the engine.
+#include "emit/micro.h"
 #include "engine/engine.h"
 #include "engine/epilogues.h"
 #include "engine/stats.h"
@@ -109,6 +110,31 @@ tw_status tw_explain(const tw_call *call, const tw_options *options, tw_format f
     if (size)
         *size = made.size;
     return status;
+}
+
+tw_status tw_micro(const tw_micro_spec *spec, tw_format format, char **text, size_t *size,
+                   tw_error *error) {
+    tw_micro_spec full_spec;
+    MicroPlan plan;
+    TRY(require(text, "text", error));
+    *text = NULL;
+    TRY(require(spec, "spec", error));
+    TRY(read_struct("micro_spec", spec, &full_spec, sizeof full_spec, error));
+    TRY(plan_micro(&full_spec, &plan, error));
+    Text made = {0};
+    if (format == TW_FORMAT_CUDA)
+        emit_micro_header(&plan, &made);
+    else if (format == TW_FORMAT_JSON)
+        emit_micro_json(&plan, &made);
+    else if (format == TW_FORMAT_TEXT)
+        text_printf(&made, "%s%s", plan.warning.message, *plan.warning.message ? "\n" : "");
+    else
+        return FAIL(error, TW_ERROR_VALUE, "a micro-kernel's 'format' is CUDA, JSON or TEXT");
+    TRY(text_check(&made, error));
+    *text = made.data;
+    if (size)
+        *size = made.size;
+    return TW_OK;
 }
 
 void tw_free(void *text) {

@@ -5,7 +5,7 @@ void emit_micro_constants(const Micro *micro, Text *source) {
     const DtypeInfo *a = &DTYPES[micro->a_dtype];
     const char *sum = DTYPES[a->accumulator].name;
     const bool has_mma = micro_uses_tensor_cores(micro) && micro->a_dtype != TW_F64;
-    emit_constant("TILE_K", micro->tile_k, source);
+    text_printf(source, "enum { TILE_K = %d };\n", micro->tile_k);
     emit_constant("TENSOR_CORES", micro_uses_tensor_cores(micro), source);
     text_add(source, "#define MMA_INSTRUCTION \"");
     if (has_mma)
@@ -16,7 +16,6 @@ void emit_micro_constants(const Micro *micro, Text *source) {
 }
 
 void emit_micro_files(const Micro *micro, Text *source) {
-    emit_file("device/ptx/warp.h", source);
     emit_file("device/micro/tile.h", source);
     emit_file("device/micro/copy.h", source);
     emit_file(micro->a_dtype == TW_F64         ? "device/micro/dmma.h"
@@ -33,6 +32,7 @@ void emit_portable_constants(const Blueprint *b, Text *source) {
 
 void emit_portable_loop(const Blueprint *b, Text *source) {
     const Micro micro = portable_micro(b);
+    emit_file("device/ptx/warp.h", source);
     emit_micro_files(&micro, source);
     emit_file("device/portable.h", source);
 }

@@ -19,6 +19,7 @@ CLUSTERED = "small_integers and 128x256 and 2x1"
 DIRECT = "small_integers and 128x128 and direct-nt"
 PING_PONG = "small_integers and 64x128"
 DEEP = "every_piece_of_a_deep_split"
+PORTABLE = "any_tile_and_layout and bf16"
 ADDEND = "accumulating_in_place and bf16"
 UNALIGNED = "unaligned_results and bf16"
 
@@ -67,6 +68,11 @@ MUTANTS = {
     "no-edge-check": Mutant("slab.h", "value_row(value) < p->m - at.row &&", "", DIRECT),
     "copy-overruns-row": Mutant("store.h", "byte < bytes ?", "byte <= bytes ?", UNALIGNED),
     "addend-parity": Mutant("load.h", "ring->taken / LOAD_SLOTS % 2", "1", ADDEND),
+    # ---- The portable kernel ----
+    "copies-not-awaited": Mutant("portable.h", "wait(STAGES - 2);", "wait(STAGES - 1);", PORTABLE),
+    "no-barrier-between-stages": Mutant("portable.h", "sync_block();", "", PORTABLE),
+    "copy-overruns-lines": Mutant("micro/copy.h", "< lines_left ?", "<= lines_left ?", PORTABLE),
+    "swizzle-added": Mutant("micro/tile.h", "(home ^ chunk)", "(home + chunk)", PORTABLE),
     # ---- Stream-K ----
     "flag-not-awaited": Mutant("fixup.h", "flag_wait(flag, p->token);", "", DEEP),
     "flag-raised-early": Mutant("fixup.h", "FIXUP_OWNER) { sync_warp();", "FIXUP_OWNER) {", PLAIN),

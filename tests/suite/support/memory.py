@@ -62,7 +62,7 @@ class DeviceMemory:
         _call("cuDeviceGetName", name, len(name), index)
         self.name = name.value.decode()
 
-    def _call(self, name, *arguments):
+    def call(self, name, *arguments):
         # The context is current only meanwhile, so that the library has to find it for itself.
         _call("cuCtxPushCurrent_v2", self._context)
         try:
@@ -72,20 +72,18 @@ class DeviceMemory:
 
     def allocate(self, size):
         address = ctypes.c_uint64()
-        self._call("cuMemAlloc_v2", ctypes.byref(address), ctypes.c_size_t(size))
+        self.call("cuMemAlloc_v2", ctypes.byref(address), ctypes.c_size_t(size))
         return address.value
 
     def free(self, address):
-        self._call("cuMemFree_v2", ctypes.c_uint64(address))
+        self.call("cuMemFree_v2", ctypes.c_uint64(address))
 
     def write(self, address, data):
         source = ctypes.c_void_p(data.ctypes.data)
-        self._call(
-            "cuMemcpyHtoD_v2", ctypes.c_uint64(address), source, ctypes.c_size_t(data.nbytes)
-        )
+        self.call("cuMemcpyHtoD_v2", ctypes.c_uint64(address), source, ctypes.c_size_t(data.nbytes))
 
     def read(self, address, size):
         data = poisoned_bytes(size)
         target = ctypes.c_void_p(data.ctypes.data)
-        self._call("cuMemcpyDtoH_v2", target, ctypes.c_uint64(address), ctypes.c_size_t(size))
+        self.call("cuMemcpyDtoH_v2", target, ctypes.c_uint64(address), ctypes.c_size_t(size))
         return data

@@ -1,0 +1,157 @@
+// What a micro-kernel header offers to other people's kernels.
+//
+// THREADS threads, which are whole warps, call each function together, each with its index among
+// them. No function waits for another warp: the barriers are the caller's.
+//
+// A tile of A or B comes with `ld`, which should be a constant. It is SWIZZLED, for a tile of
+// A_BYTES or B_BYTES at a multiple of ALIGNMENT, whose elements a_index and b_index find. Or it is
+// the leading dimension, in elements, of a plain tile at a multiple of 16 bytes.
+
+enum {
+    THREADS = TILE_THREADS,
+    ACCUMULATORS = LANE_SUMS, // in each thread
+    ALIGNMENT = BANKS_BYTES,
+    SHARED_BYTES = A_BYTES + B_BYTES,
+    MOST_PENDING = 7
+};
+
+// ---- Where things are ----
+
+DEVICE int a_index(int m, int k) {
+    return (int)(element_offset(a_tile(0, SWIZZLED), (u32)m, (u32)k) / INPUT_SIZE);
+}
+
+DEVICE int b_index(int k, int n) {
+    return (int)(element_offset(b_tile(0, SWIZZLED), (u32)n, (u32)k) / INPUT_SIZE);
+}
+
+// Of the thread's acc[i], in the tile.
+DEVICE int acc_row(int i, int thread) {
+    const Seat seat = thread_seat((u32)thread);
+    return (int)(seat.row + seat.lane / 4) + i / (BLOCKS * BLOCK_SUMS) * BLOCK_M + i / 2 % 2 * 8;
+}
+
+DEVICE int acc_column(int i, int thread) {
+    const Seat seat = thread_seat((u32)thread);
+    return (int)(seat.col + seat.lane % 4 * 2) + i / BLOCK_SUMS % BLOCKS * BLOCK_N + i % 2;
+}
+
+// ---- From global to shared memory ----
+
+DEVICE void copy_matrix(Tile to, const void *from, s64 from_ld, int extent, int depth, int thread) {
+    const s64 pitch = from_ld * INPUT_SIZE;
+    const Source source = tile_source(to, (const char *)from, to.mn_major ? INPUT_SIZE : pitch,
+                                      to.mn_major ? pitch : INPUT_SIZE, extent, depth);
+    copy_tile(to, source, (u32)thread);
+}
+
+// Start to fill a tile from a matrix of the same layout, with any alignment. `from` is the tile's
+// first element, and the counts run from there to the matrix's end. What lies past it is not read,
+// and becomes zero.
+DEVICE void copy_a(void *tile, int ld, const void *from, s64 from_ld, int rows, int depth,
+                   int thread) {
+    const Tile to = a_tile(shared_address(tile), (u32)ld * INPUT_SIZE);
+    copy_matrix(to, from, from_ld, rows, depth, thread);
+}
+
+DEVICE void copy_b(void *tile, int ld, const void *from, s64 from_ld, int depth, int columns,
+                   int thread) {
+    const Tile to = b_tile(shared_address(tile), (u32)ld * INPUT_SIZE);
+    copy_matrix(to, from, from_ld, columns, depth, thread);
+}
+
+// Closes a group of this thread's copies. An empty group counts too.
+DEVICE void copy_commit(void) {
+    copy_async_commit();
+}
+
+// Returns when all but this thread's newest `pending` groups have landed. The tiles are whole once
+// every thread has got this far: that is, after a barrier.
+DEVICE void copy_wait(int pending) {
+    if (pending >= MOST_PENDING)
+        copy_async_wait(MOST_PENDING);
+    else if (pending == 6)
+        copy_async_wait(6);
+    else if (pending == 5)
+        copy_async_wait(5);
+    else if (pending == 4)
+        copy_async_wait(4);
+    else if (pending == 3)
+        copy_async_wait(3);
+    else if (pending == 2)
+        copy_async_wait(2);
+    else if (pending == 1)
+        copy_async_wait(1);
+    else
+        copy_async_wait(0);
+}
+
+// ---- The product ----
+
+// acc = A B if `beta` is 0, and acc += A B if it is 1.
+DEVICE void multiply(accum *acc, const void *a, int lda, const void *b, int ldb, int beta,
+                     int thread) {
+    const Tile from_a = a_tile(shared_address(a), (u32)lda * INPUT_SIZE);
+    const Tile from_b = b_tile(shared_address(b), (u32)ldb * INPUT_SIZE);
+    const Seat seat = thread_seat((u32)thread);
+    UNROLL
+    for (int i = 0; i < ACCUMULATORS; i++)
+        acc[i] = beta ? acc[i] : 0;
+    UNROLL
+    for (u32 slice = 0; slice < TILE_K / SLICE_K; slice++) {
+        Fragments fragments;
+        load_a(&fragments, from_a, seat, slice);
+        load_b(&fragments, 0, from_b, seat, slice);
+        multiply_fragments(acc, &fragments);
+    }
+}
+
+// ---- From the accumulators to shared or global memory ----
+
+// C = alpha acc + beta C, in the first `rows` and `columns` of C, whose strides are in elements.
+// As in BLAS, what is scaled by 0 is not read.
+DEVICE void update(accum *c, s64 row_stride, s64 column_stride, int rows, int columns, accum alpha,
+                   const accum *acc, accum beta, int thread) {
+    const int row = acc_row(0, thread);
+    const int column = acc_column(0, thread);
+    accum *first = c + (row * row_stride + column * column_stride);
+    UNROLL
+    for (int i = 0; i < ACCUMULATORS; i++) {
+        if (acc_row(i, 0) < rows - row && acc_column(i, 0) < columns - column) {
+            accum *to = first + (acc_row(i, 0) * row_stride + acc_column(i, 0) * column_stride);
+            const accum product = alpha == 0 ? 0 : alpha * acc[i];
+            *to = beta == 0 ? product : product + beta * *to;
+        }
+    }
+}
+
+// C = acc.
+DEVICE void store(accum *c, s64 row_stride, s64 column_stride, int rows, int columns,
+                  const accum *acc, int thread) {
+    update(c, row_stride, column_stride, rows, columns, 1, acc, 0, thread);
+}
+
+// C = alpha A B + beta C, for a whole tile of C. Each element of C is always the same thread's, so
+// two calls in a row need no barrier for its sake.
+DEVICE void multiply_into(accum *c, int row_stride, int column_stride, accum alpha, const void *a,
+                          int lda, const void *b, int ldb, accum beta, int thread) {
+    accum acc[ACCUMULATORS] = {0};
+    multiply(acc, a, lda, b, ldb, 0, thread);
+    update(c, row_stride, column_stride, TILE_M, TILE_N, alpha, acc, beta, thread);
+}
+
+// Rounds to A's dtype, so that one product's result can be the next one's operand. fp8 and s8
+// saturate.
+DEVICE element to_element(accum x) {
+    if (A_DTYPE == F16)
+        return (element)pack_f16((float)x, 0);
+    if (A_DTYPE == BF16)
+        return (element)pack_bf16((float)x, 0);
+    if (A_DTYPE == E4M3)
+        return (element)pack_e4m3((float)x, 0);
+    if (A_DTYPE == E5M2)
+        return (element)pack_e5m2((float)x, 0);
+    if (A_DTYPE == S8)
+        return (element)(x < -128 ? -128 : x > 127 ? 127 : x);
+    return (element)x;
+}

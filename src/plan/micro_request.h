@@ -1,0 +1,24 @@
+// From what a user asks of `tilewright micro` to a micro-kernel that can work.
+#ifndef TW_PLAN_MICRO_REQUEST_H
+#define TW_PLAN_MICRO_REQUEST_H
+
+#include "plan/micro.h"
+
+typedef struct {
+    Micro micro;
+    Gpu gpu;
+    const char *name;
+    tw_error warning; // empty if there is none
+} MicroPlan;
+
+// Refuses a tile that cannot work, and names the nearest that can.
+tw_status plan_micro(const tw_micro_spec *spec, MicroPlan *plan, tw_error *error);
+
+// Of a swizzled tile of `extent` rows of A, or columns of B: a multiple of MICRO_ALIGNMENT.
+enum { MICRO_ALIGNMENT = 128 };
+int micro_tile_bytes(const Micro *micro, int extent);
+
+// With the few that any kernel needs for itself.
+int micro_kernel_registers(const Micro *micro);
+
+#endif

@@ -1,0 +1,123 @@
+"""The portable kernel: its tiles, its copies, and the GPUs that have no other."""
+
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from support import data, kernels
+
+DTYPES = ["f64", "f32", "tf32", "f16", "bf16", "e4m3", "s8"]
+# Some of these share the tile among warps in parts that are no power of two.
+TILES = [
+    "tile=128x128",
+    "tile=96x48,warps=6",
+    "tile=48x96,warps=2,stages=2",
+    "tile=64x32,warps=1,depth=1",
+    "tile=16x64,stages=5,ctas=1",
+    "tile=32x192,warps=12,depth=3",
+]
+
+
+def problem(rng, dtype, layout, multiple, values=data.integers):
+    sizes = (int(x) for x in rng.integers((100, 100, 150), (150, 200, 300)))
+    a, b = data.factors(rng, *sizes, dtype.replace("tf32", "f32"), layout, (), values, multiple)
+    return a, b, {"precision": "tf32"} if dtype == "tf32" else {}
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_any_tile_and_layout(backend, rng, dtype):
+    tiles = rng.permutation(TILES)
+    for tile, layout in zip(tiles, data.LAYOUTS, strict=False):
+        a, b, options = problem(rng, dtype, layout, rng.choice([16, 16, 4, 1]))
+        schedule = f"kernel=portable,swap=0,{tile},split={rng.choice(['none', 'stream-k'])}"
+        backend.check(a, b, schedule=schedule, **options)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("dtype", ["f64", "f32", "tf32", "bf16", "e5m2"])
+def test_bits_depend_on_neither_tile_nor_layout(backend, rng, dtype):
+    a, b, options = problem(rng, dtype, "nt", 16, data.normal)
+    a, b = a[:40], b[:, :40]
+    options["out_dtype"] = "f64" if dtype == "f64" else "f32"
+    plain = "kernel=portable,split=none"
+    first = backend.run(a, b, schedule=f"{plain},tile=64x64,swap=0", **options)
+    a, b = data.laid_out(a, "t", offset=1), data.laid_out(b, "n")
+    second = backend.run(a, b, schedule=f"{plain},tile=16x32,depth=1,swap=1", **options)
+    assert data.same_bits(first, second)
+
+
+@pytest.mark.device
+def test_tf32_rounds_to_nearest(backend):
+    a = np.full((16, 8), 1 + 3 * 2.0**-12, np.float32)
+    d = backend.run(a, np.eye(8, dtype=np.float32), precision="tf32", schedule="kernel=portable")
+    assert (d == 1 + 2.0**-10).all()
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(("capability", "dtype"), [(80, "f64"), (86, "bf16"), (89, "e4m3")])
+def test_other_gpus(backend, capability, dtype):
+    if backend.name != "emulator":
+        pytest.skip("only the emulator can be another GPU")
+    words = f"run -m 260 -n 300 -k 272 --device cuda --dtype {dtype} --schedule tile=128x128"
+    settings = {"TILEWRIGHT_EMULATOR_ARCH": str(capability)}
+    done = kernels.tilewright(*words.split(), "--epilogue", "gelu(acc + bias[n])", **settings)
+    assert done.returncode == 0, done.stderr
+    assert f"sm_{capability}" in done.stdout
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(
+    ("schedule", "reason"),
+    [
+        ("cluster=2", "no clusters"),
+        ("tile=40x64,swap=0", "multiple of 16 rows"),
+        ("tile=64x64,warps=3,swap=0", "cannot share the tile"),
+        ("tile=256x256,swap=0", "registers"),
+        ("tile=128x128,stages=16,swap=0", "shared memory"),
+    ],
+)
+def test_refusals(backend, rng, schedule, reason):
+    with pytest.raises(tw.Error, match=reason):
+        backend.run(*data.factors(rng, 64, 64, 64), schedule=f"kernel=portable,{schedule}")
+
+
+def main_loop(cubin):
+    """The instructions of the shortest loop that has a barrier and multiplies."""
+    listing = subprocess.check_output(["cuobjdump", "-sass", cubin], text=True)
+    code = {int(at, 16): text for at, text in re.findall(r"/\*(\w{4,5})\*/\s+(.*?);", listing)}
+    loops = (
+        " ".join(text for at, text in code.items() if int(jump[1], 16) <= at <= end)
+        for end, last in code.items()
+        if (jump := re.search(r"BRA.*0x(\w+)", last))
+    )
+    return min((x for x in loops if "BAR" in x and re.search("[HIDQ]MMA|FFMA", x)), key=len)
+
+
+@pytest.mark.host
+@pytest.mark.skipif(not shutil.which("cuobjdump"), reason="cuobjdump comes with the CUDA toolkit")
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--arch sm_80 --dtype bf16 --layout nn",
+        "--arch sm_80 --dtype f64 --layout nt",
+        "--arch sm_86 --dtype tf32 --layout tn",
+        "--arch sm_89 --dtype e4m3 --layout nt",
+        "--arch sm_90a --dtype bf16 --layout nt",
+        "--arch sm_90a --dtype f64 --layout nn",
+        "--arch sm_90a --dtype f32 --layout nt",
+        "--arch sm_100 --dtype s8 --layout tn",
+        "--arch sm_120 --dtype f16 --layout nt -k 4095",
+    ],
+)
+def test_no_spill_in_the_main_loop(flags, tmp_path):
+    kernels.nvrtc()
+    words = f"emit -m 4096 -n 4096 -k 4096 {flags} --schedule kernel=portable,split=none".split()
+    settings = {"TILEWRIGHT_LOG": "1", "TILEWRIGHT_CACHE_DIR": str(tmp_path)}
+    done = kernels.tilewright(*words, "--format", "cubin", "-o", tmp_path / "k.cubin", **settings)
+    assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
+    assert not re.search("LDL|STL", main_loop(tmp_path / "k.cubin"))
