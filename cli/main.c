@@ -35,6 +35,16 @@ static const Command COMMANDS[] = {
     {"micro", FORM_MICRO, write_micro_kernel,
      "  tilewright micro --arch sm_80 --tile MxNxK --name NAME [OPTION]...\n"
      "      Write a header with which your own kernels multiply tiles in shared memory.\n"},
+    {"tune", FORM_TUNE_FILE | FORM_TUNE_SIZES, tune_problems,
+     "  tilewright tune SHAPES.csv [OPTION]...\n"
+     "  tilewright tune -m M -n N -k K [OPTION]...\n"
+     "      Race the best schedules on the GPU, and record the winners for later calls.\n"},
+    {"export", FORM_EXPORT, export_kernels,
+     "  tilewright export -m M -n N -k K --arch sm_90a [--arch A]... --name NAME -o FOLDER\n"
+     "      Write NAME.c and NAME.h, with kernels that need only the CUDA driver.\n"},
+    {"cache", FORM_CACHE, manage_cache,
+     "  tilewright cache list|clear\n"
+     "      Show the kernels and tuning records on disk, or remove the kernels.\n"},
 };
 
 static void print_overview(FILE *file) {
@@ -46,7 +56,8 @@ static void print_overview(FILE *file) {
           "Example:\n"
           "  tilewright run -m 1024 -n 1024 -k 1024 --epilogue 'gelu(acc + bias[n])'\n\n"
           "Settings: TILEWRIGHT_CACHE_DIR, TILEWRIGHT_LOG, TILEWRIGHT_NUM_THREADS, "
-          "TILEWRIGHT_NVRTC\n"
+          "TILEWRIGHT_NVRTC,\n"
+          "          TILEWRIGHT_CACHE_SIZE, TILEWRIGHT_TUNING_DIR, TILEWRIGHT_LOG_SHAPES\n"
           "The exit status is 0, 1 for a failure, or 2 for a wrong call.\n",
           file);
 }
@@ -59,7 +70,7 @@ static tw_status serve(const Command *command, char **words, tw_error *error) {
         request_print_flags(command->forms);
         return TW_OK;
     }
-    if (request.device == UNSET && request.form != FORM_MICRO)
+    if (request.device == UNSET && !(request.form & (FORM_MICRO | FORM_CACHE)))
         request.device = request.options.arch || device_gpu_is_present() ? TW_CUDA(0) : TW_CPU;
     return command->serve(&request, error);
 }

@@ -8,9 +8,11 @@
 
 enum {
     RUN = FORM_RUN_RANDOM | FORM_RUN_FILES,
-    DESCRIBE = FORM_EXPLAIN | FORM_EMIT,
-    SIZED = FORM_RUN_RANDOM | DESCRIBE,
-    ALL = RUN | DESCRIBE,
+    TUNE = FORM_TUNE_SIZES | FORM_TUNE_FILE,
+    DESCRIBE = FORM_EXPLAIN | FORM_EMIT | FORM_EXPORT,
+    SIZED = FORM_RUN_RANDOM | FORM_TUNE_SIZES | DESCRIBE,
+    ALL = RUN | TUNE | DESCRIBE,
+    WITH_FILES = FORM_RUN_FILES | FORM_TUNE_FILE | FORM_CACHE,
 };
 
 typedef struct {
@@ -32,7 +34,7 @@ static const Flag FLAGS[] = {
     {"--dtype", "T", ALL | FORM_MICRO, &VALUE_DTYPES, 0,
      "of A and B: f64 f32 tf32 f16 bf16 (default) e4m3 e5m2 s8"},
     {"--out-dtype", "T", ALL, &VALUE_DTYPE, FIELD(out_dtype), "of the result: those, or s32"},
-    {"--layout", "L", SIZED | FORM_MICRO, &VALUE_LAYOUT, FIELD(layout),
+    {"--layout", "L", SIZED | TUNE | FORM_MICRO, &VALUE_LAYOUT, FIELD(layout),
      "nn (default) nt tn tt; nt is a[m,k] times w[n,k].T"},
     {"--epilogue", "E", ALL, &VALUE_TEXT, FIELD(epilogue), "such as 'gelu(acc + bias[n])'"},
     {"--arg", "NAME=V", ALL, &VALUE_ASSIGNMENT, 0, "a scalar's value; with files, also a file"},
@@ -40,8 +42,7 @@ static const Flag FLAGS[] = {
      "such as tile=128x256,cluster=2,split=stream-k"},
     {"--device", "D", ALL, &VALUE_DEVICE, FIELD(device),
      "cpu, cuda or cuda:N (default: the GPU if there is one)"},
-    {"--arch", "A", DESCRIBE | FORM_MICRO, &VALUE_TEXT, FIELD(options.arch),
-     "such as sm_90a; needs no GPU"},
+    {"--arch", "A", DESCRIBE | FORM_MICRO, &VALUE_ARCH, 0, "such as sm_90a; needs no GPU"},
     {"--precision", "P", ALL | FORM_MICRO, &VALUE_PRECISION, FIELD(options.precision),
      "tf32 lets a GPU round f32 inputs"},
     {"--batch-invariant", "", ALL, &VALUE_OPTION_ON, FIELD(options.batch_invariant),
@@ -60,15 +61,18 @@ static const Flag FLAGS[] = {
     {"--tile", "MxNxK", FORM_MICRO, &VALUE_TILE, FIELD(tile), "such as 128x64x32"},
     {"--warps", "MxN", FORM_MICRO, &VALUE_GRID, FIELD(warps),
      "default: a grid that does not spill"},
-    {"--name", "NAME", FORM_MICRO, &VALUE_TEXT, FIELD(name), "the prefix of the header's names"},
+    {"--name", "NAME", FORM_MICRO | FORM_EXPORT, &VALUE_TEXT, FIELD(name),
+     "the prefix of the header's names"},
     {"--json", "", RUN | FORM_EXPLAIN | FORM_MICRO, &VALUE_SWITCH, FIELD(json),
      "print one JSON object"},
     {"--ir", "", FORM_EXPLAIN, &VALUE_SWITCH, FIELD(ir), "add the epilogue as it is compiled"},
     {"--svg", "FILE", FORM_EXPLAIN, &VALUE_TEXT, FIELD(svg), "draw SMs against time"},
     {"--format", "F", FORM_EMIT, &VALUE_FORMAT, FIELD(format), "cuda (default), ptx or cubin"},
-    {"-o", "FILE", FORM_RUN_FILES | FORM_EMIT | FORM_MICRO, &VALUE_TEXT, FIELD(output),
-     "where to write; - is standard output"},
-    {"--help", "", ALL | FORM_MICRO, &VALUE_SWITCH, FIELD(help), "print this"},
+    {"-o", "FILE", FORM_RUN_FILES | FORM_EMIT | FORM_MICRO | FORM_EXPORT, &VALUE_TEXT,
+     FIELD(output), "where to write: - is standard output; for export, a folder"},
+    {"--budget", "SECONDS", TUNE, &VALUE_SECONDS, FIELD(budget), "for all rows together"},
+    {"--retune", "", TUNE, &VALUE_SWITCH, FIELD(retune), "also the rows that have a record"},
+    {"--help", "", ALL | FORM_MICRO | FORM_CACHE, &VALUE_SWITCH, FIELD(help), "print this"},
 };
 
 void request_print_flags(unsigned forms) {
@@ -132,6 +136,14 @@ static const char *form_name(Form form) {
         return "run with .npy files";
     case FORM_EXPLAIN:
         return "explain";
+    case FORM_TUNE_SIZES:
+        return "tune";
+    case FORM_TUNE_FILE:
+        return "tune with a shapes file";
+    case FORM_EXPORT:
+        return "export";
+    case FORM_CACHE:
+        return "cache";
     case FORM_MICRO:
         return "micro";
     default:
@@ -144,13 +156,14 @@ static tw_status check_sizes(const Request *request, tw_error *error) {
         const char *missing = request->m.min == UNSET   ? "-m"
                               : request->n.min == UNSET ? "-n"
                                                         : "-k";
-        return WRONG_CALL(error, "%s is missing; a problem needs -m M -n N -k K", missing);
+        return WRONG_CALL(error, "%s is missing; a problem needs -m M -n N -k K%s", missing,
+                          request->form & TUNE ? ", or a shapes file" : "");
     }
     return TW_OK;
 }
 
 static tw_status check_form(const Request *request, const bool given[], tw_error *error) {
-    if (request->form != FORM_RUN_FILES && request->file_count > 0)
+    if (!(request->form & WITH_FILES) && request->file_count > 0)
         return WRONG_CALL(error, "%s takes no files, so '%s' is out of place",
                           form_name(request->form), request->files[0]);
     for (size_t i = 0; i < COUNT(FLAGS); i++) {
@@ -189,8 +202,8 @@ tw_status request_parse(char **words, unsigned forms, Request *request, tw_error
         else
             return WRONG_CALL(error, "too many files at '%s'; give operands with --arg", *words);
     }
-    if (forms == RUN)
-        forms = request->file_count > 0 ? FORM_RUN_FILES : FORM_RUN_RANDOM;
+    if (forms == RUN || forms == TUNE)
+        forms &= request->file_count > 0 ? WITH_FILES : SIZED;
     request->form = (Form)forms;
     request->options.m = if_varying(request->m);
     request->options.n = if_varying(request->n);

@@ -13,9 +13,13 @@ typedef enum {
     FORM_EXPLAIN = 4,
     FORM_EMIT = 8,
     FORM_MICRO = 16,
+    FORM_TUNE_SIZES = 32,
+    FORM_TUNE_FILE = 64,
+    FORM_EXPORT = 128,
+    FORM_CACHE = 256,
 } Form;
 
-enum { MAX_FILES = 3, MAX_ASSIGNMENTS = 64, UNSET = -1 };
+enum { MAX_FILES = 3, MAX_ASSIGNMENTS = 64, ARCHES_SIZE = 256, UNSET = -1 };
 
 typedef struct {
     const char *name; // not ended by a NUL
@@ -46,6 +50,9 @@ typedef struct {
     const char *name;
     int32_t tile[3];
     int32_t warps[2];
+    char arches[ARCHES_SIZE]; // each --arch, with commas between; options.arch is the last
+    double budget;            // seconds
+    bool retune;
     bool json;
     bool ir;
     bool help;
@@ -66,5 +73,8 @@ tw_status run_files(const Request *request, tw_error *error);
 tw_status print_explanation(const Request *request, tw_error *error);
 tw_status write_kernel(const Request *request, tw_error *error);
 tw_status write_micro_kernel(const Request *request, tw_error *error);
+tw_status tune_problems(const Request *request, tw_error *error);
+tw_status export_kernels(const Request *request, tw_error *error);
+tw_status manage_cache(const Request *request, tw_error *error);
 
 #endif

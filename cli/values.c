@@ -168,6 +168,18 @@ static bool read_format(const char *text, void *field) {
     return format >= 0;
 }
 
+static bool read_seconds(const char *text, void *field) {
+    return value_read_number(text, field) && *(double *)field > 0;
+}
+
+static bool read_arch(const char *text, void *field) {
+    Request *request = field;
+    const size_t used = strlen(request->arches);
+    const size_t room = sizeof request->arches - used;
+    request->options.arch = text;
+    return (size_t)snprintf(request->arches + used, room, used ? ",%s" : "%s", text) < room;
+}
+
 static bool read_assignment(const char *text, void *field) {
     Request *request = field;
     const char *equals = strchr(text, '=');
@@ -196,4 +208,6 @@ const ValueKind VALUE_LAYOUT = {read_layout, "nn, nt, tn or tt (cuBLAS's TN is n
 const ValueKind VALUE_PRECISION = {read_precision, "f32 or tf32"};
 const ValueKind VALUE_DEVICE = {read_device, "cpu, cuda or cuda:N"};
 const ValueKind VALUE_FORMAT = {read_format, "cuda, ptx or cubin"};
+const ValueKind VALUE_SECONDS = {read_seconds, "a number of seconds above 0"};
+const ValueKind VALUE_ARCH = {read_arch, "an architecture such as sm_90a"};
 const ValueKind VALUE_ASSIGNMENT = {read_assignment, "NAME=NUMBER or NAME=FILE"};

@@ -25,6 +25,8 @@ extern const ValueKind VALUE_LAYOUT;     // const char *
 extern const ValueKind VALUE_PRECISION;  // int32_t
 extern const ValueKind VALUE_DEVICE;     // int
 extern const ValueKind VALUE_FORMAT;     // tw_format
+extern const ValueKind VALUE_SECONDS;    // double
+extern const ValueKind VALUE_ARCH;       // the whole Request
 extern const ValueKind VALUE_ASSIGNMENT; // the whole Request
 
 // A decimal or hexadecimal float, inf or nan, and nothing else.

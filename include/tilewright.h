@@ -150,6 +150,36 @@ TW_API tw_status tw_launch(const tw_kernels *kernels, const tw_call *call, tw_er
 
 TW_API void tw_release(tw_kernels *kernels);
 
+// ---- Tuning and exporting ----
+
+// `stage` is a word for a person. Return nonzero to stop; nothing is then recorded.
+typedef int tw_progress(void *context, const char *stage, int32_t done, int32_t total);
+
+typedef struct tw_tuning {
+    size_t size;           // sizeof(tw_tuning)
+    double seconds;        // a budget, after which no more candidates are tried; 0 is none
+    tw_progress *progress; // called on the caller's thread
+    void *progress_context;
+    int64_t retune; // even if there is a record already
+    // The results. All are zero if there was nothing to tune, no time, or a request to stop.
+    double tuned_us;
+    double planned_us;
+    int32_t raced;      // candidates; 0 if the record was there already
+    int32_t rejected;   // those that did not compile, or were wrong
+    char schedule[256]; // empty if nothing beat the planner's choice
+} tw_tuning;
+
+// Races the planner's best candidates on memory of its own, and writes a record that later calls of
+// this problem use. It touches no tensor, and data pointers may be NULL. options->schedule narrows
+// the search. On the CPU there is nothing to tune. `tuning` may be NULL.
+TW_API tw_status tw_tune(const tw_call *call, const tw_options *options, tw_tuning *tuning,
+                         tw_error *error);
+
+// What tw_compile would make, as the text of `name`.h and `name`.c, which need only the CUDA
+// driver. options->arch may be a list, such as "sm_80,sm_90a". Give both texts to tw_free.
+TW_API tw_status tw_export(const tw_call *example, const tw_options *options, const char *name,
+                           char **header, char **source, tw_error *error);
+
 // ---- Looking inside ----
 
 typedef enum tw_format {
@@ -203,6 +233,12 @@ TW_API tw_status tw_micro(const tw_micro_spec *spec, tw_format format, char **te
                           tw_error *error);
 
 // ---- The library ----
+
+#define TW_CACHE_LIST 0
+#define TW_CACHE_CLEAR 1 // removes the kernels, and keeps the tuning records
+
+// Acts on the cache on disk. *report is for a person; give it to tw_free.
+TW_API tw_status tw_cache(int32_t action, char **report, tw_error *error);
 
 // A count since the process began: "compiles", "cache_hits" or "launches". -1 for any other name.
 TW_API int64_t tw_stat(const char *name);

@@ -1,6 +1,7 @@
-// The module tilewright._core: matmul, compile and explain.
+// The module tilewright._core: matmul, compile, explain and tune.
 #include "kernels.h"
 #include "names.h"
+#include "tune.h"
 
 static PyObject *run(Request *request) {
     // The GIL goes even for a GPU, because any call may compile, or wait for room in the queue.
@@ -55,6 +56,11 @@ static PyObject *core_explain(PyObject *Py_UNUSED(module), PyObject *const *vect
     return serve(VERB_EXPLAIN, describe, vector, count, keywords);
 }
 
+static PyObject *core_tune(PyObject *Py_UNUSED(module), PyObject *const *vector, Py_ssize_t count,
+                           PyObject *keywords) {
+    return serve(VERB_TUNE, tune_request, vector, count, keywords);
+}
+
 static PyObject *core_stats(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
     long long compiles = tw_stat("compiles");
     long long cache_hits = tw_stat("cache_hits");
@@ -82,12 +88,20 @@ static const char EXPLAIN_DOC[] =
     "Takes compile's arguments, arch (such as 'sm_90a', which needs no GPU) and format: 'text',\n"
     "'json', 'ir', 'svg', 'cuda', 'ptx' or 'cubin'. A cubin is bytes, and the rest are str.";
 
+static const char TUNE_DOC[] =
+    "tune(a, b, /, epilogue=None, **keywords)\n--\n\n"
+    "Race the planner's best candidates, and record the winner for later calls of this problem.\n\n"
+    "Takes matmul's arguments, whose arrays it leaves alone, budget (seconds) and retune. Returns\n"
+    "a dict with schedule, tuned_us, planned_us, raced and rejected; or None on the CPU, for an\n"
+    "empty result, or if the budget was too short.";
+
 enum { VECTOR_CALL = METH_FASTCALL | METH_KEYWORDS };
 
 static PyMethodDef functions[] = {
     {"matmul", (PyCFunction)(void (*)(void))core_matmul, VECTOR_CALL, MATMUL_DOC},
     {"compile", (PyCFunction)(void (*)(void))core_compile, VECTOR_CALL, COMPILE_DOC},
     {"explain", (PyCFunction)(void (*)(void))core_explain, VECTOR_CALL, EXPLAIN_DOC},
+    {"tune", (PyCFunction)(void (*)(void))core_tune, VECTOR_CALL, TUNE_DOC},
     {"stats", core_stats, METH_NOARGS,
      "stats()\n--\n\nCounts of compiles, cache_hits and launches since the process began."},
     {NULL, NULL, 0, NULL},

@@ -18,10 +18,12 @@ typedef enum {
     OPTION_DYNAMIC,
     OPTION_ARCH,
     OPTION_FORMAT,
+    OPTION_BUDGET,
+    OPTION_RETUNE,
     OPTION_COUNT
 } Option;
 
-enum { PLANNING = VERB_MATMUL | VERB_COMPILE | VERB_EXPLAIN };
+enum { PLANNING = VERB_MATMUL | VERB_COMPILE | VERB_EXPLAIN | VERB_TUNE };
 
 static const struct {
     const char *name;
@@ -41,6 +43,8 @@ static const struct {
     [OPTION_DYNAMIC] = {"dynamic", VERB_COMPILE | VERB_EXPLAIN},
     [OPTION_ARCH] = {"arch", VERB_EXPLAIN},
     [OPTION_FORMAT] = {"format", VERB_EXPLAIN},
+    [OPTION_BUDGET] = {"budget", VERB_TUNE},
+    [OPTION_RETUNE] = {"retune", VERB_TUNE},
 };
 
 // Each list is in the order of the values that it names.
@@ -182,6 +186,12 @@ static bool read_option(Options *options, Option option, PyObject *value) {
         return read_dynamic(value, library);
     case OPTION_ARCH:
         return read_text(value, name, &library->arch);
+    case OPTION_BUDGET:
+        options->budget = PyFloat_AsDouble(value);
+        return !PyErr_Occurred() ||
+               raise_error(TW_ERROR_TYPE, "'budget' must be a number of seconds");
+    case OPTION_RETUNE:
+        return read_flag(value, name, &options->retune);
     default: {
         int32_t format;
         bool ok = read_choice(value, name, FORMATS, &format);
@@ -200,7 +210,9 @@ bool options_set(Options *options, Verb verb, PyObject *keyword, PyObject *value
     Option option = (Option)PyLong_AsLong(number);
     if (OPTIONS[option].verbs & verb)
         return value == Py_None || read_option(options, option, value);
-    bool is_compile_option = OPTIONS[option].verbs & VERB_COMPILE;
+    int verbs = OPTIONS[option].verbs;
     return raise_error(TW_ERROR_TYPE, "%R belongs to tilewright.%s, not to this call", keyword,
-                       is_compile_option ? "compile" : "explain");
+                       verbs & VERB_COMPILE ? "compile"
+                       : verbs & VERB_TUNE  ? "tune"
+                                            : "explain");
 }

@@ -5,7 +5,13 @@
 #include "errors.h"
 
 // The functions that take keywords, as bits.
-typedef enum { VERB_MATMUL = 1, VERB_COMPILE = 2, VERB_EXPLAIN = 4, VERB_LAUNCH = 8 } Verb;
+typedef enum {
+    VERB_MATMUL = 1,
+    VERB_COMPILE = 2,
+    VERB_EXPLAIN = 4,
+    VERB_LAUNCH = 8,
+    VERB_TUNE = 16
+} Verb;
 
 // Strings and objects are borrowed from the call's arguments.
 typedef struct {
@@ -13,6 +19,8 @@ typedef struct {
     PyObject *out;
     tw_dtype out_dtype;
     tw_format format;
+    double budget;
+    int32_t retune;
 } Options;
 
 bool options_init(void);

@@ -198,7 +198,7 @@ bool request_parse(Request *request, const Arguments *arguments) {
 
 void request_begin(Request *request, Verb verb) {
     request->verb = verb;
-    request->describes_only = verb == VERB_COMPILE || verb == VERB_EXPLAIN;
+    request->describes_only = verb & (VERB_COMPILE | VERB_EXPLAIN | VERB_TUNE);
     request->call = (tw_call){
         .size = sizeof(tw_call),
         .args = request->args,

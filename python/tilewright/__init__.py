@@ -3,7 +3,7 @@
 d = tilewright.matmul(x, w.T, "gelu(acc + bias[n])", bias=bias)
 """
 
-from tilewright._core import Kernels, __version__, compile, explain, matmul, stats
+from tilewright._core import Kernels, __version__, compile, explain, matmul, stats, tune
 from tilewright._errors import (
     ArgumentTypeError,
     ArgumentValueError,
@@ -30,4 +30,5 @@ __all__ = [
     "explain",
     "matmul",
     "stats",
+    "tune",
 ]

@@ -1,8 +1,12 @@
 // The public functions. They check what C cannot, and leave the work to the engine.
+#include "cache/cache.h"
+#include "cache/record.h"
 #include "emit/micro.h"
 #include "engine/engine.h"
 #include "engine/epilogues.h"
 #include "engine/stats.h"
+#include "export/export.h"
+#include "tune/tune.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -92,6 +96,44 @@ void tw_release(tw_kernels *kernels) {
     engine_release(kernels);
 }
 
+tw_status tw_tune(const tw_call *call, const tw_options *options, tw_tuning *tuning,
+                  tw_error *error) {
+    tw_call full_call;
+    tw_options full_options;
+    tw_tuning full_tuning = {0};
+    TRY(read_call(call, &full_call, error));
+    TRY(read_options(options, &full_options, error));
+    if (tuning)
+        TRY(read_struct("tuning", tuning, &full_tuning, sizeof full_tuning, error));
+    const tw_status status = tune_call(&full_call, &full_options, &full_tuning, error);
+    if (tuning)
+        memcpy(tuning, &full_tuning, tuning->size < sizeof *tuning ? tuning->size : sizeof *tuning);
+    return status;
+}
+
+tw_status tw_export(const tw_call *example, const tw_options *options, const char *name,
+                    char **header, char **source, tw_error *error) {
+    tw_call full_call;
+    tw_options full_options;
+    TRY(require(header, "header", error));
+    TRY(require(source, "source", error));
+    *header = *source = NULL;
+    TRY(require(name, "name", error));
+    TRY(read_call(example, &full_call, error));
+    TRY(read_options(options, &full_options, error));
+    Text header_text = {0};
+    Text source_text = {0};
+    const tw_status status =
+        export_write(&full_call, &full_options, name, &header_text, &source_text, error);
+    if (status != TW_OK) {
+        text_free(&header_text);
+        text_free(&source_text);
+    }
+    *header = header_text.data;
+    *source = source_text.data;
+    return status;
+}
+
 tw_status tw_explain(const tw_call *call, const tw_options *options, tw_format format, char **text,
                      size_t *size, tw_error *error) {
     tw_call full_call;
@@ -155,6 +197,24 @@ tw_status tw_epilogue_names(const char *epilogue, tw_name_visitor *visit, void *
     for (int i = 1; i < signature->output_count; i++)
         visit(context, signature->outputs[i].name, signature->outputs[i].axes, true);
     return TW_OK;
+}
+
+tw_status tw_cache(int32_t action, char **report, tw_error *error) {
+    TRY(require(report, "report", error));
+    *report = NULL;
+    if (action != TW_CACHE_LIST && action != TW_CACHE_CLEAR)
+        return FAIL(error, TW_ERROR_VALUE, "'action' must be TW_CACHE_LIST or TW_CACHE_CLEAR");
+    Text made = {0};
+    tw_status status =
+        action == TW_CACHE_LIST ? cache_list(&made, error) : cache_clear(&made, error);
+    if (status == TW_OK && action == TW_CACHE_LIST)
+        status = records_list(&made, error);
+    if (status == TW_OK)
+        status = text_check(&made, error);
+    if (status != TW_OK)
+        text_free(&made);
+    *report = made.data;
+    return status;
 }
 
 int64_t tw_stat(const char *name) {

@@ -74,7 +74,7 @@ tw_status machine_find(const Machine **machine, tw_error *error) {
     return found.isa ? TW_OK : FAIL(error, TW_ERROR_VALUE, "%s", setting_error.message);
 }
 
-static int64_t count_cpus(void) {
+int64_t machine_cpus(void) {
     // The kernel refuses a mask with fewer bits than it has CPUs, and allows up to 8192 of them.
     cpu_set_t mask[8];
     if (sched_getaffinity(0, sizeof mask, mask) == 0)
@@ -94,6 +94,6 @@ tw_status machine_threads(const tw_options *options, int *threads, tw_error *err
                         "for one on each CPU",
                         setting);
     }
-    *threads = (int)smaller(count > 0 ? count : count_cpus(), MAX_THREADS);
+    *threads = (int)smaller(count > 0 ? count : machine_cpus(), MAX_THREADS);
     return TW_OK;
 }

@@ -24,6 +24,9 @@ int machine_isas(const Isa **isas);
 // Looks at the CPU and at TILEWRIGHT_CPU_ISA on the first call only.
 tw_status machine_find(const Machine **machine, tw_error *error);
 
+// Those that this thread may run on.
+int64_t machine_cpus(void);
+
 // options->threads, else TILEWRIGHT_NUM_THREADS, else the CPUs that this thread may run on.
 tw_status machine_threads(const tw_options *options, int *threads, tw_error *error);
 

@@ -27,7 +27,7 @@ enum {
 };
 
 enum { FUNCTION_MAX_DYNAMIC_SHARED = 8 };
-enum { CAPTURE_MODE_RELAXED = 2 };
+enum { CAPTURE_MODE_RELAXED = 2, STREAM_NON_BLOCKING = 1 };
 enum { POOL_PINNED = 1, POOL_ON_DEVICE = 1, POOL_RELEASE_THRESHOLD = 4 };
 enum { COMPILER_OUT_OF_MEMORY = 1, COMPILER_INVALID_OPTION = 5, COMPILER_BUILTINS_FAILURE = 7 };
 
@@ -35,6 +35,9 @@ typedef struct CUctx_st *CudaContext;
 typedef struct CUmod_st *CudaModule;
 typedef struct CUfunc_st *CudaFunction;
 typedef struct CUstream_st *CudaStream;
+typedef struct CUevent_st *CudaEvent;
+typedef struct CUgraph_st *CudaGraph;
+typedef struct CUgraphExec_st *CudaGraphInstance;
 typedef struct CUmemPoolHandle_st *CudaPool;
 typedef struct CUmemPoolProps_st CudaPoolDescription;
 // NOLINTNEXTLINE(bugprone-reserved-identifier): the tag is NVIDIA's.
@@ -50,29 +53,48 @@ typedef struct {
 } PoolProperties;
 
 // X(name, parameters...). Each returns a CUresult.
-#define DRIVER_FUNCTIONS(X)                                                        \
-    X(cuInit, unsigned)                                                            \
-    X(cuGetErrorName, unsigned, const char **)                                     \
-    X(cuGetErrorString, unsigned, const char **)                                   \
-    X(cuDeviceGetCount, int *)                                                     \
-    X(cuDeviceGet, int *, int)                                                     \
-    X(cuDeviceGetName, char *, int, int)                                           \
-    X(cuDeviceGetAttribute, int *, unsigned, int)                                  \
-    X(cuDevicePrimaryCtxRetain, CudaContext *, int)                                \
-    X(cuCtxGetCurrent, CudaContext *)                                              \
-    X(cuCtxGetDevice, int *)                                                       \
-    X(cuCtxGetId, CudaContext, unsigned long long *)                               \
-    X(cuCtxPushCurrent_v2, CudaContext)                                            \
-    X(cuCtxPopCurrent_v2, CudaContext *)                                           \
-    X(cuThreadExchangeStreamCaptureMode, unsigned *)                               \
-    X(cuModuleLoadData, CudaModule *, const void *)                                \
-    X(cuModuleGetFunction, CudaFunction *, CudaModule, const char *)               \
-    X(cuFuncLoad, CudaFunction)                                                    \
-    X(cuFuncSetAttribute, CudaFunction, unsigned, int)                             \
-    X(cuMemPoolCreate, CudaPool *, const CudaPoolDescription *)                    \
-    X(cuMemPoolSetAttribute, CudaPool, unsigned, void *)                           \
-    X(cuMemAllocFromPoolAsync, unsigned long long *, size_t, CudaPool, CudaStream) \
-    X(cuMemFreeAsync, unsigned long long, CudaStream)
+#define DRIVER_FUNCTIONS(X)                                                            \
+    X(cuInit, unsigned)                                                                \
+    X(cuGetErrorName, unsigned, const char **)                                         \
+    X(cuGetErrorString, unsigned, const char **)                                       \
+    X(cuDeviceGetCount, int *)                                                         \
+    X(cuDeviceGet, int *, int)                                                         \
+    X(cuDeviceGetName, char *, int, int)                                               \
+    X(cuDeviceGetAttribute, int *, unsigned, int)                                      \
+    X(cuDevicePrimaryCtxRetain, CudaContext *, int)                                    \
+    X(cuCtxGetCurrent, CudaContext *)                                                  \
+    X(cuCtxGetDevice, int *)                                                           \
+    X(cuCtxGetId, CudaContext, unsigned long long *)                                   \
+    X(cuCtxPushCurrent_v2, CudaContext)                                                \
+    X(cuCtxPopCurrent_v2, CudaContext *)                                               \
+    X(cuThreadExchangeStreamCaptureMode, unsigned *)                                   \
+    X(cuModuleLoadData, CudaModule *, const void *)                                    \
+    X(cuModuleGetFunction, CudaFunction *, CudaModule, const char *)                   \
+    X(cuFuncLoad, CudaFunction)                                                        \
+    X(cuFuncSetAttribute, CudaFunction, unsigned, int)                                 \
+    X(cuMemPoolCreate, CudaPool *, const CudaPoolDescription *)                        \
+    X(cuMemPoolSetAttribute, CudaPool, unsigned, void *)                               \
+    X(cuMemAllocFromPoolAsync, unsigned long long *, size_t, CudaPool, CudaStream)     \
+    X(cuMemFreeAsync, unsigned long long, CudaStream)                                  \
+    X(cuMemAlloc_v2, unsigned long long *, size_t)                                     \
+    X(cuMemFree_v2, unsigned long long)                                                \
+    X(cuMemcpyHtoD_v2, unsigned long long, const void *, size_t)                       \
+    X(cuMemcpyDtoH_v2, void *, unsigned long long, size_t)                             \
+    X(cuMemcpyDtoD_v2, unsigned long long, unsigned long long, size_t)                 \
+    X(cuMemsetD8_v2, unsigned long long, unsigned char, size_t)                        \
+    X(cuStreamCreate, CudaStream *, unsigned)                                          \
+    X(cuStreamDestroy_v2, CudaStream)                                                  \
+    X(cuStreamSynchronize, CudaStream)                                                 \
+    X(cuStreamBeginCapture_v2, CudaStream, unsigned)                                   \
+    X(cuStreamEndCapture, CudaStream, CudaGraph *)                                     \
+    X(cuGraphInstantiateWithFlags, CudaGraphInstance *, CudaGraph, unsigned long long) \
+    X(cuGraphLaunch, CudaGraphInstance, CudaStream)                                    \
+    X(cuGraphDestroy, CudaGraph)                                                       \
+    X(cuGraphExecDestroy, CudaGraphInstance)                                           \
+    X(cuEventCreate, CudaEvent *, unsigned)                                            \
+    X(cuEventDestroy_v2, CudaEvent)                                                    \
+    X(cuEventRecord, CudaEvent, CudaStream)                                            \
+    X(cuEventElapsedTime, float *, CudaEvent, CudaEvent)
 
 // Each returns an nvrtcResult.
 #define NVRTC_FUNCTIONS(X)                                                                      \

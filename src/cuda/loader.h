@@ -1,4 +1,4 @@
-// Loading and starting the driver, once. The rest of the library uses driver.h.
+// Loading and starting the driver, once. All but the tuner use it through driver.h.
 #ifndef TW_CUDA_LOADER_H
 #define TW_CUDA_LOADER_H
 

@@ -3,9 +3,10 @@
 #include "emit/report.h"
 #include "engine/engine.h"
 #include "engine/kernel.h"
-#include "engine/request.h"
+#include "engine/tuned.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { CANDIDATES = 64 };
 
@@ -77,8 +78,15 @@ static tw_status explain_gpu(Study *study, const tw_options *options, tw_format 
         stand_in_for_empty(&request->problem.call, &study->call);
         study->task.call = &study->call;
         TRY(plan_best(&study->task, study->plans, &count, error));
-        if (is_report(format))
+        Tuned tuned;
+        if (tuned_find(request, options, &study->task, &tuned)) {
+            memmove(study->plans + 1, study->plans, (size_t)(count - 1) * sizeof(Plan));
+            study->plans[0] = tuned.plan;
+        }
+        if (is_report(format)) {
             report_plans(&study->task, study->plans, count, json, text);
+            tuned_report(&tuned, json, text);
+        }
     }
     if (format == TW_FORMAT_SVG)
         report_svg(&study->plans[0], text);

@@ -137,7 +137,11 @@ const Variant *kernel_variant(const Kernel *kernel) {
     return &kernel->key.blueprint.variant;
 }
 
-static tw_status load_functions(const Kernel *kernel, void **functions, tw_error *error) {
+const Text *kernel_cubin(const Kernel *kernel) {
+    return &kernel->cubin;
+}
+
+bool kernel_function_name(const Kernel *kernel, KernelRole role, Text *name, int *shared_bytes) {
     const Variant *v = kernel_variant(kernel);
     const struct {
         const char *suffix;
@@ -145,21 +149,29 @@ static tw_status load_functions(const Kernel *kernel, void **functions, tw_error
         int shared_bytes;
     } roles[KERNEL_COUNT] = {
         [KERNEL_MAIN] = {"", true, v->shared_bytes},
-        [KERNEL_FINISH] = {FINISH_SUFFIX, v->finishes, v->shared_bytes},
+        [KERNEL_FINISH] = {FINISH_SUFFIX, v->fixup == FIXUP_KERNEL, v->shared_bytes},
         [KERNEL_REPACK] = {REPACK_SUFFIX, v->repacks, 0},
         [KERNEL_REDUCE] = {REDUCE_SUFFIX, variant_reduces(v), REDUCE_SHARED_BYTES},
     };
+    if (!roles[role].present)
+        return false;
+    emit_name(&kernel->key.blueprint, program_of(&kernel->key), name);
+    text_add(name, roles[role].suffix);
+    *shared_bytes = roles[role].shared_bytes;
+    return true;
+}
+
+static tw_status load_functions(const Kernel *kernel, void **functions, tw_error *error) {
     void *module = NULL;
     TRY(cuda_load_module(&kernel->cubin, &module, error));
     for (int i = 0; i < KERNEL_COUNT; i++) {
-        if (!roles[i].present)
-            continue;
         Text name = {0};
-        emit_name(&kernel->key.blueprint, program_of(&kernel->key), &name);
-        text_add(&name, roles[i].suffix);
+        int shared_bytes = 0;
+        if (!kernel_function_name(kernel, (KernelRole)i, &name, &shared_bytes))
+            continue;
         TRY(text_check(&name, error));
         const tw_status status =
-            cuda_function(module, name.data, roles[i].shared_bytes, &functions[i], error);
+            cuda_function(module, name.data, shared_bytes, &functions[i], error);
         text_free(&name);
         TRY(status);
     }

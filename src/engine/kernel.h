@@ -14,6 +14,10 @@ tw_status kernel_get(const Blueprint *blueprint, const Epilogue *epilogue, const
                      Kernel **kernel, tw_error *error);
 
 const Variant *kernel_variant(const Kernel *kernel);
+const Text *kernel_cubin(const Kernel *kernel);
+
+// Adds the function's name, and gives its dynamic shared memory. False if the binary has none.
+bool kernel_function_name(const Kernel *kernel, KernelRole role, Text *name, int *shared_bytes);
 
 // Its functions by KernelRole, in the scope's context. The first call there loads them.
 tw_status kernel_functions(Kernel *kernel, const CudaScope *scope, void *const **functions,

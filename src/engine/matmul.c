@@ -2,7 +2,9 @@
 #include "base/hash.h"
 #include "engine/dispatch.h"
 #include "engine/engine.h"
+#include "engine/shape.h"
 #include "engine/stats.h"
+#include "engine/tuned.h"
 
 #include <string.h>
 
@@ -40,7 +42,12 @@ static tw_status decide(const Request *request, const tw_options *options, int64
         task.call = &filled;
         task.schedule = (Schedule){.limits.workspace = UNLIMITED_WORKSPACE};
     }
-    TRY(plan_best(&task, &plan, &count, error));
+    Tuned tuned;
+    if (tuned_find(request, options, &task, &tuned))
+        plan = tuned.plan;
+    else
+        TRY(plan_best(&task, &plan, &count, error));
+    shape_log(request, options);
     log_plan(request, &plan);
     decision->tactic = plan.tactic;
     return kernel_get(&plan.blueprint, request->epilogue, gpu.arch, &decision->kernel, error);

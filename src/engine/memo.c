@@ -69,3 +69,9 @@ void memo_store(const MemoKey *key, const Decision *decision) {
     set->stored++;
     pthread_mutex_unlock(&lock);
 }
+
+void memo_clear(void) {
+    pthread_mutex_lock(&lock);
+    memset(sets, 0, sizeof sets);
+    pthread_mutex_unlock(&lock);
+}

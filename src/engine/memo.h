@@ -24,4 +24,7 @@ MemoKey memo_key(uint64_t owner, const Problem *problem, uint64_t settings);
 bool memo_find(const MemoKey *key, Decision *decision);
 void memo_store(const MemoKey *key, const Decision *decision);
 
+// For when the tuning records change, which no key covers.
+void memo_clear(void);
+
 #endif

@@ -1,9 +1,11 @@
 // Sets of kernels: compiled once for ranges of sizes, then launched without ever compiling again.
+#include "engine/builds.h"
 #include "engine/dispatch.h"
 #include "engine/engine.h"
+#include "engine/tuned.h"
+#include "runtime/set.h"
 
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,44 +27,13 @@ struct tw_kernels {
 
 // ---- Compiling ----
 
-typedef struct {
-    tw_kernels *set;
-    const Blueprint *blueprint;
-    Kernel **kernel;
-    pthread_t thread;
-    bool started;
-    tw_status status;
-    tw_error error;
-} Build;
-
-static void *build_one(void *argument) {
-    Build *build = argument;
-    build->status = kernel_get(build->blueprint, build->set->epilogue, build->set->gpu.arch,
-                               build->kernel, &build->error);
-    return NULL;
-}
-
 static tw_status build_all(tw_kernels *set, const SetPlan *plan, tw_error *error) {
-    Build builds[MAX_SET_SIZE];
-    for (int i = 0; i < plan->count; i++) {
-        builds[i] =
-            (Build){.set = set, .blueprint = &plan->blueprints[i], .kernel = &set->kernels[i]};
-        builds[i].started = pthread_create(&builds[i].thread, NULL, build_one, &builds[i]) == 0;
+    for (int i = 0; i < plan->count; i++)
         set->variants[i] = plan->blueprints[i].variant;
-    }
-    tw_status status = TW_OK;
-    for (int i = 0; i < plan->count; i++) {
-        if (builds[i].started)
-            pthread_join(builds[i].thread, NULL);
-        else
-            build_one(&builds[i]);
-        if (status == TW_OK && builds[i].status != TW_OK)
-            status = FAIL(error, builds[i].status, "%s", builds[i].error.message);
-    }
     set->count = plan->count;
     set->scheduled = plan->scheduled;
     set->workspace = plan->workspace;
-    return status;
+    return builds_of_set(plan, set->epilogue, set->gpu.arch, set->kernels, error);
 }
 
 static tw_status load_all(const tw_kernels *set, tw_error *error) {
@@ -96,6 +67,8 @@ static tw_status fill(tw_kernels *set, const tw_call *example, const tw_options 
         return TW_OK;
 
     TRY(request_gpu(&request, NULL, &set->gpu, error));
+    tuned_set(&request, options, &task);
+    set->limits = task.schedule.limits;
     SetPlan *plan = malloc(sizeof *plan);
     tw_status status = plan ? plan_set(&task, &domain, plan, error) : FAIL_MEMORY(error);
     if (status == TW_OK)
@@ -169,12 +142,7 @@ static tw_status bind(const tw_kernels *set, const tw_call *call, BindMode mode,
 static int choose(const tw_kernels *set, const Call *call, int64_t workspace, Tactic *tactic) {
     Limits limits = set->limits;
     limits.workspace = workspace;
-    int index = variant_choose(&set->gpu, set->variants, set->scheduled, call, &limits, tactic);
-    if (index < 0) {
-        limits = (Limits){.workspace = workspace, .split = SPLIT_NONE, .max_sms = limits.max_sms};
-        index = variant_choose(&set->gpu, set->variants, set->count, call, &limits, tactic);
-    }
-    return index;
+    return set_choose(&set->gpu, set->variants, set->scheduled, set->count, call, &limits, tactic);
 }
 
 static tw_status decide(const tw_kernels *set, const Request *request, int64_t workspace,

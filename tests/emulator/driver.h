@@ -2,7 +2,10 @@
 #ifndef TW_EMULATOR_DRIVER_H
 #define TW_EMULATOR_DRIVER_H
 
+#include <stdbool.h>
+
 #include "result.h"
+#include "runtime/driver.h"
 #include "settings.h"
 
 #define TRY(call)                \
@@ -27,6 +30,14 @@ const Context *current_context(void);
 void lock_driver(void);
 void unlock_driver(void);
 
+// Also refuses a stream that is being captured, on which only launches are modelled.
 Result check_stream(const void *stream);
+
+struct Function;
+EXPORT Result cuLaunchKernelEx(const CudaLaunchConfig *config, const struct Function *function,
+                               void **params, void **extra);
+bool stream_is_captured(const void *stream);
+Result capture_launch(const CudaLaunchConfig *config, const struct Function *function,
+                      const void *params, size_t params_bytes);
 
 #endif

@@ -35,7 +35,7 @@ typedef struct Module {
     struct Module *next;
 } Module;
 
-// Never unloaded. The list keeps them reachable, so that a leak checker blames only the library.
+// Never freed. The list keeps them reachable, so that a leak checker blames only the library.
 static Module *modules;
 
 // ---- Modules ----
@@ -78,6 +78,19 @@ EXPORT Result cuModuleLoadData(Module **module, const void *image) {
     lock_driver();
     **module = (Module){library, *current_context(), NULL, modules};
     modules = *module;
+    unlock_driver();
+    return SUCCESS;
+}
+
+// No context has the id 0, so its functions can no longer be launched.
+EXPORT Result cuModuleUnload(Module *module) {
+    TRY(begin_in_context(__func__));
+    if (!module || module->context.id != current_context()->id)
+        return refuse(INVALID_HANDLE, "the module is not loaded in the current context");
+    lock_driver();
+    module->context.id = 0;
+    for (Function *function = module->functions; function; function = function->next)
+        function->context_id = 0;
     unlock_driver();
     return SUCCESS;
 }
@@ -210,14 +223,17 @@ static Result launch_locked(const CudaLaunchConfig *config, const Function *func
 EXPORT Result cuLaunchKernelEx(const CudaLaunchConfig *config, const Function *function,
                                void **params, void **extra) {
     TRY(begin_in_context(__func__));
-    TRY(check_stream(config->stream));
+    const bool captures = stream_is_captured(config->stream);
+    TRY(captures ? SUCCESS : check_stream(config->stream));
     if (!function)
         return INVALID_HANDLE;
     if (!params || extra)
         return refuse(NOT_SUPPORTED, "a kernel's one argument must come in `params`");
     lock_driver();
     Result result = check_config(config, function);
-    if (result == SUCCESS)
+    if (result == SUCCESS && captures)
+        result = capture_launch(config, function, params[0], function->kernel->params_bytes);
+    else if (result == SUCCESS)
         result = launch_locked(config, function, params[0]);
     unlock_driver();
     return result;

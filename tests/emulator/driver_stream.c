@@ -14,6 +14,8 @@ static uint32_t last_stream;
 
 Result check_stream(const void *stream) {
     uint64_t handle = (uintptr_t)stream;
+    if (stream_is_captured(stream))
+        return refuse(NOT_SUPPORTED, "only launches can be captured");
     if (handle <= LAST_DEFAULT_STREAM || handle >> STREAM_NUMBER_BITS == current_context()->id)
         return SUCCESS;
     return refuse(INVALID_HANDLE, "stream %p is not one of the current context's", stream);
@@ -34,6 +36,8 @@ EXPORT Result cuStreamDestroy_v2(void *stream) {
 }
 
 EXPORT Result cuStreamSynchronize(void *stream) {
+    if (stream_is_captured(stream))
+        return refuse(NOT_SUPPORTED, "a stream that is being captured cannot be waited for");
     return (uintptr_t)stream > LAST_DEFAULT_STREAM ? begin_call(__func__)
                                                    : begin_in_context(__func__);
 }

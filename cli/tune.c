@@ -1,0 +1,264 @@
+// `tune`: takes each row of a shapes file to the library, and shows how it is getting on.
+#include "cli/job.h"
+#include "cli/shapes.h"
+#include "cli/status.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { LARGEST_FILE = 16 << 20 };
+
+// With less, a row would get no further than compiling. It is better to finish some.
+#define LEAST_ROW_SECONDS 3.0
+#define CLEAR_LINE "\r\033[K"
+
+typedef struct {
+    const Request *request;
+    const Shapes *shapes;
+    size_t index;
+    double start;
+    bool on_terminal;
+    size_t finished;
+    size_t failed;
+} Progress;
+
+static volatile sig_atomic_t interrupted;
+
+static void note_interrupt(int number) {
+    interrupted = number;
+}
+
+static double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+// ---- A row as a call ----
+
+// The last two dimensions of `array` are a matrix.
+static tw_status restride(Array *array, bool by_columns, int64_t pitch, bool shared,
+                          const char *column, tw_error *error) {
+    const int outer = array->rank - (by_columns ? 1 : 2);
+    const int inner = array->rank - (by_columns ? 2 : 1);
+    const int64_t length = array->shape[inner];
+    const int64_t stride = pitch > 0 ? pitch : length;
+    int64_t entry = 0;
+    if (stride < length || __builtin_mul_overflow(stride, array->shape[outer], &entry))
+        return WRONG_CALL(error, "%s is %" PRId64 ", which does not suit rows of %" PRId64, column,
+                          pitch, length);
+    array->strides[inner] = 1;
+    array->strides[outer] = stride;
+    if (array->rank > 2)
+        array->strides[0] = shared ? 0 : entry;
+    return TW_OK;
+}
+
+// The library makes a result dense and row-major, so any other has to be described to it.
+static tw_status describe_result(const Shape *shape, Job *job, tw_error *error) {
+    Operand *out = &job->outputs[0];
+    const Array *a = &job->a.array;
+    const bool narrow = NUMBER_TYPES[a->dtype].size == 1;
+    const tw_dtype usual = a->dtype == TW_S8 ? TW_S32 : narrow ? TW_BF16 : a->dtype;
+    out->array = *a;
+    out->array.dtype = shape->request.out_dtype ? shape->request.out_dtype : usual;
+    out->array.shape[a->rank - 1] = shape->request.n.max;
+    out->tensor = (tw_tensor){NULL,
+                              out->array.dtype,
+                              a->rank,
+                              out->array.shape,
+                              out->array.strides,
+                              shape->request.device};
+    job->call.out = &out->tensor;
+    return restride(&out->array, shape->out_by_columns, shape->pitches[2].max, false, "ldd", error);
+}
+
+static tw_status describe(const Shape *shape, Job *job, tw_error *error) {
+    const Request *request = &shape->request;
+    TRY(job_describe(job, job_largest_sizes(request), error));
+    TRY(restride(&job->a.array, request->layout[0] == 't', shape->pitches[0].max, shape->shared[0],
+                 "lda", error));
+    for (int i = 0; i < job->b_count; i++)
+        TRY(restride(&job->b[i].array, request->layout[1] == 't', shape->pitches[1].max,
+                     shape->shared[1], "ldb", error));
+    TRY(job_bind(job, request->device, error));
+    return shape->out_by_columns || shape->pitches[2].max > 0 ? describe_result(shape, job, error)
+                                                              : TW_OK;
+}
+
+static tw_status tune_shape(const Shape *shape, tw_tuning *tuning, tw_error *error) {
+    Job *job = NULL;
+    tw_status status = job_create(&shape->request, &job, error);
+    if (status == TW_OK)
+        status = describe(shape, job, error);
+    if (status == TW_OK)
+        status = tw_tune(&job->call, &shape->request.options, tuning, error);
+    job_destroy(job);
+    return status;
+}
+
+// On the CPU the library checks a call and does no more, so a mistake in the last row shows at
+// once.
+static tw_status check_shapes(const Shapes *shapes, const char *path, tw_error *error) {
+    for (size_t i = 0; i < shapes->count; i++) {
+        Shape on_cpu = shapes->all[i];
+        on_cpu.request.device = TW_CPU;
+        tw_error reason;
+        const tw_status status = tune_shape(&on_cpu, NULL, &reason);
+        if (status != TW_OK && path)
+            return FAIL(error, status, "%.200s: line %d: %.700s", path, on_cpu.line,
+                        reason.message);
+        if (status != TW_OK)
+            return FAIL(error, status, "%s", reason.message);
+    }
+    return TW_OK;
+}
+
+// ---- Showing ----
+
+static int show_progress(void *context, const char *stage, int32_t done, int32_t total) {
+    const Progress *progress = context;
+    if (progress->on_terminal)
+        fprintf(stderr, CLEAR_LINE "[%zu/%zu] %s %d/%d", progress->index + 1,
+                progress->shapes->count, stage, done, total);
+    return interrupted;
+}
+
+static void show_shape(const Progress *progress) {
+    const Request *request = &progress->shapes->all[progress->index].request;
+    if (progress->on_terminal)
+        fputs(CLEAR_LINE, stderr);
+    printf("[%zu/%zu] %s%s", progress->index + 1, progress->shapes->count,
+           request->name ? request->name : "", request->name ? ", " : "");
+    if (request->batch.max != UNSET && request->batch.max != 1)
+        printf("%" PRId64 " of ", request->batch.max);
+    printf("%" PRId64 "x%" PRId64 "x%" PRId64 " %s", request->m.max, request->n.max, request->k.max,
+           NUMBER_TYPES[request->dtypes[0] ? request->dtypes[0] : TW_BF16].name);
+    if (request->out_dtype)
+        printf(" to %s", NUMBER_TYPES[request->out_dtype].name);
+    printf(" %s", request->layout);
+    if (request->epilogue)
+        printf(" %.*s", (int)strcspn(request->epilogue, "\n"), request->epilogue);
+    printf(": ");
+}
+
+static void show_result(const tw_tuning *tuning, double seconds) {
+    if (*tuning->schedule)
+        printf("%.2f us, from %.2f, with %s", tuning->tuned_us, tuning->planned_us,
+               tuning->schedule);
+    else
+        printf("%.2f us; nothing beat the planner's choice", tuning->tuned_us);
+    if (tuning->raced > 0)
+        printf(" (%d raced in %.1f s)\n", tuning->raced, seconds);
+    else
+        printf(" (tuned before)\n");
+    if (tuning->rejected > 0)
+        printf("  %d candidates failed to compile or gave wrong results, which is a fault in "
+               "tilewright; TILEWRIGHT_LOG=1 lists them\n",
+               tuning->rejected);
+}
+
+// ---- The rows in turn ----
+
+static bool is_empty(const Request *request) {
+    return request->m.max == 0 || request->n.max == 0 || request->batch.max == 0;
+}
+
+// Fails only for what would fail every row.
+static tw_status tune_row(Progress *progress, double budget, tw_error *error) {
+    const Shape *shape = &progress->shapes->all[progress->index];
+    tw_tuning tuning = {.size = sizeof tuning,
+                        .seconds = budget,
+                        .progress = show_progress,
+                        .progress_context = progress,
+                        .retune = progress->request->retune};
+    const double start = seconds_now();
+    const tw_status status = tune_shape(shape, &tuning, error);
+    const bool has_nothing = shape->request.device == TW_CPU || is_empty(&shape->request);
+    show_shape(progress);
+    if (status != TW_OK)
+        printf("failed\n");
+    else if (has_nothing)
+        printf("nothing to tune%s\n", is_empty(&shape->request) ? "" : " on the CPU");
+    else if (tuning.tuned_us == 0)
+        printf("%s\n", interrupted ? "interrupted" : "out of time");
+    else
+        show_result(&tuning, seconds_now() - start);
+    fflush(stdout);
+    progress->finished += status == TW_OK && (has_nothing || tuning.tuned_us > 0);
+    if (status == TW_OK || status == TW_ERROR_MISSING || status == TW_ERROR_IO ||
+        progress->shapes->count == 1)
+        return status;
+    fprintf(stderr, "tilewright: line %d: %s\n", shape->line, error->message);
+    progress->failed++;
+    return TW_OK;
+}
+
+static tw_status tune_rows(const Request *request, const Shapes *shapes, tw_error *error) {
+    // A second signal ends the process at once.
+    const struct sigaction action = {.sa_handler = note_interrupt,
+                                     .sa_flags = SA_RESETHAND | SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    Progress progress = {request, shapes, 0, seconds_now(), isatty(STDERR_FILENO), 0, 0};
+    for (; progress.index < shapes->count && !interrupted; progress.index++) {
+        const double left = request->budget - (seconds_now() - progress.start);
+        const double share =
+            fmax(left / (double)(shapes->count - progress.index), LEAST_ROW_SECONDS);
+        if (request->budget > 0 && left <= 0)
+            break;
+        TRY(tune_row(&progress, request->budget > 0 ? fmin(share, left) : 0, error));
+    }
+    const size_t undone = shapes->count - progress.finished - progress.failed;
+    if (request->device == TW_CPU)
+        fputs("tilewright: no record was written, since tuning is for a GPU\n", stderr);
+    if (undone > 0)
+        printf("%zu of %zu are left. The rest are kept, and the same command goes on from here.\n",
+               undone, shapes->count);
+    if (progress.failed > 0)
+        return FAIL(error, TW_ERROR_CUDA, "%zu of %zu rows failed", progress.failed, shapes->count);
+    return interrupted ? FAIL(error, TW_ERROR_IO, "interrupted") : TW_OK;
+}
+
+static tw_status read_shapes(const Request *request, Shapes *shapes, tw_error *error) {
+    const char *path = request->files[0];
+    unsigned char *bytes = malloc(LARGEST_FILE + 1);
+    FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "rb");
+    const size_t size = bytes && file ? fread(bytes, 1, LARGEST_FILE + 1, file) : 0;
+    tw_error reason;
+    tw_status status = TW_OK;
+    if (!bytes || !file || ferror(file))
+        status = FAIL(error, TW_ERROR_IO, "cannot read '%s': %s", path, strerror(errno));
+    else if (size > LARGEST_FILE)
+        status = WRONG_CALL(error, "%s: a shapes file may have 16 MiB at most", path);
+    else if ((status = shapes_parse(bytes, size, request, shapes, &reason)) != TW_OK)
+        status = FAIL(error, status, "%.200s: %.800s", path, reason.message);
+    else if (shapes->count == 0)
+        status = WRONG_CALL(error, "%s has no rows below its header", path);
+    if (file && file != stdin)
+        fclose(file);
+    free(bytes);
+    return status;
+}
+
+tw_status tune_problems(const Request *request, tw_error *error) {
+    Shape only = {.request = *request};
+    const Shapes one = {&only, 1, NULL};
+    Shapes read = {0};
+    const bool has_file = request->form == FORM_TUNE_FILE;
+    if (request->file_count > 1)
+        return WRONG_CALL(error, "tune takes one shapes file; join several with cat");
+    tw_status status = has_file ? read_shapes(request, &read, error) : TW_OK;
+    if (status == TW_OK)
+        status = check_shapes(has_file ? &read : &one, request->files[0], error);
+    if (status == TW_OK)
+        status = tune_rows(request, has_file ? &read : &one, error);
+    shapes_free(&read);
+    return status;
+}

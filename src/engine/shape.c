@@ -1,0 +1,209 @@
+// What tuning tells one problem from another by: a record's key, and a row of a shapes file.
+#include "engine/shape.h"
+
+#include "base/hash.h"
+#include "cache/record.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define COLUMNS                                                                      \
+    "batch,m,n,k,dtype,out,layout,epilogue,out_layout,lda,ldb,ldd,shared,precision," \
+    "batch_invariant,fast_accum,max_sms,workspace_limit\n"
+
+enum { MATRIX_A, MATRIX_B, MATRIX_OUT, MATRIX_COUNT };
+
+// How a matrix lies, as far as that matters to speed.
+typedef struct {
+    char letter;   // as in a layout
+    int alignment; // of its lines, in bytes: LINE_BYTES, VECTOR_BYTES or 1
+    int64_t pitch; // that gives a matrix like it, or 0 if it has one line
+} Storage;
+
+static int alignment_of(int64_t bytes) {
+    return bytes % LINE_BYTES == 0 ? LINE_BYTES : bytes % VECTOR_BYTES == 0 ? VECTOR_BYTES : 1;
+}
+
+static Storage storage_of(const Problem *problem, int matrix) {
+    const Call *call = &problem->call;
+    const View *views[] = {&call->a, &call->b[0], &call->outputs[0]};
+    const View *view = views[matrix];
+    const int size =
+        DTYPES[matrix == MATRIX_OUT ? problem->dtypes.outputs[0] : problem->dtypes.a].size;
+    const int64_t rows = matrix == MATRIX_B ? call->n : call->m;
+    const int64_t cols = matrix == MATRIX_OUT ? call->n : call->k;
+    const bool by_columns = view->row == 1 && view->col != 1 && cols > 1;
+    const Lines lines = lines_of(view, size, rows, cols, by_columns);
+    // A Call holds B transposed.
+    Storage storage = {by_columns != (matrix == MATRIX_B) ? 't' : 'n', 1, 0};
+    if (tma_can_read(call, &lines))
+        storage.alignment = alignment_of(lines.line_stride * size);
+    if (lines.count > 1)
+        storage.pitch = max64(lines.line_stride, lines.length);
+    // What is unaligned by its address or its other strides runs like one with an odd pitch.
+    if (lines.count > 1 && storage.alignment == 1 && alignment_of(storage.pitch * size) > 1)
+        storage.pitch++;
+    return storage;
+}
+
+static bool is_shared(const Call *call, const View *view) {
+    return call->batch_rank > 0 && distinct_entries(call, view) == 1;
+}
+
+static const char *shared_text(const Call *call) {
+    static const char *const TEXTS[] = {"", "a", "b", "ab"};
+    return TEXTS[is_shared(call, &call->a) + 2 * is_shared(call, &call->b[0])];
+}
+
+static void add_dtypes(const Dtypes *dtypes, Text *text) {
+    text_add(text, DTYPES[dtypes->a].name);
+    if (dtypes->b != dtypes->a)
+        text_printf(text, ",%s", DTYPES[dtypes->b].name);
+}
+
+static bool uses_tf32(const Request *request, const tw_options *options) {
+    return options->precision == TW_PRECISION_TF32 && request->problem.dtypes.a == TW_F32;
+}
+
+static bool uses_fast_accum(const Request *request, const tw_options *options) {
+    return options->fast_accum && dtype_is_fp8(request->problem.dtypes.a);
+}
+
+static size_t workspace_limit(const tw_options *options) {
+    return options->workspace_limit == TW_NO_WORKSPACE ? 0 : options->workspace_limit;
+}
+
+// ---- The key ----
+
+// On one line, and the same however it was spaced.
+static void add_epilogue(const char *epilogue, Text *key) {
+    for (const char *c = epilogue; *c; c++) {
+        if (*c == '\n')
+            text_add(key, "\\n");
+        else if (!strchr(" \t\r", *c))
+            text_add_bytes(key, c, 1);
+    }
+}
+
+static void add_options(const Request *request, const tw_options *options, Text *key) {
+    const size_t start = key->size;
+    text_add(key, uses_tf32(request, options) ? "tf32 " : "");
+    text_add(key, options->batch_invariant ? "batch_invariant " : "");
+    text_add(key, uses_fast_accum(request, options) ? "fast_accum " : "");
+    if (options->max_sms > 0)
+        text_printf(key, "max_sms=%d ", options->max_sms);
+    if (options->workspace_limit > 0)
+        text_printf(key, "workspace_limit=%zu ", workspace_limit(options));
+    if (key->size == start || key->failed)
+        text_add(key, "none\n");
+    else
+        key->data[key->size - 1] = '\n';
+}
+
+void shape_key(const Request *request, const tw_options *options, const Gpu *gpu, Text *key) {
+    const Problem *problem = &request->problem;
+    const Call *call = &problem->call;
+    const Storage a = storage_of(problem, MATRIX_A);
+    const Storage b = storage_of(problem, MATRIX_B);
+    const Storage out = storage_of(problem, MATRIX_OUT);
+    record_add_name("gpu", key);
+    text_printf(key, "%s, %s, %d SMs\n", gpu->name, gpu->arch, gpu->sms);
+    record_add_name("problem", key);
+    text_printf(key,
+                "m=%" PRId64 " n=%" PRId64 " k=%" PRId64 " batch=%" PRId64 "%s%s dtype=", call->m,
+                call->n, call->k, call_batches(call), *shared_text(call) ? " shared=" : "",
+                shared_text(call));
+    add_dtypes(&problem->dtypes, key);
+    text_printf(key, " out=%s layout=%c%c out_layout=%c\n", DTYPES[problem->dtypes.outputs[0]].name,
+                a.letter, b.letter, out.letter);
+    record_add_name("alignment", key);
+    text_printf(key, "a=%d b=%d out=%d\n", a.alignment, b.alignment, out.alignment);
+    record_add_name("epilogue", key);
+    add_epilogue(request->epilogue->text, key);
+    text_add(key, "\n");
+    record_add_name("options", key);
+    add_options(request, options, key);
+}
+
+// ---- The log ----
+
+// An empty cell is the default.
+static void add_count(int64_t count, Text *row) {
+    text_add(row, ",");
+    if (count > 0)
+        text_printf(row, "%" PRId64, count);
+}
+
+static void print_row(const Request *request, const tw_options *options, Text *row) {
+    const Problem *problem = &request->problem;
+    const Call *call = &problem->call;
+    Storage storages[MATRIX_COUNT];
+    for (int i = 0; i < MATRIX_COUNT; i++)
+        storages[i] = storage_of(problem, i);
+    const char *quote = problem->dtypes.a != problem->dtypes.b ? "\"" : "";
+    text_printf(row, "%" PRId64 ",%" PRId64 ",%" PRId64 ",%" PRId64 ",%s", call_batches(call),
+                call->m, call->n, call->k, quote);
+    add_dtypes(&problem->dtypes, row);
+    text_printf(row, "%s,%s,%c%c,\"", quote, DTYPES[problem->dtypes.outputs[0]].name,
+                storages[MATRIX_A].letter, storages[MATRIX_B].letter);
+    for (const char *c = request->epilogue->text; *c; c++)
+        text_printf(row, *c == '"' ? "\"%c" : "%c", *c);
+    text_printf(row, "\",%c", storages[MATRIX_OUT].letter);
+    for (int i = 0; i < MATRIX_COUNT; i++)
+        add_count(storages[i].pitch, row);
+    text_printf(row, ",%s,%s", shared_text(call), uses_tf32(request, options) ? "tf32" : "");
+    add_count(options->batch_invariant != 0, row);
+    add_count(uses_fast_accum(request, options), row);
+    add_count(options->max_sms, row);
+    text_add(row, ",");
+    if (options->workspace_limit > 0)
+        text_printf(row, "%zu", workspace_limit(options));
+    text_add(row, "\n");
+}
+
+static bool is_any(const Entry *entry, const void *key) {
+    (void)entry;
+    (void)key;
+    return true;
+}
+
+static bool is_first_of(uint64_t hash) {
+    static Registry logged = {.matches = is_any};
+    Entry *entry = calloc(1, sizeof *entry);
+    if (entry && registry_add(&logged, hash, NULL, entry) == entry)
+        return true;
+    free(entry);
+    return false;
+}
+
+// One write, so that the rows of several processes do not mix. Two may both write the header, which
+// the reader allows.
+static void append(const char *path, const Text *text) {
+    const int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, DEFFILEMODE);
+    struct stat found;
+    const bool opened = file >= 0 && fstat(file, &found) == 0;
+    const size_t skipped = opened && found.st_size > 0 ? strlen(COLUMNS) : 0;
+    if (!opened || write(file, text->data + skipped, text->size - skipped) < 0)
+        log_line("cannot log shapes to '%s': %s", path, strerror(errno));
+    if (file >= 0)
+        close(file);
+}
+
+void shape_log(const Request *request, const tw_options *options) {
+    const char *path = getenv("TILEWRIGHT_LOG_SHAPES");
+    // A call with a schedule uses no record.
+    if (!path || !*path || request_is_empty(request) || (options->schedule && *options->schedule))
+        return;
+    Text text = {0};
+    text_add(&text, COLUMNS);
+    print_row(request, options, &text);
+    const uint64_t path_hash = hash_bytes(path, strlen(path), 0);
+    if (!text.failed && is_first_of(hash_bytes(text.data, text.size, path_hash)))
+        append(path, &text);
+    text_free(&text);
+}

@@ -1,0 +1,210 @@
+// Turns the exported header's arguments into a Call, chooses a kernel for it, and launches that.
+#include "export/standalone/standalone.h"
+#include "runtime/set.h"
+
+#include <stdatomic.h>
+#include <time.h>
+
+enum { EXPORT_BATCH = 3, EXPORT_MEMO_SIZE = 64 };
+
+#define EXPORT_LARGEST_SPAN 1e18 // bytes, so that offsets cannot overflow
+
+typedef struct {
+    Call call;
+    uint64_t hash; // of all that the choice of a kernel depends on
+} ExportCall;
+
+typedef struct {
+    uint64_t hash;
+    int index;
+    Tactic tactic;
+} ExportChoice;
+
+// The finaliser of splitmix64.
+static uint64_t export_mix(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) + 0x9E3779B97F4A7C15ULL;
+    hash = (hash ^ hash >> 30) * 0xBF58476D1CE4E5B9ULL;
+    hash = (hash ^ hash >> 27) * 0x94D049BB133111EBULL;
+    return hash ^ hash >> 31;
+}
+
+// ---- Binding ----
+
+static const char *export_bind_sizes(const Export *tables, const int64_t *given, int64_t *sizes) {
+    static const char *const REFUSALS[EXPORT_SIZES] = {
+        "m is outside the exported range", "n is outside the exported range",
+        "k is outside the exported range", "batch is outside the exported range"};
+    for (int i = 0; i < EXPORT_SIZES; i++) {
+        const int64_t *range = tables->ranges[i];
+        sizes[i] = given[i] == 0 && range[0] == range[1] ? range[0] : given[i];
+        if (sizes[i] < range[0] || sizes[i] > range[1])
+            return REFUSALS[i];
+    }
+    return NULL;
+}
+
+static const char *export_bind_view(const Export *tables, const ExportSlot *slot, bool is_output,
+                                    const ExportTensor *tensor, const int64_t *sizes, View *view) {
+    *view = (View){.value = tensor->value};
+    if (slot->size == 0)
+        return NULL;
+    const int64_t rows = slot->rows < 0 ? 1 : sizes[slot->rows];
+    const int64_t cols = slot->cols < 0 ? 1 : sizes[slot->cols];
+    const int64_t lines = slot->by_columns ? cols : rows;
+    const int64_t length = slot->by_columns ? rows : cols;
+    const int64_t stride = tensor->stride ? tensor->stride : max64(length, 1);
+    const bool shared = slot->shared || tensor->shared;
+    const int64_t entries = shared ? 1 : sizes[EXPORT_BATCH];
+    if (stride < length || tensor->batch_stride < 0 ||
+        ((double)stride * (double)lines + (double)tensor->batch_stride) * (double)entries *
+                slot->size >
+            EXPORT_LARGEST_SPAN)
+        return "a stride is negative, too short for what it steps over, or too long";
+    if (is_output && tensor->shared && !slot->shared && sizes[EXPORT_BATCH] > 1)
+        return "an output cannot be shared by the batch";
+    const int64_t line_stride = lines == 1 ? 0 : stride;
+    const int64_t element_stride = length != 1;
+    view->data = (char *)tensor->data;
+    view->row = slot->by_columns ? element_stride : line_stride;
+    view->col = slot->by_columns ? line_stride : element_stride;
+    if (entries != 1)
+        view->batch[0] = tensor->batch_stride ? tensor->batch_stride : max64(lines, 1) * stride;
+    if (rows == 0 || cols == 0 || entries == 0)
+        return NULL;
+    if (!view->data || (uintptr_t)view->data % (unsigned)slot->size != 0)
+        return "a tensor's data is NULL, or is not aligned to its elements";
+    const uint64_t bits = (uintptr_t)view->data | (uint64_t)(view->batch[0] * slot->size) |
+                          (line_stride == 1 ? 0 : (uint64_t)(line_stride * slot->size));
+    const bool is_matrix = slot->rows >= 0 && slot->cols >= 0;
+    if (is_matrix && tables->align > 1 && bits % (uint64_t)tables->align != 0)
+        return "a matrix's address or stride breaks the alignment that was promised at export";
+    return NULL;
+}
+
+static View *export_view(Call *call, int index) {
+    const int port = index - 1 - call->b_count;
+    if (port < 0)
+        return index == 0 ? &call->a : &call->b[index - 1];
+    return (View *)port_view(call, port);
+}
+
+static const char *export_bind(const ExportState *state, const ExportArgs *args,
+                               ExportCall *bound) {
+    const Export *tables = state->tables;
+    Call *call = &bound->call;
+    int64_t sizes[EXPORT_SIZES];
+    const char *refusal = export_bind_sizes(tables, args->sizes, sizes);
+    if (refusal)
+        return refusal;
+    call->m = sizes[0];
+    call->n = sizes[1];
+    call->k = sizes[2];
+    call->batch[0] = sizes[EXPORT_BATCH];
+    call->batch_rank = call->batch[0] != 1;
+    call->b_count = tables->b_count;
+    call->output_count = tables->output_count;
+    call->input_count = tables->input_count;
+    bound->hash = state->id;
+    for (int i = 0; i < EXPORT_SIZES; i++)
+        bound->hash = export_mix(export_mix(bound->hash, 0), (uint64_t)sizes[i]);
+
+    const int first_output = 1 + call->b_count;
+    const int first_input = first_output + call->output_count;
+    for (int i = 0; i < first_input + call->input_count && !refusal; i++) {
+        View *view = export_view(call, i);
+        refusal = export_bind_view(tables, &tables->slots[i], i >= first_output && i < first_input,
+                                   &args->tensors[i], sizes, view);
+        const int64_t words[] = {(int64_t)((uintptr_t)view->data % VECTOR_BYTES), view->row,
+                                 view->col, view->batch[0]};
+        for (size_t j = 0; j < sizeof words / sizeof *words; j++)
+            bound->hash = export_mix(bound->hash, (uint64_t)words[j]);
+    }
+    return refusal;
+}
+
+static bool export_is_empty(const Call *call) {
+    return call->m == 0 || call->n == 0 || call_batches(call) == 0;
+}
+
+// ---- Choosing ----
+
+// Choosing takes far longer than launching, so each thread remembers its recent choices.
+static ExportChoice export_choose(const ExportState *state, const ExportCall *bound,
+                                  int64_t workspace) {
+    static _Thread_local ExportChoice memo[EXPORT_MEMO_SIZE];
+    const uint64_t hash = export_mix(bound->hash, (uint64_t)workspace);
+    ExportChoice *choice = &memo[hash % EXPORT_MEMO_SIZE];
+    if (export_is_empty(&bound->call))
+        return (ExportChoice){0};
+    if (choice->hash != hash) {
+        Limits limits = state->limits;
+        limits.workspace = workspace;
+        choice->hash = hash;
+        choice->index = set_choose(&state->gpu, state->variants, state->target->scheduled,
+                                   state->target->count, &bound->call, &limits, &choice->tactic);
+    }
+    return *choice;
+}
+
+size_t export_bytes(const ExportState *state, const ExportArgs *args) {
+    ExportCall bound;
+    // The launch will say what is wrong with arguments that do not bind.
+    if (!args || export_bind(state, args, &bound))
+        return (size_t)state->workspace;
+    const ExportChoice choice = export_choose(state, &bound, state->limits.workspace);
+    return (size_t)(choice.index < 0 ? state->workspace : choice.tactic.workspace);
+}
+
+// ---- Launching ----
+
+// Garbage in the workspace must not look like a raised flag, even what an earlier process left.
+static uint64_t export_token(void) {
+    static _Atomic uint64_t drawn;
+    struct timespec now = {0};
+    timespec_get(&now, TIME_UTC);
+    uint64_t token = export_mix((uintptr_t)&drawn, (uint64_t)now.tv_sec);
+    token = export_mix(token, (uint64_t)now.tv_nsec);
+    return export_mix(token, atomic_fetch_add(&drawn, 1)) | 1;
+}
+
+static int export_queue(const ExportState *state, const Launch *launch, const Call *call) {
+    void *current = NULL;
+    int result = state->cuCtxGetCurrent(&current);
+    if (result == 0 && current == state->context)
+        return launch_call(launch, call);
+    result = state->cuCtxPushCurrent_v2(state->context);
+    if (result != 0)
+        return result;
+    result = launch_call(launch, call);
+    state->cuCtxPopCurrent_v2(&current);
+    return result;
+}
+
+const char *export_run(const ExportState *state, const ExportArgs *args, void *workspace,
+                       size_t workspace_size, void *stream) {
+    enum { FIRST_WITH_OVERLAP = 90 };
+    ExportCall bound;
+    const char *refusal = export_bind(state, args, &bound);
+    if (refusal)
+        return refusal;
+    const bool ample = workspace_size > (uint64_t)state->limits.workspace;
+    const int64_t bytes = !workspace ? 0
+                          : ample    ? state->limits.workspace
+                                     : (int64_t)workspace_size;
+    const ExportChoice choice = export_choose(state, &bound, bytes);
+    if (choice.index < 0)
+        return export_choose(state, &bound, state->limits.workspace).index >= 0
+                   ? "this call needs more workspace"
+                   : "no exported kernel takes these addresses and strides";
+    const Launch launch = {
+        .driver = &state->driver,
+        .variant = &state->variants[choice.index],
+        .functions = state->modules[choice.index].functions,
+        .tactic = &choice.tactic,
+        .stream = stream,
+        .workspace = workspace,
+        .token = choice.tactic.pieces > 0 ? export_token() : 0,
+        .overlap = state->gpu.capability >= FIRST_WITH_OVERLAP,
+    };
+    return export_message(state, export_queue(state, &launch, &bound.call));
+}

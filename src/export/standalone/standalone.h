@@ -1,0 +1,118 @@
+// What an exported file has beside the library's launcher: loading, and binding a call. This folder
+// is not compiled into the library. Its text is copied into each export.
+#ifndef TW_EXPORT_STANDALONE_H
+#define TW_EXPORT_STANDALONE_H
+
+#include "runtime/launch.h"
+
+enum { EXPORT_SIZES = 4, EXPORT_TENSORS = 3 + MAX_PORTS }; // m, n, k and batch
+
+// ---- The tables that `tilewright export` writes ----
+
+// One of the arguments' tensors: A, the Bs, the outputs, then the inputs.
+typedef struct {
+    int size; // of an element; 0 for a scalar given by value
+    int rows; // which of the sizes each of these is, or -1 if it lacks that dimension
+    int cols;
+    int by_columns; // its columns are contiguous, not its rows
+    int shared;     // by all batch entries
+} ExportSlot;
+
+typedef struct {
+    const void *variant;
+    const void *cubin;
+    const char *names[KERNEL_COUNT]; // NULL where the binary has no such function
+    int shared_bytes[KERNEL_COUNT];
+} ExportKernel;
+
+// A set of kernels for one architecture.
+typedef struct {
+    const void *gpu;
+    const void *rates;
+    const void *limits;
+    const ExportKernel *kernels;
+    int count;
+    int scheduled; // how many keep to the schedule that was asked for
+    int64_t workspace;
+} ExportTarget;
+
+typedef struct {
+    const ExportTarget *targets;
+    int target_count;
+    const ExportSlot *slots;
+    int b_count;
+    int output_count;
+    int input_count;
+    int64_t align;
+    int64_t ranges[EXPORT_SIZES][2];
+} Export;
+
+// ---- The arguments: the exported header's structs start like these ----
+
+typedef struct {
+    const void *data;
+    int64_t stride;
+    int64_t batch_stride;
+    int64_t shared;
+    double value;
+} ExportTensor;
+
+typedef struct {
+    int64_t sizes[EXPORT_SIZES];
+    ExportTensor tensors[EXPORT_TENSORS];
+} ExportArgs;
+
+// ---- Once loaded ----
+
+// X(name, parameters...). Each returns a CUresult.
+#define EXPORT_DRIVER(X)                                  \
+    X(cuInit, unsigned)                                   \
+    X(cuGetErrorString, int, const char **)               \
+    X(cuDeviceGet, int *, int)                            \
+    X(cuDeviceGetAttribute, int *, int, int)              \
+    X(cuDevicePrimaryCtxRetain, void **, int)             \
+    X(cuDevicePrimaryCtxRelease_v2, int)                  \
+    X(cuCtxGetCurrent, void **)                           \
+    X(cuCtxGetDevice, int *)                              \
+    X(cuCtxPushCurrent_v2, void *)                        \
+    X(cuCtxPopCurrent_v2, void **)                        \
+    X(cuModuleLoadData, void **, const void *)            \
+    X(cuModuleUnload, void *)                             \
+    X(cuModuleGetFunction, void **, void *, const char *) \
+    X(cuFuncLoad, void *)                                 \
+    X(cuFuncSetAttribute, void *, int, int)
+
+#define EXPORT_POINTER(name, ...) int (*name)(__VA_ARGS__);
+
+typedef struct {
+    void *module;
+    void *functions[KERNEL_COUNT];
+} ExportModule;
+
+typedef struct {
+    EXPORT_DRIVER(EXPORT_POINTER)
+    LaunchDriver driver;
+    uint64_t id; // never reused
+    const Export *tables;
+    const ExportTarget *target;
+    void *context;
+    int device;
+    bool retained; // the context is the device's primary one, and is ours to release
+    Gpu gpu;
+    Rates rates;
+    Limits limits;
+    int64_t workspace;
+    Variant *variants;
+    ExportModule *modules;
+} ExportState;
+
+// Those that can fail return a message, or NULL.
+const char *export_open(const Export *tables, ExportState **state);
+void export_close(ExportState *state);
+const char *export_message(const ExportState *state, int result);
+
+size_t export_bytes(const ExportState *state, const ExportArgs *args);
+const char *export_run(const ExportState *state, const ExportArgs *args, void *workspace,
+                       size_t workspace_size, void *stream);
+
+#endif

@@ -1,0 +1,17 @@
+// Choosing within a set of kernels.
+#ifndef TW_RUNTIME_SET_H
+#define TW_RUNTIME_SET_H
+
+#include "runtime/tactic.h"
+
+// As variant_choose, among the first `scheduled`. What they refuse goes, unsplit, to any of them
+// all.
+static inline int set_choose(const Gpu *gpu, const Variant *variants, int scheduled, int count,
+                             const Call *call, const Limits *limits, Tactic *tactic) {
+    const Limits unsplit = {
+        .workspace = limits->workspace, .split = SPLIT_NONE, .max_sms = limits->max_sms};
+    const int index = variant_choose(gpu, variants, scheduled, call, limits, tactic);
+    return index >= 0 ? index : variant_choose(gpu, variants, count, call, &unsplit, tactic);
+}
+
+#endif

@@ -1,0 +1,196 @@
+// The tuner's own operands on the GPU. Only the addresses of the caller's are looked at.
+#include "tune/scratch.h"
+
+#include "base/hash.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MOST_RACING_COPIES = 24,
+    L2_MULTIPLE = 3,       // what the racing copies should add up to
+    COPY_ALIGNMENT = 512,  // as an array library's allocator gives
+    PALETTE_SIZE = 1024,   // of distinct values
+    PATTERN_SIZE = 131071, // of elements, before they repeat: a prime, so that rows differ
+    SMALLEST_SCALE = -6    // e4m3's least exponent
+};
+
+#define MOST_RACING_BYTES (2LL << 30)
+#define PREPARING "preparing the tuner's operands"
+
+static View *view_of(Call *call, int index) {
+    const int ports = call->output_count + call->input_count;
+    if (index < ports)
+        return (View *)port_view(call, index);
+    return index == ports ? &call->a : &call->b[index - ports - 1];
+}
+
+// ---- Layout ----
+
+static void add_dimension(Buffer *buffer, int64_t size, int64_t stride) {
+    const int64_t reach = max64(size - 1, 0) * stride * DTYPES[buffer->dtype].size;
+    buffer->bytes += llabs(reach);
+    buffer->origin += max64(-reach, 0);
+}
+
+static Buffer describe(const Problem *problem, Call *call, int index) {
+    const Dtypes *dtypes = &problem->dtypes;
+    const int input = index - call->output_count;
+    const int factor = input - call->input_count;
+    const View *view = view_of(call, index);
+    Buffer buffer = {.dtype = input < 0     ? dtypes->outputs[index]
+                              : factor < 0  ? dtypes->inputs[input]
+                              : factor == 0 ? dtypes->a
+                                            : dtypes->b};
+    if (!buffer.dtype)
+        return buffer;
+    buffer.bytes = DTYPES[buffer.dtype].size;
+    add_dimension(&buffer, factor > 0 ? call->n : call->m, view->row);
+    add_dimension(&buffer, factor >= 0 ? call->k : call->n, view->col);
+    for (int i = 0; i < call->batch_rank; i++)
+        add_dimension(&buffer, call->batch[i], view->batch[i]);
+    buffer.skew = (int64_t)(((uintptr_t)view->data - (uintptr_t)buffer.origin) % LINE_BYTES);
+    buffer.skew -= buffer.skew % DTYPES[buffer.dtype].size;
+    buffer.pitch = round_up(buffer.skew + buffer.bytes, COPY_ALIGNMENT);
+    return buffer;
+}
+
+static int count_racing_copies(const Scratch *scratch) {
+    int64_t bytes = 1;
+    for (int i = 0; i < scratch->buffer_count; i++)
+        bytes += scratch->buffers[i].pitch;
+    const int64_t wanted = ceil_div(L2_MULTIPLE * scratch->scope->device->l2_bytes, bytes);
+    return (int)max64(min64(min64(wanted, MOST_RACING_COPIES), MOST_RACING_BYTES / bytes), 1);
+}
+
+// ---- Values ----
+
+static double uniform(uint64_t index, uint64_t seed) {
+    const int bits = 53;
+    return ldexp((double)(hash_bytes(&index, sizeof index, seed) >> (64 - bits)) + 1, -bits);
+}
+
+// Never 0, whose sign would depend on the order of a sum.
+static double whole_number(int index) {
+    static const double NUMBERS[] = {-2, -1, 1, 2};
+    return NUMBERS[index % 4];
+}
+
+static double normal_number(int index) {
+    return sqrt(-2 * log(uniform(index, 1))) * cos(2 * M_PI * uniform(index, 2));
+}
+
+// `memory` gets `bytes` of random picks from the palette.
+static unsigned fill(char *memory, int64_t bytes, const char *palette, int size, uint64_t seed) {
+    const int64_t first = min64(bytes, (int64_t)PATTERN_SIZE * size);
+    char *pattern = malloc((size_t)first);
+    if (!pattern)
+        return DRIVER_OUT_OF_MEMORY;
+    for (int64_t i = 0; i < first; i += size)
+        memcpy(pattern + i, palette + hash_bytes(&i, sizeof i, seed) % PALETTE_SIZE * size, size);
+    unsigned result = cuda.cuMemcpyHtoD_v2((uintptr_t)memory, pattern, (size_t)first);
+    free(pattern);
+    for (int64_t done = first; done < bytes && result == 0; done *= 2)
+        result = cuda.cuMemcpyDtoD_v2((uintptr_t)memory + done, (uintptr_t)memory,
+                                      (size_t)min64(done, bytes - done));
+    return result;
+}
+
+static unsigned fill_input(const Scratch *scratch, int index) {
+    const Call *call = &scratch->request->problem.call;
+    const Buffer *buffer = &scratch->buffers[index];
+    const int size = DTYPES[buffer->dtype].size;
+    const bool is_integer = buffer->dtype == TW_S8 || buffer->dtype == TW_S32;
+    const bool is_factor = index >= call->output_count + call->input_count;
+    // Sums then come to about 1, where no activation is flat enough to hide a wrong one.
+    const int exponent = -(int)lround(log2((double)max64(call->k, 1)) / 4) - 1;
+    const double scale =
+        is_factor && !is_integer ? ldexp(1, (int)max64(exponent, SMALLEST_SCALE)) : 1;
+    const double integer_deviation = 32;
+    char whole[PALETTE_SIZE * sizeof(double)];
+    char normal[PALETTE_SIZE * sizeof(double)];
+    for (int i = 0; i < PALETTE_SIZE; i++) {
+        dtype_store(buffer->dtype, whole + i * size, whole_number(i) * scale);
+        dtype_store(buffer->dtype, normal + i * size,
+                    normal_number(i) * (is_integer ? integer_deviation : scale));
+    }
+    const unsigned result = fill(buffer->memory, buffer->pitch, whole, size, index);
+    return result != 0 ? result
+                       : fill(buffer->memory + buffer->pitch,
+                              buffer->pitch * scratch->racing_copies, normal, size, index);
+}
+
+// ---- Life cycle ----
+
+static tw_status allocate(int64_t bytes, void **memory, tw_error *error) {
+    unsigned long long address = 0;
+    const unsigned result = bytes > 0 ? cuda.cuMemAlloc_v2(&address, (size_t)bytes) : 0;
+    *memory = (void *)(uintptr_t)address;
+    return cuda_check((int)result, "allocating the tuner's operands", error);
+}
+
+tw_status scratch_open(Scratch *scratch, const CudaScope *scope, const Request *request,
+                       int64_t workspace, tw_error *error) {
+    Call call = request->problem.call;
+    *scratch = (Scratch){.scope = scope, .request = request};
+    scratch->buffer_count = call.output_count + call.input_count + 1 + call.b_count;
+    for (int i = 0; i < scratch->buffer_count; i++)
+        scratch->buffers[i] = describe(&request->problem, &call, i);
+    scratch->racing_copies = count_racing_copies(scratch);
+    TRY(cuda_check((int)cuda.cuStreamCreate(&scratch->stream, STREAM_NON_BLOCKING), PREPARING,
+                   error));
+    TRY(allocate(workspace, &scratch->workspace, error));
+    for (int i = 0; i < scratch->buffer_count; i++) {
+        Buffer *buffer = &scratch->buffers[i];
+        void *memory = NULL;
+        TRY(allocate(buffer->pitch * (1 + scratch->racing_copies), &memory, error));
+        buffer->memory = memory;
+        if (memory && i >= call.output_count)
+            TRY(cuda_check((int)fill_input(scratch, i), PREPARING, error));
+    }
+    // Copies go on the default stream, which ours does not wait for.
+    return cuda_check((int)cuda.cuStreamSynchronize(NULL), PREPARING, error);
+}
+
+void scratch_close(Scratch *scratch) {
+    if (scratch->stream) {
+        cuda.cuStreamSynchronize(scratch->stream);
+        cuda.cuStreamDestroy_v2(scratch->stream);
+    }
+    if (scratch->workspace)
+        cuda.cuMemFree_v2((uintptr_t)scratch->workspace);
+    for (int i = 0; i < scratch->buffer_count; i++)
+        if (scratch->buffers[i].memory)
+            cuda.cuMemFree_v2((uintptr_t)scratch->buffers[i].memory);
+}
+
+// ---- Running ----
+
+tw_status scratch_launch(const Scratch *scratch, const Decision *decision, int inputs, int outputs,
+                         tw_error *error) {
+    Request request = *scratch->request;
+    Call *call = &request.problem.call;
+    for (int i = 0; i < scratch->buffer_count; i++) {
+        const Buffer *buffer = &scratch->buffers[i];
+        if (buffer->memory)
+            view_of(call, i)->data =
+                buffer_copy(buffer, i < call->output_count ? outputs : inputs) + buffer->origin;
+    }
+    const tw_call where = {.stream = scratch->stream, .workspace = scratch->workspace};
+    return dispatch(scratch->scope, decision, &request, &where, error);
+}
+
+tw_status scratch_poison(const Scratch *scratch, int outputs, tw_error *error) {
+    for (int i = 0; i < scratch->request->problem.call.output_count; i++) {
+        const Buffer *buffer = &scratch->buffers[i];
+        const uintptr_t start = (uintptr_t)buffer_copy(buffer, outputs);
+        TRY(cuda_check((int)cuda.cuMemsetD8_v2(start, UINT8_MAX, (size_t)buffer->bytes), PREPARING,
+                       error));
+    }
+    return cuda_check((int)cuda.cuStreamSynchronize(NULL), PREPARING, error);
+}
+
+tw_status scratch_wait(const Scratch *scratch, tw_error *error) {
+    return cuda_check((int)cuda.cuStreamSynchronize(scratch->stream), "running a candidate", error);
+}
