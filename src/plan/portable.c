@@ -14,7 +14,8 @@ enum {
     COPY_REGISTERS = 32,
     ROLLED_SUMS = 64,
     STEP_OVERHEAD = 100, // clocks that a step takes, however small
-    SHARED_RATE = 128    // bytes a clock
+    HANDICAP = 100000,
+    SHARED_RATE = 128 // bytes a clock
 };
 
 static const struct {
@@ -84,6 +85,14 @@ static void estimate_step(const Gpu *gpu, const Micro *micro, int stage_bytes, V
     v->step_clocks = (int)(max64(multiplying, moving) + min64(multiplying, moving) / 3);
     v->step_clocks += STEP_OVERHEAD;
     v->step_traffic = reading * SHARED_RATE;
+}
+
+// wgmma rounds its sums in another way. So where bits must not vary, this kernel may not win on
+// speed, and takes only the calls that the Hopper kernel cannot.
+static bool is_last_resort(const Draft *draft, const Micro *micro) {
+    const bool has_rival = draft->task->gpu->capability == HOPPER && draft->schedule->family == 0 &&
+                           micro_uses_tensor_cores(micro) && micro->a_dtype != TW_F64;
+    return draft->task->batch_invariant && has_rival && micro->a_dtype != TW_S8;
 }
 
 // ---- Space ----
@@ -176,6 +185,7 @@ static Refusal complete(const Draft *draft, Micro *micro, bool finishing, Bluepr
     b->shared.b = v->tile_n * step_bytes(micro, b->depth);
     const int stage_bytes = b->shared.a + v->sets * b->shared.b;
     estimate_step(draft->task->gpu, micro, stage_bytes, v);
+    v->step_clocks += is_last_resort(draft, micro) ? HANDICAP : 0;
     const int budget = shared_budget(draft->task->gpu, v->ctas_per_sm);
     return shared_divide(draft, budget, stage_bytes, MOST_STAGES, finishing, b);
 }

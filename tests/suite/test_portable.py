@@ -1,5 +1,6 @@
 """The portable kernel: its tiles, its copies, and the GPUs that have no other."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -18,7 +19,7 @@ TILES = [
     "tile=48x96,warps=2,stages=2",
     "tile=64x32,warps=1,depth=1",
     "tile=16x64,stages=5,ctas=1",
-    "tile=32x192,warps=12,depth=3",
+    "tile=32x96,warps=12,depth=3",
 ]
 
 
@@ -49,6 +50,16 @@ def test_bits_depend_on_neither_tile_nor_layout(backend, rng, dtype):
     a, b = data.laid_out(a, "t", offset=1), data.laid_out(b, "n")
     second = backend.run(a, b, schedule=f"{plain},tile=16x32,depth=1,swap=1", **options)
     assert data.same_bits(first, second)
+
+
+@pytest.mark.host
+def test_batch_invariance_keeps_hopper_to_one_kernel_where_it_can():
+    def kernel(flags):
+        words = f"explain --json --arch sm_90a -m 2 -n 100 -k 99 --dtype e4m3 {flags}".split()
+        return json.loads(kernels.tilewright(*words).stdout)["schedule"].partition(",")[0]
+
+    assert kernel("--batch-invariant") == "kernel=hopper"
+    assert kernel("--batch-invariant --workspace-limit 0") == "kernel=portable"
 
 
 @pytest.mark.device
