@@ -10,7 +10,7 @@
 
 enum {
     SLABS_ACROSS = WARP_N / SLAB_N,
-    WARP_SLABS = BANDS * SLABS_ACROSS, // 64 at most, since each takes four registers or more
+    WARP_SLABS = BANDS * SLABS_ACROSS,
     WARP_SUMS = BANDS * ACC_SETS * WARP_N / 2, // in each lane
     // Lane i holds columns i, i + 32 and so on of each x[n], and passes them round by shuffles.
     WARP_COLUMNS = (WARP_N + WARP_SIZE - 1) / WARP_SIZE,
@@ -21,7 +21,7 @@ typedef struct {
     real scalars[SCALAR_VALUES];
     LoadRing loads;
     u32 store_slots;
-    u32 next_store; // an offset into them
+    u32 last_store; // an offset into them
 } Epilogue;
 
 // The bits of x[m] and x[n] operands for one tile. Entries of other operands are never touched.
@@ -41,7 +41,7 @@ typedef struct {
 // `warp` counts all the CTA's warps that run epilogues.
 DEVICE void epilogue_open(const Params *p, Epilogue *e, int warp) {
     e->store_slots = shared_base() + SLOTS_OFFSET + (u32)warp * WARP_SLOTS_BYTES;
-    e->next_store = 0;
+    e->last_store = 0;
     e->loads.slots = e->store_slots + LOAD_SLOTS_OFFSET;
     e->loads.barriers =
         shared_base() + LOAD_BARRIERS_OFFSET + (u32)warp * LOAD_SLOTS * BARRIER_BYTES;
@@ -82,46 +82,40 @@ DEVICE void epilogue_prepare(const Params *p, const Epilogue *e, TileVectors *ve
     }
 }
 
-// `index` is a constant, so this only names registers.
-DEVICE void pick_slab(Slab *slab, const accum *sums, const TileVectors *vectors, int index,
-                      int across) {
-    const int band = index / across;
-    const int col = index % across * SLAB_N;
-    UNROLL
-    for (int i = 0; i < ACC_SETS * SLAB_VALUES; i++) {
-        const int set = i / SLAB_VALUES;
-        const int start = ((band * ACC_SETS + set) * across + index % across) * SLAB_VALUES;
-        slab->sums[set][i % SLAB_VALUES] = sums[start + i % SLAB_VALUES];
-    }
-    UNROLL
-    for (int j = 0; j < 2; j++)
-        EACH_ROW_INPUT(slab->rows[i][j] = vectors->rows[i][2 * band + j]);
-    UNROLL
-    for (int j = 0; j < SLAB_COLUMNS; j++)
-        EACH_COLUMN_INPUT(slab->columns[i][j] = vectors->columns[i][col / WARP_SIZE + j]);
-    slab->first_lane = col % WARP_SIZE;
+// Where a lane keeps a value of a slab. All the arguments are constants, so this names a register.
+DEVICE int sum_index(int slab, int set, int value, int across) {
+    return ((slab / across * ACC_SETS + set) * across + slab % across) * SLAB_VALUES + value;
 }
 
-// Registers cannot be indexed at run time, so this jumps to the moves that fetch the slab.
-DEVICE void fetch_slab(Slab *slab, const accum *sums, const TileVectors *vectors, int index,
-                       int count, int across) {
-#define CASE(i)                                        \
-    case i:                                            \
-        if ((i) < WARP_SLABS && (i) < count) {         \
-            pick_slab(slab, sums, vectors, i, across); \
-            keep_branch();                             \
-        }                                              \
-        break;
-#define FOUR_CASES(i) CASE(i) CASE((i) + 1) CASE((i) + 2) CASE((i) + 3)
-#define SIXTEEN_CASES(i) FOUR_CASES(i) FOUR_CASES((i) + 4) FOUR_CASES((i) + 8) FOUR_CASES((i) + 12)
-    switch (index) {
-        SIXTEEN_CASES(1)
-        SIXTEEN_CASES(17)
-        SIXTEEN_CASES(33)
-        SIXTEEN_CASES(49)
-    default:
-        break;
+// Registers cannot be indexed at run time, so this looks at each in turn.
+DEVICE u64 pick(const u64 *registers, int count, int stride, int wanted) {
+    u64 picked = registers[0];
+    UNROLL
+    for (int i = stride; i < count; i += stride) {
+        const u64 candidate = registers[i];
+        picked = i <= wanted ? candidate : picked;
     }
+    return picked;
+}
+
+// The slab numbered `index`, whose sums now lie where those of slab `position` began.
+DEVICE void gather_slab(Slab *slab, const accum *sums, const TileVectors *vectors, int position,
+                        int index, int bands, int across) {
+    const int col = index % across * SLAB_N;
+    UNROLL
+    for (int i = 0; i < ACC_SETS * SLAB_VALUES; i++)
+        slab->sums[i / SLAB_VALUES][i % SLAB_VALUES] =
+            sums[sum_index(position, i / SLAB_VALUES, i % SLAB_VALUES, across)];
+    UNROLL
+    for (int j = 0; j < 2; j++)
+        EACH_ROW_INPUT(slab->rows[i][j] =
+                           pick(vectors->rows[i] + j, 2 * bands, 2, index / across * 2));
+    UNROLL
+    for (int j = 0; j < SLAB_COLUMNS; j++)
+        EACH_COLUMN_INPUT(slab->columns[i][j] = pick(vectors->columns[i] + j,
+                                                     (across * SLAB_N + WARP_SIZE - 1) / WARP_SIZE,
+                                                     SLAB_COLUMNS, col / WARP_SIZE));
+    slab->first_lane = col % WARP_SIZE;
 }
 
 // Evaluates all that depends on only the row, or only the column, once for each that a lane holds.
@@ -175,10 +169,14 @@ DEVICE void finish_slab(const Params *p, Epilogue *e, const Slab *slab, Place wa
     if (in_range(p, at)) {
         real results[OUTPUT_COUNT][SLAB_VALUES];
         evaluate_slab(p, e, slab, at, loaded, results);
-        store_slab(p, at, e->store_slots + e->next_store, results);
-        e->next_store += STORE_SLOT_BYTES;
-        if (e->next_store == STORE_SLOTS * STORE_SLOT_BYTES)
-            e->next_store = 0;
+        // The warp's slots take turns.
+        const u32 before = e->last_store;
+        e->last_store =
+            before == (STORE_SLOTS - 1) * STORE_SLOT_BYTES ? 0 : before + STORE_SLOT_BYTES;
+        const int is_last = index % across == across - 1 || p->n - at.col <= SLAB_N;
+        const Staged staged = {at, e->store_slots + e->last_store, e->store_slots + before,
+                               index % across == 0, is_last};
+        store_slab(p, staged, results);
     }
     if (TMA_LOADS) {
         sync_warp(); // every lane has read the slot
@@ -188,24 +186,28 @@ DEVICE void finish_slab(const Params *p, Epilogue *e, const Slab *slab, Place wa
     }
 }
 
+// An epilogue unrolled over the whole tile can take a minute to compile. So the loop has code for
+// only the first RUN_SLABS slabs, and after each turn the other sums move up to take their place.
 DEVICE void epilogue_run(const Params *p, Epilogue *e, const TileVectors *vectors, Place at,
-                         const accum *sums, int bands, int across) {
+                         accum *sums, int bands, int across) {
     const int count = bands * across;
-    Slab slab;
-    if (!ROLLED) {
+    const int run = smaller(count, RUN_SLABS);
+    NO_UNROLL
+    for (u32 turn = 0; turn < (u32)(count / run); turn++) {
         UNROLL
-        for (int index = 0; index < count; index++) {
-            pick_slab(&slab, sums, vectors, index, across);
+        for (int position = 0; position < run; position++) {
+            const int index = (int)turn * run + position;
+            Slab slab;
+            gather_slab(&slab, sums, vectors, position, index, bands, across);
             finish_slab(p, e, &slab, at, index, count, across);
         }
-        return;
-    }
-    // One copy of the epilogue compiles far sooner.
-    pick_slab(&slab, sums, vectors, 0, across);
-    NO_UNROLL
-    for (int index = 0; index < count; index++) {
-        finish_slab(p, e, &slab, at, index, count, across);
-        fetch_slab(&slab, sums, vectors, index + 1, count, across);
+        UNROLL
+        for (int i = 0; i < (count - run) * ACC_SETS * SLAB_VALUES; i++) {
+            const int slab = i / SLAB_VALUES / ACC_SETS;
+            const int set = i / SLAB_VALUES % ACC_SETS;
+            sums[sum_index(slab, set, i % SLAB_VALUES, across)] =
+                sums[sum_index(slab + run, set, i % SLAB_VALUES, across)];
+        }
     }
 }
 

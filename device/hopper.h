@@ -66,41 +66,52 @@ DEVICE int cluster_rank(void) {
 
 // How this CTA loads one operand of a tile.
 typedef struct {
-    const Operand *from;
     u64 policy;
-    int first; // row of A, or column of B
-    int extent;
+    int first;  // row of A, or column of B
+    int extent; // of the tile
+    int live;   // how much of that lies inside the matrix
     int mn_major;
     int sharers; // CTAs that need the same lines
     int share;   // which of them this is
     u32 ranks;   // and their ranks, as bits
 } Feed;
 
-DEVICE void load_box(const Feed *feed, Place tile, u32 to, int inner, int outer, u32 barrier) {
-    int coordinates[BATCH_DIMS];
-    const int *batch = map_batch(feed->from, tile, coordinates);
+DEVICE void load_box(const Feed *feed, const TensorMap *map, const int *batch, u32 to, int inner,
+                     int outer, u32 barrier) {
     if (feed->sharers == 1)
-        tma_load(to, &feed->from->map, inner, outer, batch, barrier, feed->policy);
+        tma_load(to, map, inner, outer, batch, barrier, feed->policy);
     else
-        tma_multicast(to, &feed->from->map, inner, outer, batch, barrier, feed->policy,
-                      feed->ranks);
+        tma_multicast(to, map, inner, outer, batch, barrier, feed->policy, feed->ranks);
 }
 
-// TMA fills whatever lies past an edge with zeros, so remainders of M, N and K need no code.
-DEVICE void load_share(const Feed *feed, Place tile, u32 to, int k, u32 barrier) {
+// TMA fills what lies past an edge with zeros, so a remainder of K needs no code. But a line of
+// zeros takes it five times as long as a real one. So lines past M and N are left as they were:
+// they reach only results that are never stored.
+DEVICE void load_share(const Feed *feed, const Operand *from, const TensorMap *edge_map, Place tile,
+                       u32 to, int k, u32 barrier) {
+    int coordinates[BATCH_DIMS];
+    const int *batch = map_batch(from, tile, coordinates);
+    const TensorMap *map = &from->map;
     if (!feed->mn_major) {
-        const int line = feed->share * (feed->extent / feed->sharers);
-        load_box(feed, tile, to + (u32)line * LINE_BYTES, k, feed->first + line, barrier);
+        const int lines = feed->extent / feed->sharers;
+        const int line = feed->share * lines;
+        if (line < feed->live)
+            load_box(feed, line + lines <= feed->live ? map : edge_map, batch,
+                     to + (u32)line * LINE_BYTES, k, feed->first + line, barrier);
         return;
     }
-    const int boxes = (feed->extent + BOX_SIDE - 1) / BOX_SIDE;
     UNROLL
-    for (int i = 0; i < boxes; i += feed->sharers) {
-        const int box = i + feed->share;
-        if (boxes % feed->sharers == 0 || box < boxes)
-            load_box(feed, tile, to + (u32)box * BOX_BYTES, feed->first + box * BOX_SIDE, k,
-                     barrier);
+    for (int i = 0; i < feed->extent; i += feed->sharers * BOX_SIDE) {
+        const int line = i + feed->share * BOX_SIDE;
+        if (line < feed->live)
+            load_box(feed, map, batch, to + (u32)line * LINE_BYTES, feed->first + line, k, barrier);
     }
+}
+
+// The lines that all the sharers together bring, for one layer.
+DEVICE u32 feed_lines(const Feed *feed) {
+    const int live = feed->live > 0 ? feed->live : 0;
+    return (u32)(feed->mn_major ? (live + BOX_SIDE - 1) & -BOX_SIDE : live);
 }
 
 DEVICE void load_stage(const Params *p, Place tile, u32 step, u32 stage) {
@@ -108,23 +119,23 @@ DEVICE void load_stage(const Params *p, Place tile, u32 step, u32 stage) {
     const int across = cluster_rank() / CLUSTER_M;
     const u32 first_column = (1U << CLUSTER_M) - 1; // as bits, by rank
     const u32 first_row = ((1U << CLUSTER) - 1) / first_column;
-    const u32 same_a = first_row << down;
-    const u32 same_b = first_column << across * CLUSTER_M;
-    const Feed a = {&p->a, p->a_policy, tile.row, TILE_M, A_MN_MAJOR, CLUSTER_N, across, same_a};
-    Feed b = {&p->b[0], p->b_policy, tile.col, TILE_N, B_MN_MAJOR, CLUSTER_M, down, same_b};
+    const Feed a = {p->a_policy, tile.row,  TILE_M, smaller(p->m - tile.row, TILE_M),
+                    A_MN_MAJOR,  CLUSTER_N, across, first_row << down};
+    const Feed b = {p->b_policy, tile.col,  TILE_N, smaller(p->n - tile.col, TILE_N),
+                    B_MN_MAJOR,  CLUSTER_M, down,   first_column << across * CLUSTER_M};
 
     // The barrier counts all that lands in this CTA, whoever asked for it.
-    barrier_arrive_expect(full_barrier(stage), p->stage_bytes);
+    const u32 lines = feed_lines(&a) + ACC_SETS * feed_lines(&b);
+    barrier_arrive_expect(full_barrier(stage), lines * DEPTH * LINE_BYTES);
     UNROLL
     for (int layer = 0; layer < DEPTH; layer++) {
         const int k = p->k_origin + ((int)step * DEPTH + layer) * LINE_K;
         const u32 to = layer_address(stage, layer);
-        load_share(&a, tile, to, k, full_barrier(stage));
+        load_share(&a, &p->a, &p->edge_maps[0], tile, to, k, full_barrier(stage));
         UNROLL
-        for (u32 set = 0; set < ACC_SETS; set++) {
-            b.from = &p->b[set];
-            load_share(&b, tile, to + A_BYTES + set * B_BYTES, k, full_barrier(stage));
-        }
+        for (u32 set = 0; set < ACC_SETS; set++)
+            load_share(&b, &p->b[set], &p->edge_maps[1 + set], tile, to + A_BYTES + set * B_BYTES,
+                       k, full_barrier(stage));
     }
 }
 
@@ -315,6 +326,10 @@ DEVICE void set_up(const Params *p, int warp) {
     if (warp == CONSUMER_WARPS && elect_one()) {
         tma_prefetch_map(&p->a.map);
         tma_prefetch_map(&p->b[0].map);
+        if (!A_MN_MAJOR && p->m % (TILE_M / CLUSTER_N) != 0)
+            tma_prefetch_map(&p->edge_maps[0]);
+        if (!B_MN_MAJOR && p->n % (TILE_N / CLUSTER_M) != 0)
+            tma_prefetch_map(&p->edge_maps[1]);
         EACH_OUTPUT(if (uses_tma(port)) tma_prefetch_map(&p->operands[i].map));
     }
     sync_block();

@@ -60,16 +60,16 @@ typedef struct {
 #endif
 
 typedef struct {
-    Operand a;    // m rows of k
-    Operand b[2]; // n rows of k
+    Operand a;              // m rows of k
+    Operand b[2];           // n rows of k
+    TensorMap edge_maps[3]; // of A and the Bs, with boxes only as tall as the last one needs
     Partition partition;
     Divisor batch[BATCH_DIMS];
     int m;
     int n;
     int k;
-    int k_origin;    // 0; but where K is 0, past the end of the maps, so that TMA brings zeros
-    u32 stage_bytes; // what TMA brings for each step; less than a stage holds, if M is small
-    u64 a_policy;    // for L2
+    int k_origin; // 0; but where K is 0, past the end of the maps, so that TMA brings zeros
+    u64 a_policy; // for L2
     u64 b_policy;
     u64 result_policy;
     char *partials;

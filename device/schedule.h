@@ -42,8 +42,6 @@ typedef struct {
 
     u32 split_tiles;
     Divisor pieces;
-    Divisor across;
-    u32 count;
     u32 piece_steps; // the split steps over the pieces,
     u32 extra_steps; // and the remainder
 
@@ -72,7 +70,6 @@ typedef struct {
     u32 low; // the steps of the piece that are still to do
     u32 high;
     u32 done;
-    u32 turn;
     u32 next_tile;
 } Cursor;
 
@@ -82,11 +79,6 @@ DEVICE u32 piece_start(const Partition *p, u32 piece) {
 
 DEVICE void enter_piece(const Partition *p, Cursor *cursor, u32 piece) {
     const int exists = p->split_tiles > 0 && piece < p->pieces.value;
-    cursor->turn = piece;
-    if (exists && p->across.value > 1) {
-        const u32 tile = take_digit(&piece, p->across);
-        piece += tile * p->count;
-    }
     cursor->piece = piece;
     cursor->done = 0;
     cursor->low = exists ? piece_start(p, piece) : 0;
@@ -123,7 +115,7 @@ DEVICE int next_work(const Partition *p, Cursor *cursor, Work *work) {
     cursor->done += steps;
     cursor->high -= steps;
     if (cursor->high == cursor->low)
-        enter_piece(p, cursor, cursor->turn + p->units);
+        enter_piece(p, cursor, cursor->piece + p->units);
     return 1;
 }
 

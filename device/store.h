@@ -56,43 +56,62 @@ DEVICE void drain_by_tma(const Params *p, const Operand *to, PortInfo port, Plac
               map_batch(to, at, batch), slot + (u32)port.offset, p->result_policy);
 }
 
-// Copies a staged slab out in units of `unit` bytes, so that neighbouring lanes write neighbouring
-// addresses. A lane keeps to one column of units, and goes down the rows.
-DEVICE void copy_units(const Operand *to, PortInfo port, char *first, int rows, int bytes, u32 slot,
-                       int unit) {
+// A slab on its way out. It lies in `slot`, and the one to its left in the band, if any, in
+// `before`.
+typedef struct {
+    Place at;
+    u32 slot;
+    u32 before;
+    int is_first; // in its band
+    int is_last;
+} Staged;
+
+// Copies a slab out in units of `unit` bytes, so that neighbouring lanes write neighbouring
+// addresses.
+//
+// To write part of a sector, L2 must first fetch it from DRAM. So each row is written from the
+// sector boundary before the slab up to the one before its end, and the rest is left to the next
+// slab.
+DEVICE void copy_units(const Operand *to, PortInfo port, Staged slab, char *first, int rows,
+                       int bytes, int unit) {
     const int pitch = SLAB_N * port.size;
     const int across = smaller(pitch / unit, WARP_SIZE);
     const int down = WARP_SIZE / across;
-    UNROLL
-    for (int start = 0; start < pitch; start += across * unit) {
-        const int byte = start + lane_index() % across * unit;
-        const int top = lane_index() / across;
-        const int live_rows = byte < bytes ? rows - top : 0;
-        char *address =
-            first + top * to->row + (port.layout == LAYOUT_ANY ? byte / port.size * to->col : byte);
+    const int top = lane_index() / across;
+    const int carries = port.layout == LAYOUT_ROWS && STORE_SLOTS > 1 && pitch >= SECTOR_BYTES;
+    const int lowest = slab.is_first ? 0 : -SECTOR_BYTES;
+    NO_UNROLL
+    for (int start = 0; start < pitch + (carries && slab.is_last ? SECTOR_BYTES : 0);
+         start += across * unit) {
+        char *line = first + top * to->row;
         UNROLL
-        for (int row = 0; row < SLAB_M; row += down) {
-            const u32 from = slot + (u32)port.offset + swizzle((top + row) % SLAB_M, byte, pitch);
-            const u64 bits = shared_load(from, unit);
-            if (row < live_rows)
-                global_store(address, bits, unit);
-            address += down * to->row;
+        for (int i = 0; i < SLAB_M; i += down) {
+            const int lag = carries ? (int)((u32)(u64)line % SECTOR_BYTES) : 0;
+            const int byte = start + lane_index() % across * unit - lag;
+            const u32 from = (byte < 0 ? slab.before : slab.slot) + (u32)port.offset;
+            const u64 bits = shared_load(from + swizzle(top + i, byte & (pitch - 1), pitch), unit);
+            const s64 offset = port.layout == LAYOUT_ANY ? byte / port.size * to->col : byte;
+            if (i < rows - top && byte >= lowest && byte < bytes)
+                global_store(line + offset, bits, unit);
+            line += down * to->row;
         }
     }
 }
 
-// For rows that TMA cannot write. L2 merges the pieces of its sectors before they reach DRAM.
-DEVICE void drain_by_copy(const Params *p, const Operand *to, PortInfo port, Place at, u32 slot) {
-    const int rows = smaller(p->m - at.row, SLAB_M);
-    const int bytes = smaller(p->n - at.col, SLAB_N) * port.size;
-    char *first = element_address(to, at.batch, at.row, at.col);
-    const u32 skew = (u32)(port.layout == LAYOUT_ANY) | (u32)(u64)first | (u32)to->row | (u32)bytes;
+// For rows that TMA cannot write.
+DEVICE void drain_by_copy(const Params *p, const Operand *to, PortInfo port, Staged slab) {
+    const int rows = smaller(p->m - slab.at.row, SLAB_M);
+    const int bytes = smaller(p->n - slab.at.col, SLAB_N) * port.size;
+    char *first = element_address(to, slab.at.batch, slab.at.row, slab.at.col);
+    // The same for every slab of a band, which must all take the same units.
+    const u32 skew = (u32)(port.layout == LAYOUT_ANY) | (u32)(u64)first | (u32)to->row |
+                     (u32)p->n * (u32)port.size;
     if (port.size < 8 && skew % 8 == 0)
-        copy_units(to, port, first, rows, bytes, slot, 8);
+        copy_units(to, port, slab, first, rows, bytes, 8);
     else if (port.size < 4 && skew % 4 == 0)
-        copy_units(to, port, first, rows, bytes, slot, 4);
+        copy_units(to, port, slab, first, rows, bytes, 4);
     else
-        copy_units(to, port, first, rows, bytes, slot, port.size);
+        copy_units(to, port, slab, first, rows, bytes, port.size);
 }
 
 // ---- Reductions: each slab leaves partial results, and reduce.h's kernel finishes them ----
@@ -157,25 +176,24 @@ DEVICE void store_output(const Params *p, const Operand *to, PortInfo port, Plac
         store_direct(p, to, port, at, values);
 }
 
-DEVICE void drain_output(const Params *p, const Operand *to, PortInfo port, Place at, u32 slot) {
+DEVICE void drain_output(const Params *p, const Operand *to, PortInfo port, Staged slab) {
     if (port.route != ROUTE_DIRECT && !uses_tma(port))
-        drain_by_copy(p, to, port, at, slot);
+        drain_by_copy(p, to, port, slab);
     else if (uses_tma(port) && elect_one())
-        drain_by_tma(p, to, port, at, slot);
+        drain_by_tma(p, to, port, slab.at, slab.slot);
 }
 
-// `slot` is the next of the warp's STORE_SLOTS, which it uses in turn.
-DEVICE void store_slab(const Params *p, Place at, u32 slot, real values[][SLAB_VALUES]) {
+DEVICE void store_slab(const Params *p, Staged slab, real values[][SLAB_VALUES]) {
     if (TMA_STORES && elect_one())
         tma_store_wait(STORE_SLOTS - 1);
     if (STORE_SLOT_BYTES > 0)
         sync_warp();
-    EACH_OUTPUT(store_output(p, &p->operands[i], port, at, slot, values[i]));
+    EACH_OUTPUT(store_output(p, &p->operands[i], port, slab.at, slab.slot, values[i]));
     if (TMA_STORES)
         fence_async_proxy();
     if (STORE_SLOT_BYTES > 0)
         sync_warp();
-    EACH_OUTPUT(drain_output(p, &p->operands[i], port, at, slot));
+    EACH_OUTPUT(drain_output(p, &p->operands[i], port, slab));
     if (TMA_STORES && elect_one())
         tma_store_commit();
 }

@@ -12,12 +12,6 @@
     extern "C" __global__ void __launch_bounds__(threads, ctas) \
         name(const __grid_constant__ Params params)
 
-// Stops the compiler from turning the enclosing branch into selects, which all threads would pay
-// for.
-DEVICE void keep_branch(void) {
-    asm volatile("");
-}
-
 // ---- Threads ----
 
 DEVICE int thread_index(void) {

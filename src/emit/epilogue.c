@@ -160,7 +160,7 @@ static void write_lists(const Variant *v, Text *source) {
 void emit_epilogue(const Blueprint *blueprint, const Program *program, Text *source) {
     const Variant *v = &blueprint->variant;
     emit_constant("OUTPUT_COUNT", v->output_count, source);
-    emit_constant("ROLLED", v->rolled, source);
+    emit_constant("RUN_SLABS", v->run_slabs, source);
     // C has no empty arrays.
     emit_constant("SCALAR_VALUES", (int)max64(program->slot_count[AXES_NONE], 1), source);
     emit_constant("ROW_VALUES", (int)max64(program->slot_count[AXES_M], 1), source);

@@ -36,8 +36,8 @@ void portable_offer(Draft *draft);
 // Chooses each matrix's route and layout.
 Refusal ports_route(const Draft *draft, bool has_tma, Blueprint *blueprint);
 
-// Chooses the widest slab that `spare_registers` in each thread allow, and whether to roll the loop
-// over slabs. Needs the tile and the warps.
+// Chooses the widest slab that `spare_registers` in each thread allow. Needs the tile and the
+// warps.
 Refusal ports_choose_slab(const Draft *draft, int spare_registers, bool finishing,
                           Blueprint *blueprint);
 
@@ -46,7 +46,8 @@ Refusal ports_choose_slab(const Draft *draft, int spare_registers, bool finishin
 Refusal shared_divide(const Draft *draft, int budget, int stage_bytes, int most_stages,
                       bool finishing, Blueprint *blueprint);
 
-int ports_instructions(const Draft *draft, const Blueprint *blueprint);
+// Once the slab is settled: chooses how far to unroll the epilogue, and counts its instructions.
+void ports_finish(const Draft *draft, Blueprint *blueprint);
 
 // The shared memory that each of `ctas` CTAs on an SM can have.
 int shared_budget(const Gpu *gpu, int ctas);

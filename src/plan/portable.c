@@ -12,7 +12,7 @@ enum {
     SLOT_BYTES = 2048,   // that a warp's epilogue is likely to want
     LOOP_REGISTERS = 56, // that a thread needs beside its accumulators and fragments
     COPY_REGISTERS = 32,
-    ROLLED_SUMS = 64,
+    MANY_SUMS = 64,
     STEP_OVERHEAD = 100, // clocks that a step takes, however small
     HANDICAP = 100000,
     SHARED_RATE = 128 // bytes a clock
@@ -57,6 +57,11 @@ static Refusal prepare(const Draft *draft, Blueprint *b) {
 
 // ---- Time ----
 
+// Where other instructions have the fp8 tensor cores, mma.sync converts to f16 first.
+static bool converts_fp8(const Gpu *gpu, const Micro *micro) {
+    return dtype_is_fp8(micro->a_dtype) && gpu->capability >= HOPPER && gpu->capability < 120;
+}
+
 // What one SM reaches with mma.sync, or with FMA.
 static double macs_per_clock(const Gpu *gpu, const Micro *micro) {
     const bool is_hopper = gpu->capability == HOPPER;
@@ -66,8 +71,7 @@ static double macs_per_clock(const Gpu *gpu, const Micro *micro) {
     if (!micro_uses_tensor_cores(micro))
         return gpu->capability == 80 ? 64 : 128 * 0.85; // loads and clashing registers take turns
     const double of_16_bits = gpu->macs_per_clock * (is_hopper ? 0.63 : 1);
-    // Where other instructions have the fp8 tensor cores, mma.sync converts to f16 first.
-    if (dtype_is_fp8(micro->a_dtype) && is_datacentre)
+    if (converts_fp8(gpu, micro))
         return of_16_bits / 2;
     return of_16_bits * 2 / DTYPES[micro->a_dtype].size;
 }
@@ -122,6 +126,9 @@ static bool stages_fit(const Draft *draft, const Micro *micro, int depth, int ct
 static int choose_depth(const Draft *draft, const Micro *micro) {
     if (draft->schedule->depth > 0)
         return draft->schedule->depth;
+    // Where fp8 is converted to f16, a longer step of a large tile spills.
+    if (converts_fp8(draft->task->gpu, micro) && micro_sum_registers(micro) >= MANY_SUMS)
+        return 1;
     const int ctas = (int)max64(draft->schedule->ctas, 1);
     return stages_fit(draft, micro, 2, ctas) ? 2 : 1;
 }
@@ -177,9 +184,6 @@ static Refusal complete(const Draft *draft, Micro *micro, bool finishing, Bluepr
     refusal = ports_choose_slab(draft, registers - sums - LOOP_REGISTERS, finishing, b);
     if (refusal)
         return refusal;
-    // Beside this main loop, unrolling a large tile's epilogue buys little but a longer compile.
-    if (draft->schedule->rolled == 0 && sums >= ROLLED_SUMS)
-        v->rolled = true;
 
     b->shared.a = v->tile_m * step_bytes(micro, b->depth);
     b->shared.b = v->tile_n * step_bytes(micro, b->depth);

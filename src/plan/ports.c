@@ -7,8 +7,8 @@ enum {
     NARROWEST_SLAB = 8,
     FINISHING_SLAB = 16,  // narrow slabs spread a deep split's sum over more SMs
     INVARIANT_SLAB = 16,  // the slab fixes a reduction's order
-    MOST_UNROLLED = 1500, // instructions; beyond that, compiling takes too long
-    SLAB_OVERHEAD = 70    // instructions, for its fence and barriers
+    MOST_UNROLLED = 1800, // instructions; beyond that, compiling takes too long
+    SLAB_OVERHEAD = 110   // what a slab's fence and barriers count for in that
 };
 
 static bool fits(const Draft *draft, int index, Layout layout) {
@@ -66,7 +66,7 @@ static int port_cost(const PortInfo *port) {
     if (port->route == ROUTE_DIRECT)
         return port->layout == LAYOUT_PAIRS ? 8 : 16;
     if (port->layout == LAYOUT_ROWS)
-        return 6;
+        return 12;
     return port->route == ROUTE_STMATRIX ? 1 : 2;
 }
 
@@ -134,9 +134,9 @@ Refusal ports_choose_slab(const Draft *draft, int spare_registers, bool finishin
     for (int slab_n = fixed ? WIDEST_SLAB : widest; slab_n >= NARROWEST_SLAB; slab_n /= 2) {
         if (!setting_allows(fixed, slab_n) || !slab_is_legal(v, slab_n))
             continue;
-        const int unrolled =
-            cost * lane_values(blueprint) + SLAB_OVERHEAD * blueprint->bands * v->warp_n / slab_n;
-        v->rolled = schedule->rolled ? schedule->rolled - 1 : unrolled > MOST_UNROLLED;
+        // The narrowest slab is so slow that it is only for widths that allow no other.
+        if (slab_n == NARROWEST_SLAB && v->slab_n > 0)
+            break;
         v->slab_n = slab_n;
         if (slab_registers(draft, blueprint, slab_n) <= spare_registers)
             return NULL;
@@ -149,8 +149,23 @@ Refusal ports_choose_slab(const Draft *draft, int spare_registers, bool finishin
     return tolerated ? NULL : "the epilogue needs too many registers beside this tile";
 }
 
-int ports_instructions(const Draft *draft, const Blueprint *blueprint) {
-    const Variant *v = &blueprint->variant;
-    return (element_cost(draft, v) + v->rolled) * lane_values(blueprint) *
-           (int)ceil_div(v->tile_warps, 4);
+// The longest run that divides the warp's slabs, and that compiles quickly.
+static int choose_run(const Draft *draft, const Variant *v, int slabs) {
+    const int each = element_cost(draft, v) * SLAB_M * v->slab_n / WARP_SIZE + SLAB_OVERHEAD;
+    // The portable main loop is long, and leaves less of a second for the epilogue.
+    const int budget = v->family == FAMILY_PORTABLE ? MOST_UNROLLED / 4 : MOST_UNROLLED;
+    int run = (int)min64(draft->schedule->run > 0 ? draft->schedule->run : max64(budget / each, 1),
+                         slabs);
+    while (slabs % run != 0)
+        run--;
+    return run;
+}
+
+void ports_finish(const Draft *draft, Blueprint *blueprint) {
+    Variant *v = &blueprint->variant;
+    const int slabs = blueprint->bands * v->warp_n / v->slab_n;
+    v->run_slabs = choose_run(draft, v, slabs);
+    const int moves = (slabs / v->run_slabs - 1) * v->sets * v->sum_size / 4;
+    v->epilogue_instructions =
+        (element_cost(draft, v) + moves) * lane_values(blueprint) * (int)ceil_div(v->tile_warps, 4);
 }

@@ -44,7 +44,7 @@ static const Setting SETTINGS[] = {
      0,
      {{"owner", FIXUP_OWNER}, {"kernel", FIXUP_KERNEL}}},
     {"swap", FIELD(swap), "0 or 1", 0, {{"0", 1}, {"1", 2}}},
-    {"rolled", FIELD(rolled), "0 or 1", 0, {{"0", 1}, {"1", 2}}},
+    {"run", FIELD(run), "a count up to 64", 64, {{0}}},
     {"teams", FIELD(teams), "1 or 2", 2, {{0}}},
     {"warps", FIELD(warps), "a count up to 32", 32, {{0}}},
     {"stages", FIELD(stages), "a count up to 32", 32, {{0}}},
@@ -53,7 +53,7 @@ static const Setting SETTINGS[] = {
     {"ctas", FIELD(ctas), "a count up to 16", 16, {{0}}},
     {"occupancy", FIELD(limits.occupancy), "a count up to 16", 16, {{0}}},
     {"stripe", FIELD(limits.stripe), "a count", LARGEST_NUMBER, {{0}}},
-    {"hints", FIELD(limits.hints), "a count", LARGEST_NUMBER, {{0}}},
+    {"hints", FIELD(limits.hints), "a count up to 8", 8, {{0}}},
 };
 
 enum { SETTING_COUNT = sizeof SETTINGS / sizeof SETTINGS[0] };

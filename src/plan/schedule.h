@@ -19,7 +19,7 @@ typedef struct {
     int stages;
     int depth;
     int slab;
-    int rolled; // 1 + Variant.rolled
+    int run;
     int ctas;
     Limits limits;
 } Schedule;

@@ -79,7 +79,9 @@ static bool divide_for_slab(const Division *d, int forced_stages, int most_stage
     const int slabs = d->blueprint->bands * v->warp_n / v->slab_n;
     const bool waits =
         v->ports[0].layout == LAYOUT_TMA_ROWS || v->ports[0].layout == LAYOUT_TMA_COLUMNS;
-    const int64_t stores = waits ? max64(STORE_BYTES_PER_WARP / map->store_slot, 2) : 1;
+    const int64_t stores = waits ? max64(STORE_BYTES_PER_WARP / map->store_slot, 2)
+                           : v->ports[0].layout == LAYOUT_ROWS ? 2
+                                                               : 1;
     const int64_t loads =
         map->load_slot > 0 ? min64(max64(LOAD_BYTES_PER_WARP / map->load_slot, 2), slabs) : 1;
     const int64_t enough = min64(ENOUGH_STAGES, most_stages);
@@ -108,6 +110,6 @@ Refusal shared_divide(const Draft *draft, int budget, int stage_bytes, int most_
     if (v->shared_bytes > budget)
         return "this tile and its stages need more shared memory than the GPU has";
     v->fixup = finishing ? FIXUP_KERNEL : FIXUP_OWNER;
-    v->epilogue_instructions = ports_instructions(draft, blueprint);
+    ports_finish(draft, blueprint);
     return NULL;
 }

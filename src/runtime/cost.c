@@ -80,8 +80,8 @@ static double store_time(const Model *m) {
 static double epilogue_time(const Model *m) {
     const Variant *v = m->v;
     const double slabs = (double)v->tile_m * v->tile_n / SLAB_M / v->slab_n / v->tile_warps;
-    const double issuing = slabs * m->rates->slab * (1 + v->rolled * m->rates->rolled_slab) +
-                           v->epilogue_instructions * m->rates->instruction;
+    const double issuing =
+        slabs * m->rates->slab + v->epilogue_instructions * m->rates->instruction;
     return m->rates->tile + both(m->rates->step_friction, issuing, store_time(m));
 }
 
@@ -160,10 +160,13 @@ static double fixup(const Model *m) {
     return larger(one, all) + r->flag + others * (one + r->round_trip);
 }
 
+static int brought_lines(const Variant *v, int64_t size, int tile, bool mn_major) {
+    return v->family == FAMILY_HOPPER ? staged_lines((int)min64(size, tile), mn_major) : tile;
+}
+
 Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const Tactic *tactic) {
     const Rates *r = gpu->rates;
     const double line = (double)v->step_k * v->input_size;
-    const int b_lines = staged_lines(v->tile_n, v->b_mn_major && v->family == FAMILY_HOPPER);
     Model m = {
         .gpu = gpu,
         .rates = r,
@@ -172,8 +175,8 @@ Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const 
         .tactic = tactic,
         .sharing = (double)ceil_div((int64_t)tactic->units * variant_cluster(v), gpu->sms),
         .doublings = variant_cluster(v) == 4 ? 2 : variant_cluster(v) - 1,
-        .a_step = line * work->a_lines,
-        .b_step = line * v->sets * b_lines,
+        .a_step = line * brought_lines(v, work->m, v->tile_m, v->a_mn_major),
+        .b_step = line * v->sets * brought_lines(v, work->n, v->tile_n, v->b_mn_major),
         .live = (double)(min64(v->tile_m, round_up(work->m, SLAB_M)) *
                          min64(v->tile_n, round_up(work->n, v->slab_n))),
     };
@@ -196,9 +199,9 @@ Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const 
         .launch = r->launch + m.doublings * r->cluster -
                   (m.sharing < v->ctas_per_sm ? r->early_launch : 0),
     };
+    cost.power += r->idle_energy * cost.busiest_sm;
     const double body =
-        both(r->memory_friction, both(r->power_friction, cost.busiest_sm, cost.power),
-             larger(cost.l2, cost.dram));
+        both(r->memory_friction, larger(cost.busiest_sm, cost.power), larger(cost.l2, cost.dram));
     cost.total = (body + cost.fixup + cost.repacking + cost.launch) * (double)work->launches;
     return cost;
 }

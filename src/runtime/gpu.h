@@ -20,7 +20,6 @@ typedef struct {
 
     double tile;         // to start a tile, and to drain the tensor cores at its end
     double slab;         // for a slab's fence and barriers
-    double rolled_slab;  // the fraction more, in a rolled loop
     double instruction;  // of an epilogue
     double store_rate;   // of one SM's results
     double short_store;  // the share of a whole line's cost that each further piece of it adds
@@ -38,17 +37,18 @@ typedef struct {
     double finish;       // a second kernel's start
 
     // A busy chip runs at its power limit, where time is energy. These are what a clock of
-    // multiplying, and a byte from shared memory, L2 or DRAM, use up, in clocks of one SM.
+    // anything, one of multiplying, and a byte from shared memory, L2 or DRAM, use up, in clocks of
+    // one SM.
+    double idle_energy;
     double multiply_energy;
     double shared_energy;
     double l2_energy;
     double dram_energy;
 
     // What two equal limits cost beyond either, as a fraction: waiting and working within a step,
-    // one team and the other, the busiest SM and power, and all that and memory.
+    // one team and the other, and the SMs and memory.
     double step_friction;
     double team_friction;
-    double power_friction;
     double memory_friction;
 } Rates;
 

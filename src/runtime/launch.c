@@ -54,9 +54,10 @@ static void set_operand(const Call *call, const View *view, int size, Operand *o
     operand->value = view->value;
 }
 
-static int set_input(const Job *job, int index, const View *view, Operand *operand) {
+static int set_input(const Job *job, int index, const View *view, Params *params) {
     const Variant *v = job->launch->variant;
     const Call *call = job->call;
+    Operand *operand = index == 0 ? &params->a : &params->b[index - 1];
     set_operand(call, view, v->input_size, operand);
     if (v->family != FAMILY_HOPPER)
         return 0;
@@ -68,9 +69,17 @@ static int set_input(const Job *job, int index, const View *view, Operand *opera
         dummy.data = call->outputs[0].data - (uintptr_t)call->outputs[0].data % VECTOR_BYTES;
         lines = lines_of(&dummy, v->input_size, 1, 1, false);
     }
-    const int share = index == 0 ? job->work.a_lines / v->cluster_n : v->tile_n / v->cluster_m;
-    return encode_map(job->launch, call, &lines, mn_major ? BOX_SIDE : share,
-                      LINE_BYTES / v->input_size, v->tf32, &operand->map);
+    const int length = LINE_BYTES / v->input_size;
+    const int height = mn_major     ? BOX_SIDE
+                       : index == 0 ? v->tile_m / v->cluster_n
+                                    : v->tile_n / v->cluster_m;
+    const int edge = mn_major ? 0 : (int)((index == 0 ? call->m : call->n) % height);
+    // Asking for the next line too saves DRAM a trip, but costs more than that where it is shared.
+    const bool one_reader = (index == 0 ? job->work.columns : job->work.rows) == 1;
+    Box box = {height, length, v->tf32, one_reader && !lines_are_skewed(&lines)};
+    PROPAGATE(encode_map(job->launch, call, &lines, box, &operand->map));
+    box.lines = edge;
+    return edge > 0 ? encode_map(job->launch, call, &lines, box, &params->edge_maps[index]) : 0;
 }
 
 static int set_port(const Job *job, int index, int64_t part, Operand *operand) {
@@ -86,12 +95,11 @@ static int set_port(const Job *job, int index, int64_t part, Operand *operand) {
     if (!by_columns && port->layout != LAYOUT_TMA_ROWS)
         return 0;
     const Lines lines = lines_of(&view, size, call->m, call->n, by_columns);
-    return encode_map(job->launch, call, &lines, by_columns ? v->slab_n : SLAB_M,
-                      by_columns ? SLAB_M : v->slab_n, false, &operand->map);
+    const Box box = {by_columns ? v->slab_n : SLAB_M, by_columns ? SLAB_M : v->slab_n, false, true};
+    return encode_map(job->launch, call, &lines, box, &operand->map);
 }
 
 static void set_sizes(const Job *job, Params *params) {
-    const Variant *v = job->launch->variant;
     const Tactic *tactic = job->launch->tactic;
     const Call *call = job->call;
     params->partition = partition_of(&job->work, tactic);
@@ -101,15 +109,9 @@ static void set_sizes(const Job *job, Params *params) {
     params->n = (int)call->n;
     params->k = (int)call->k;
     params->k_origin = call->k == 0 ? LINE_BYTES : 0;
-    const int lines = job->work.a_lines + v->sets * staged_lines(v->tile_n, v->b_mn_major);
-    params->stage_bytes = (u32)(lines * v->step_k * v->input_size);
     params->a_policy = tactic->hints & STREAM_A ? POLICY_EVICT_FIRST : POLICY_NORMAL;
     params->b_policy = tactic->hints & STREAM_B ? POLICY_EVICT_FIRST : POLICY_NORMAL;
-    params->result_policy = tactic->hints & 64    ? POLICY_EVICT_FIRST
-                            : tactic->hints & 128 ? POLICY_EVICT_LAST
-                                                  : POLICY_NORMAL;
-    if (tactic->hints & 256)
-        params->a_policy = params->b_policy = POLICY_EVICT_LAST;
+    params->result_policy = tactic->hints & STREAM_RESULT ? POLICY_EVICT_FIRST : POLICY_NORMAL;
     params->partials = tactic->pieces > 0 ? job->workspace + job->map.partials : NULL;
     params->flags = tactic->pieces > 0 ? (u64 *)(job->workspace + job->map.flags) : NULL;
     params->token = job->launch->token;
@@ -130,7 +132,7 @@ static int launch_part(const Job *job, int64_t part) {
     Params params;
     set_sizes(job, &params);
     for (int i = 0; i <= call->b_count; i++)
-        PROPAGATE(set_input(job, i, &inputs[i], i == 0 ? &params.a : &params.b[i - 1]));
+        PROPAGATE(set_input(job, i, &inputs[i], &params));
     for (int i = 0; i < v->output_count + v->input_count; i++)
         PROPAGATE(set_port(job, i, part, &params.operands[i]));
 

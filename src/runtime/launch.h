@@ -36,9 +36,15 @@ typedef struct {
 
 int launch_kernel(const Launch *launch, const Grid *grid, void *params);
 
-// Fills in an operand's tensor map, for boxes of `box_lines` lines of `box_length` elements.
-int encode_map(const Launch *launch, const Call *call, const Lines *lines, int box_lines,
-               int box_length, bool tf32, TensorMap *map);
+// What TMA moves at once.
+typedef struct {
+    int lines;
+    int length; // in elements
+    bool tf32;
+    bool reads_ahead; // L2 fetches 256 bytes for each 128
+} Box;
+
+int encode_map(const Launch *launch, const Call *call, const Lines *lines, Box box, TensorMap *map);
 
 // Copies each input that `work` says to, from `inputs` to `to`, and points `inputs` at the copies.
 int launch_repack(const Launch *launch, const Call *call, const Workload *work, char *const *to,

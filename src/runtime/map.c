@@ -17,11 +17,11 @@ static int map_swizzle(int line_bytes) {
                               : CUDA_SWIZZLE_NONE;
 }
 
-int encode_map(const Launch *launch, const Call *call, const Lines *lines, int box_lines,
-               int box_length, bool tf32, TensorMap *map) {
+int encode_map(const Launch *launch, const Call *call, const Lines *lines, Box box,
+               TensorMap *map) {
     // A dimension of extent 1 is never stepped along, but must still have a valid stride.
     const uint64_t unused = (uint64_t)round_up(lines->length * lines->size, VECTOR_BYTES);
-    const uint32_t box[2 + BATCH_DIMS] = {(uint32_t)box_length, (uint32_t)box_lines, 1, 1, 1};
+    const uint32_t sides[2 + BATCH_DIMS] = {(uint32_t)box.length, (uint32_t)box.lines, 1, 1, 1};
     const uint32_t steps[2 + BATCH_DIMS] = {1, 1, 1, 1, 1};
     uint64_t extents[2 + BATCH_DIMS] = {(uint64_t)lines->length, (uint64_t)lines->count};
     uint64_t strides[1 + BATCH_DIMS];
@@ -32,10 +32,8 @@ int encode_map(const Launch *launch, const Call *call, const Lines *lines, int b
         strides[1 + i] = stride != 0 ? (uint64_t)(stride * lines->size) : unused;
     }
     const uint32_t rank = launch->variant->batched ? 2 + BATCH_DIMS : 2;
-    const int promotion = launch->tactic->hints >> 2 & 7 ? (launch->tactic->hints >> 2 & 7) - 1
-                          : lines_are_skewed(lines)      ? CUDA_PROMOTE_128B
-                                                         : CUDA_PROMOTE_256B;
-    return launch->driver->encode_map(map, map_type(lines->size, tf32), rank, lines->view->data,
-                                      extents, strides, box, steps, 0,
-                                      map_swizzle(box_length * lines->size), promotion, 0);
+    const int promotion = box.reads_ahead ? CUDA_PROMOTE_256B : CUDA_PROMOTE_128B;
+    return launch->driver->encode_map(map, map_type(lines->size, box.tf32), rank, lines->view->data,
+                                      extents, strides, sides, steps, 0,
+                                      map_swizzle(box.length * lines->size), promotion, 0);
 }

@@ -1,8 +1,6 @@
 // What an operand's address and strides allow.
 #include "runtime/operand.h"
 
-enum { SECTOR_BYTES = 32 };
-
 #define TMA_STRIDE_LIMIT (1LL << 40)
 
 Lines lines_of(const View *view, int size, int64_t rows, int64_t cols, bool by_columns) {

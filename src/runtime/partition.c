@@ -18,8 +18,6 @@ Partition partition_of(const Workload *work, const Tactic *tactic) {
         .steps = divisor_of(work->steps),
         .split_tiles = (u32)tactic->split_tiles,
         .pieces = divisor_of(pieces),
-        .across = divisor_of(tactic->hints & 32 ? tactic->split_tiles : 1),
-        .count = (u32)tactic->split,
         .piece_steps = (u32)(split_steps / pieces),
         .extra_steps = (u32)(split_steps % pieces),
         .columns = (u32)work->columns,

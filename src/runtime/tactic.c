@@ -39,7 +39,9 @@ static int choose_hints(const Search *s) {
     const bool at_once = work->tiles <= s->slots;
     const bool a = (at_once || work->columns == 1) && 4 * work->a_bytes >= work->b_bytes;
     const bool b = (at_once || work->rows == 1) && 4 * work->b_bytes >= work->a_bytes;
-    return work->entries > 1 ? 0 : a * STREAM_A + b * STREAM_B;
+    // A result that cannot stay in L2 anyway should not push the operands out.
+    const int result = work->epilogue_bytes > s->gpu->l2_bytes ? STREAM_RESULT : 0;
+    return result + (work->entries > 1 ? 0 : a * STREAM_A + b * STREAM_B);
 }
 
 static int64_t pieces_that_fit(const Search *s) {
@@ -65,7 +67,7 @@ static void offer(const Search *s, int split, int64_t split_tiles, int64_t piece
     tactic.split = split;
     if (split == SPLIT_STREAM_K && s->limits->hints == 0 && s->work->rows > 1 &&
         s->work->columns > 1)
-        tactic.hints = 0; // its units come to the same lines at different times
+        tactic.hints &= STREAM_RESULT; // its units come to the same lines at different times
     tactic.split_tiles = (int)split_tiles;
     tactic.pieces = (int)pieces;
     tactic.units = (int)min64(s->slots, max64(pieces, s->work->tiles - split_tiles));

@@ -32,7 +32,6 @@ typedef struct {
     int64_t columns;
     int64_t tiles;
     int64_t steps;
-    int a_lines;         // that a step brings: fewer than the tile has, if M is small
     int64_t repacked[3]; // bytes, for A and each B; 0 where it is read in place
     int64_t reductions;  // bytes of partial results
     double a_bytes;
@@ -43,7 +42,7 @@ typedef struct {
     bool skewed_result;
 } Workload;
 
-enum { STREAM_A = 1, STREAM_B = 2 };
+enum { STREAM_A = 1, STREAM_B = 2, STREAM_RESULT = 4 };
 
 typedef struct {
     int split;     // as in Limits

@@ -41,7 +41,7 @@ typedef struct {
     int stages;
     int store_slots;
     int load_slots;
-    int rolled;
+    int run_slabs;   // in each turn of the epilogue's loop
     int ctas_per_sm; // that fit
     int threads;
     int shared_bytes;

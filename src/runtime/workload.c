@@ -65,9 +65,6 @@ bool workload_measure(const Variant *v, const Call *call, Workload *work) {
     work->tiles = work->rows * work->columns * work->entries;
     work->steps = max64(ceil_div(call->k, v->step_k), 1);
 
-    // TMA is slow to fill a box with zeros, and the rows past M are never stored anyway.
-    const bool trims = v->family == FAMILY_HOPPER && !v->a_mn_major && v->cluster_n == 1;
-    work->a_lines = trims ? (int)min64(v->tile_m, round_up(call->m, 8)) : v->tile_m;
     return (v->batched || call->batch_rank == 0) && measure_inputs(v, call, work) &&
            measure_ports(v, call, work);
 }

@@ -44,7 +44,6 @@ void arrive_named(int barrier, int threads);
 u32 shuffle(u32 value, int from_lane);
 void wait_for_previous_kernel(void);
 void let_next_kernel_start(void);
-#define keep_branch() ((void)0)
 
 
 u64 global_load(const char *from, int bytes);
