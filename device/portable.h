@@ -34,6 +34,7 @@ DEVICE Tile staged_b(u32 stage, int set) {
 // The step that is to be copied next. This follows the scheduler on its own.
 typedef struct {
     Cursor cursor;
+    u32 thread;
     u32 stage;
     u32 steps; // that are left of this work
     int rows;  // from here to the matrices' ends
@@ -59,21 +60,21 @@ DEVICE void feed_next_work(const Params *p, Feed *feed) {
         feed->b[set] = element_address(&p->b[set], at.batch, at.col, k);
 }
 
-DEVICE void copy_operand(Tile to, const Operand *operand, const char *data, int rows, int depth,
-                         u32 part, u32 parts) {
-    const Source from = tile_source(to, data, operand->row, operand->col, rows, depth);
+DEVICE void copy_operand(const Feed *feed, Tile to, const Operand *operand, const char *data,
+                         int rows, u32 part, u32 parts) {
+    const Source from = tile_source(to, data, operand->row, operand->col, rows, feed->depth);
     if (ALIGNED_INPUTS)
-        copy_chunks(to, from, (u32)thread_index(), part, parts);
+        copy_chunks(to, from, feed->thread, part, parts);
     else
-        copy_tile(to, from, (u32)thread_index());
+        copy_tile(to, from, feed->thread);
 }
 
 DEVICE void copy_step(const Params *p, const Feed *feed, u32 part, u32 parts) {
-    copy_operand(staged_a(feed->stage), &p->a, feed->a, feed->rows, feed->depth, part, parts);
+    copy_operand(feed, staged_a(feed->stage), &p->a, feed->a, feed->rows, part, parts);
     UNROLL
     for (int set = 0; set < ACC_SETS; set++)
-        copy_operand(staged_b(feed->stage, set), &p->b[set], feed->b[set], feed->cols, feed->depth,
-                     part, parts);
+        copy_operand(feed, staged_b(feed->stage, set), &p->b[set], feed->b[set], feed->cols, part,
+                     parts);
 }
 
 DEVICE void feed_advance(const Params *p, Feed *feed) {
@@ -122,6 +123,8 @@ DEVICE void multiply_stage(const Params *p, Feed *feed, u32 *stage, Fragments *f
 }
 
 DEVICE void main_loop(const Params *p, Feed *feed, u32 *stage, u32 steps, accum *sums) {
+    // The copies' offsets are worked out anew for each tile, so the epilogue has their registers.
+    feed->thread = settled_here((u32)thread_index());
     Fragments fragments[2];
     load_slice(&fragments[0], *stage, 0);
     UNROLL
@@ -155,6 +158,7 @@ KERNEL(MAIN_KERNEL, Params, THREADS, CTAS_PER_SM) {
     u32 stage = first_stage();
     Feed feed;
     feed.cursor = cursor;
+    feed.thread = (u32)thread_index();
     feed.stage = stage;
     feed_next_work(p, &feed);
 

@@ -18,6 +18,12 @@ DEVICE s64 settled_wide(s64 value) {
     return value;
 }
 
+// The same, and also keeps what is made from the value from being worked out any earlier.
+DEVICE u32 settled_here(u32 value) {
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
 // ---- cp.async: from global to shared memory, past the registers ----
 
 // Starts to write `bytes`, a constant: 4, 8 or 16. The first `valid` of them are read, and the rest

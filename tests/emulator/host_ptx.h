@@ -103,6 +103,7 @@ u32 tf32_bits(u32 bits);
 #define shared_load_alone(from) f32_from_bits((u32)shared_load(from, 4))
 #define SHORT_FP8_SUMS (EMULATED_CAPABILITY == 89)
 #define settled(value) (value)
+#define settled_here(value) (value)
 #define settled_wide(value) (value)
 #define mma_f32(sums, a, b) mma_sync(sums, a, b, A_DTYPE, B_DTYPE)
 #define mma_s32(sums, a, b) mma_sync(sums, a, b, A_DTYPE, B_DTYPE)

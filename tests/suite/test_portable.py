@@ -121,6 +121,7 @@ def main_loop(cubin):
         "--arch sm_90a --dtype bf16 --layout nt",
         "--arch sm_90a --dtype f64 --layout nn",
         "--arch sm_90a --dtype f32 --layout nt",
+        "--arch sm_90a --dtype e4m3 --layout nt",
         "--arch sm_100 --dtype s8 --layout tn",
         "--arch sm_120 --dtype f16 --layout nt -k 4095",
     ],
