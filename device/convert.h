@@ -75,6 +75,25 @@ DEVICE real from_accumulator(accum sum) {
     return RAW_SUMS ? f32_from_bits((u32)(int)sum) : (real)sum;
 }
 
+// The sixteen bytes that start `skew` (0 to 15) bytes into the pair low, high.
+DEVICE Vector realign(Vector low, Vector high, u32 skew) {
+    u32 words[8];
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        words[i] = i < 4 ? low.word[i % 4] : high.word[i % 4];
+    UNROLL
+    for (int i = 0; i < 6; i++)
+        words[i] = skew & 8 ? words[i + 2] : words[i];
+    UNROLL
+    for (int i = 0; i < 5; i++)
+        words[i] = skew & 4 ? words[i + 1] : words[i];
+    Vector vector;
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        vector.word[i] = funnel_shift(words[i], words[i + 1], skew % 4 * 8);
+    return vector;
+}
+
 DEVICE real shuffle_real(real x, int from_lane) {
     if (REAL_DTYPE == F32)
         return f32_from_bits(shuffle(f32_bits((float)x), from_lane));

@@ -5,22 +5,7 @@
 DEVICE Vector load_unaligned(const char *from) {
     const u32 skew = (u32)((u64)from % 16);
     const Vector low = global_load_vector(from - skew);
-    const Vector high = global_load_vector(from - skew + 16);
-    u32 words[8];
-    UNROLL
-    for (int i = 0; i < 8; i++)
-        words[i] = i < 4 ? low.word[i % 4] : high.word[i % 4];
-    UNROLL
-    for (int i = 0; i < 6; i++)
-        words[i] = skew & 8 ? words[i + 2] : words[i];
-    UNROLL
-    for (int i = 0; i < 5; i++)
-        words[i] = skew & 4 ? words[i + 1] : words[i];
-    Vector vector;
-    UNROLL
-    for (int i = 0; i < 4; i++)
-        vector.word[i] = funnel_shift(words[i], words[i + 1], skew % 4 * 8);
-    return vector;
+    return realign(low, global_load_vector(from - skew + sizeof(Vector)), skew);
 }
 
 enum { VECTOR_ELEMENTS = sizeof(Vector) / INPUT_SIZE };

@@ -66,52 +66,71 @@ typedef struct {
     int is_last;
 } Staged;
 
-// Copies a slab out in units of `unit` bytes, so that neighbouring lanes write neighbouring
-// addresses.
-//
-// To write part of a sector, L2 must first fetch it from DRAM. So each row is written from the
-// sector boundary before the slab up to the one before its end, and the rest is left to the next
-// slab.
-DEVICE void copy_units(const Operand *to, PortInfo port, Staged slab, char *first, int rows,
-                       int bytes, int unit) {
+// The aligned vector at `byte` in a staged row. A negative `byte` reaches into the slab before.
+DEVICE Vector staged_vector(PortInfo port, Staged slab, int row, int byte) {
     const int pitch = SLAB_N * port.size;
-    const int across = smaller(pitch / unit, WARP_SIZE);
-    const int down = WARP_SIZE / across;
-    const int top = lane_index() / across;
-    const int carries = port.layout == LAYOUT_ROWS && STORE_SLOTS > 1 && pitch >= SECTOR_BYTES;
-    const int lowest = slab.is_first ? 0 : -SECTOR_BYTES;
-    NO_UNROLL
-    for (int start = 0; start < pitch + (carries && slab.is_last ? SECTOR_BYTES : 0);
-         start += across * unit) {
-        char *line = first + top * to->row;
-        UNROLL
-        for (int i = 0; i < SLAB_M; i += down) {
-            const int lag = carries ? (int)((u32)(u64)line % SECTOR_BYTES) : 0;
-            const int byte = start + lane_index() % across * unit - lag;
-            const u32 from = (byte < 0 ? slab.before : slab.slot) + (u32)port.offset;
-            const u64 bits = shared_load(from + swizzle(top + i, byte & (pitch - 1), pitch), unit);
-            const s64 offset = port.layout == LAYOUT_ANY ? byte / port.size * to->col : byte;
-            if (i < rows - top && byte >= lowest && byte < bytes)
-                global_store(line + offset, bits, unit);
-            line += down * to->row;
-        }
+    const u32 slot = byte < 0 ? slab.before : slab.slot;
+    return shared_load_vector(slot + (u32)port.offset + swizzle(row, byte & (pitch - 1), pitch));
+}
+
+// Stores those of a vector's elements that lie from byte `begin` up to `end` of it.
+DEVICE void store_elements(char *to, s64 stride, Vector vector, int size, int begin, int end) {
+    UNROLL
+    for (int byte = 0; byte < VECTOR_BYTES; byte += size) {
+        const u64 pair = vector.word[byte / 4] | (u64)vector.word[byte / 4 | 1] << 32;
+        if (byte >= begin && byte < end)
+            global_store(to + byte / size * stride, pair >> byte % 4 * 8, size);
     }
 }
 
-// For rows that TMA cannot write.
-DEVICE void drain_by_copy(const Params *p, const Operand *to, PortInfo port, Staged slab) {
+// Writes `vectors` vectors of each row, from `start` bytes into the slab, less the row's lag.
+DEVICE void copy_vectors(const Params *p, const Operand *to, PortInfo port, Staged slab, int start,
+                         int vectors, int alignment) {
     const int rows = smaller(p->m - slab.at.row, SLAB_M);
-    const int bytes = smaller(p->n - slab.at.col, SLAB_N) * port.size;
+    const int end = smaller(p->n - slab.at.col, SLAB_N) * port.size;
+    const int begin = slab.is_first ? 0 : -SECTOR_BYTES;
     char *first = element_address(to, slab.at.batch, slab.at.row, slab.at.col);
-    // The same for every slab of a band, which must all take the same units.
-    const u32 skew = (u32)(port.layout == LAYOUT_ANY) | (u32)(u64)first | (u32)to->row |
-                     (u32)p->n * (u32)port.size;
-    if (port.size < 8 && skew % 8 == 0)
-        copy_units(to, port, slab, first, rows, bytes, 8);
-    else if (port.size < 4 && skew % 4 == 0)
-        copy_units(to, port, slab, first, rows, bytes, 4);
-    else
-        copy_units(to, port, slab, first, rows, bytes, port.size);
+    UNROLL
+    for (int pass = 0; pass < SLAB_M * vectors; pass += WARP_SIZE) {
+        const int row = (pass + lane_index()) / vectors;
+        char *line = first + row * to->row;
+        const int lag = (int)((u32)(u64)line % (u32)alignment);
+        const int byte = start + lane_index() % vectors * VECTOR_BYTES - lag;
+        const Vector low = staged_vector(port, slab, row % SLAB_M, byte & -VECTOR_BYTES);
+        const Vector high =
+            staged_vector(port, slab, row % SLAB_M, (byte & -VECTOR_BYTES) + VECTOR_BYTES);
+        const Vector vector = realign(low, high, (u32)(byte & (VECTOR_BYTES - port.size)));
+        const int whole = byte >= begin && byte + VECTOR_BYTES <= end;
+        const int remaining = row < rows ? end - byte : 0;
+        if (port.layout == LAYOUT_ANY) {
+            store_elements(line + byte / port.size * to->col, to->col, vector, port.size, 0,
+                           remaining);
+            continue;
+        }
+        if (row < rows && whole)
+            global_store_vector(line + byte, vector);
+        if (slab.is_first || slab.is_last)
+            store_elements(line + byte, port.size, vector, port.size, begin - byte,
+                           whole ? 0 : remaining);
+    }
+}
+
+// For rows that TMA cannot write, since they start anywhere.
+//
+// To write part of a sector, L2 must first fetch it from DRAM. So each row lags: it is written from
+// the sector boundary before the slab up to the one before its end, and the rest is left to the
+// next slab. Only the two ends of a band go element by element.
+DEVICE void drain_by_copy(const Params *p, const Operand *to, PortInfo port, Staged slab) {
+    const int pitch = SLAB_N * port.size;
+    const int alignment = port.layout == LAYOUT_ANY ? 1 : smaller(pitch, SECTOR_BYTES);
+    if (STORE_SLOTS == 1) {
+        slab.is_first = 1;
+        slab.is_last = 1;
+    }
+    copy_vectors(p, to, port, slab, 0, pitch / VECTOR_BYTES, alignment);
+    const int ends_in_reach = p->n - slab.at.col > (pitch - alignment) / port.size;
+    if (port.layout == LAYOUT_ROWS && slab.is_last && ends_in_reach)
+        copy_vectors(p, to, port, slab, pitch, alignment / VECTOR_BYTES, alignment);
 }
 
 // ---- Reductions: each slab leaves partial results, and reduce.h's kernel finishes them ----

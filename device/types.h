@@ -11,7 +11,7 @@ enum { F64 = 1, F32, F16, BF16, E4M3, E5M2, S8, S32 };
 
 #define MAYBE_UNUSED __attribute__((unused))
 
-enum { WARP_SIZE = 32, BARRIER_BYTES = 8, SECTOR_BYTES = 32 };
+enum { WARP_SIZE = 32, BARRIER_BYTES = 8, VECTOR_BYTES = 16, SECTOR_BYTES = 32 };
 
 // L2 cache policies, as `createpolicy` encodes them.
 #define POLICY_NORMAL 0x1000000000000000ULL

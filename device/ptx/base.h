@@ -4,6 +4,7 @@
 #define TW_PTX_BASE_H
 
 #define DEVICE static __device__ __forceinline__ MAYBE_UNUSED
+#define NOT_INLINED static __device__ __noinline__ MAYBE_UNUSED
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 
@@ -128,6 +129,14 @@ DEVICE u64 shared_load(u32 from, int bytes) {
     if (bytes == 8)
         asm volatile("ld.shared.u64 %0, [%1];" : "=l"(wide) : "r"(from));
     return bytes == 8 ? wide : word;
+}
+
+DEVICE Vector shared_load_vector(u32 from) {
+    Vector v;
+    asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
+                 : "r"(from));
+    return v;
 }
 
 DEVICE void shared_store(u32 to, u64 bits, int bytes) {

@@ -5,14 +5,35 @@
 #include <inttypes.h>
 #include <string.h>
 
+// Compile time grows faster than code does, and a kernel has many copies of each level. So past
+// these counts of instructions it calls one copy, which costs little beside so much work.
+enum {
+    LONG_ELEMENT_LEVEL = 512,
+    LONG_OTHER_LEVEL = 160,
+    LONG_PROGRAM = 1024, // which also calls one copy of each long operator
+    LONG_OPERATOR = 12
+};
+
 typedef struct {
     const Blueprint *blueprint;
     const Program *program;
     Text *source;
     Axes level; // of the function being written
+    bool called[OP_COUNT];
 } Writer;
 
 static const char *const KEPT[] = {"scalar", "row", "column"};
+
+static int operator_cost(const Writer *w, Op op) {
+    return w->blueprint->precise ? OPS[op].precise_cost : OPS[op].cost;
+}
+
+static int nodes_cost(const Writer *w, int first, int end) {
+    int cost = 0;
+    for (int i = first; i < end; i++)
+        cost += operator_cost(w, w->program->nodes[i].op);
+    return cost;
+}
 
 static void write_constant(const Writer *w, double value) {
     if (w->program->arithmetic == TW_F64) {
@@ -55,7 +76,7 @@ static void write_operation(const Writer *w, const Node *node) {
         if (node->op >= OP_LT && node->op <= OP_NE)
             text_add(w->source, " ? (real)1 : (real)0");
     } else {
-        text_printf(w->source, "op_%s(", op->name);
+        text_printf(w->source, "%s_%s(", w->called[node->op] ? "call" : "op", op->name);
         for (int i = 0; i < op->arity; i++) {
             text_add(w->source, i > 0 ? ", " : "");
             write_value(w, node->args[i]);
@@ -78,10 +99,28 @@ static int stored_node(const Writer *w, int output) {
     return redundant ? node->args[0] : index;
 }
 
+static void write_called_operators(Writer *w) {
+    const Program *program = w->program;
+    if (nodes_cost(w, 0, program->node_count) <= LONG_PROGRAM)
+        return;
+    for (int i = 0; i < program->node_count; i++) {
+        const Op op = program->nodes[i].op;
+        if (w->called[op] || operator_cost(w, op) < LONG_OPERATOR)
+            continue;
+        w->called[op] = true;
+        const bool is_unary = OPS[op].arity == 1;
+        text_printf(w->source, "\nNOT_INLINED real call_%s(%s) {\n    return op_%s(%s);\n}\n",
+                    OPS[op].name, is_unary ? "real x" : "real x, real y", OPS[op].name,
+                    is_unary ? "x" : "x, y");
+    }
+}
+
 static void write_level(Writer *w, Axes level, const char *declaration) {
     const Program *program = w->program;
     w->level = level;
-    text_printf(w->source, "\nDEVICE void %s {\n", declaration);
+    const int cost = nodes_cost(w, program->level_start[level], program->level_start[level + 1]);
+    const bool is_long = cost > (level == AXES_MN ? LONG_ELEMENT_LEVEL : LONG_OTHER_LEVEL);
+    text_printf(w->source, "\n%s void %s {\n", is_long ? "NOT_INLINED" : "DEVICE", declaration);
     for (int i = program->level_start[level]; i < program->level_start[level + 1]; i++) {
         const Node *node = &program->nodes[i];
         if (node->op == OP_CONSTANT)
@@ -169,7 +208,8 @@ void emit_epilogue(const Blueprint *blueprint, const Program *program, Text *sou
     write_ports(v, source);
     write_lists(v, source);
 
-    Writer w = {blueprint, program, source, AXES_NONE};
+    Writer w = {.blueprint = blueprint, .program = program, .source = source};
+    write_called_operators(&w);
     write_level(&w, AXES_NONE, "evaluate_scalars(const real *in, real *scalar)");
     write_level(&w, AXES_M, "evaluate_row(const real *in, const real *scalar, real *row)");
     write_level(&w, AXES_N, "evaluate_column(const real *in, const real *scalar, real *column)");

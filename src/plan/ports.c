@@ -7,6 +7,7 @@ enum {
     NARROWEST_SLAB = 8,
     FINISHING_SLAB = 16,  // narrow slabs spread a deep split's sum over more SMs
     INVARIANT_SLAB = 16,  // the slab fixes a reduction's order
+    COPY_CODE = 500,      // what the ends of a copied slab count for in the next
     MOST_UNROLLED = 1800, // instructions; beyond that, compiling takes too long
     SLAB_OVERHEAD = 110   // what a slab's fence and barriers count for in that
 };
@@ -66,7 +67,7 @@ static int port_cost(const PortInfo *port) {
     if (port->route == ROUTE_DIRECT)
         return port->layout == LAYOUT_PAIRS ? 8 : 16;
     if (port->layout == LAYOUT_ROWS)
-        return 12;
+        return 9;
     return port->route == ROUTE_STMATRIX ? 1 : 2;
 }
 
@@ -151,7 +152,8 @@ Refusal ports_choose_slab(const Draft *draft, int spare_registers, bool finishin
 
 // The longest run that divides the warp's slabs, and that compiles quickly.
 static int choose_run(const Draft *draft, const Variant *v, int slabs) {
-    const int each = element_cost(draft, v) * SLAB_M * v->slab_n / WARP_SIZE + SLAB_OVERHEAD;
+    const int each = element_cost(draft, v) * SLAB_M * v->slab_n / WARP_SIZE + SLAB_OVERHEAD +
+                     (v->ports[0].layout == LAYOUT_ROWS ? COPY_CODE : 0);
     // The portable main loop is long, and leaves less of a second for the epilogue.
     const int budget = v->family == FAMILY_PORTABLE ? MOST_UNROLLED / 4 : MOST_UNROLLED;
     int run = (int)min64(draft->schedule->run > 0 ? draft->schedule->run : max64(budget / each, 1),
@@ -166,6 +168,5 @@ void ports_finish(const Draft *draft, Blueprint *blueprint) {
     const int slabs = blueprint->bands * v->warp_n / v->slab_n;
     v->run_slabs = choose_run(draft, v, slabs);
     const int moves = (slabs / v->run_slabs - 1) * v->sets * v->sum_size / 4;
-    v->epilogue_instructions =
-        (element_cost(draft, v) + moves) * lane_values(blueprint) * (int)ceil_div(v->tile_warps, 4);
+    v->epilogue_instructions = (element_cost(draft, v) + moves) * lane_values(blueprint);
 }

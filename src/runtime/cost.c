@@ -48,9 +48,12 @@ static double line_time(const Model *m, int operand) {
 // What the epilogue's matrices cost, for their bytes, beyond those in long aligned lines.
 static double store_waste(const Model *m) {
     const PortInfo *result = &m->v->ports[0];
+    if (result->route == ROUTE_DIRECT)
+        return m->rates->direct_store;
     const int line = (result->layout == LAYOUT_TMA_COLUMNS ? SLAB_M : m->v->slab_n) * result->size;
-    const double pieces = larger((double)LINE_BYTES / line, 1) *
-                          (1 + m->work->skewed_result * m->rates->skewed_store);
+    const double pieces =
+        larger((double)LINE_BYTES / line, 1) *
+        (1 + (m->work->skewed_result && result->layout != LAYOUT_ROWS) * m->rates->skewed_store);
     return 1 + (pieces - 1) * m->rates->short_store;
 }
 
@@ -68,7 +71,10 @@ static double step_time(const Model *m) {
     // A stage is loaded, multiplied, and let go only once the next one has come.
     const double latency = r->latency + r->dram_latency * lesser(m->inputs / m->loads, 1) +
                            r->peer_latency * m->doublings;
-    const double waiting = larger((latency + multiplying) / (v->stages - 1), r->step);
+    double waiting = larger((latency + multiplying) / (v->stages - 1), r->step);
+    if (v->family == FAMILY_PORTABLE) // its warps do their own loading, and meet at every step
+        waiting +=
+            r->portable_step + (v->input_align == 0) * r->portable_gather * bytes / v->threads;
     return both(r->step_friction, busy, waiting);
 }
 
@@ -80,8 +86,11 @@ static double store_time(const Model *m) {
 static double epilogue_time(const Model *m) {
     const Variant *v = m->v;
     const double slabs = (double)v->tile_m * v->tile_n / SLAB_M / v->slab_n / v->tile_warps;
-    const double issuing =
-        slabs * m->rates->slab + v->epilogue_instructions * m->rates->instruction;
+    // One warp waits on its own instructions. Several on one of the SM's four schedulers take
+    // turns.
+    const double each =
+        larger(m->rates->instruction, m->rates->issue * (double)ceil_div(v->tile_warps, 4));
+    const double issuing = slabs * m->rates->slab + v->epilogue_instructions * each;
     return m->rates->tile + both(m->rates->step_friction, issuing, store_time(m));
 }
 
@@ -90,7 +99,9 @@ static double busiest_sm(const Model *m) {
     double tiles = (double)ceil_div(m->work->tiles - t->split_tiles, t->units);
     if (t->pieces > 0 && m->v->fixup == FIXUP_OWNER)
         tiles += (double)ceil_div(t->split_tiles, t->pieces);
-    const double loops = (double)busiest_steps(m->work, t) * step_time(m);
+    // The CTAs of a cluster wait for each other at the end of every tile.
+    const double loops =
+        (double)busiest_steps(m->work, t) * step_time(m) + tiles * m->doublings * m->rates->cluster;
     const double epilogue = tiles > 0 ? epilogue_time(m) : 0;
     // Hidden or not, results leave an SM only so fast.
     const double stores = m->sharing * tiles * store_time(m);
@@ -99,6 +110,11 @@ static double busiest_sm(const Model *m) {
     // All but the last epilogue can hide behind the main loop of another team, or another CTA.
     const double unhidden = (loops / m->sharing + tiles * epilogue) / m->v->teams;
     return larger(both(m->rates->team_friction, loops, unhidden - epilogue / 2) + epilogue, stores);
+}
+
+// L2 has two halves, and the more clusters read a line, the likelier it is to take a second trip.
+static double shared_reading(const Rates *r, int64_t readers) {
+    return 1 + r->many_readers * (double)(readers - 1) / ((double)(readers - 1) + r->half_readers);
 }
 
 // Each stripe reads all of B, and each wave its stripe of A: from DRAM, unless they stay in L2.
@@ -110,9 +126,8 @@ static double input_bytes(const Model *m) {
     const double a_stripe = w->a_bytes / (double)w->entries / stripes;
     const double b_misses = lesser(w->b_bytes / (double)w->entries / room, 1);
     const double a_misses = lesser(a_stripe / room, 1);
-    // L2 has two halves, and a line that both of them need takes a second trip.
-    const double a_sharing = 1 + m->rates->many_readers * (1 - 1 / (double)w->columns);
-    const double b_sharing = 1 + m->rates->many_readers * (1 - 1 / (double)w->rows);
+    const double a_sharing = shared_reading(m->rates, w->columns);
+    const double b_sharing = shared_reading(m->rates, w->rows);
     return w->a_bytes * a_sharing * (1 + (waves - 1) * a_misses * a_misses) +
            w->b_bytes * b_sharing * (1 + (stripes - 1) * b_misses * b_misses);
 }
@@ -142,7 +157,7 @@ static double fixup(const Model *m) {
     if (t->pieces == 0)
         return 0;
     const double bytes = m->live * m->v->sets * m->v->sum_size;
-    const double all = bytes * t->pieces * variant_cluster(m->v) / (r->l2_rate * m->gpu->sms);
+    const double all = bytes * t->pieces * variant_cluster(m->v) / (r->partials_rate * m->gpu->sms);
     const double one = bytes / r->partial_rate;
     const double peers = (double)ceil_div(t->pieces, t->split_tiles);
     if (m->v->fixup == FIXUP_KERNEL) {
@@ -151,7 +166,8 @@ static double fixup(const Model *m) {
         const double rounds = larger(bytes / peers / (double)(m->v->teams * m->v->tile_warps) /
                                          (SLAB_M * m->v->slab_n * m->v->sets * m->v->sum_size),
                                      1);
-        return larger(one, all) + r->finish + all + rounds * larger(trips, 1) * r->round_trip;
+        return larger(one, all) + r->finish + all * r->finish_reads +
+               rounds * larger(trips, 1) * r->round_trip;
     }
     // With pieces of a tile or more, the partial sum was published long ago.
     if (t->pieces <= t->split_tiles)
@@ -196,8 +212,7 @@ Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const 
         .fixup = fixup(&m),
         .repacking =
             repacked > 0 ? r->finish + repacked * (1 + r->dram_writes) / gpu->dram_rate : 0,
-        .launch = r->launch + m.doublings * r->cluster -
-                  (m.sharing < v->ctas_per_sm ? r->early_launch : 0),
+        .launch = r->launch - (m.sharing < v->ctas_per_sm ? r->early_launch : 0),
     };
     cost.power += r->idle_energy * cost.busiest_sm;
     const double body =

@@ -114,6 +114,9 @@ static void offer_all(const Search *s) {
     if (left == 0 || s->work->steps < 2LL * SHORTEST_PIECE)
         return;
     offer_stream_k(s);
+    // A second kernel never pays for the sake of a last wave.
+    if (s->v->fixup == FIXUP_KERNEL && left < s->work->tiles && s->limits->fixup == 0)
+        return;
     const int64_t most =
         min64(min64(s->slots, s->most_pieces) / left, s->work->steps / SHORTEST_PIECE);
     for (int64_t count = most; count > 1; count = count * 3 / 4)

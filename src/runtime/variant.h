@@ -8,7 +8,7 @@
 enum { MAX_PORTS = MAX_OUTPUTS + MAX_INPUTS };
 _Static_assert(MAX_PORTS == OPERAND_CAPACITY, "Params must hold every port");
 
-enum { LINE_BYTES = 128, BOX_SIDE = 64, SLAB_M = 16, VECTOR_BYTES = 16 }; // as in device/
+enum { LINE_BYTES = 128, BOX_SIDE = 64, SLAB_M = 16 }; // as in device/
 
 typedef enum { FAMILY_HOPPER = 1, FAMILY_PORTABLE } Family;
 
@@ -51,7 +51,7 @@ typedef struct {
 
     int step_clocks;           // for a step, with an SM to itself and its operands at hand
     int step_traffic;          // bytes that a step reads from shared memory
-    int epilogue_instructions; // for a tile, on each of the SM's four schedulers
+    int epilogue_instructions; // for a tile, in each warp
 
     int output_count;
     int input_count;

@@ -20,6 +20,7 @@ typedef struct {
 } EmulatedKernel;
 
 #define DEVICE static
+#define NOT_INLINED static
 #define UNROLL
 #define NO_UNROLL
 
@@ -55,6 +56,7 @@ void flag_wait(const u64 *flag, u64 value);
 
 u32 shared_base(void);
 u64 shared_load(u32 from, int bytes);
+Vector shared_load_vector(u32 from);
 void shared_store(u32 to, u64 bits, int bytes);
 u32 funnel_shift(u32 low, u32 high, u32 bits);
 

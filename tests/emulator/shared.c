@@ -157,6 +157,12 @@ u64 shared_load(u32 from, int bytes) {
     return bits;
 }
 
+Vector shared_load_vector(u32 from) {
+    Vector vector;
+    shared_read(&vector, from, sizeof vector);
+    return vector;
+}
+
 void shared_store(u32 to, u64 bits, int bytes) {
     shared_write(to, &bits, (u32)bytes);
 }

@@ -66,7 +66,7 @@ MUTANTS = {
     "exit-before-stores": Mutant("epilogue.h", "tma_store_wait(0);", "{}", PLAIN),
     "staging-swizzle": Mutant("slab.h", "start >> 7", "start >> 8", PLAIN),
     "no-edge-check": Mutant("slab.h", "value_row(value) < p->m - at.row &&", "", DIRECT),
-    "copy-overruns-row": Mutant("store.h", "byte < bytes)", "byte <= bytes)", UNALIGNED),
+    "copy-overruns-row": Mutant("store.h", "byte < end)", "byte <= end)", UNALIGNED),
     "addend-parity": Mutant("load.h", "ring->taken / LOAD_SLOTS % 2", "1", ADDEND),
     # ---- The portable kernel ----
     "copies-not-awaited": Mutant("portable.h", "wait(STAGES - 2);", "wait(STAGES - 1);", PORTABLE),
