@@ -29,8 +29,8 @@ typedef struct {
 
 typedef struct {
     Form form;
-    const char *files[MAX_FILES];
     int file_count;
+    const char *files[MAX_FILES];
     tw_range m; // each is UNSET, or a size as a range of one
     tw_range n;
     tw_range k;
@@ -41,8 +41,8 @@ typedef struct {
     const char *epilogue;
     Assignment assignments[MAX_ASSIGNMENTS];
     int assignment_count;
-    tw_options options;
     int device; // TW_CPU, TW_CUDA(index) or UNSET
+    tw_options options;
     uint64_t seed;
     tw_format format;
     const char *output;

@@ -9,6 +9,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #define DIGITS "0123456789"
 
@@ -103,9 +104,28 @@ static void lower(char *text) {
         *text = (char)tolower((unsigned char)*text);
 }
 
+// Turns 4.096E+03 into 4096. It leaves 4.10E+03, whose last digit a narrow column has lost.
+static void expand_exponent(char *text) {
+    if (!isdigit((unsigned char)*text))
+        return;
+    const size_t point = text[1] == '.' || text[1] == ',';
+    const size_t decimals = point ? strspn(text + 2, DIGITS) : 0;
+    const char *mark = text + 1 + point + decimals;
+    char *end = NULL;
+    if (*mark != 'e' && *mark != 'E')
+        return;
+    const size_t exponent = strtoul(mark + 1, &end, 10);
+    if (end == mark + 1 || *end || exponent > decimals ||
+        strspn(text + 1 + point + exponent, "0") != decimals - exponent)
+        return;
+    memmove(text + 1, text + 1 + point, exponent);
+    text[1 + exponent] = '\0';
+}
+
 // Turns 4,096 and 4096.0 into 4096. It leaves 4.000, which may be either 4 or 4000.
 static void plain_number(char *text) {
     enum { GROUP = 3 };
+    expand_exponent(text);
     const size_t lead = strspn(text, DIGITS);
     const char separator = text[lead];
     const char *rest = text + lead;
@@ -207,10 +227,11 @@ static tw_status read_row(const Header *header, const CsvRow *row, Shape *shape,
     return TW_OK;
 }
 
-static bool is_empty(const CsvRow *row) {
+// An empty row, or a spreadsheet's sum of the others.
+static bool is_filler(const CsvRow *row) {
     for (int i = 0; i < row->count; i++)
         if (*row->cells[i])
-            return false;
+            return strcasecmp(row->cells[i], "total") == 0;
     return true;
 }
 
@@ -247,7 +268,7 @@ tw_status shapes_parse(const unsigned char *bytes, size_t size, const Request *d
         CsvRow row;
         if (!csv_take_row(&rest, header.delimiter, &row, &line))
             return WRONG_CALL(error, "line %d: a quote is never closed", shape.line);
-        if (is_empty(&row))
+        if (is_filler(&row))
             continue;
         TRY(read_row(&header, &row, &shape, error));
         TRY(add_shape(&shape, shapes, error));

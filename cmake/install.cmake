@@ -19,6 +19,7 @@ install(TARGETS tilewright_command)
 install(TARGETS tilewright tilewright_static EXPORT tilewright
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES include/tilewright.h TYPE INCLUDE)
+install(FILES LICENSE TYPE DOC)
 
 install(EXPORT tilewright NAMESPACE tilewright:: FILE tilewright-config.cmake
         DESTINATION ${config_folder})

@@ -8,14 +8,40 @@ trap 'rm -rf "$away"' EXIT
 unset PYTHONPATH LD_LIBRARY_PATH
 cd "$away"
 
-echo "install: pip"
-python3 -m venv venv
-venv/bin/pip install --quiet "$checkout" numpy
-venv/bin/tilewright run -m 64 -n 48 -k 32 --epilogue 'relu(acc + bias[n])' --device cpu
-venv/bin/python -c '
+run_from() {
+    "$1/bin/tilewright" run -m 64 -n 48 -k 32 --epilogue 'relu(acc + bias[n])' --device cpu
+    "$1/bin/python" -c '
 import numpy, tilewright
 ones = numpy.ones((3, 3), "float32")
 assert (tilewright.matmul(ones, ones, "acc + x", x=1) == 4).all()'
+}
+
+echo "install: the wheel, built from the sdist"
+python3 -m venv venv
+venv/bin/pip install --quiet build numpy
+venv/bin/python -m build "$checkout" --outdir dist > build.log 2>&1 || { cat build.log; exit 1; }
+venv/bin/pip install --quiet "$(echo dist/tilewright-*-abi3-*.whl)[nvrtc]"
+run_from venv
+package=$(echo "$away"/venv/lib/*/site-packages/tilewright)
+ls "$package/py.typed" "$package/_core.pyi" "$package"-*.dist-info/licenses/LICENSE > /dev/null
+TILEWRIGHT_NVRTC=$(echo "$package"/../nvidia/*/lib/libnvrtc.so.13) TILEWRIGHT_CACHE_DIR=cache \
+    venv/bin/tilewright export -m 64 -n 64 -k 64 --arch sm_90a --max-kernels 1 --name small -o .
+cc -c small.c
+cc "$checkout/examples/first.c" -I"$package/include" "$package/lib/libtilewright.so.0" \
+    -Wl,-rpath,"$package/lib" -o with_wheel
+./with_wheel
+
+# The repository is made from the sdist, so that uncommitted changes are tested too.
+echo "install: git+file"
+mkdir repository
+tar -xzf dist/tilewright-*.tar.gz -C repository --strip-components=1
+git -C repository init --quiet
+git -C repository add .
+git -C repository -c user.name=test -c user.email=test@localhost commit --quiet -m sdist
+venv/bin/pip uninstall --quiet --yes tilewright
+venv/bin/pip install --quiet "git+file://$away/repository" \
+    --config-settings cmake.define.CMAKE_C_FLAGS_RELEASE=-O0
+run_from venv
 
 echo "install: find_package"
 cmake --install "$build" --prefix prefix > /dev/null

@@ -11,7 +11,7 @@ sources() {
 }
 
 check_format() {
-    sources '*.[ch]' | xargs clang-format --dry-run --Werror
+    { sources '*.[ch]'; echo examples/*.[ch]; } | xargs clang-format --dry-run --Werror
 }
 
 # Fails on a finding, and leaves out the count of those that were suppressed in system headers.

@@ -3,7 +3,7 @@
 #include "engine/dispatch.h"
 #include "engine/engine.h"
 #include "engine/tuned.h"
-#include "runtime/set.h"
+#include "runtime/choice.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -122,8 +122,8 @@ static tw_status rank(Tuner *t, Runner **field, int count, double seconds, int r
 static tw_status find_winner(Tuner *t, const Runner **winner, tw_error *error) {
     enum { RACES = 3 };
     Runner *planned = &t->runners[0];
-    Runner *field[MAX_CANDIDATES];
-    for (int i = 0; i < t->count; i++)
+    Runner *field[MAX_CANDIDATES] = {planned};
+    for (int i = 1; i < t->count; i++)
         field[i] = &t->runners[i];
     *winner = planned;
     TRY(track_measure(&t->track, &t->scratch, planned, error));

@@ -1,13 +1,9 @@
 // Fuzzes the .npy reader. Whatever it accepts must survive being written and read again.
 #include "cli/npy.h"
+#include "tests/fuzz/require.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-static void require(bool condition) {
-    if (!condition)
-        abort();
-}
 
 static tw_status read_bytes(const void *bytes, size_t size, Array *array) {
     FILE *file = tmpfile();

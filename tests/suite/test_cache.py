@@ -1,10 +1,12 @@
 """The kernel cache on disk, as separate processes see it."""
 
 import json
+import os
 
 import pytest
 
 from support.backend import output_of
+from support.command import command
 
 pytestmark = pytest.mark.device
 
@@ -58,3 +60,20 @@ def test_a_damaged_or_foreign_entry_is_a_miss(backend, tmp_path):
 def test_an_unwritable_cache_costs_only_time(backend, tmp_path):
     (tmp_path / "file").write_text("not a folder")
     assert compiles(start(backend, tmp_path / "file" / "cache")) == 1
+
+
+def test_the_bound_removes_what_was_used_longest_ago(tmp_path):
+    def emit(factor, size=""):
+        before = set(entries(tmp_path))
+        words = ["-m", 64, "-n", 8, "-k", 64, "--epilogue", f"acc * {factor}", "--format", "cubin"]
+        settings = {"TILEWRIGHT_CACHE_DIR": tmp_path, "TILEWRIGHT_CACHE_SIZE": size}
+        command("emit", *words, settings=settings)
+        return set(entries(tmp_path)) - before
+
+    (first,) = emit(3)
+    (second,) = emit(5)
+    os.utime(first, (1, 1))
+    os.utime(second, (2, 2))
+    assert not emit(3)
+    (third,) = emit(7, f"{2.5 * first.stat().st_size / 1024}K")
+    assert set(entries(tmp_path)) == {first, third}

@@ -4,7 +4,6 @@ import io
 import json
 import os
 import resource
-import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -13,8 +12,8 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from support.command import command, refusal
 
-BUILD = Path(os.environ.get("TILEWRIGHT_BUILD", Path(__file__).parents[2] / "build")).resolve()
 SIZES = ["-m", "70", "-n", "40", "-k", "72"]
 FILES = ["run", "a.npy", "b.npy", "-o", "d.npy"]
 HOPPER = ["-m", "4096", "-n", "4096", "-k", "4096", "--arch", "sm_90a"]
@@ -31,25 +30,8 @@ def on_device(backend):
     return ["--device", "cpu" if backend.name == "cpu" else "cuda"]
 
 
-def command(*words, status=0, settings=None, **options):
-    # A sanitized command brings its own runtime, and unlike Python it must not leak.
-    inherited = {k: v for k, v in os.environ.items() if k not in ("LD_PRELOAD", "ASAN_OPTIONS")}
-    environment = inherited | (settings or {})
-    done = subprocess.run(
-        [BUILD / "tilewright", *words], capture_output=True, env=environment, **options
-    )
-    assert done.returncode == status, done.stderr.decode(errors="replace")
-    return done
-
-
 def report(*words, **options):
     return json.loads(command(*words, "--json", **options).stdout)
-
-
-def refusal(*words, status=2, **options):
-    done = command(*words, status=status, **options)
-    assert not done.stdout
-    return done.stderr.decode()
 
 
 def save(name, shape, dtype="f4"):

@@ -1,6 +1,6 @@
 // Turns the exported header's arguments into a Call, chooses a kernel for it, and launches that.
 #include "export/standalone/standalone.h"
-#include "runtime/set.h"
+#include "runtime/choice.h"
 
 #include <stdatomic.h>
 #include <time.h>

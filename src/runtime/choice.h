@@ -1,6 +1,6 @@
 // Choosing within a set of kernels.
-#ifndef TW_RUNTIME_SET_H
-#define TW_RUNTIME_SET_H
+#ifndef TW_RUNTIME_CHOICE_H
+#define TW_RUNTIME_CHOICE_H
 
 #include "runtime/tactic.h"
 

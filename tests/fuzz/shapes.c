@@ -1,0 +1,23 @@
+// Fuzzes the reader of shapes files. It must refuse with a message, or give rows with plain sizes.
+#include "cli/shapes.h"
+#include "tests/fuzz/require.h"
+
+#include <string.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    const tw_range unset = {UNSET, UNSET};
+    const Request defaults = {.m = unset, .n = unset, .k = unset, .batch = unset, .layout = "nn"};
+    Shapes shapes;
+    tw_error error = {{0}};
+    require(shapes_parse(data, size, &defaults, &shapes, &error) == TW_OK || error.message[0]);
+    for (size_t i = 0; i < shapes.count; i++) {
+        const Request *row = &shapes.all[i].request;
+        require(row->m.min >= 0 && row->n.min >= 0 && row->k.min >= 0);
+        require(row->m.min == row->m.max && row->n.min == row->n.max && row->k.min == row->k.max);
+        require(strspn(row->layout, "nt") == 2 && !row->layout[2]);
+        require(!row->epilogue || strlen(row->epilogue) <= size);
+        require(i == 0 || shapes.all[i].line > shapes.all[i - 1].line);
+    }
+    shapes_free(&shapes);
+    return 0;
+}

@@ -1,0 +1,226 @@
+"""Exported kernels, built with plain cc and called as their header says."""
+
+import ctypes
+import os
+import subprocess
+from ctypes import byref, c_char_p, c_size_t, c_void_p
+from pathlib import Path
+
+import pytest
+
+from support import data, reference
+from support.backend import output_of
+from support.command import BUILD, command, environment, refusal
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+STRICT = ["cc", "-std=c11", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+LINEAR = "relu(acc + secret[n]) * alpha"
+GATED = "y = acc * acc2 + c[m,n]; total[n] = sum(y); y"
+PROBLEMS = {
+    "linear": [
+        *("-m", "0..4096", "-n", 96, "-k", 512, "--layout", "nt", "--epilogue", LINEAR),
+        *(
+            "--schedule",
+            "split=stream-k",
+            "--max-kernels",
+            3,
+            "--arch",
+            "sm_80",
+            "--arch",
+            "sm_90a",
+        ),
+    ],
+    "gated": [
+        *("-m", "1..64", "-n", "8..64", "-k", "0..128", "--batch", "1..4", "--layout", "tn"),
+        *("--epilogue", GATED, "--align", 16, "--max-kernels", 1, "--arch", "sm_90a"),
+    ],
+    "elsewhere": ["-m", 16, "-n", 16, "-k", 16, "--max-kernels", 1, "--arch", "sm_120"],
+}
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        *((name, ctypes.c_int64) for name in ("stride", "batch_stride", "shared")),
+        ("value", ctypes.c_double),
+    )
+
+
+class Args(ctypes.Structure):
+    _fields_ = (("sizes", ctypes.c_int64 * 4), ("tensors", Tensor * 8))
+
+
+def tensor(array, stride=0, **fields):
+    return Tensor(array.address + array.start, stride, **fields)
+
+
+class Export:
+    def __init__(self, library, name, backend):
+        self.backend = backend
+        self.kernels = c_void_p()
+        for function, result in (("load", c_char_p), ("launch", c_char_p), ("workspace", c_size_t)):
+            setattr(self, f"_{function}", getattr(library, f"{name}_{function}"))
+            getattr(self, f"_{function}").restype = result
+        self.unload = lambda: getattr(library, f"{name}_unload")(self.kernels)
+        self.failure = self._load(byref(self.kernels))
+
+    def workspace(self, args=None):
+        return self._workspace(self.kernels, args and byref(args))
+
+    def launch(self, args, size=None):
+        """The message, if it fails. The workspace holds garbage, and has guard bytes."""
+        size = self.workspace(args) if size is None else size
+        arrays = self.backend.arrays
+        memory = arrays.empty((size,), dtype=data.DTYPES["s8"], device=arrays.memory.dlpack_device)
+        workspace = c_void_p(memory.address + memory.start)
+        failure = self._launch(self.kernels, byref(args), workspace, c_size_t(size), None)
+        return failure and failure.decode()
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    """Three exports in one link."""
+    folder = tmp_path_factory.mktemp("export")
+    for name, problem in PROBLEMS.items():
+        command("export", *problem, "--name", name, "-o", folder)
+    sources = [f"{name}.c" for name in PROBLEMS]
+    link = [*STRICT, "-shared", "-fPIC", "-Wl,--no-undefined", *sources, "-ldl", "-o", "all.so"]
+    subprocess.run(link, cwd=folder, check=True, env=environment())
+    return folder / "all.so"
+
+
+@pytest.fixture
+def load(backend, library):
+    loaded = []
+
+    def load(name):
+        loaded.append(Export(ctypes.CDLL(library), name, backend))
+        return loaded[-1]
+
+    yield load
+    for export in loaded:
+        export.unload()
+
+
+def linear_call(backend, rng, m, offset=0):
+    a, b = data.factors(rng, m, 96, 512)
+    a = data.laid_out(a, multiple=520, offset=offset)
+    operands = {"secret": data.normal(rng, 96), "alpha": 0.5}
+    out = backend.upload(data.output((m, 96), multiple=128), guarded=True)
+    a_there, b_there, bias = backend.upload((a, b, operands["secret"]))
+    tensors = tensor(a_there, 520), tensor(b_there), tensor(out, 128), tensor(bias)
+
+    def check():
+        reference.assert_matches(out.fetch(), a, b, LINEAR, on_gpu=True, **operands)
+
+    return Args((m, 0, 0, 0), (*tensors, Tensor(value=0.5))), check
+
+
+@pytest.mark.device
+def test_stream_k_with_dynamic_m(backend, rng, load):
+    linear = load("linear")
+    assert linear.failure is None
+    sizes = [0, 1, 17, 200, 200, 333, *backend.pick([], [1000, 4096])]
+    needs = []
+    for m in sizes:
+        args, check = linear_call(backend, rng, m)
+        needs.append(linear.workspace(args))
+        assert linear.launch(args) is None
+        check()
+    assert 0 < max(needs) <= linear.workspace() <= 64 << 20
+    for offset, workspace in ((1, None), (0, 0), (0, 1000)):
+        args, check = linear_call(backend, rng, 200, offset)
+        assert linear.launch(args, workspace) is None
+        check()
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(("batch", "m", "n", "k"), [(3, 40, 24, 72), (1, 1, 64, 128), (2, 8, 8, 0)])
+def test_a_batch_with_two_bs_and_a_reduction(backend, rng, load, batch, m, n, k):
+    a, b = data.factors(rng, m, n, k, layout="tn", batch=(batch,), multiple=64)
+    b2 = data.laid_out(data.normal(rng, (k, n)), multiple=64)
+    c = data.normal(rng, (batch, m, n))
+    a_there, b_there, b2_there, c_there = backend.upload((a, b[0], b2, c))
+    out = backend.upload(data.poisoned((batch, m, n), "bf16"), guarded=True)
+    total = backend.upload(data.poisoned((batch, n), "f32"), guarded=True)
+    factors = tensor(a_there, 64), tensor(b_there, 64, shared=1), tensor(b2_there, 64, shared=1)
+    args = Args((m, n, k, batch), (*factors, tensor(out), tensor(total), tensor(c_there)))
+    gated = load("gated")
+    assert gated.launch(args) is None
+    assert gated.workspace(args) <= gated.workspace()
+    reference.assert_matches((out.fetch(), total.fetch()), a, (b[0], b2), GATED, on_gpu=True, c=c)
+
+    assert "workspace" in gated.launch(args, 0)
+    args.tensors[3].data += 2
+    assert "alignment" in gated.launch(args)
+
+
+@pytest.mark.device
+def test_refusals_write_nothing(backend, rng, load):
+    assert b"no kernel was exported for this GPU" in load("elsewhere").failure
+    linear = load("linear")
+    out = backend.upload(data.poisoned((8, 128), "bf16"))
+    for message, spoil in {
+        "m is outside": lambda args: args.sizes.__setitem__(0, 4097),
+        "k is outside": lambda args: args.sizes.__setitem__(2, 511),
+        "NULL": lambda args: setattr(args.tensors[3], "data", None),
+        "stride": lambda args: setattr(args.tensors[2], "stride", 95),
+    }.items():
+        args, _ = linear_call(backend, rng, 8)
+        args.tensors[2] = tensor(out, 128)
+        spoil(args)
+        assert message in linear.launch(args)
+    assert (out.image() == data.POISON).all()
+
+
+@pytest.mark.device
+def test_loading_reads_the_gpu(backend, library):
+    if backend.name != "emulator":
+        pytest.skip("only the emulator can be another GPU")
+    code = f"""
+        import ctypes, test_export
+        linear = test_export.Export(ctypes.CDLL({str(library)!r}), "linear", backend)
+        args, check = test_export.linear_call(backend, rng, 1000)
+        assert linear.launch(args) is None
+        check()
+        print(linear.workspace(args))
+    """
+    settings = [{"TILEWRIGHT_EMULATOR_SMS": n, "TILEWRIGHT_EMULATOR_ARCH": 80} for n in (3, 7)]
+    few, more = (int(output_of(backend.start_python(code, **each))) for each in settings)
+    assert few < more
+
+
+@pytest.mark.device
+def test_the_files_show_only_four_names(library):
+    symbols = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+    functions = ("load", "workspace", "launch", "unload")
+    wanted = {f"{name}_{function}" for name in PROBLEMS for function in functions}
+    assert {line.split()[2] for line in symbols.splitlines()} == wanted
+    header, source = (library.with_name(f"linear.{end}") for end in "hc")
+    assert "#define linear_FORMAT 1" in header.read_text()
+    assert "secret" not in header.read_text() + source.read_text()
+    subprocess.run(["c++", "-fsyntax-only", "-pedantic", "-Werror", "-xc++", header], check=True)
+
+
+@pytest.mark.device
+def test_a_failed_export_leaves_no_files(tmp_path):
+    (tmp_path / "elsewhere.c").mkdir()
+    words = ["export", *PROBLEMS["elsewhere"], "-o", tmp_path]
+    assert "elsewhere.c" in refusal(*words, "--name", "elsewhere", status=1)
+    assert "must be a letter" in refusal(*words, "--name", "../up")
+    assert "--name" in refusal(*words)
+    assert "sm_91" in refusal(*words, "--name", "x", "--arch", "sm_91")
+    assert [path.name for path in tmp_path.iterdir()] == ["elsewhere.c"]
+
+
+@pytest.mark.device
+def test_the_examples(backend):
+    if not Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include/cuda.h").exists():
+        pytest.skip("the examples need cuda.h; set CUDA_HOME")
+    if "LD_PRELOAD" in os.environ:
+        pytest.skip("the examples are not built with the library's sanitizer")
+    assert len((EXAMPLES / "first.c").read_text().splitlines()) < 20
+    sizes = backend.pick(["1", "70"], [])
+    printed = subprocess.check_output([EXAMPLES / "run.sh", BUILD, *sizes], text=True)
+    assert printed.startswith("0 2\n23 30\n3 replays, 0 wrong values\n")
+    assert printed.count(" 0 wrong values") == 1 + backend.pick(2, 5)

@@ -1,0 +1,75 @@
+"""Shapes files, as `tilewright tune` reads them. On the CPU it lists the rows and tunes none."""
+
+import pytest
+
+from support.command import command, refusal
+
+pytestmark = pytest.mark.host
+
+PLAIN = 'batch,m,n,k,dtype,layout,epilogue\n2,16,4096,64,bf16,nt,"acc + c[m,n]"\n,8,24,32,,,\n'
+ROWS = ["[1/2] 2 of 16x4096x64 bf16 nt acc + c[m,n]", "[2/2] 8x24x32 bf16 nn"]
+SEMICOLONS = "batch;m;n;k;dtype;layout;epilogue\n2;16;4096;64;bf16;nt;acc + c[m,n]\n;8;24;32\n"
+
+FORMS = {
+    "plain": PLAIN.encode(),
+    "mark and CRLF": PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "CR": PLAIN.replace("\n", "\r").encode(),
+    "semicolons": SEMICOLONS.encode(),
+    "tabs in UTF-16": SEMICOLONS.replace(";", "\t").encode("utf-16"),
+    "capitals": PLAIN.upper().encode(),
+    "long dtype": PLAIN.replace("bf16", "torch.bfloat16").encode(),
+    "title and empty rows": ("Our shapes, v2\n\n" + PLAIN.replace("\n", "\n,,,\n\n")).encode(),
+    "extra columns": "".join(f"é;{line}\n" for line in SEMICOLONS.splitlines()).encode("cp1252"),
+    "spaces, no last newline": SEMICOLONS.replace(";", " ; ").strip().encode(),
+    "thousands": SEMICOLONS.replace("4096", "4.096").replace("64", "64,0").encode(),
+    "exponents": PLAIN.replace("4096", "4.096E+03").replace("64", "6.40e1").encode(),
+    "totals": (PLAIN + "Total,24,4120,96\n").encode(),
+    "joined": (PLAIN.rpartition(",8")[0] + "# more\nK;N;M\n32;24;8\n").encode(),
+}
+
+
+def rows(content, *flags):
+    printed = command("tune", "-", "--device", "cpu", *flags, input=content).stdout.decode()
+    return [line.removesuffix(": nothing to tune on the CPU") for line in printed.splitlines()]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms_that_spreadsheets_save(form):
+    assert rows(FORMS[form]) == ROWS
+
+
+def test_flags_fill_empty_cells():
+    assert rows(PLAIN.encode(), "--dtype", "f16", "--layout", "tt") == [
+        ROWS[0],
+        "[2/2] 8x24x32 f16 tt",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no line names the columns m, n and k"),
+        ("m,n,k\n", "no rows"),
+        ("m,n,k,M\n1,2,3,4\n", "line 1: two columns are called m"),
+        ("m,n,k\n1,2,3\n1,2\n", "line 3: k is missing"),
+        ("m,n,k\n1,2,4,096\n", "line 2 has more cells"),
+        ("m,n,k\n1,2,4.000\n", "line 2: k takes a whole number such as 4096, not '4.000'"),
+        ("m,n,k\n1,2,3.5\n", "not '3.5'"),
+        ("m,n,k\n1,2,1.43E+04\n", "not '1.43E+04'"),
+        ("m,n,k\n1..8,2,3\n", "not '1..8'"),
+        ("m,n,k\n-1,2,3\n", "not '-1'"),
+        ("m,n,k,dtype\n1,2,3,bf17\n", "line 2: dtype takes"),
+        ("m,n,k,lda\n4,2,3,2\n", "line 2: lda is 2"),
+        ('m,n,k,epilogue\n1,2,3,"y = acc\ny"\n1,2,3,gleu(acc)\n', "line 4: "),
+        ('m,n,k,epilogue\n1,2,3,"acc\n', "line 2: a quote is never closed"),
+    ],
+)
+def test_mistakes_are_named_before_any_work(content, message):
+    assert message in refusal("tune", "-", input=content.encode())
+
+
+def test_wrong_calls(tmp_path):
+    assert "missing.csv" in refusal("tune", tmp_path / "missing.csv", status=1)
+    assert "a shapes file" in refusal("tune")
+    assert "ranges" in refusal("tune", "-m", "1..8", "-n", "8", "-k", "8")
+    assert "--budget" in refusal("tune", "-", "--budget", "soon")

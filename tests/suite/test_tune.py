@@ -1,0 +1,289 @@
+"""The autotuner, and how later calls use its records."""
+
+import json
+import re
+import shlex
+import signal
+import subprocess
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from support import data
+from support.backend import output_of
+from support.command import command, environment, program, refusal
+
+pytestmark = pytest.mark.device
+
+# Leaves the planner's own choice a single rival, which no planner would choose.
+NARROW = "kernel=hopper,tile=192x8,swap=0,cluster=1,teams=1,ctas=1,store=direct,split=none"
+SPLIT = "kernel=hopper,tile=64x32,swap=0,cluster=1x1,teams=1,ctas=1,split=2,fixup=owner"
+PROBLEM = ["-m", 40, "-n", 48, "-k", 128, "--layout", "nt", "--device", "cuda"]
+
+
+@pytest.fixture(autouse=True)
+def records(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_TUNING_DIR", str(tmp_path / "records"))
+    return tmp_path / "records"
+
+
+def set_field(path, name, value):
+    path.write_text(re.sub(rf"(?m)^({name} +).*", rf"\g<1>{value}", path.read_text()))
+
+
+def plant(backend, records, schedule, a, b, **options):
+    """A record that names `schedule`, whoever would really win."""
+    before = set(records.glob("*"))
+    backend.call(tw.tune, a, b, schedule=NARROW, **options)
+    (path,) = set(records.glob("*")) - before
+    set_field(path, "schedule", schedule)
+    return path
+
+
+def splits(backend, a, b, **keywords):
+    """Whether a call, which must be right, asks for a workspace."""
+    before = len(backend.arrays.workspaces)
+    backend.check(a, b, **keywords)
+    return len(backend.arrays.workspaces) > before
+
+
+# ---- Tuning ----
+
+
+def test_a_whole_search(backend, rng, records):
+    m, n, k = backend.pick((72, 80, 1024), (1000, 1024, 4096))
+    a, b = data.factors(rng, m, n, k)
+    epilogue = "y = gelu(acc * scale + bias[n]) + c[m,n]; total[m] = sum(y); y"
+    operands = {"bias": data.normal(rng, n), "c": data.normal(rng, (m, n)), "scale": 0.5}
+    tensors = {"out": data.output((m, n)), "total": data.output((m,), "f32"), **operands}
+    on_device = {name: backend.upload(value) for name, value in tensors.items()}
+    factors = backend.upload((a, b))
+    arrays = [*factors, *(x for x in on_device.values() if hasattr(x, "image"))]
+    images = [array.image() for array in arrays]
+    assert "tuned" not in tw.explain(*factors, epilogue, **on_device)
+
+    result = tw.tune(*factors, epilogue, **on_device)
+    assert result["raced"] >= 8
+    assert result["rejected"] == 0
+    assert 0 < result["tuned_us"] <= result["planned_us"]
+    assert all(np.array_equal(x.image(), image) for x, image in zip(arrays, images, strict=True))
+    assert "a tuning record" in tw.explain(*factors, epilogue, **on_device)
+    (path,) = records.iterdir()
+    assert path.read_text().startswith("tilewright tuning record 1\n")
+    assert f"m={m} n={n} k={k}" in path.read_text()
+
+    compiles = tw.stats()["compiles"]
+    backend.check(a, b, epilogue, **tensors)
+    again = tw.tune(*factors, epilogue, **on_device)
+    assert (again["raced"], again["schedule"]) == (0, result["schedule"])
+    assert tw.stats()["compiles"] == compiles
+
+
+@pytest.mark.parametrize("dtype", ["f32", "s8", "e4m3"])
+def test_right_candidates_pass_the_check(backend, rng, dtype):
+    a, b = data.factors(rng, 33, 48, 256, dtype, batch=(2,))
+    a = data.strided(a, (-33 * 257, 257, 1), offset=1)
+    schedule = "kernel=portable,tile=32x16,swap=0,split=2,fixup=kernel,store=direct"
+    result = backend.call(tw.tune, a, b, schedule=schedule)
+    assert (result["raced"] >= 2, result["rejected"]) == (True, 0)
+
+
+def test_what_is_not_tuned(backend, rng, records):
+    before = tw.stats()
+    assert backend.call(tw.tune, *data.factors(rng, 0, 48, 64)) is None
+    assert tw.tune(*data.factors(rng, 8, 48, 64)) is None
+    assert tw.stats() == before
+    assert not records.exists()
+    with pytest.raises(tw.ArgumentValueError, match="budget"):
+        backend.call(tw.tune, *data.factors(rng, 8, 48, 64), budget=-1)
+    with pytest.raises(tw.ArgumentTypeError, match="compile"):
+        backend.call(tw.tune, *data.factors(rng, 8, 48, 64), dynamic={"m": (1, 8)})
+
+
+def test_a_budget_cuts_the_search_short(backend, rng, records):
+    result = backend.call(tw.tune, *data.factors(rng, 72, 80, 1024), budget=1e-9)
+    assert result is None or result["raced"] == 2
+    assert all("partial" in path.read_text() for path in records.glob("*"))
+
+
+@pytest.mark.parametrize("fault", ["the planner's is slow", "the rival is slow", "and wrong"])
+def test_only_a_faster_and_right_rival_wins(backend, tmp_path, fault):
+    if backend.name != "emulator":
+        pytest.skip("faults are planted through the emulator's compiler")
+    # A tenth of a second or more for each launch, which is otherwise over in milliseconds.
+    nap = "int usleep(unsigned); static int calls; if (calls++ % 512 == 0) usleep(25000);"
+    slow = f"s/op_relu(real x) {{/& {nap}/"
+    wrong = "s/op_relu(real x) {/& if (x > 1) return 1;/"
+    rival, others = {"the rival is slow": (slow, ""), "and wrong": (wrong, slow)}.get(
+        fault, ("", slow)
+    )
+    compiler = tmp_path / "cc"
+    compiler.write_text(f"""#!/bin/sh
+        for word; do case $word in *.c) source=$word; esac; done
+        edit={shlex.quote(others)}
+        grep -q 'define TILE_M 192$' $source && edit={shlex.quote(rival)}
+        sed -i "$edit" $source
+        exec cc "$@"
+    """)
+    compiler.chmod(0o700)
+    settings = {"TILEWRIGHT_EMULATOR_CC": compiler, "TILEWRIGHT_CACHE_DIR": tmp_path}
+    problem = [*PROBLEM, "--epilogue", "relu(acc)"]
+    printed = command("tune", *problem, "--schedule", NARROW, settings=settings).stdout.decode()
+    plan = json.loads(command("explain", *problem, "--json").stdout)
+    assert plan["tuned"]
+    assert ("tile=192x8," in plan["schedule"]) == (fault == "the planner's is slow")
+    assert ("wrong results" in printed) == (fault == "and wrong")
+
+
+@pytest.mark.parametrize("call", ["cuMemAlloc:2", "cuGraphLaunch", "cuEventElapsedTime"])
+def test_a_failure_of_the_driver_leaves_no_record(backend, records, call):
+    if backend.name != "emulator":
+        pytest.skip("only the emulator's calls can be made to fail")
+    settings = {"TILEWRIGHT_EMULATOR_FAIL": call}
+    done = command("tune", *PROBLEM, "--schedule", NARROW, settings=settings, status=1)
+    assert b"failed" in done.stderr
+    assert not records.exists()
+
+
+def test_an_unwritable_record_is_an_error(tmp_path):
+    (tmp_path / "file").touch()
+    settings = {"TILEWRIGHT_TUNING_DIR": tmp_path / "file" / "records"}
+    done = command("tune", *PROBLEM, "--schedule", NARROW, settings=settings, status=1)
+    assert b"file/records" in done.stderr
+
+
+def test_an_interrupted_run_keeps_what_it_finished(tmp_path, records):
+    shapes = tmp_path / "shapes.csv"
+    shapes.write_text("m,n,k\n" + "".join(f"40,48,{k}\n" for k in range(128, 8192, 64)))
+    words = ["tune", shapes, "--layout", "nt", "--device", "cuda", "--schedule", NARROW]
+    with subprocess.Popen(program(*words), stdout=subprocess.PIPE, env=environment()) as process:
+        printed = process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        printed += process.stdout.read()
+    assert process.returncode == 1
+    assert b"are left" in printed
+    assert len(list(records.iterdir())) == printed.count(b"raced") >= 1
+    assert json.loads(command("explain", *PROBLEM, "--json").stdout)["tuned"]
+
+
+def test_a_signal_stops_python_too(backend, records):
+    code = """
+        import signal
+        a, b = backend.upload(data.factors(rng, 72, 80, 1024, "f16", "tt"))
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.02)
+            tw.tune(a, b)
+        except KeyboardInterrupt:
+            print("stopped")
+    """
+    assert output_of(backend.start_python(code)) == "stopped\n"
+    assert not records.exists()
+
+
+def test_processes_share_records(records):
+    words = program("tune", *PROBLEM, "--schedule", NARROW)
+    processes = [subprocess.Popen(words, env=environment()) for _ in range(3)]
+    assert [process.wait() for process in processes] == [0, 0, 0]
+    (path,) = records.iterdir()
+    set_field(path, "search", "complete")
+    assert b"tuned before" in command("tune", *PROBLEM).stdout
+
+
+# ---- Records ----
+
+
+def test_tuning_takes_effect_in_the_same_process(backend, rng, records):
+    a, b = data.factors(rng, 41, 48, 128)
+    path = plant(backend, records, "planner", a, b)
+    assert not splits(backend, a, b)
+    set_field(path, "schedule", SPLIT)
+    plant(backend, records, "planner", *data.factors(rng, 42, 48, 128))
+    assert splits(backend, a, b)
+
+
+def test_where_a_record_is_used(backend, rng, records):
+    a, b = data.factors(rng, 43, 48, 128)
+    plant(backend, records, SPLIT, a, b)
+    assert backend.plan(a, b)["schedule"] == SPLIT
+    assert splits(backend, a, b)
+    assert splits(backend, a, b, kernels=backend.call(tw.compile, a, b))
+
+    unaligned = data.laid_out(a, offset=1)
+    assert "tuned" not in backend.plan(unaligned, b)
+    backend.check(unaligned, b)
+    backend.check(unaligned, b, kernels=backend.call(tw.compile, a, b))
+    for options in ({"schedule": "tile=64x64"}, {"workspace_limit": 0}, {"max_sms": 2}):
+        assert "tuned" not in backend.plan(a, b, **options)
+    assert "tuned" not in backend.plan(a, b, "relu(acc)")
+    assert "tuned" not in backend.plan(a[:-1], b)
+
+
+@pytest.mark.parametrize("schedule", ["tile=256x256", "kernel=hopper,novelty=1", SPLIT])
+def test_a_record_that_is_not_valid_is_ignored(backend, rng, records, schedule):
+    a, b = data.factors(rng, 44 + len(schedule), 48, 128)
+    untuned = backend.run(a, b, batch_invariant=True)
+    plant(backend, records, schedule, a, b, batch_invariant=True)
+    assert backend.plan(a, b, batch_invariant=True)["tuned"] is False
+    assert data.same_bits(backend.run(a, b, batch_invariant=True), untuned)
+
+
+def test_tuning_keeps_invariant_bits(backend, rng, records):
+    a, b = data.factors(rng, 45, 48, 128)
+    untuned = backend.run(a, b, batch_invariant=True)
+    plant(backend, records, NARROW, a, b, batch_invariant=True)
+    assert "tile=192x8," in backend.plan(a, b, batch_invariant=True)["schedule"]
+    assert data.same_bits(backend.run(a, b, batch_invariant=True), untuned)
+
+
+def test_a_damaged_or_foreign_record_is_a_miss(backend, rng, records):
+    a, b = data.factors(rng, 46, 48, 128)
+    path = plant(backend, records, SPLIT, a, b)
+    good = path.read_bytes()
+    cut_short = [good[:end] for end in range(0, len(good), 7)]
+    foreign = [good.replace(b"record 1", b"record 2"), good.replace(b"m=46", b"m=47")]
+    for damaged in (*cut_short, *foreign, bytes(len(good))):
+        path.write_bytes(damaged)
+        assert "tuned" not in backend.plan(a, b)
+    assert b"is ignored" in command("cache", "list").stdout
+    path.write_bytes(good.replace(b"\n", b"\r\n"))
+    assert backend.plan(a, b)["schedule"] == SPLIT
+
+
+def test_a_logged_run_gives_the_shapes_to_tune(backend, rng, tmp_path, monkeypatch):
+    shapes = tmp_path / "logged.csv"
+    monkeypatch.setenv("TILEWRIGHT_LOG_SHAPES", str(shapes))
+    a, b = data.factors(rng, 47, 48, 128)
+    many_a, many_b = data.factors(rng, 47, 48, 128, batch=(2,))
+    c = data.normal(rng, (47, 48))
+    calls = [
+        ((a, b), {}),
+        ((data.laid_out(a, offset=1), b), {"out": data.output((47, 48), "f32", "t")}),
+        ((many_a, b), {"max_sms": 2, "workspace_limit": 0}),
+        ((a, many_b), {"batch_invariant": True}),
+        ((a, b, "y = 2 * acc;\n y + c[m,n]"), {"c": c}),
+    ]
+    for arguments, keywords in calls * 2:
+        backend.call(tw.matmul, *arguments, **keywords)
+    printed = command("tune", shapes, "--device", "cuda", "--schedule", NARROW).stdout
+    assert printed.count(b"raced") == len(calls)
+    for arguments, keywords in calls:
+        assert backend.plan(*arguments, **keywords)["tuned"]
+
+
+# ---- The cache ----
+
+
+def test_clearing_kernels_keeps_records(tmp_path):
+    settings = {"TILEWRIGHT_CACHE_DIR": tmp_path, "TILEWRIGHT_TUNING_DIR": ""}
+    command("tune", *PROBLEM, "--schedule", NARROW, settings=settings)
+    (tmp_path / "kernels" / "notes").touch()
+    listed = command("cache", "list", settings=settings).stdout.decode()
+    assert listed.startswith("2 kernels")
+    assert "192x8x" in listed
+    assert "m=40 n=48 k=128" in listed
+    assert b"Removed 2 kernels" in command("cache", "clear", settings=settings).stdout
+    assert [path.name for path in (tmp_path / "kernels").iterdir()] == ["notes"]
+    assert json.loads(command("explain", *PROBLEM, "--json", settings=settings).stdout)["tuned"]
+    assert "list or clear" in refusal("cache", "prune")
