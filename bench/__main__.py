@@ -103,6 +103,7 @@ class Run:
             record.setdefault("error", f"{type(error).__name__}: {error}{culprit}")
         is_usable = self.machine.is_usable()
         watchdog.cancel()
+        watchdog.join()  # left to end during shutdown, it can abort the process
         if not is_usable:
             record.setdefault("error", "the GPU faulted")
         self._add(record)

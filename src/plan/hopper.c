@@ -7,6 +7,7 @@ enum {
     MMA_M = 64,
     WIDEST_MMA = 256,
     MOST_STAGES = 16,
+    FEW_SUMS = 64,
     THIN_LAYER = 10 * 1024, // bytes
     LONG_K = 2048,
     LOOP_REGISTERS = 24, // that a consumer needs beside its accumulators and its epilogue's
@@ -90,12 +91,13 @@ static int launch_registers(const Variant *v) {
     return (int)min64(512 / warps / 8 * 8, 255);
 }
 
-// Returns a consumer's registers. Where a CTA has the SM to itself, the producer is a whole
-// warpgroup, so that it can hand most of its own over.
+// Returns a consumer's registers. Where it needs many, the producer is a whole warpgroup, so that
+// it can hand most of its own over. Otherwise what is left lets a neighbouring kernel overlap this
+// one.
 static int deal_registers(int sums, Blueprint *b) {
     Variant *v = &b->variant;
     const int groups = v->teams * v->tile_warps / GROUP_WARPS;
-    if (groups == 1 || v->ctas_per_sm > 1) {
+    if (groups == 1 || v->ctas_per_sm > 1 || sums <= FEW_SUMS) {
         v->threads = (groups * GROUP_WARPS + 1) * WARP_SIZE;
         return launch_registers(v);
     }
@@ -203,11 +205,21 @@ static void offer_tiles(Draft *draft, const Blueprint *prepared) {
             offer_tile(draft, prepared, rows, width);
 }
 
+// A few rows fill little of a 64-row stage, and so keep few bytes in flight. As columns they take
+// only the room that they need.
+static bool is_better_swapped(const Draft *draft) {
+    const Schedule *schedule = draft->schedule;
+    const Variant *v = &draft->base.variant;
+    const bool is_open = schedule->swap == 0 && schedule->tile_m == 0 && schedule->cluster == 0;
+    return is_open && !v->swapped && v->sets == 1 && !variant_reduces(v) &&
+           draft->call->m <= MMA_M / 2 && draft->call->n > MMA_M;
+}
+
 void hopper_offer(Draft *draft) {
     Blueprint prepared = draft->base;
     const Refusal refusal = prepare(draft, &prepared);
     if (refusal)
         draft_offer(draft, NULL, refusal);
-    else
+    else if (!is_better_swapped(draft))
         offer_tiles(draft, &prepared);
 }

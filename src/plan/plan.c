@@ -1,6 +1,8 @@
 // The planner: picks the blueprint and tactic that the cost model expects to end soonest.
 #include "plan/plan.h"
 
+#include "runtime/cost.h"
+
 #include <inttypes.h>
 
 typedef struct {
@@ -39,6 +41,9 @@ static void rank_blueprint(void *context, const Blueprint *blueprint, const Call
         return;
     const int64_t workspace = workspace_map(v, &r->work, 0).size;
     r->least_workspace = r->least_workspace < 0 ? workspace : min64(r->least_workspace, workspace);
+    if (r->count == r->capacity &&
+        least_clocks(r->task->gpu, v, &r->work) > r->plans[r->count - 1].tactic.clocks)
+        return;
     r->blueprint = blueprint;
     tactics_visit(r->task->gpu, v, &r->work, &r->task->schedule.limits, rank_tactic, r);
 }

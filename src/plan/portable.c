@@ -14,7 +14,6 @@ enum {
     COPY_REGISTERS = 32,
     MANY_SUMS = 64,
     STEP_OVERHEAD = 100, // clocks that a step takes, however small
-    HANDICAP = 100000,
     SHARED_RATE = 128 // bytes a clock
 };
 
@@ -91,12 +90,10 @@ static void estimate_step(const Gpu *gpu, const Micro *micro, int stage_bytes, V
     v->step_traffic = reading * SHARED_RATE;
 }
 
-// wgmma rounds its sums in another way. So where bits must not vary, this kernel may not win on
-// speed, and takes only the calls that the Hopper kernel cannot.
-static bool is_last_resort(const Draft *draft, const Micro *micro) {
-    const bool has_rival = draft->task->gpu->capability == HOPPER && draft->schedule->family == 0 &&
-                           micro_uses_tensor_cores(micro) && micro->a_dtype != TW_F64;
-    return draft->task->batch_invariant && has_rival && micro->a_dtype != TW_S8;
+// mma.sync and wgmma give the same bits, except for fp8. Where bits must not vary, Hopper keeps to one.
+static bool would_change_bits(const Draft *draft) {
+    return draft->task->batch_invariant && draft->task->gpu->capability == HOPPER &&
+           draft->schedule->family == 0 && dtype_is_fp8((tw_dtype)draft->base.a_dtype);
 }
 
 // ---- Space ----
@@ -189,7 +186,6 @@ static Refusal complete(const Draft *draft, Micro *micro, bool finishing, Bluepr
     b->shared.b = v->tile_n * step_bytes(micro, b->depth);
     const int stage_bytes = b->shared.a + v->sets * b->shared.b;
     estimate_step(draft->task->gpu, micro, stage_bytes, v);
-    v->step_clocks += is_last_resort(draft, micro) ? HANDICAP : 0;
     const int budget = shared_budget(draft->task->gpu, v->ctas_per_sm);
     return shared_divide(draft, budget, stage_bytes, MOST_STAGES, finishing, b);
 }
@@ -224,7 +220,7 @@ static void offer_tile(Draft *draft, const Blueprint *prepared, int tile_m, int 
 
 void portable_offer(Draft *draft) {
     Blueprint prepared = draft->base;
-    const Refusal refusal = prepare(draft, &prepared);
+    const Refusal refusal = would_change_bits(draft) ? "batch_invariant fp8 needs the Hopper kernel" : prepare(draft, &prepared);
     if (refusal)
         draft_offer(draft, NULL, refusal);
     else if (draft->schedule->tile_m > 0)

@@ -14,7 +14,7 @@ enum {
 };
 
 #define UNSERVED 100.0       // the slowdown that stands for a call that cannot run
-#define WORTH_A_KERNEL 0.002 // of the mean slowdown
+#define WORTH_A_KERNEL 0.001 // of the mean slowdown
 
 typedef struct {
     Blueprint blueprint;

@@ -28,7 +28,7 @@ static double lesser(double a, double b) {
 // Two limits that are close to each other cost more than either, since overlap is never perfect.
 static double both(double friction, double a, double b) {
     const double ratio = lesser(a, b) / larger(larger(a, b), 1);
-    return larger(a, b) * (1 + friction * ratio * ratio * ratio);
+    return larger(a, b) * (1 + friction * ratio * ratio);
 }
 
 int64_t busiest_steps(const Workload *work, const Tactic *t) {
@@ -50,10 +50,11 @@ static double store_waste(const Model *m) {
     const PortInfo *result = &m->v->ports[0];
     if (result->route == ROUTE_DIRECT)
         return m->rates->direct_store;
+    if (result->layout == LAYOUT_ROWS) // each row of a tile ends in a part of a sector
+        return 1 + m->rates->copied_ends / (m->v->warp_n * result->size);
     const int line = (result->layout == LAYOUT_TMA_COLUMNS ? SLAB_M : m->v->slab_n) * result->size;
-    const double pieces =
-        larger((double)LINE_BYTES / line, 1) *
-        (1 + (m->work->skewed_result && result->layout != LAYOUT_ROWS) * m->rates->skewed_store);
+    const double pieces = larger((double)LINE_BYTES / line, 1) *
+                          (1 + m->work->skewed_result * m->rates->skewed_store);
     return 1 + (pieces - 1) * m->rates->short_store;
 }
 
@@ -90,7 +91,9 @@ static double epilogue_time(const Model *m) {
     // turns.
     const double each =
         larger(m->rates->instruction, m->rates->issue * (double)ceil_div(v->tile_warps, 4));
-    const double issuing = slabs * m->rates->slab + v->epilogue_instructions * each;
+    const double ends = (v->ports[0].layout == LAYOUT_ROWS) * slabs * v->slab_n / v->warp_n;
+    const double issuing =
+        slabs * m->rates->slab + ends * m->rates->copied_band + v->epilogue_instructions * each;
     return m->rates->tile + both(m->rates->step_friction, issuing, store_time(m));
 }
 
@@ -100,8 +103,8 @@ static double busiest_sm(const Model *m) {
     if (t->pieces > 0 && m->v->fixup == FIXUP_OWNER)
         tiles += (double)ceil_div(t->split_tiles, t->pieces);
     // The CTAs of a cluster wait for each other at the end of every tile.
-    const double loops =
-        (double)busiest_steps(m->work, t) * step_time(m) + tiles * m->doublings * m->rates->cluster;
+    const double loops = (double)busiest_steps(m->work, t) * step_time(m) +
+                         larger(tiles - 1, 0) * m->doublings * m->doublings * m->rates->cluster;
     const double epilogue = tiles > 0 ? epilogue_time(m) : 0;
     // Hidden or not, results leave an SM only so fast.
     const double stores = m->sharing * tiles * store_time(m);
@@ -178,6 +181,15 @@ static double fixup(const Model *m) {
 
 static int brought_lines(const Variant *v, int64_t size, int tile, bool mn_major) {
     return v->family == FAMILY_HOPPER ? staged_lines((int)min64(size, tile), mn_major) : tile;
+}
+
+double least_clocks(const Gpu *gpu, const Variant *v, const Workload *work) {
+    const int lines = brought_lines(v, work->m, v->tile_m, v->a_mn_major) +
+                      v->sets * brought_lines(v, work->n, v->tile_n, v->b_mn_major);
+    const double step =
+        larger(v->step_clocks, (double)lines * v->step_k * v->input_size / gpu->rates->sm_rate);
+    const double steps = (double)work->tiles * (double)work->steps * variant_cluster(v);
+    return steps * step / gpu->sms + gpu->rates->launch - gpu->rates->early_launch;
 }
 
 Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const Tactic *tactic) {

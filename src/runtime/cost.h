@@ -19,6 +19,9 @@ typedef struct {
 // The steps of K that the busiest unit takes.
 int64_t busiest_steps(const Workload *work, const Tactic *tactic);
 
+// A bound that no tactic beats, and that is far quicker to find.
+double least_clocks(const Gpu *gpu, const Variant *v, const Workload *work);
+
 Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const Tactic *tactic);
 double predict_clocks(const Gpu *gpu, const Variant *v, const Workload *work, const Tactic *tactic);
 

@@ -28,6 +28,8 @@ typedef struct {
     double short_store;  // the share of a whole line's cost that each further piece of it adds
     double skewed_store; // how many more pieces skewed lines come in
     double direct_store; // what stores straight from registers cost, in whole lines
+    double copied_ends;  // the bytes that the two ends of a copied row cost,
+    double copied_band;  // and the time for those of a band
 
     double l2_rate;   // into each SM, when all of them load
     double l2_writes; // what a written byte costs, in bytes read

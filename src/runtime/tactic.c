@@ -119,7 +119,8 @@ static void offer_all(const Search *s) {
         return;
     const int64_t most =
         min64(min64(s->slots, s->most_pieces) / left, s->work->steps / SHORTEST_PIECE);
-    for (int64_t count = most; count > 1; count = count * 3 / 4)
+    for (int64_t count = most; count > 1;
+         count = s->v->fixup == FIXUP_KERNEL ? count / 2 : count * 3 / 4)
         offer_split(s, left, count);
 }
 

@@ -114,3 +114,5 @@ def test_batch_invariance(backend, rng, dtype):
     assert data.same_bits(batched.reshape(whole.shape), whole)
     unaligned = data.laid_out(a[:50], offset=1)
     assert data.same_bits(backend.run(unaligned, b, **options), whole[:50])
+    # With nowhere to repack it, that operand goes to the portable kernel.
+    assert data.same_bits(backend.run(unaligned, b, workspace_limit=0, **options), whole[:50])
