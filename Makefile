@@ -56,8 +56,8 @@ test-gpu:
 	$(PYTEST) tests/suite --backend gpu $(ARGS)
 
 test-torch: test-build
-	$(PACKAGE) $(PREPARE) --need pytest torch -- {python} -m pytest -q $(ARGS) tests/suite/test_torch*.py \
-		tests/suite/test_bench.py
+	$(PACKAGE) $(PREPARE) --need torch pytest -- {python} -m pytest -q -n $(JOBS) \
+		--dist worksteal $(ARGS) tests/suite/test_torch*.py tests/suite/test_bench.py
 
 test-mutants: test-build
 	$(PACKAGE) $(PREPARE) --need pytest -- {python} tests/mutants/run.py --build $(BUILD) $(ARGS)

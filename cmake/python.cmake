@@ -30,3 +30,11 @@ foreach(entry IN LISTS package_entries)
   string(REGEX REPLACE "/.*" "" name ${name})
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/tilewright/${name} ${package_folder}/${name} SYMBOLIC)
 endforeach()
+
+# What pip would record, so that torch.compile finds the back end here too.
+set(metadata_folder ${PROJECT_BINARY_DIR}/python/tilewright.dist-info)
+file(STRINGS pyproject.toml entry_point REGEX "^tilewright = .*compile_graph")
+string(REPLACE "\"" "" entry_point "${entry_point}")
+file(WRITE ${metadata_folder}/entry_points.txt "[torch_dynamo_backends]\n${entry_point}\n")
+file(WRITE ${metadata_folder}/METADATA
+     "Metadata-Version: 2.1\nName: tilewright\nVersion: ${PROJECT_VERSION}\n")

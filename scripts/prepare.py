@@ -19,6 +19,7 @@ ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 VENV_PYTHON = str(VENV / "bin" / "python")
 OLDEST_CMAKE = (3, 20)
+NEWEST_TORCH = "2.14"
 LINTERS = ["ruff", "mypy"]
 COMPILER = os.environ.get("CC", "cc").split()
 
@@ -46,6 +47,11 @@ def has_packages(python: str, packages: list[str]) -> bool:
     names = [re.split(r"[<>=~! ]", package)[0] for package in packages]
     probe = "import sys, importlib.metadata as m; [m.version(name) for name in sys.argv[1:]]"
     return output_of(python, "-c", probe, *names) is not None
+
+
+def has_torch(python: str, version: str) -> bool:
+    found = output_of(python, "-c", "import importlib.metadata as m; print(m.version('torch'))")
+    return found is not None and re.match(rf"{re.escape(version)}\b", found) is not None
 
 
 def cmake_is_new(program: str) -> bool:
@@ -148,7 +154,21 @@ class Machine:
         self.python_packages("the linters", LINTERS)
 
     def need_torch(self) -> None:
-        self.python_packages("PyTorch", ["torch"])
+        """TORCH names a version. PyPI's builds bring gigabytes of CUDA, so they come last."""
+        version = os.environ.get("TORCH", "")
+        if has_torch(self.python, version):
+            return
+        prefix = ROOT / f".venv-torch{version}"
+        python = str(prefix / "bin" / "python")
+        packages = [f"pytorch={version or NEWEST_TORCH}=cpu*", *test_packages()]
+        for conda in ("micromamba", "mamba", "conda"):
+            create = [conda, "create", "-q", "-y", "-p", str(prefix), "-c", "conda-forge"]
+            if has_torch(python, version) or self.install(*create, *packages):
+                self.python = python
+                return
+        if not has_torch(VENV_PYTHON, version):
+            self.pip_install("PyTorch", f"torch=={version or NEWEST_TORCH}.*")
+        self.python = VENV_PYTHON
 
 
 def main() -> int:

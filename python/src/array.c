@@ -207,7 +207,7 @@ static bool check_torch(Array *array) {
         is_true(PyObject_CallNoArgs(array->library->grad_enabled)))
         return raise_error(TW_ERROR_VALUE,
                            "'%s' requires a gradient, which tilewright.matmul does not record; "
-                           "detach it, or call under torch.no_grad()",
+                           "use tilewright.torch, detach it, or call under torch.no_grad()",
                            array->name);
     if (!PyErr_Occurred() &&
         is_true(PyObject_CallMethodObjArgs(array->object, is_neg_name, NULL))) {

@@ -5,6 +5,7 @@ It asks once for each type. A library is looked up among the loaded modules, and
 
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -36,6 +37,13 @@ class Description(NamedTuple):
     shape: Shape
     byte_strides: Shape
     device: int
+
+
+@dataclass(frozen=True)
+class Example:
+    """An array with no memory behind it, for calls that only plan or compile."""
+
+    description: Description
 
 
 class Library(NamedTuple):
@@ -148,6 +156,8 @@ def _namespace_empty(like: Any, shape: Shape, code: int) -> Any:
 
 def library_of(array_type: type) -> Library:
     """Return the library of a type of array, or one of Kind.NONE for any other type."""
+    if array_type is Example:
+        return Library(Kind.OTHER, lambda example, _stream: example.description)
     for module_name, type_name, build in (
         ("torch", "Tensor", _torch_library),
         ("numpy", "ndarray", _numpy_library),

@@ -27,6 +27,11 @@ def pytest_configure(config):
     if "TILEWRIGHT_CACHE_DIR" not in os.environ:
         cache = os.environ["TILEWRIGHT_CACHE_DIR"] = tempfile.mkdtemp(prefix="tilewright-tests-")
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+    # Tests count Inductor's misses, so its cache always starts empty.
+    graphs = os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(prefix="tilewright-tests-")
+    config.add_cleanup(lambda: shutil.rmtree(graphs, ignore_errors=True))
+    # Otherwise Inductor builds trial programs before its first graph for the CPU.
+    os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -58,3 +63,25 @@ def backend(request, seed, monkeypatch):
     chosen = Backend(request.config.getoption("--backend"), seed)
     yield chosen
     chosen.close()
+
+
+@pytest.fixture
+def device(request, seed):
+    """PyTorch's name for the back end. Its generators are seeded, and its compiler starts anew."""
+    name = request.config.getoption("--backend")
+    if name == "emulator":
+        pytest.skip("PyTorch cannot use the emulated GPU")
+    torch = pytest.importorskip("torch", reason="needs PyTorch: make test-torch")
+    torch.manual_seed(seed)
+    torch.compiler.reset()
+    return "cuda" if name == "gpu" else "cpu"
+
+
+@pytest.fixture
+def randn(device):
+    import torch
+
+    def make(*shape, dtype=torch.float32, grad=False):
+        return torch.randn(shape, device=device).to(dtype).requires_grad_(grad)
+
+    return make

@@ -4,6 +4,7 @@ import pytest
 
 import tilewright as tw
 from support import data, generate
+from support.backend import output_of
 
 MAX_SPLIT_WORKSPACE = 64 << 20
 
@@ -110,3 +111,17 @@ def test_a_broadcast_operand_is_not_expanded(backend, rng):
 @pytest.mark.parametrize("max_sms", [1, 3])
 def test_max_sms(backend, rng, max_sms):
     backend.check(*data.factors(rng, 300, 264, 520), max_sms=max_sms)
+
+
+@pytest.mark.device
+def test_a_kernel_compiles_ahead_for_arrays_that_do_not_exist_yet(backend, tmp_path):
+    code = """
+        from tilewright._arrays import Description, Example
+        a = Example(Description(512, "bf16", (72, 64), (128, 2), 1))
+        b = Example(Description(512, "bf16", (64, 80), (160, 2), 1))
+        tw.explain(a, b, format="cubin")
+        print(tw.stats()["compiles"])
+        backend.check(data.normal(rng, (72, 64)), data.normal(rng, (64, 80)))
+        print(tw.stats()["compiles"])
+    """
+    assert output_of(backend.start_python(code, TILEWRIGHT_CACHE_DIR=tmp_path)) == "1\n1\n"

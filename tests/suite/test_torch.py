@@ -17,11 +17,6 @@ def torch(backend):
     return module
 
 
-@pytest.fixture
-def device(backend):
-    return "cuda" if backend.on_gpu else "cpu"
-
-
 def to_torch(torch, values, device):
     bits = torch.from_numpy(values.view(f"i{values.itemsize}")).to(device)
     return bits.view(getattr(torch, values.dtype.name))
@@ -69,7 +64,7 @@ def test_results_are_ordinary_tensors(torch, device):
 def test_a_needed_gradient_is_refused(torch, device):
     x = torch.ones(8, 8, dtype=torch.bfloat16, device=device)
     weight = torch.nn.Parameter(x.clone())
-    with pytest.raises(tw.ArgumentValueError, match="'b' requires a gradient"):
+    with pytest.raises(tw.ArgumentValueError, match=r"'b' requires a gradient.*tilewright\.torch"):
         tw.matmul(x, weight)
     with pytest.raises(tw.ArgumentValueError, match="'bias' requires a gradient"):
         tw.matmul(x, x, "acc + bias[n]", bias=weight[0])

@@ -1,0 +1,86 @@
+"""Unchanged Hugging Face models with random weights, and one step of work for each."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+CASES = ("gpt2-forward", "bert-forward", "gpt2-train", "llama-prefill", "llama-decode")
+DECODE_CONTEXT = 512
+
+# Takes the model, compiled or not, and returns the tensors to check, by name.
+Step = Callable[[Any], dict[str, Any]]
+
+
+def _model(case: str, layers: int, small: bool) -> Any:
+    """Dropout is off, so that every mode computes the same function."""
+    transformers = importlib.import_module("transformers")
+    transformers.logging.set_verbosity_error()
+    if case.startswith("gpt2"):
+        sizes = {"n_embd": 64, "n_head": 2, "vocab_size": 1001} if small else {}
+        dropouts = {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
+        config = transformers.GPT2Config(n_layer=layers, use_cache=False, **dropouts, **sizes)
+        return transformers.GPT2LMHeadModel(config)
+    narrow = {"hidden_size": 64, "intermediate_size": 256, "num_attention_heads": 8}
+    if case.startswith("bert"):
+        sizes = {**narrow, "vocab_size": 1001} if small else {}
+        config = transformers.BertConfig(num_hidden_layers=layers, **sizes)
+        return transformers.BertForMaskedLM(config)
+    # Llama 3 8B's layers, without its vocabulary, which would outweigh a few of them.
+    sizes = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32}
+    config = transformers.LlamaConfig(
+        num_hidden_layers=max(layers // 2, 1),
+        num_key_value_heads=8,
+        vocab_size=1024,
+        use_cache=False,
+        **(narrow if small else sizes),
+    )
+    return transformers.LlamaModel(config)
+
+
+def _decoding(model: Any, tokens: Any) -> Step:
+    """One new token for each sequence, always at the same place in a static cache."""
+    cache = importlib.import_module("transformers").StaticCache(model.config, DECODE_CONTEXT)
+    with torch.no_grad():
+        model(tokens[:, :-1], past_key_values=cache, use_cache=True)
+    last = tokens[:, -1:].clone()
+    lengths = [layer.cumulative_length for layer in cache.layers]
+    filled = [length.clone() for length in lengths]
+
+    def step(run: Any) -> dict[str, Any]:
+        with torch.no_grad():
+            torch._foreach_copy_(lengths, filled)
+            return {"output": run(last, past_key_values=cache, use_cache=True)[0]}
+
+    return step
+
+
+def build(case: str, device: str, layers: int, small: bool, in_f32: bool) -> tuple[Any, Step]:
+    """The same bf16 weights and tokens in every process. `in_f32` widens them, as a reference."""
+    torch.manual_seed(0)
+    with torch.device(device):
+        model = _model(case, layers, small)
+    for weight in model.parameters():
+        weight.data = weight.data.bfloat16().to(torch.float32 if in_f32 else torch.bfloat16)
+    model.train(case.endswith("train"))
+    shapes = {"bert-forward": (16, 512), "llama-prefill": (1, 2048)}
+    shapes["llama-decode"] = (16, DECODE_CONTEXT)
+    shape = (2, 32) if small else shapes.get(case, (8, 1024))
+    tokens = torch.randint(model.config.vocab_size, shape, device=device)
+
+    def forward(run: Any) -> dict[str, Any]:
+        with torch.no_grad():
+            return {"output": run(tokens)[0]}
+
+    def train(run: Any) -> dict[str, Any]:
+        for weight in weights.values():
+            weight.grad = None
+        result = run(tokens, labels=tokens)
+        result.loss.backward()
+        return {"output": result.logits, **{name: x.grad for name, x in weights.items()}}
+
+    weights = dict(model.named_parameters())
+    if case.endswith("decode"):
+        return model, _decoding(model, tokens)
+    return model, train if model.training else forward

@@ -1,0 +1,109 @@
+"""PyTorch's matrix products on tilewright's kernels, differentiable and traceable.
+
+`torch.compile(model, backend="tilewright")` needs no import of this module.
+"""
+
+import torch
+from torch import Tensor
+
+from tilewright._errors import ArgumentTypeError, ArgumentValueError
+from tilewright.torch import _gradients, _sharding
+from tilewright.torch._operators import ops
+
+__all__ = ["addmm", "baddbmm", "bmm", "enable_autotune", "linear", "mm", "scaled_mm"]
+
+_gradients.register()
+_sharding.register()
+
+
+def _deliver(result: Tensor, out: Tensor | None) -> Tensor:
+    if out is None:
+        return result
+    if torch.is_grad_enabled() and (result.requires_grad or out.requires_grad):
+        raise ArgumentValueError("'out' cannot be given when an argument requires a gradient")
+    if out.dtype != result.dtype or out.device != result.device:
+        raise ArgumentTypeError(
+            f"'out' must be {result.dtype} on {result.device}, not {out.dtype} on {out.device}"
+        )
+    if out.shape != result.shape:
+        out.resize_(result.shape)
+    return out.copy_(result)
+
+
+def mm(
+    input: Tensor, mat2: Tensor, out_dtype: torch.dtype | None = None, *, out: Tensor | None = None
+) -> Tensor:
+    """As torch.mm."""
+    return _deliver(ops.mm.default(input, mat2, out_dtype), out)
+
+
+def bmm(
+    input: Tensor, mat2: Tensor, out_dtype: torch.dtype | None = None, *, out: Tensor | None = None
+) -> Tensor:
+    """As torch.bmm."""
+    return _deliver(ops.bmm.default(input, mat2, out_dtype), out)
+
+
+def addmm(
+    input: Tensor,
+    mat1: Tensor,
+    mat2: Tensor,
+    out_dtype: torch.dtype | None = None,
+    *,
+    beta: float = 1,
+    alpha: float = 1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """As torch.addmm. A term whose factor is 0 is left out, whatever it holds."""
+    return _deliver(ops.addmm.default(input, mat1, mat2, out_dtype, beta, alpha), out)
+
+
+def baddbmm(
+    input: Tensor,
+    batch1: Tensor,
+    batch2: Tensor,
+    out_dtype: torch.dtype | None = None,
+    *,
+    beta: float = 1,
+    alpha: float = 1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """As torch.baddbmm. A term whose factor is 0 is left out, whatever it holds."""
+    return _deliver(ops.baddbmm.default(input, batch1, batch2, out_dtype, beta, alpha), out)
+
+
+def linear(
+    input: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None
+) -> Tensor:
+    """As torch.nn.functional.linear, then an activation in the same kernel.
+
+    `activation` is "relu", "gelu", "gelu_tanh", "silu", "sigmoid" or "tanh".
+    """
+    return ops.linear.default(input, weight, bias, activation)
+
+
+def scaled_mm(
+    input: Tensor,
+    mat2: Tensor,
+    scale_a: Tensor,
+    scale_b: Tensor,
+    bias: Tensor | None = None,
+    scale_result: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    use_fast_accum: bool = False,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """As torch._scaled_mm, with a scale for each tensor, or for each row and each column."""
+    result = ops.scaled_mm.default(
+        input, mat2, scale_a, scale_b, bias, scale_result, out_dtype, use_fast_accum
+    )
+    return _deliver(result, out)
+
+
+def enable_autotune() -> None:
+    """Make tilewright's kernels candidates in Inductor's max-autotune, for later compiles."""
+    # Inductor takes seconds to import, and eager users do not need it.
+    from tilewright.torch import _autotune
+
+    _autotune.enable()

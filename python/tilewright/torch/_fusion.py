@@ -1,0 +1,190 @@
+"""The pass: turns each product, and the pointwise operations worth taking, into one call."""
+
+import logging
+import operator
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from torch.fx import Graph, Node
+
+from tilewright.torch import _costs
+from tilewright.torch._calls import DTYPE_NAMES, settings
+from tilewright.torch._lowering import FUSED
+from tilewright.torch._nodes import (
+    RESHAPES,
+    DeclinedError,
+    aten,
+    before_reshapes,
+    example,
+    readers,
+    same_sizes,
+)
+from tilewright.torch._private import reason_to_stand_aside, remove_no_ops
+from tilewright.torch._products import READERS, Product, read_product
+from tilewright.torch._region import Cut, Region, window_from
+from tilewright.torch._values import Operand, epilogue_text
+
+log = logging.getLogger("tilewright.torch")
+if os.environ.get("TILEWRIGHT_LOG", "") not in ("", "0"):
+    _handler = logging.StreamHandler()
+    _handler.setFormatter(logging.Formatter("tilewright: %(message)s"))
+    log.addHandler(_handler)
+    log.setLevel(logging.INFO)
+
+# ---- Choosing ----
+
+
+def _are_twins(first: Product, second: Product) -> bool:
+    """Whether one call can compute both, as acc and acc2."""
+
+    def traits(product: Product) -> tuple[Any, ...]:
+        dtypes = example(product.b).dtype, example(product.node).dtype
+        return before_reshapes(product.a), dtypes, product.fast_accum, product.is_ours
+
+    b, b2 = example(first.b), example(second.b)
+    has_shapes = same_sizes(example(first.a).shape, example(second.a).shape)
+    has_layout = same_sizes(b.shape, b2.shape) and same_sizes(b.stride(), b2.stride())
+    return traits(first) == traits(second) and has_shapes and has_layout
+
+
+def _gated_regions(product: Product, positions: dict[Node, int]) -> Iterator[Region]:
+    for node in dict.fromkeys(readers(before_reshapes(product.a))):
+        if node.target in READERS and positions.get(node, 0) > 0:
+            try:
+                other = read_product(node)
+                if _are_twins(product, other):
+                    yield Region([product, other], positions)
+            except DeclinedError:
+                continue
+
+
+def _best_cut(region: Region) -> tuple[Cut, float] | None:
+    """The cheapest cut, or the largest of equals, and what it saves over the bare products."""
+    cuts = [cut for cut in region.cuts() if region.joins_products(cut)]
+    if not cuts:
+        return None
+    best = min(cuts, key=lambda cut: (_costs.cost(region, cut), -len(cut.nodes)))
+    bare = region.cut(region.seeds)
+    return best, _costs.cost(region, bare) - _costs.cost(region, best) if bare else 0
+
+
+def _choose(product: Product, always: bool) -> tuple[Region, Cut]:
+    positions = window_from(product.node)
+    reason = "nothing reads it"
+    for region in (*_gated_regions(product, positions), Region([product], positions)):
+        cut, saving = _best_cut(region) or (None, 0)
+        if cut is None or saving < 0:
+            continue
+        if always or product.is_ours or not _costs.is_slower(region, saving):
+            return region, cut
+        reason = "PyTorch's own product should be faster"
+    raise DeclinedError(reason)
+
+
+# ---- Rewriting ----
+
+
+def _insert(graph: Graph, like: Node, target: Any, args: tuple[Any, ...], value: Any) -> Node:
+    node = graph.call_function(target, args)
+    kept = ("stack_trace", "nn_module_stack", "source_fn_stack", "original_aten", "custom")
+    node.meta = {key: like.meta[key] for key in kept if key in like.meta} | {"val": value}
+    return node
+
+
+def _shaped_operand(graph: Graph, product: Product, operand: Operand) -> Node:
+    """The operand with the dimensions that its indices call for."""
+    if not operand.indices:
+        return operand.node
+    rank = example(product.a).dim()
+    axes = [(product.a, 0)] * operand.by_batch + [(product.a, rank - 2)] * operand.by_row
+    axes += [(product.b, rank - 1)] * operand.by_column
+    shape = [example(factor).shape[dimension] for factor, dimension in axes]
+    # A value for each batch entry passes as one for each row, which broadcasts.
+    tail = [] if operand.by_row or operand.by_column else [1]
+    if same_sizes(example(operand.node).shape, shape + tail):
+        return operand.node
+    sizes = [
+        size
+        if isinstance(size, int)
+        else _insert(graph, product.node, aten.sym_size.int, axis, size)
+        for size, axis in zip(shape, axes, strict=True)
+    ]
+    value = example(operand.node).reshape(shape + tail)
+    return _insert(graph, product.node, aten.reshape.default, (operand.node, sizes + tail), value)
+
+
+def _erase_unused(graph: Graph, region: Region) -> None:
+    removable = {*region.members, *region.feeders}
+    waiting = list(region.members)
+    while waiting:
+        node = waiting.pop()
+        if node in removable and not node.users:
+            waiting += node.all_input_nodes
+            removable.remove(node)
+            graph.erase_node(node)
+
+
+def _rewrite(
+    graph: Graph, region: Region, cut: Cut, epilogue: str, options: dict[str, Any]
+) -> None:
+    product = region.products[0]
+    following = cut.anchor.next
+    # Views of the old examples keep what later passes know of aliasing true.
+    values = [example(node).view(region.result.shape) for node in cut.outputs]
+    with graph.inserting_before(following):
+        operands = [_shaped_operand(graph, product, operand) for operand in cut.operands]
+        factors = [each.b for each in region.products]
+        dtypes = [DTYPE_NAMES[value.dtype] for value in values]
+        arguments = product.a, factors, operands, epilogue, dtypes, repr(options)
+        last = call = _insert(graph, product.node, FUSED, arguments, values)
+        for index, node in enumerate(cut.outputs):
+            last = _insert(graph, node, operator.getitem, (call, index), values[index])
+            if region.shapes[node] is not None:
+                reshaping = last, region.shapes[node]
+                last = _insert(graph, node, aten.reshape.default, reshaping, example(node))
+            node.replace_all_uses_with(last)
+    # A reshape of an output may have stood before the call.
+    for node in region.members_before(cut.anchor):
+        if node.target in RESHAPES and before_reshapes(node).args[:1] == (call,):
+            last.append(node)
+            last = node
+    _erase_unused(graph, region)
+
+
+def _report(region: Region, cut: Cut, epilogue: str) -> None:
+    a, b = example(region.products[0].a), example(region.products[0].b)
+    names = " and ".join(product.node.name for product in region.products)
+    log.info("fused %s, %s @ %s, %s: %s", names, tuple(a.shape), tuple(b.shape), a.dtype, epilogue)
+    for node in dict.fromkeys(x for y in cut.outputs for x in region.outside_users(y, cut.nodes)):
+        reason = region.refusals.get(node)
+        if node in region.members:
+            reason = "it is no cheaper in the epilogue, or its result cannot be stored there"
+        if reason:
+            log.info("  %s stays with Inductor: %s", node.name, reason)
+
+
+def fuse_products(graph: Graph, options: dict[str, Any]) -> None:
+    """`options` are tilewright.matmul's, and "always"."""
+    if reason := reason_to_stand_aside():
+        log.warning("all products stay with Inductor: %s", reason)
+        return
+    options = dict(options)
+    always = any([options.pop("always", None), *map(options.get, ("batch_invariant", "schedule"))])
+    remove_no_ops(graph)
+    taken: set[Node] = set()
+    for node in [node for node in graph.nodes if node.target in READERS]:
+        if node in taken:
+            continue
+        try:
+            product = read_product(node)
+            region, cut = _choose(product, always)
+        except DeclinedError as declined:
+            log.info("%s stays with Inductor: %s", node.name, declined)
+            continue
+        a = example(product.a)
+        own = settings(a.dtype, a.device) | ({"fast_accum": True} if product.fast_accum else {})
+        epilogue = epilogue_text([(value, example(x).dtype) for x, value in cut.outputs.items()])
+        _report(region, cut, epilogue)
+        _rewrite(graph, region, cut, epilogue, own | options)
+        taken |= region.seeds

@@ -1,0 +1,68 @@
+"""Has a graph's GPU kernels ready in time: before its first run, and for all dynamic sizes."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+
+from tilewright._arrays import Description, Example
+from tilewright._core import Kernels, compile, explain, matmul
+from tilewright._errors import ArgumentValueError, Error
+
+# The epilogue, the dynamic sizes, the options, and a text that tells layouts apart.
+Site = tuple[str, tuple[str, ...], tuple[tuple[str, Any], ...], str]
+
+# A wider range would spend a set's few kernels on sizes that never come.
+_USUAL_LARGEST = {"batch": 1024, "m": 16384, "n": 16384, "k": 16384}
+_ALLOCATION_ALIGNMENT = 512
+
+_sets: dict[Site, Kernels] = {}
+_started: set[str] = set()
+_pool = ThreadPoolExecutor(thread_name_prefix="tilewright-compile")
+
+
+def example(
+    device: torch.device,
+    dtype: torch.dtype,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    offset: int,
+) -> Example:
+    """A GPU tensor that is yet to be allocated."""
+    address = _ALLOCATION_ALIGNMENT + offset * dtype.itemsize
+    byte_strides = tuple(stride * dtype.itemsize for stride in strides)
+    return Example(Description(address, dtype, shape, byte_strides, 1 + (device.index or 0)))
+
+
+def _fill_cache(a: Any, b: Any, epilogue: str, keywords: dict[str, Any]) -> None:
+    # The call itself will report what is wrong, where the user can see it.
+    with contextlib.suppress(Error):
+        explain(a, b, epilogue, format="cubin", **keywords)
+
+
+def compile_ahead(a: Any, b: Any, epilogue: str, keywords: dict[str, Any]) -> None:
+    """Compile into the disk cache while Inductor works, and not one by one in the first run."""
+    key = repr((a, b, epilogue, keywords))
+    if key not in _started:
+        _started.add(key)
+        _pool.submit(_fill_cache, a, b, epilogue, keywords)
+
+
+def _compile_set(a: Any, b: Any, site: Site, keywords: dict[str, Any]) -> Kernels:
+    epilogue, dynamic, options, _ = site
+    n = (b[0] if isinstance(b, tuple) else b).shape[-1]
+    sizes = {"batch": a.shape[0], "m": a.shape[-2], "n": n, "k": a.shape[-1]}
+    ranges = {name: (1, max(_USUAL_LARGEST[name], 2 * sizes[name])) for name in dynamic}
+    return _sets.setdefault(
+        site, compile(a, b, epilogue, dynamic=ranges, **dict(options), **keywords)
+    )
+
+
+def dynamic_matmul(a: Any, b: Any, site: Site, /, **keywords: Any) -> Any:
+    """The first call compiles a set of kernels for all sizes in a range, so no later one stalls."""
+    try:
+        return (_sets.get(site) or _compile_set(a, b, site, keywords))(a, b, **keywords)
+    except ArgumentValueError:
+        # Out of range, and nothing was written. This way may compile a kernel.
+        return matmul(a, b, site[0], **dict(site[2]), **keywords)

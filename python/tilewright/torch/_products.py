@@ -1,0 +1,94 @@
+"""Reads each of PyTorch's matrix products, and each of ours, into one description."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from tilewright.torch._calls import FLOATS, FP8, can_multiply
+from tilewright.torch._nodes import DeclinedError, aten, example, same_size, same_sizes
+from tilewright.torch._operators import ops
+from tilewright.torch._private import named_arguments
+from tilewright.torch._values import Builder, Value
+
+
+@dataclass(frozen=True)
+class Product:
+    """activation(alpha * (a @ b) * scales + beta * addend)"""
+
+    node: Node
+    a: Node
+    b: Node
+    addend: Node | None = None
+    beta: float = 1
+    alpha: float = 1
+    scales: tuple[Node, ...] = ()
+    activation: str | None = None
+    fast_accum: bool = False
+
+    @property
+    def is_ours(self) -> bool:
+        return bool(self.node.target.namespace == "tilewright")
+
+    @property
+    def operands(self) -> list[Node]:
+        return [*self.scales, *([] if self.addend is None else [self.addend])]
+
+    def value(self, build: Builder, acc: Value, value_of: Callable[[Node], Value]) -> Value:
+        """As in BLAS, a term whose factor is 0 is left out, whatever it holds."""
+        result = build.scaled(self.alpha, acc) if self.alpha else build("scale_or_zero", 0, acc)
+        for scale in self.scales:
+            result = build("*", result, value_of(scale))
+        if self.addend is not None and self.beta != 0:
+            result = build("+", result, build.scaled(self.beta, value_of(self.addend)))
+        return build(self.activation, result) if self.activation else result
+
+
+def _plain(node: Node, named: dict[str, Any]) -> Product:
+    a, b, *_ = named.values()
+    return Product(node, a, b, named.get("bias"), activation=named.get("activation"))
+
+
+def _with_addend(node: Node, named: dict[str, Any]) -> Product:
+    addend, a, b, *_ = named.values()
+    if not all(isinstance(named[factor], int | float) for factor in ("beta", "alpha")):
+        raise DeclinedError("alpha or beta is not a real constant")
+    return Product(node, a, b, addend, named["beta"], named["alpha"])
+
+
+def _scaled(node: Node, named: dict[str, Any]) -> Product:
+    a, b, scale_a, scale_b, bias, _, _, fast_accum = named.values()
+    m, n = example(node).shape
+    for scale, whole in ((example(scale_a), (m, 1)), (example(scale_b), (1, n))):
+        has_shape = same_size(scale.numel(), 1) or same_sizes(scale.shape, whole)
+        if scale.dtype != torch.float32 or not has_shape:
+            raise DeclinedError("its scales are for blocks")
+    if example(node).dtype in FP8 and node.target is aten._scaled_mm.default:
+        raise DeclinedError("its result is fp8, where tilewright saturates and PyTorch may not")
+    return Product(node, a, b, bias, scales=(scale_a, scale_b), fast_accum=fast_accum)
+
+
+READERS: dict[Any, Callable[[Node, dict[str, Any]], Product]] = {
+    **dict.fromkeys((aten.mm.default, aten.mm.dtype, ops.mm.default), _plain),
+    **dict.fromkeys((aten.bmm.default, aten.bmm.dtype, ops.bmm.default), _plain),
+    **dict.fromkeys((aten.addmm.default, aten.addmm.dtype, ops.addmm.default), _with_addend),
+    **dict.fromkeys((aten.baddbmm.default, aten.baddbmm.dtype, ops.baddbmm.default), _with_addend),
+    **dict.fromkeys((aten._scaled_mm.default, ops.scaled_mm.default), _scaled),
+    ops._activated_mm.default: _plain,
+}
+
+
+def read_product(node: Node) -> Product:
+    """`node`'s target is in READERS."""
+    product = READERS[node.target](node, named_arguments(node))
+    a, b = example(product.a), example(product.b)
+    if not can_multiply(a.dtype, a.device):
+        raise DeclinedError(f"tilewright has no kernel for {a.dtype} on {a.device}")
+    are_fp8 = a.dtype in FP8 and b.dtype in FP8 and product.scales
+    if not are_fp8 and (a.dtype != b.dtype or a.dtype not in FLOATS):
+        raise DeclinedError(f"its factors are {a.dtype} and {b.dtype}")
+    if same_size(example(node).numel(), 0):
+        raise DeclinedError("its result is empty")
+    return product

@@ -1,0 +1,81 @@
+"""What the tests of tilewright.torch share. Importing this skips a module if PyTorch is missing."""
+
+import pytest
+
+import tilewright as tw
+
+torch = pytest.importorskip("torch", reason="needs PyTorch: make test-torch")
+
+TOLERANCES = {torch.float64: 1e-12, torch.float32: 2e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
+
+
+def launches():
+    return tw.stats()["launches"]
+
+
+def assert_close(actual, expected, tolerance=None):
+    """Within a tolerance for the dtype, relative to each element and to a typical one."""
+    if isinstance(expected, tuple | list):
+        for one, other in zip(actual, expected, strict=True):
+            assert_close(one, other, tolerance)
+        return
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    tolerance = TOLERANCES.get(expected.dtype, 0) if tolerance is None else tolerance
+    actual, expected = actual.detach().double(), expected.detach().double()
+    typical = expected.nan_to_num(0, 0, 0).abs().mean().item() if expected.numel() else 0
+    torch.testing.assert_close(
+        actual, expected, rtol=tolerance, atol=2 * tolerance * typical, equal_nan=True
+    )
+
+
+def with_gradients(function, *arguments):
+    """The results, then the gradients of a fixed random weighting of them."""
+    results = function(*arguments)
+    results = list(results) if isinstance(results, tuple | list) else [results]
+    leaves = [x for x in arguments if isinstance(x, torch.Tensor) and x.requires_grad]
+    if not leaves:
+        return results
+    generator = torch.Generator().manual_seed(1)
+    weights = [torch.randn(x.shape, generator=generator).to(x) for x in results]
+    return [*results, *torch.autograd.grad(results, leaves, weights, materialize_grads=True)]
+
+
+class Interpreter:
+    """A back end with Inductor's decompositions and our pass, which then runs the graph as it is.
+
+    It generates no code, so it takes a fraction of the real one's time.
+    """
+
+    def __init__(self, **options):
+        self.options = options
+        self.epilogues = []
+        self.left = []  # the operators that are not ours, by name
+
+    def __call__(self, module, inputs):
+        from torch._dynamo.backends.common import aot_autograd
+        from torch._functorch.partitioners import min_cut_rematerialization_partition
+        from torch._inductor.decomposition import select_decomp_table
+
+        return aot_autograd(
+            fw_compiler=self._fuse,
+            decompositions=select_decomp_table(),
+            partition_fn=min_cut_rematerialization_partition,
+        )(module, inputs)
+
+    def _fuse(self, module, _inputs):
+        from functorch.compile import make_boxed_func
+        from torch._inductor.fx_passes.post_grad import view_to_reshape
+
+        from tilewright.torch._fusion import FUSED, fuse_products
+        from tilewright.torch._nodes import is_view
+
+        view_to_reshape(module)
+        fuse_products(module.graph, self.options)
+        module.graph.lint()
+        module.recompile()
+        for node in module.graph.nodes:
+            if node.target is FUSED:
+                self.epilogues.append(node.args[3])
+            elif isinstance(node.target, torch._ops.OpOverload) and not is_view(node):
+                self.left.append(node.target.overloadpacket.__name__)
+        return make_boxed_func(module)
