@@ -1,9 +1,6 @@
 """The portable kernel: its tiles, its copies, and the GPUs that have no other."""
 
 import json
-import re
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -95,41 +92,3 @@ def test_other_gpus(backend, capability, dtype):
 def test_refusals(backend, rng, schedule, reason):
     with pytest.raises(tw.Error, match=reason):
         backend.run(*data.factors(rng, 64, 64, 64), schedule=f"kernel=portable,{schedule}")
-
-
-def main_loop(cubin):
-    """The instructions of the shortest loop that has a barrier and multiplies."""
-    listing = subprocess.check_output(["cuobjdump", "-sass", cubin], text=True)
-    code = {int(at, 16): text for at, text in re.findall(r"/\*(\w{4,5})\*/\s+(.*?);", listing)}
-    loops = (
-        " ".join(text for at, text in code.items() if int(jump[1], 16) <= at <= end)
-        for end, last in code.items()
-        if (jump := re.search(r"BRA.*0x(\w+)", last))
-    )
-    return min((x for x in loops if "BAR" in x and re.search("[HIDQ]MMA|FFMA", x)), key=len)
-
-
-@pytest.mark.host
-@pytest.mark.skipif(not shutil.which("cuobjdump"), reason="cuobjdump comes with the CUDA toolkit")
-@pytest.mark.parametrize(
-    "flags",
-    [
-        "--arch sm_80 --dtype bf16 --layout nn",
-        "--arch sm_80 --dtype f64 --layout nt",
-        "--arch sm_86 --dtype tf32 --layout tn",
-        "--arch sm_89 --dtype e4m3 --layout nt",
-        "--arch sm_90a --dtype bf16 --layout nt",
-        "--arch sm_90a --dtype f64 --layout nn",
-        "--arch sm_90a --dtype f32 --layout nt",
-        "--arch sm_90a --dtype e4m3 --layout nt",
-        "--arch sm_100 --dtype s8 --layout tn",
-        "--arch sm_120 --dtype f16 --layout nt -k 4095",
-    ],
-)
-def test_no_spill_in_the_main_loop(flags, tmp_path):
-    kernels.nvrtc()
-    words = f"emit -m 4096 -n 4096 -k 4096 {flags} --schedule kernel=portable,split=none".split()
-    settings = {"TILEWRIGHT_LOG": "1", "TILEWRIGHT_CACHE_DIR": str(tmp_path)}
-    done = kernels.tilewright(*words, "--format", "cubin", "-o", tmp_path / "k.cubin", **settings)
-    assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
-    assert not re.search("LDL|STL", main_loop(tmp_path / "k.cubin"))

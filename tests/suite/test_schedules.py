@@ -63,6 +63,20 @@ def test_no_split_hangs_with_one_cluster_resident(backend, rng, monkeypatch, til
         )
 
 
+@pytest.mark.parametrize("cluster", ["2x1", "1x2", "2x2"])
+def test_a_cta_with_nothing_to_do_outlasts_its_peers(backend, rng, cluster):
+    """A GPU faults, now and then, if a CTA leaves while a peer's arrival is on its way to it."""
+    a, b = data.factors(rng, 197, 197, 64, batch=(backend.pick(3, 384),), values=data.integers)
+    expected = (a.astype(np.float32) @ b.astype(np.float32)).astype(a.dtype)
+    a, b = backend.upload((a, b))
+    tiles = ["tile=256x80", "tile=64x80", "tile=64x64,teams=2,ctas=2", ""]
+    for tile in backend.pick(tiles[:1], tiles):
+        out = backend.upload(data.poisoned(expected.shape, "bf16"), guarded=True)
+        for _ in range(backend.pick(1, 400)):
+            tw.matmul(a, b, out=out, schedule=f"cluster={cluster},{tile}")
+        assert np.array_equal(out.fetch(), expected), tile
+
+
 @pytest.mark.parametrize("split", ["stream-k", "3", "5,fixup=kernel"])
 def test_splits_on_any_number_of_sms(backend, rng, split):
     schedule = f"tile=64x64,cluster=1,split={split}"

@@ -70,7 +70,7 @@ def nvrtc():
     return ctypes.CDLL(found[1])
 
 
-def compile_source(source, arch, *options):
+def compile_source(source, arch, *options, form="CUBIN"):
     """The binary, and the compiler's log."""
     library = nvrtc()
     program = c_void_p()
@@ -87,7 +87,7 @@ def compile_source(source, arch, *options):
 
     log = product("ProgramLog").decode()
     assert not failed, log
-    binary = product("CUBIN")
+    binary = product(form)
     library.nvrtcDestroyProgram(byref(program))
     return binary, log
 
