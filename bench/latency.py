@@ -1,4 +1,4 @@
-"""Measures host time: a cold compile, a hit in the disk cache, and a warm call beside torch.mm."""
+"""Measures host time: cold compiles, a hit in the disk cache, and a warm call beside torch.mm."""
 
 import argparse
 import os
@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 import tilewright as tw
+from bench import compile_time
 
 BIAS_GELU = "gelu(acc + bias[n])"
 COMPILED_SIZE = 4096
@@ -94,6 +95,7 @@ def main() -> None:
             with subprocess.Popen(command, stdin=subprocess.PIPE) as child:
                 _first_calls(_labels("cold compile"))
             _warm_calls("cuda")
+        compile_time.main()
         sys.exit(child.returncode)
 
 

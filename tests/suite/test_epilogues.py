@@ -48,53 +48,25 @@ def test_precedence_and_comments(backend, rng):
     backend.check(*data.factors(rng, 72, 80, 24), epilogue)
 
 
-RECIPES = {
-    "bias-gelu": ("bf16", "gelu(acc + bias[n])"),
-    "saved-input": ("bf16", "pre[m,n] = acc + bias[n]; gelu(pre)"),
-    "unrounded-reuse": ("bf16", "low[m,n] = acc; f32(low - bf16(low))"),
-    "rms-norm": ("bf16", "y = acc + c[m,n]; ss[m] = sum(y * y); y"),
-    "bias-gradient": ("f16", "g = acc * (c[m,n] > 0); db[n] = sum(g); g"),
-    "swiglu": ("bf16", "silu(acc) * acc2"),
-    "fp8": ("e4m3", "y = acc * sa[m] * bias[n]; amax[] = max(abs(y)); e4m3(y / scale)"),
-    "dequantise": ("s8", "bf16(acc * sa[m] * bias[n])"),
-    "f64": ("f64", "top[n] = max(acc); total[] = sum(acc); tanh(acc / 30) + c[m,n]"),
-}
-
-
-def recipe_arguments(rng, name, m, n, k, batch=()):
-    dtype, epilogue = RECIPES[name]
-    a, b = data.factors(rng, m, n, k, dtype, batch=batch)
-    if "acc2" in epilogue:
-        b = (b, data.factors(rng, m, n, k, dtype, batch=batch)[1])
-    available = {
-        "bias[n]": data.normal(rng, (n,), "f32"),
-        "sa[m]": data.normal(rng, (*batch, m), "f32"),
-        "c[m,n]": data.laid_out(data.normal(rng, (*batch, m, n)), multiple=8),
-        "scale": np.array([0.25], np.float32),
-    }
-    used = {key.partition("[")[0]: value for key, value in available.items() if key in epilogue}
-    return (a, b, epilogue), used
-
-
-@pytest.mark.parametrize("name", RECIPES)
-def test_recipes(backend, rng, name):
-    arguments, operands = recipe_arguments(rng, name, 200, 176, 328)
-    backend.check(*arguments, **operands)
+@pytest.mark.parametrize(
+    ("dtype", "epilogue"),
+    [
+        ("bf16", "low[m,n] = acc + c[m,n]; f32(low - bf16(low))"),
+        ("f16", "g = acc * (c[m,n] > 0); db[n] = sum(g); g"),
+        ("f64", "top[n] = max(acc); total[] = sum(acc); tanh(acc / 30) + c[m,n]"),
+    ],
+    ids=["unrounded-reuse", "relu-backward", "f64"],
+)
+def test_stored_outputs(backend, rng, dtype, epilogue):
+    a, b = data.factors(rng, 200, 176, 328, dtype)
+    backend.check(a, b, epilogue, c=data.normal(rng, (200, 176)))
 
 
 @pytest.mark.device
-@pytest.mark.parametrize(
-    "schedule", ["tile=128x64", "tile=64x64,teams=2", "tile=64x48,swap=1", "kernel=portable"]
-)
-@pytest.mark.parametrize("name", ["rms-norm", "swiglu", "fp8"])
-def test_recipes_with_batches_and_splits(backend, rng, name, schedule):
-    arguments, operands = recipe_arguments(rng, name, 136, 144, 1040, batch=(2,))
-    if name == "swiglu" and "swap=1" in schedule:
-        with pytest.raises(tw.ArgumentValueError, match="acc2"):
-            backend.run(*arguments, schedule=schedule)
-        return
-    for split in ("none", "stream-k", "3"):
-        backend.check(*arguments, schedule=f"{schedule},split={split}", **operands)
+def test_a_second_b_cannot_be_swapped(backend, rng):
+    a, b = data.factors(rng, 72, 80, 24)
+    with pytest.raises(tw.ArgumentValueError, match="acc2"):
+        backend.run(a, (b, b), "acc * acc2", schedule="swap=1")
 
 
 def test_reductions_also_run_over_the_batch_dimensions_that_a_buffer_lacks(backend, rng):

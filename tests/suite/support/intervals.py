@@ -177,3 +177,8 @@ APPROXIMATE_FUNCTIONS = {
     "gelu": _with_one_dip(_gelu, -0.7517915246935645),
     "gelu_tanh": _with_one_dip(_gelu_tanh, -0.7524614220710163),
 }
+
+
+def exact(name, x):
+    """One of those functions, at points."""
+    return APPROXIMATE_FUNCTIONS[name](Interval.around(x)).low

@@ -79,7 +79,7 @@ class Statement:
 
 def parse(epilogue):
     text = re.sub("#.*", "", epilogue or "acc")
-    return [Statement(part) for part in text.split(";") if part.strip()]
+    return [Statement(part) for part in re.split("[;\n]", text) if part.strip()]
 
 
 def stored_names(epilogue):

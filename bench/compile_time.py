@@ -1,0 +1,49 @@
+"""Measures the CPU time of a cold compile, for each recipe and the largest texts. Needs no GPU."""
+
+import functools
+import os
+import time
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+import tilewright as tw
+from bench import recipes
+from bench.shapes import LONG_NAMES
+
+SIZE = 4096
+LARGEST = {
+    "1,024 functions of acc": recipes.deepest_text(),
+    "1,024 functions of x[n]": recipes.deepest_text("x0[n]"),
+    "every limit at once": recipes.widest_text(),
+}
+
+
+def _empty(shape: tuple[int, ...], dtype: str) -> Any:
+    return np.empty(shape, getattr(ml_dtypes, LONG_NAMES[dtype], LONG_NAMES[dtype]))
+
+
+def _compile(label: str, a: Any, b: Any, epilogue: str, /, **keywords: Any) -> Any:
+    """Stand in for tw.matmul, with None for each result."""
+    start = time.process_time()
+    tw.explain(a, b, epilogue, arch="sm_90a", format="cubin", **keywords)
+    print(f"{label:68}{time.process_time() - start:6.2f} s", flush=True)
+    return None, None
+
+
+def main() -> None:
+    os.environ["TILEWRIGHT_CACHE_DIR"] = os.devnull
+    a = _empty((SIZE, SIZE), "bf16")
+    _compile("No epilogue, and loading NVRTC", a, a.T, "acc")
+    for title, code in recipes.read_recipes().items():
+        recipes.run_recipe(code, functools.partial(_compile, title), _empty, (SIZE,) * 3)
+    for title, text in LARGEST.items():
+        operands = recipes.operands_of(text, _empty, SIZE, SIZE)
+        for dtype, out in [("bf16", "bf16"), ("bf16", "f32"), ("f64", "f64")]:
+            a = _empty((SIZE, SIZE), dtype)
+            _compile(f"{title}, {dtype} to {out}", a, a.T, text, out_dtype=out, **operands)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""The recipes of docs/epilogue.md, run as they are written there."""
+
+import functools
+import re
+
+import numpy as np
+import pytest
+
+from bench.recipes import read_recipes, run_recipe
+from support import data, intervals
+
+RECIPES = {re.sub(r"\W+", "-", title.lower()): code for title, code in read_recipes().items()}
+SCHEDULES = ["tile=128x64", "kernel=portable", "tile=64x64,teams=2", "tile=64x48,swap=1"]
+
+
+def run(backend, rng, name, shape, **options):
+    def new(shape, dtype):
+        values = data.normal(rng, shape, dtype)
+        # A gap after each matrix keeps the batch from running as one tall one.
+        padded = np.concatenate([values, values], axis=-2) if len(shape) > 2 else values
+        return data.laid_out(padded, multiple=16)[tuple(map(slice, shape))]
+
+    return run_recipe(RECIPES[name], functools.partial(backend.check, **options), new, shape)
+
+
+@pytest.mark.host
+def test_all_six_are_found():
+    assert len(RECIPES) == 6
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_recipe(backend, rng, name):
+    for batch in backend.pick([(2,)], [(), (2,), (2, 3)]):
+        run(backend, rng, name, (*batch, 200, 176, 328))
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("name", RECIPES)
+def test_recipe_with_a_batch_and_a_split(backend, rng, name):
+    first = 2 * list(RECIPES).index(name) % len(SCHEDULES)
+    for schedule in backend.pick(SCHEDULES[first : first + 2], SCHEDULES):
+        if "acc2" in RECIPES[name]:
+            schedule = schedule.replace("swap=1", "swap=0")
+        for split in ("stream-k", "3,fixup=kernel"):
+            run(backend, rng, name, (2, 136, 144, 1040), schedule=f"{schedule},split={split}")
+
+
+@pytest.mark.host
+def test_the_backward_recipe_is_the_derivative(backend, rng):
+    name = next(name for name in RECIPES if "backward" in name)
+    made = run(backend, rng, name, (2, 40, 48, 32), out_dtype="f32")
+    dy, w, pre = (made[name].astype(np.float64) for name in ("dy", "w_next", "pre"))
+    step = 1e-5
+    above, below = (intervals.exact("gelu", pre + side * step) for side in (1, -1))
+    gradient = dy @ w * (above - below) / (2 * step)
+    np.testing.assert_allclose(made["dpre"], gradient, atol=1e-4)
+    np.testing.assert_allclose(made["dbias"], gradient.sum((0, 1)), atol=1e-3)
