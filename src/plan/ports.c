@@ -9,7 +9,7 @@ enum {
     INVARIANT_SLAB = 16,  // the slab fixes a reduction's order
     COPY_CODE = 500,      // what the ends of a copied slab count for in the next
     MOST_UNROLLED = 1800, // instructions; beyond that, compiling takes too long
-    SLAB_OVERHEAD = 110   // what a slab's fence and barriers count for in that
+    SLAB_OVERHEAD = 110   // what each output's addresses and barriers count for in that
 };
 
 static bool fits(const Draft *draft, int index, Layout layout) {
@@ -152,7 +152,8 @@ Refusal ports_choose_slab(const Draft *draft, int spare_registers, bool finishin
 
 // The longest run that divides the warp's slabs, and that compiles quickly.
 static int choose_run(const Draft *draft, const Variant *v, int slabs) {
-    const int each = element_cost(draft, v) * SLAB_M * v->slab_n / WARP_SIZE + SLAB_OVERHEAD +
+    const int each = element_cost(draft, v) * SLAB_M * v->slab_n / WARP_SIZE +
+                     SLAB_OVERHEAD * v->output_count +
                      (v->ports[0].layout == LAYOUT_ROWS ? COPY_CODE : 0);
     // The portable main loop is long, and leaves less of a second for the epilogue.
     const int budget = v->family == FAMILY_PORTABLE ? MOST_UNROLLED / 4 : MOST_UNROLLED;
