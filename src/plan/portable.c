@@ -14,7 +14,7 @@ enum {
     COPY_REGISTERS = 32,
     MANY_SUMS = 64,
     STEP_OVERHEAD = 100, // clocks that a step takes, however small
-    SHARED_RATE = 128 // bytes a clock
+    SHARED_RATE = 128    // bytes a clock
 };
 
 static const struct {
@@ -43,6 +43,11 @@ static Refusal prepare(const Draft *draft, Blueprint *b) {
     Variant *v = &b->variant;
     if (draft->schedule->cluster > 1 || draft->schedule->teams > 1)
         return "the portable kernel has no clusters, and only one team";
+    // The menu has tiles of both shapes, and only contiguous rows are stored quickly.
+    const View *out = &draft->call->outputs[0];
+    const bool rows_are_scattered = draft->call->n > 1 && out->col != 1 && out->row == 1;
+    if (v->swapped && draft->schedule->swap == 0 && rows_are_scattered)
+        return "the tile does not fit";
     v->family = FAMILY_PORTABLE;
     v->a_mn_major = choose_major(draft, 0);
     v->b_mn_major = choose_major(draft, 1);
@@ -90,7 +95,8 @@ static void estimate_step(const Gpu *gpu, const Micro *micro, int stage_bytes, V
     v->step_traffic = reading * SHARED_RATE;
 }
 
-// mma.sync and wgmma give the same bits, except for fp8. Where bits must not vary, Hopper keeps to one.
+// mma.sync and wgmma give the same bits, except for fp8. Where bits must not vary, Hopper keeps
+// to one.
 static bool would_change_bits(const Draft *draft) {
     return draft->task->batch_invariant && draft->task->gpu->capability == HOPPER &&
            draft->schedule->family == 0 && dtype_is_fp8((tw_dtype)draft->base.a_dtype);
@@ -220,7 +226,8 @@ static void offer_tile(Draft *draft, const Blueprint *prepared, int tile_m, int 
 
 void portable_offer(Draft *draft) {
     Blueprint prepared = draft->base;
-    const Refusal refusal = would_change_bits(draft) ? "batch_invariant fp8 needs the Hopper kernel" : prepare(draft, &prepared);
+    const Refusal refusal = would_change_bits(draft) ? "batch_invariant fp8 needs the Hopper kernel"
+                                                     : prepare(draft, &prepared);
     if (refusal)
         draft_offer(draft, NULL, refusal);
     else if (draft->schedule->tile_m > 0)

@@ -157,8 +157,12 @@ static int choose_run(const Draft *draft, const Variant *v, int slabs) {
                      (v->ports[0].layout == LAYOUT_ROWS ? COPY_CODE : 0);
     // The portable main loop is long, and leaves less of a second for the epilogue.
     const int budget = v->family == FAMILY_PORTABLE ? MOST_UNROLLED / 4 : MOST_UNROLLED;
-    int run = (int)min64(draft->schedule->run > 0 ? draft->schedule->run : max64(budget / each, 1),
-                         slabs);
+    int run = (int)max64(budget / each, 1);
+    // A whole band is worth a little more: within it, columns and the band's ends are constants.
+    const int across = v->warp_n / v->slab_n;
+    if (run < across && 2 * across * each <= 3 * budget)
+        run = across;
+    run = (int)min64(draft->schedule->run > 0 ? draft->schedule->run : run, slabs);
     while (slabs % run != 0)
         run--;
     return run;
