@@ -21,6 +21,9 @@ PING_PONG = "small_integers and 64x128"
 DEEP = "every_piece_of_a_deep_split"
 PORTABLE = "any_tile_and_layout and bf16"
 ADDEND = "accumulating_in_place and bf16"
+TWO_BS = "test_recipe and swiglu and split"
+IDLE_CTA = "nothing_to_do and 2x1"
+ANY_SMS = "any_number_of_sms and stream-k"
 UNALIGNED = "unaligned_results and bf16"
 
 MUTANTS = {
@@ -52,6 +55,20 @@ MUTANTS = {
         "let_next_kernel_start();",
         PLAIN,
     ),
+    # ---- Edges of the operands ----
+    "edge-map-unused": Mutant(
+        "hopper.h", "feed->live ? map : edge_map", "feed->live ? map : map", PLAIN
+    ),
+    "edge-map-for-whole-box": Mutant(
+        "hopper.h", "line + lines <= feed->live", "line + lines < feed->live", CLUSTERED
+    ),
+    "edge-map-of-first-b": Mutant("hopper.h", "edge_maps[1 + set]", "edge_maps[1]", TWO_BS),
+    "edge-box-not-counted": Mutant(
+        "hopper.h", "(live + BOX_SIDE - 1) & -BOX_SIDE", "live & -BOX_SIDE", CLUSTERED
+    ),
+    "idle-cta-expects-lines": Mutant(
+        "hopper.h", "feed->live > 0 ? feed->live : 0", "feed->live > 0 ? feed->live : 1", IDLE_CTA
+    ),
     # ---- wgmma ----
     "no-wgmma-fence": Mutant("hopper.h", "wgmma_fence();", "", PLAIN),
     "sums-read-early": Mutant("hopper.h", "wgmma_wait(0);", "wgmma_wait(1);", PLAIN),
@@ -67,6 +84,14 @@ MUTANTS = {
     "staging-swizzle": Mutant("slab.h", "start >> 7", "start >> 8", PLAIN),
     "no-edge-check": Mutant("slab.h", "value_row(value) < p->m - at.row &&", "", DIRECT),
     "copy-overruns-row": Mutant("store.h", "byte < end)", "byte <= end)", UNALIGNED),
+    "carry-from-own-slot": Mutant(
+        "store.h", "byte < 0 ? slab.before : slab.slot", "slab.slot", UNALIGNED
+    ),
+    "carry-into-first-slab": Mutant(
+        "store.h", "slab.is_first ? 0 : -SECTOR_BYTES", "-SECTOR_BYTES", UNALIGNED
+    ),
+    "last-carry-dropped": Mutant("store.h", "slab.is_last && ends_in_reach", "0", UNALIGNED),
+    "edge-slab-not-last": Mutant("epilogue.h", "|| p->n - at.col <= SLAB_N", "", UNALIGNED),
     "addend-parity": Mutant("load.h", "ring->taken / LOAD_SLOTS % 2", "1", ADDEND),
     # ---- The portable kernel ----
     "copies-not-awaited": Mutant("portable.h", "wait(STAGES - 2);", "wait(STAGES - 1);", PORTABLE),
@@ -86,6 +111,15 @@ MUTANTS = {
     ),
     "remainder-dropped": Mutant(
         "schedule.h", "+ divide(piece * p->extra_steps, p->pieces)", "", PLAIN
+    ),
+    "rotation-never-wraps": Mutant(
+        "schedule.h", "ahead : ahead - p->steps.value", "ahead : ahead", PLAIN
+    ),
+    "partial-tile-rotated": Mutant(
+        "schedule.h",
+        "steps == p->steps.value && cursor->done < steps",
+        "cursor->done < steps",
+        ANY_SMS,
     ),
     "finisher-reads-extra-piece": Mutant("finish.h", "done + j < count", "done + j <= count", DEEP),
 }
