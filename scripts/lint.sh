@@ -22,8 +22,10 @@ tidy() {
     return $status
 }
 
+# A file that this build leaves out, such as a fuzzer, borrows the flags of some other.
 check_tidy() {
-    sources '*.c' | tidy -p "$build"
+    sources '*.c' | tidy -p "$build" --extra-arg="-I$PWD/include" --extra-arg="-I$PWD/src" \
+        --extra-arg="-I$PWD"
 }
 
 # The files in device/ are fragments, so they are checked as the kernels that they make up.

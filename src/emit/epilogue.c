@@ -128,7 +128,7 @@ static void write_level(Writer *w, Axes level, const char *declaration) {
         text_printf(w->source, "    MAYBE_UNUSED const real v%d = ", i);
         write_operation(w, node);
         text_add(w->source, ";\n");
-        if (node->slot >= 0)
+        if (level != AXES_MN && node->slot >= 0)
             text_printf(w->source, "    %s[%d] = v%d;\n", KEPT[level], node->slot, i);
     }
     for (int i = 0; i < program->signature.output_count && level == AXES_MN; i++) {

@@ -11,7 +11,7 @@ typedef struct Kernel Kernel;
 
 // From memory, else from the disk cache, else from NVRTC. `arch` must last as long as the process.
 tw_status kernel_get(const Blueprint *blueprint, const Epilogue *epilogue, const char *arch,
-                     Kernel **kernel, tw_error *error);
+                     Kernel **found, tw_error *error);
 
 const Variant *kernel_variant(const Kernel *kernel);
 const Text *kernel_cubin(const Kernel *kernel);

@@ -79,7 +79,7 @@ static bool divide_for_slab(const Division *d, int forced_stages, int most_stage
     const int slabs = d->blueprint->bands * v->warp_n / v->slab_n;
     const bool waits =
         v->ports[0].layout == LAYOUT_TMA_ROWS || v->ports[0].layout == LAYOUT_TMA_COLUMNS;
-    const int64_t stores = waits ? max64(STORE_BYTES_PER_WARP / map->store_slot, 2)
+    const int64_t stores = waits ? max64(STORE_BYTES_PER_WARP / max64(map->store_slot, 1), 2)
                            : v->ports[0].layout == LAYOUT_ROWS ? 2
                                                                : 1;
     const int64_t loads =

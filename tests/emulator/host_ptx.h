@@ -46,7 +46,6 @@ u32 shuffle(u32 value, int from_lane);
 void wait_for_previous_kernel(void);
 void let_next_kernel_start(void);
 
-
 u64 global_load(const char *from, int bytes);
 void global_store(char *to, u64 bits, int bytes);
 Vector global_load_vector(const char *from);

@@ -77,7 +77,9 @@ def test_load_rounds_to_tf32():
 def test_store_clips_in_units_of_16_bytes():
     box = np.arange(1, 8 * 32 + 1, dtype=np.uint16).reshape(8, 32)
     out = Buffer(np.zeros((8, 32), np.uint16))
-    store = "if (t == 0) { tma_store(&p->map, 0, 1, 0, s, 0); tma_store_commit(); tma_store_wait(0); }"
+    store = """if (t == 0) {
+        tma_store(&p->map, 0, 1, 0, s, 0); tma_store_commit(); tma_store_wait(0);
+    }"""
     run(
         COPY_IN.format(bytes=box.nbytes, threads=32) + store,
         encoded=tensor_map(out, (32, 8), span=64, extents=(11, 6)),
