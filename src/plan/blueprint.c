@@ -5,6 +5,7 @@
 void draft_offer(Draft *draft, const Blueprint *blueprint, Refusal refusal) {
     if (!refusal) {
         draft->offered++;
+        draft->offered_in_place |= !blueprint->variant.repacks;
         draft->visit(draft->context, blueprint, draft->call);
     } else if (!draft->refusal) {
         draft->refusal = refusal;
@@ -86,33 +87,40 @@ static bool uses_fp8(const Task *task) {
     return found;
 }
 
+static void offer_family(Draft *draft, void (*offer)(Draft *)) {
+    const Task *task = draft->task;
+    Call transposed;
+    call_transpose(task->call, &transposed);
+    for (int swapped = 0; swapped < 2; swapped++) {
+        if (!setting_allows(draft->schedule->swap, 1 + swapped))
+            continue;
+        const Refusal refusal = check_orientation(task, swapped);
+        if (refusal) {
+            draft_offer(draft, NULL, refusal);
+            continue;
+        }
+        draft->call = swapped ? &transposed : task->call;
+        draft->program = task->programs[swapped];
+        draft->base = base_blueprint(task, swapped);
+        draft->cost = expr_cost(draft->program, draft->base.precise);
+        offer(draft);
+    }
+    draft->call = NULL;
+}
+
 tw_status blueprints_visit(const Task *task, BlueprintVisitor *visit, void *context,
                            tw_error *error) {
     const Schedule *schedule = &task->schedule;
     if (task->gpu->capability < FIRST_WITH_FP8 && uses_fp8(task))
         return FAIL(error, TW_ERROR_UNSUPPORTED,
                     "fp8 is unsupported on %s: it needs sm_89 or later", task->gpu->arch);
-    Call transposed;
-    call_transpose(task->call, &transposed);
     Draft draft = {.task = task, .schedule = schedule, .visit = visit, .context = context};
-    for (int swapped = 0; swapped < 2; swapped++) {
-        if (!setting_allows(schedule->swap, 1 + swapped))
-            continue;
-        const Refusal refusal = check_orientation(task, swapped);
-        if (refusal) {
-            draft_offer(&draft, NULL, refusal);
-            continue;
-        }
-        draft.call = swapped ? &transposed : task->call;
-        draft.program = task->programs[swapped];
-        draft.base = base_blueprint(task, swapped);
-        draft.cost = expr_cost(draft.program, draft.base.precise);
-        if (schedule->family == FAMILY_HOPPER ||
-            (schedule->family == 0 && task->gpu->capability == HOPPER))
-            hopper_offer(&draft);
-        if (setting_allows(schedule->family, FAMILY_PORTABLE))
-            portable_offer(&draft);
-    }
+    if (schedule->family == FAMILY_HOPPER ||
+        (schedule->family == 0 && task->gpu->capability == HOPPER))
+        offer_family(&draft, hopper_offer);
+    // Where wgmma can read the inputs as they lie, mma.sync has nothing to offer.
+    if (setting_allows(schedule->family, FAMILY_PORTABLE) && !draft.offered_in_place)
+        offer_family(&draft, portable_offer);
     if (draft.offered > 0)
         return TW_OK;
     return FAIL(error, TW_ERROR_VALUE, "schedule: %s",

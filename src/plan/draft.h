@@ -18,7 +18,8 @@ typedef struct {
     BlueprintVisitor *visit;
     void *context;
     int offered;
-    Refusal refusal; // the first one
+    bool offered_in_place; // some blueprint needs no repacking
+    Refusal refusal;       // the first one
 } Draft;
 
 // Passes the blueprint on, or notes why not.

@@ -29,6 +29,10 @@ def check(function, *arguments, tolerance=None, dynamic=False, **options):
     interpreter = Interpreter(**options)
     compiled = torch.compile(function, backend=interpreter, fullgraph=True, dynamic=dynamic)
     results = with_gradients(compiled, *arguments)
+    if tolerance is not None and results[0].dtype == torch.float64:
+        # Some of PyTorch's CUDA kernels, such as hardswish, hold their constants in f32.
+        arguments = [x.detach().cpu().requires_grad_(x.requires_grad) for x in arguments]
+        results = [result.cpu() for result in results]
     assert_close(results, with_gradients(function, *arguments), tolerance)
     return interpreter
 
