@@ -17,9 +17,12 @@ DEVICE Source tile_source(Tile to, const char *data, s64 row_stride, s64 k_strid
     return to.mn_major ? across_k : along_k;
 }
 
-// Whether lines are contiguous, and start at multiples of `bytes` on both sides.
+// Whether lines are contiguous, and start and end at multiples of `bytes` on both sides. cp.async
+// could read just part of a last chunk, but compute-sanitizer takes that for a read of it all.
 DEVICE int lines_align(Tile to, Source from, u32 bytes) {
-    const u32 starts = (u32)(u64)from.data | (u32)from.line_stride | to.pitch;
+    const int is_cut = from.length > 0 && from.length < (int)(to.line_bytes / INPUT_SIZE);
+    const u32 end = is_cut ? (u32)from.length * INPUT_SIZE : 0;
+    const u32 starts = (u32)(u64)from.data | (u32)from.line_stride | to.pitch | end;
     return from.element_stride == INPUT_SIZE && starts % bytes == 0;
 }
 

@@ -52,8 +52,11 @@ static Refusal prepare(const Draft *draft, Blueprint *b) {
     v->a_mn_major = choose_major(draft, 0);
     v->b_mn_major = choose_major(draft, 1);
     bool aligned = !draft->task->any_layout;
-    for (int i = 0; i <= v->sets && draft->call->k > 0; i++)
-        aligned &= is_aligned(draft, i, i == 0 ? v->a_mn_major : v->b_mn_major);
+    for (int i = 0; i <= v->sets && draft->call->k > 0; i++) {
+        const Lines lines =
+            input_lines(draft->call, i, v->input_size, i == 0 ? v->a_mn_major : v->b_mn_major);
+        aligned &= lines_are_whole(draft->call, &lines, VECTOR_BYTES);
+    }
     v->input_align = aligned ? VECTOR_BYTES : 0;
     b->group_warps = 1;
     return ports_route(draft, false, b);

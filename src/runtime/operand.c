@@ -26,6 +26,10 @@ bool lines_are_aligned(const Call *call, const Lines *lines, int bytes) {
     return lines_are_contiguous(lines) && (bits & (uint64_t)(bytes - 1)) == 0;
 }
 
+bool lines_are_whole(const Call *call, const Lines *lines, int bytes) {
+    return lines->length * lines->size % bytes == 0 && lines_are_aligned(call, lines, bytes);
+}
+
 static bool is_tma_stride(int64_t stride, int size) {
     return stride >= 0 && stride < TMA_STRIDE_LIMIT / size;
 }
@@ -82,7 +86,7 @@ bool layout_fits(const Call *call, int port, int size, Layout layout) {
     if (layout == LAYOUT_ROWS)
         return lines_are_contiguous(&lines);
     if (layout == LAYOUT_PAIRS)
-        return size < 8 && lines.length % 2 == 0 && lines_are_aligned(call, &lines, 2 * size);
+        return size < 8 && lines_are_whole(call, &lines, 2 * size);
     // TMA clips a store only to whole vectors, and would overwrite what follows a ragged line.
     const bool ragged = lines.length * size % VECTOR_BYTES != 0;
     return tma_can_read(call, &lines) && !(ragged && port < call->output_count);

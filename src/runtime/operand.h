@@ -21,6 +21,8 @@ Lines input_lines(const Call *call, int operand, int size, bool mn_major);
 bool lines_are_contiguous(const Lines *lines);
 // Each line is contiguous, and starts at a multiple of `bytes`, a power of two.
 bool lines_are_aligned(const Call *call, const Lines *lines, int bytes);
+// And each ends at such a multiple too.
+bool lines_are_whole(const Call *call, const Lines *lines, int bytes);
 bool tma_can_read(const Call *call, const Lines *lines);
 
 // Whether every other line starts in the middle of one of L2's sectors, which slows TMA down.
