@@ -1,17 +1,18 @@
 // Views any library's array as a tw_tensor, by the quickest route that the library offers.
 #include "array.h"
 
-// What NumPy's __array_struct__ holds. Unlike DLPack there, it admits ml_dtypes' types.
+// The start of an ndarray, which is part of the ABI of NumPy 1 and 2. Unlike DLPack there, it
+// admits ml_dtypes' types, and reading it allocates nothing.
 typedef struct {
-    int two;
+    PyObject header;
+    void *data;
     int rank;
-    char kind;
-    int item_size;
-    int flags;
     const Py_intptr_t *shape;
     const Py_intptr_t *strides; // in bytes
-    void *data;
-} NumpyView;
+    PyObject *base;
+    PyObject *dtype;
+    int flags; // the sign bit marks a broadcast view, whose writability is deprecated
+} NumpyArray;
 
 enum { NUMPY_WRITEABLE = 0x400 };
 
@@ -24,17 +25,15 @@ static const struct {
     [TW_S8] = {DL_INT, 8},       [TW_S32] = {DL_INT, 32},
 };
 
-static PyObject *array_struct_name;
 static PyObject *dtype_name;
 static PyObject *requires_grad_name;
 static PyObject *is_neg_name;
 
 bool array_init(void) {
-    array_struct_name = PyUnicode_InternFromString("__array_struct__");
     dtype_name = PyUnicode_InternFromString("dtype");
     requires_grad_name = PyUnicode_InternFromString("requires_grad");
     is_neg_name = PyUnicode_InternFromString("is_neg");
-    return array_struct_name && dtype_name && requires_grad_name && is_neg_name;
+    return dtype_name && requires_grad_name && is_neg_name;
 }
 
 // Gives the tensor its rank, and returns room for its shape followed by its strides.
@@ -59,13 +58,14 @@ static bool check_writable(const Array *array, bool writable) {
 
 static bool strides_to_elements(const Array *array, int64_t *strides) {
     int64_t size = DL_DTYPES[array->tensor.dtype].bits / 8;
+    int shift = __builtin_ctzll((uint64_t)size); // dividing would be slow
     for (int i = 0; i < array->tensor.rank; i++) {
-        if (array->tensor.shape[i] > 1 && strides[i] % size != 0)
+        if (array->tensor.shape[i] > 1 && (strides[i] & (size - 1)) != 0)
             return raise_error(TW_ERROR_VALUE,
                                "'%s' has a stride of %lld bytes, which is not a whole number of "
                                "elements; pass a copy",
                                array->name, (long long)strides[i]);
-        strides[i] /= size;
+        strides[i] >>= shift;
     }
     return true;
 }
@@ -174,12 +174,13 @@ static bool read_numpy_dtype(Array *array, PyObject *dtype) {
 }
 
 static bool read_numpy(Array *array, Extents *extents) {
-    PyObject *dtype = PyObject_GetAttr(array->object, dtype_name);
-    bool ok = dtype && read_numpy_dtype(array, dtype);
-    Py_XDECREF(dtype);
-    array->keeper = ok ? PyObject_GetAttr(array->object, array_struct_name) : NULL;
-    const NumpyView *view = array->keeper ? PyCapsule_GetPointer(array->keeper, NULL) : NULL;
-    int64_t *room = view ? reserve(array, view->rank, extents) : NULL;
+    const NumpyArray *view = (const NumpyArray *)array->object;
+    // The extra reference also makes ndarray.resize refuse to move the memory.
+    array->keeper = Py_NewRef(array->object);
+    PyObject *dtype = Py_NewRef(view->dtype);
+    bool ok = read_numpy_dtype(array, dtype);
+    Py_DECREF(dtype);
+    int64_t *room = ok ? reserve(array, view->rank, extents) : NULL;
     if (!room)
         return false;
     for (int i = 0; i < view->rank; i++) {
@@ -188,7 +189,7 @@ static bool read_numpy(Array *array, Extents *extents) {
     }
     array->tensor.data = view->data;
     array->tensor.device = TW_CPU;
-    return check_writable(array, view->flags & NUMPY_WRITEABLE) &&
+    return check_writable(array, view->flags > 0 && (view->flags & NUMPY_WRITEABLE)) &&
            strides_to_elements(array, room + view->rank);
 }
 

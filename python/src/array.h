@@ -25,7 +25,7 @@ typedef struct {
     ArrayUse use;
     const Library *library;
     PyObject *object; // borrowed
-    PyObject *keeper; // owned, or NULL: a capsule or a copy that holds the memory
+    PyObject *keeper; // owned, or NULL: a capsule or an array that holds the memory
     tw_tensor tensor;
 } Array;
 

@@ -63,12 +63,26 @@ static const Library *remember(PyObject *type) {
     return NULL;
 }
 
-const Library *library_of(PyObject *object) {
-    PyObject *type = (PyObject *)Py_TYPE(object);
+static const Library *library_of_type(PyObject *type) {
     PyObject *capsule = PyDict_GetItemWithError(library_by_type, type);
     if (capsule)
         return PyCapsule_GetPointer(capsule, NULL);
     return PyErr_Occurred() ? NULL : remember(type);
+}
+
+const Library *library_of(PyObject *object) {
+    // A call's arrays are mostly of one type. The GIL guards these, and the dict keeps the type.
+    static PyObject *last_type;
+    static const Library *last_library;
+    PyObject *type = (PyObject *)Py_TYPE(object);
+    if (type == last_type)
+        return last_library;
+    const Library *library = library_of_type(type);
+    if (library) {
+        last_type = type;
+        last_library = library;
+    }
+    return library;
 }
 
 bool library_stream(const Library *library, int device, void **stream) {

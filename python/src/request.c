@@ -215,12 +215,31 @@ void request_begin(Request *request, Verb verb) {
     request->extents.used = 0;
 }
 
+// An upper bound on the multiply-adds, and on the size of the result, from unchecked shapes.
+static double most_work(const tw_tensor *a, const tw_tensor *b) {
+    double work = 1;
+    for (int i = 0; i < a->rank - 1; i++)
+        work *= a->shape[i] > 1 ? (double)a->shape[i] : 1;
+    for (int i = 0; i < b->rank; i++)
+        work *= b->shape[i] > 1 ? (double)b->shape[i] : 1;
+    return work;
+}
+
+// A tiny product on the CPU is over sooner than another thread could wake.
+static bool is_brief(const Request *request) {
+    enum { MOST_BRIEF_WORK = 1 << 15 };
+    const tw_call *call = &request->call;
+    return !request->describes_only && call->a->device == TW_CPU &&
+           most_work(call->a, call->b) <= MOST_BRIEF_WORK;
+}
+
 void request_release_gil(Request *request) {
-    request->thread = PyEval_SaveThread();
+    request->thread = is_brief(request) ? NULL : PyEval_SaveThread();
 }
 
 void request_acquire_gil(Request *request) {
-    PyEval_RestoreThread(request->thread);
+    if (request->thread)
+        PyEval_RestoreThread(request->thread);
 }
 
 PyObject *request_results(Request *request) {

@@ -28,7 +28,7 @@ typedef struct {
     PyObject *roles;                // owned, or NULL: see names_of
     PyObject *results[MAX_RESULTS]; // owned: the main result, then the stored outputs
     PyObject *workspace;            // owned, or NULL
-    PyThreadState *thread;          // saved while the GIL is released
+    PyThreadState *thread;          // saved while the GIL is released, or NULL
     int array_count;
     Array arrays[MAX_ARRAYS]; // A comes first
     tw_arg args[MAX_KEYWORDS];
@@ -46,7 +46,7 @@ void request_end(Request *request);
 // For VERB_LAUNCH, set `epilogue` first.
 bool request_parse(Request *request, const Arguments *arguments);
 
-// Other threads run between these two, other than while the call allocates.
+// Other threads run between these two, unless the call is brief, or while it allocates.
 void request_release_gil(Request *request);
 void request_acquire_gil(Request *request);
 

@@ -18,6 +18,7 @@ _TW_CPU = 0
 _TW_CUDA_0 = 1
 _DLPACK_GPUS = (2, 13)  # CUDA and its managed memory
 _DLPACK_DEFAULT_STREAM = 1
+_NEWEST_KNOWN_NUMPY = 2  # the extension reads an ndarray's fields, which a later ABI may move
 
 
 class Kind(IntEnum):
@@ -71,6 +72,8 @@ class Library(NamedTuple):
 
 
 def _numpy_library(numpy: Any) -> Library:
+    if int(numpy.__version__.partition(".")[0]) > _NEWEST_KNOWN_NUMPY:
+        return Library(Kind.OTHER, _export_capsule, _namespace_empty)
     own = ("float64", "float32", "float16", "int8", "int32")
     return Library(
         Kind.NUMPY,

@@ -13,11 +13,15 @@
 
 // Copies a struct from a program built against any release. What an older one lacks is zero, and
 // what a newer one adds must be.
-static tw_status read_struct(const char *name, const void *given, void *full, size_t known,
-                             tw_error *error) {
+static inline tw_status read_struct(const char *name, const void *given, void *full, size_t known,
+                                    tw_error *error) {
     enum { LARGEST_STRUCT = 1 << 16 };
     size_t size = 0;
     memcpy(&size, given, sizeof size);
+    if (size == known) {
+        memcpy(full, given, known);
+        return TW_OK;
+    }
     if (size < sizeof size || size > LARGEST_STRUCT || size % sizeof(int32_t) != 0)
         return FAIL(error, TW_ERROR_VALUE, "%s->size is %zu; set it to sizeof(tw_%s)", name, size,
                     name);

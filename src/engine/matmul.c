@@ -75,7 +75,8 @@ tw_status engine_matmul(const tw_call *call, const tw_options *options, tw_error
     if (request.problem.device == TW_CPU || !needs_dispatch(&request)) {
         // A schedule means nothing here, but a mistake in one should not wait for a GPU to show.
         Schedule schedule;
-        TRY(schedule_parse(options->schedule, &schedule, error));
+        if (options->schedule)
+            TRY(schedule_parse(options->schedule, &schedule, error));
         return dispatch_to_cpu(&request, options, error);
     }
     CudaScope scope;

@@ -112,3 +112,11 @@ def test_the_manuals_example_runs():
     exec(manual.split("```python")[1].split("```")[0], names)
     assert (names["pre"] == 256).all()
     assert (names["h"] == 256 * 256).all()
+
+
+def test_a_view_from_broadcast_arrays_is_not_an_output():
+    """NumPy only warns of a write to one, and marks it with a flag of its own."""
+    a = np.ones((1, 4), np.float32)
+    out, _ = np.broadcast_arrays(np.zeros(1, np.float32), np.zeros((1, 1), np.float32))
+    with pytest.raises(tw.ArgumentValueError, match="read-only"):
+        tw.matmul(a, a.T, out=out)
