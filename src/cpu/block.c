@@ -105,6 +105,10 @@ static ALWAYS_INLINE void take_b(Worker *worker, Matrix source, Product *product
         product->b = b.data;
         product->b_panel = b.row;
         product->b_step = 1;
+        // From the plan and not the block, since it decides the order of the sums.
+        product->dense_columns = plan->a.count == 1 &&
+                                 plan->b.count >= INT64_C(2) * plan->kernels->lanes &&
+                                 b.row == product->depth && b.row > 1;
     } else if (plan->b.packed) {
         if (needs_packing(&worker->b, source, product->cols, product->depth))
             pack_panels(plan, worker->b.data, source, product->cols, product->depth);
@@ -131,7 +135,10 @@ static ALWAYS_INLINE void multiply(const Worker *worker, Product *product, Matri
     product->c = plan->integers ? worker->slice : sums.data;
     product->c_row = sums.row;
     product->add = add && !plan->integers;
-    (plan->along_k ? kernels->multiply_along_k : kernels->multiply)(product);
+    if (plan->narrow_row)
+        kernels->multiply_narrow_row(product);
+    else
+        (plan->along_k ? kernels->multiply_along_k : kernels->multiply)(product);
     for (int64_t i = 0; plan->integers && i < product->rows; i++)
         kernels->add_integers((int32_t *)sums.data + i * sums.row,
                               (const float *)worker->slice + i * sums.row, product->cols, add);

@@ -112,7 +112,10 @@ static const char *truth(bool value) {
 
 static void explain_json(const Plan *plan, Text *text) {
     text_printf(text, ", \"kernel\": \"%s\", \"transposed\": %s",
-                plan->along_k ? "dot" : "register", truth(plan->transposed));
+                plan->along_k      ? "dot"
+                : plan->narrow_row ? "row"
+                                   : "register",
+                truth(plan->transposed));
     text_printf(text, ", \"packs_a\": %s, \"packs_b\": %s",
                 truth((plan->transposed ? plan->b : plan->a).packed),
                 truth((plan->transposed ? plan->a : plan->b).packed));
@@ -126,6 +129,8 @@ static void explain_text(const Plan *plan, Text *text) {
     static const char *const PACKING[2][2] = {{"none", "B"}, {"A", "A and B"}};
     if (plan->along_k)
         text_add(text, "kernel: dot products along K");
+    else if (plan->narrow_row)
+        text_add(text, "kernel: one narrow row");
     else
         text_printf(text, "kernel: %dx%d register tile", TILE_ROWS, plan->kernels->tile_cols);
     text_printf(text, " in %s%s\n", DTYPES[plan->kernels->real].name,

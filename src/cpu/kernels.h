@@ -41,6 +41,7 @@ typedef struct {
     void *c; // C(i, j) is c[i * c_row + j]
     int64_t c_row;
     bool add;
+    bool dense_columns; // along k: one row, and B is dense columns of at least 2 elements
     // Hints, which change no result.
     bool b_streams;     // B is unpacked and not in cache
     bool c_streams;     // waiting for C would take longer than the sums
@@ -65,6 +66,8 @@ typedef struct {
     void (*multiply)(const Product *product);
     // The same product with vectors along k, for few rows: width, a_step and b_step are 1.
     void (*multiply_along_k)(const Product *product);
+    // And for one row of at most `lanes` columns, with each element summed in several chains.
+    void (*multiply_narrow_row)(const Product *product);
 
     // Convert between a tensor and rows of Reals that are padded to whole vectors.
     void (*load)(void *to, int64_t to_row, const Matrix *from, int64_t rows, int64_t cols);

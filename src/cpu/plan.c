@@ -15,6 +15,7 @@ enum {
     MOST_EXACT_DEPTH = 1024,           // s8 products whose sum is sure to be exact in f32
     MOST_BLOCK_ROWS = 342 * TILE_ROWS, // just over 2048
     MOST_BLOCK_COLS = 2048,
+    TINY_SIZE = 32,             // three such squares fit in any L1, and k in one slice
     MOST_BLOCK_BYTES = 4 << 20, // of sums
     REDUCTION_BLOCK_ROWS = 64 * TILE_ROWS,
     CHUNK_BYTES = 6 << 10, // for each node, so that a usual epilogue stays in L1
@@ -151,6 +152,30 @@ static void find_whole_entries(Plan *plan, const Machine *machine) {
                                bytes * (double)plan->batches > 2 * (double)machine->l2_bytes;
 }
 
+// Whether the register kernel would spend its time waiting on a few long chains.
+static bool is_narrow_row(const Plan *plan) {
+    return !plan->invariant && !plan->along_k && plan->a.count == 1 &&
+           plan->b.count <= plan->kernels->lanes && plan->problem->call.k > SHALLOW_DEPTH;
+}
+
+// Too little work for a second thread, and too little memory for any cache to notice.
+static bool is_tiny(const Plan *plan, double cycles) {
+    const Call *call = &plan->problem->call;
+    return cycles < 2 * THREAD_CYCLES && plan->direct && plan->batches == 1 && call->k > 0 &&
+           call->k <= TINY_SIZE && call->m <= TINY_SIZE && call->n <= TINY_SIZE;
+}
+
+// Sizing the blocks would take as long as the product does.
+static void use_one_block(Plan *plan) {
+    plan->block_rows = plan->a.count;
+    plan->block_cols = plan->b.count;
+    plan->row_blocks = 1;
+    plan->col_blocks = 1;
+    plan->depth = plan->problem->call.k;
+    plan->group_cols = pad_to(plan->b.count, plan->kernels->lanes);
+    plan->strip_rows = plan->a.count;
+}
+
 tw_status cpu_plan(const Problem *problem, const Program *program, const tw_options *options,
                    const Machine *machine, Plan *plan, tw_error *error) {
     *plan = (Plan){
@@ -167,6 +192,11 @@ tw_status cpu_plan(const Problem *problem, const Program *program, const tw_opti
         plan->reduces |= program->signature.outputs[i].reduction != REDUCE_NONE;
 
     double cycles = method_choose(plan, machine) * (double)plan->batches;
+    if (is_tiny(plan, cycles)) {
+        use_one_block(plan);
+        return TW_OK;
+    }
+    plan->narrow_row = is_narrow_row(plan);
     size_slices(plan, machine);
     size_groups(plan, machine);
     size_blocks(plan);

@@ -25,8 +25,9 @@ typedef struct {
 
     // The method.
     bool transposed;
-    bool along_k; // use the kernel whose vectors run along k
-    bool direct;  // the kernel sums in the output, and there is no epilogue to run
+    bool along_k;    // use the kernel whose vectors run along k
+    bool narrow_row; // or the one for a single short row
+    bool direct;     // the kernel sums in the output, and there is no epilogue to run
     Factor a;
     Factor b;
 

@@ -76,6 +76,18 @@ static void test_several_blocks(void **state) {
     }
 }
 
+static void test_narrow_rows_and_short_columns(void **state) {
+    (void)state;
+    for (int i = 0; i < 400; i++) {
+        Recipe recipe = random_recipe(one_in(3) ? "acc - acc2" : "acc");
+        recipe.m = i % 2 ? 1 : random_int(30, 300);
+        recipe.n = i % 2 ? random_int(1, 33) : 1;
+        recipe.k = i % 2 ? random_int(30, 1500) : random_int(1, 8);
+        recipe.dtype = one_in(5) ? TW_S8 : random_dtype(TW_F64, TW_F32);
+        check_on_every_isa(recipe);
+    }
+}
+
 static void test_long_reductions_are_summed_in_place_unless_narrow(void **state) {
     (void)state;
     for (tw_dtype out = TW_F32; out <= TW_F16; out++)
@@ -148,6 +160,7 @@ int main(void) {
         cmocka_unit_test(test_plain_products),
         cmocka_unit_test(test_epilogues),
         cmocka_unit_test(test_several_blocks),
+        cmocka_unit_test(test_narrow_rows_and_short_columns),
         cmocka_unit_test(test_long_reductions_are_summed_in_place_unless_narrow),
         cmocka_unit_test(test_reductions_over_nothing),
         cmocka_unit_test(test_integer_sums_are_exact_past_f32),

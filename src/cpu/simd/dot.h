@@ -96,7 +96,70 @@ INLINE void prefetch_columns(const Product *product, int64_t col, int count) {
     }
 }
 
+// ---- One row, and dense columns of at most half a vector ----
+
+enum { RIFFLE_COLS = 2 * LANES, MOST_RIFFLE_DEPTH = LANES / 2 };
+
+// A riffle of n elements moves the one at i to 2i mod (n - 1). So log2(RIFFLE_COLS) of them
+// transpose that many columns of any depth, after which each lane has a sum of its own.
+INLINE void riffle_tile(const Real *a, const Real *b, Real *c, bool add, int depth) {
+    Vector x[2 * MOST_RIFFLE_DEPTH];
+    UNROLL
+    for (int64_t i = 0; i < depth + depth; i++)
+        x[i] = load(b + i * LANES);
+    UNROLL
+    for (int round = 0; round < __builtin_ctz(RIFFLE_COLS); round++) {
+        Vector riffled[2 * MOST_RIFFLE_DEPTH];
+        UNROLL
+        for (int64_t i = 0; i < depth; i++)
+            zip(x[i], x[i + depth], &riffled[2 * i], &riffled[2 * i + 1]);
+        UNROLL
+        for (int i = 0; i < 2 * depth; i++)
+            x[i] = riffled[i];
+    }
+    UNROLL
+    for (int64_t half = 0; half < 2; half++) {
+        Vector sum = splat(0);
+        UNROLL
+        for (int64_t k = 0; k < depth; k++)
+            sum = multiply_add(splat(a[k]), x[2 * k + half], sum);
+        store(c + half * LANES, add ? sum + load(c + half * LANES) : sum);
+    }
+}
+
+// The last columns go through padded copies, so that they are summed as the others are.
+INLINE void riffle_row(const Product *product, int depth) {
+    const Real *b = product->b;
+    Real *c = product->c;
+    int64_t cols = product->cols;
+    for (; cols >= RIFFLE_COLS; cols -= RIFFLE_COLS) {
+        riffle_tile(product->a, b, c, product->add, depth);
+        b += (int64_t)RIFFLE_COLS * depth;
+        c += RIFFLE_COLS;
+    }
+    if (cols == 0)
+        return;
+    Real last_b[RIFFLE_COLS * MOST_RIFFLE_DEPTH] = {0};
+    Real last_c[RIFFLE_COLS];
+    memcpy(last_b, b, (size_t)(cols * depth) * sizeof *b);
+    riffle_tile(product->a, last_b, last_c, false, depth);
+    for (int64_t j = 0; j < cols; j++)
+        c[j] = product->add ? c[j] + last_c[j] : last_c[j];
+}
+
+FUNCTION void multiply_short_columns(const Product *product) {
+    UNROLL
+    for (int depth = 2; depth <= MOST_RIFFLE_DEPTH; depth++) {
+        if (product->depth == depth)
+            riffle_row(product, depth);
+    }
+}
+
 FUNCTION void multiply_along_k(const Product *product) {
+    if (product->dense_columns && product->depth <= MOST_RIFFLE_DEPTH) {
+        multiply_short_columns(product);
+        return;
+    }
     int64_t col = 0;
     // Short sums spend their time adding up lanes, which costs least for a full set of them.
     if (product->rows == 1 && product->depth <= SHORT_DEPTH) {

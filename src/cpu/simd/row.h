@@ -54,4 +54,34 @@ FUNCTION void multiply_one_row(const Product *product) {
     }
 }
 
+// A row that fits in one vector would wait for each multiply-add in turn. So each element has
+// several chains, which share k among them.
+FUNCTION void multiply_narrow_row(const Product *product) {
+    enum { CHAINS = 8 };
+    const Real *a = product->a;
+    const Real *b = product->b;
+    int64_t a_step = product->a_step;
+    int64_t b_step = product->b_step;
+    int64_t cols = product->cols;
+    Vector sums[CHAINS];
+    UNROLL
+    for (int i = 0; i < CHAINS; i++)
+        sums[i] = splat(0);
+    int64_t k = 0;
+    for (; k + CHAINS <= product->depth; k += CHAINS) {
+        UNROLL
+        for (int i = 0; i < CHAINS; i++) {
+            Vector row = load_first(b + (k + i) * b_step, cols);
+            sums[i] = multiply_add(splat(a[(k + i) * a_step]), row, sums[i]);
+        }
+    }
+    Vector sum = sums[0];
+    UNROLL
+    for (int i = 1; i < CHAINS; i++)
+        sum += sums[i];
+    for (; k < product->depth; k++)
+        sum = multiply_add(splat(a[k * a_step]), load_first(b + k * b_step, cols), sum);
+    store_first(product->c, product->add ? sum + load_first(product->c, cols) : sum, cols);
+}
+
 #endif

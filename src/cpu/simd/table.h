@@ -12,6 +12,7 @@ const Kernels KERNELS = {
     .tile_cols = TILE_COLS,
     .multiply = multiply,
     .multiply_along_k = multiply_along_k,
+    .multiply_narrow_row = multiply_narrow_row,
     .load = load_block,
     .store = store_block,
     .apply = apply,
