@@ -1,5 +1,7 @@
 // The last step of every reduction: combines the slabs' partial results, in a fixed order.
 
+enum { TERMS_AT_ONCE = 8 }; // loads that fly together
+
 // The offset of an index that counts through the dimensions from `first` up to `end`.
 DEVICE s64 dims_offset(const ReduceParams *p, u32 index, int first, int end, int in_output) {
     s64 offset = 0;
@@ -23,10 +25,20 @@ DEVICE void reduce_output(const ReduceParams *p, PortInfo port) {
     const char *from = p->from + dims_offset(p, result, 0, p->kept_rank, 0);
     const u32 terms = result < p->results ? p->terms : 0;
     real total = reduction_identity(port.reduction);
-    for (u32 term = thread / p->width; term < terms; term += REDUCE_THREADS / p->width) {
-        const u64 bits =
-            global_load(from + dims_offset(p, term, p->kept_rank, p->rank, 0), sizeof(real));
-        total = reduce_pair(port.reduction, total, decode(bits, REAL_DTYPE));
+    const u32 rows = REDUCE_THREADS / p->width;
+    for (u32 first = thread / p->width; first < terms; first += TERMS_AT_ONCE * rows) {
+        u64 bits[TERMS_AT_ONCE];
+        UNROLL
+        for (u32 i = 0; i < TERMS_AT_ONCE; i++) {
+            const u32 term = first + i * rows;
+            bits[i] = encode(reduction_identity(port.reduction), REAL_DTYPE);
+            if (term < terms)
+                bits[i] = global_load(from + dims_offset(p, term, p->kept_rank, p->rank, 0),
+                                      sizeof(real));
+        }
+        UNROLL
+        for (int i = 0; i < TERMS_AT_ONCE; i++)
+            total = reduce_pair(port.reduction, total, decode(bits[i], REAL_DTYPE));
     }
     for (u32 half = REDUCE_THREADS / 2; half >= p->width; half /= 2) {
         if (thread >= half && thread < 2 * half)

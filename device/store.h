@@ -133,54 +133,6 @@ DEVICE void drain_by_copy(const Params *p, const Operand *to, PortInfo port, Sta
         copy_vectors(p, to, port, slab, pitch, alignment / VECTOR_BYTES, alignment);
 }
 
-// ---- Reductions: each slab leaves partial results, and reduce.h's kernel finishes them ----
-
-// Combines x over the lanes whose indices differ only in the bits from `low` up to `high`.
-DEVICE real reduce_lanes(int reduction, real x, int low, int high) {
-    UNROLL
-    for (int bit = low; bit <= high; bit *= 2)
-        x = reduce_pair(reduction, x, shuffle_real(x, lane_index() ^ bit));
-    return x;
-}
-
-DEVICE void store_partial_result(const Operand *to, Place at, int row, int col, real x) {
-    global_store(element_address(to, at.batch, row, col), encode(x, REAL_DTYPE), sizeof(real));
-}
-
-DEVICE void store_reduction(const Params *p, const Operand *to, PortInfo port, Place at,
-                            const real *values) {
-    const int op = port.reduction;
-    real terms[SLAB_VALUES];
-    real rows[2] = {reduction_identity(op), reduction_identity(op)};
-    UNROLL
-    for (int i = 0; i < SLAB_VALUES; i++) {
-        terms[i] = value_in_range(p, at, i) ? values[i] : reduction_identity(op);
-        rows[i / 2 % 2] = reduce_pair(op, rows[i / 2 % 2], terms[i]);
-    }
-    if (port.axes == AXES_NONE) {
-        const real all = reduce_lanes(op, reduce_pair(op, rows[0], rows[1]), 1, 16);
-        if (lane_index() == 0)
-            store_partial_result(to, at, at.row / SLAB_M, at.col / SLAB_N, all);
-    }
-    if (port.axes == AXES_M) {
-        UNROLL
-        for (int i = 0; i < 4; i += 2) {
-            const real row = reduce_lanes(op, rows[i / 2], 1, 2);
-            if (value_col(i) == 0 && value_in_range(p, at, i))
-                store_partial_result(to, at, at.row + value_row(i), at.col / SLAB_N, row);
-        }
-    }
-    if (port.axes == AXES_N) {
-        UNROLL
-        for (int j = 0; j < SLAB_VALUES / 2; j++) {
-            const int i = j / 2 * 4 + j % 2;
-            const real column = reduce_lanes(op, reduce_pair(op, terms[i], terms[i + 2]), 4, 16);
-            if (value_row(i) == 0 && value_in_range(p, at, i))
-                store_partial_result(to, at, at.row / SLAB_M, at.col + value_col(i), column);
-        }
-    }
-}
-
 // ---- All of a slab's outputs ----
 
 DEVICE void store_output(const Params *p, const Operand *to, PortInfo port, Place at, u32 slot,

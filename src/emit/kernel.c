@@ -140,8 +140,8 @@ void emit_kernel(const Blueprint *b, const Program *program, Text *source) {
                source);
     text_add(source, "\n// ==== Generated: this epilogue ====\n\n");
     emit_epilogue(b, program, source);
-    emit_files((const char *[]){"device/slab.h", "device/load.h", "device/store.h",
-                                "device/epilogue.h", "device/fixup.h", NULL},
+    emit_files((const char *[]){"device/slab.h", "device/load.h", "device/partial.h",
+                                "device/store.h", "device/epilogue.h", "device/fixup.h", NULL},
                source);
     if (v->family == FAMILY_HOPPER)
         emit_file("device/hopper.h", source);

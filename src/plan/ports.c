@@ -61,7 +61,7 @@ Refusal ports_route(const Draft *draft, bool has_tma, Blueprint *blueprint) {
 // Instructions for each element.
 static int port_cost(const PortInfo *port) {
     if (port->reduction != REDUCE_NONE)
-        return port->axes == AXES_N ? 7 : 3;
+        return port->axes == AXES_N ? 5 : 3;
     if (port->axes != AXES_MN)
         return port->axes == AXES_N;
     if (port->route == ROUTE_DIRECT)

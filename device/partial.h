@@ -1,0 +1,74 @@
+// A slab's part in a reduction. It leaves partial results, and reduce.h's kernel finishes them.
+
+// Combines x over the lanes whose indices differ only in the bits from `low` up to `high`.
+DEVICE real reduce_lanes(int reduction, real x, int low, int high) {
+    UNROLL
+    for (int bit = low; bit <= high; bit *= 2)
+        x = reduce_pair(reduction, x, shuffle_real(x, lane_index() ^ bit));
+    return x;
+}
+
+DEVICE void store_partial_result(const Operand *to, Place at, int row, int col, real x) {
+    global_store(element_address(to, at.batch, row, col), encode(x, REAL_DTYPE), sizeof(real));
+}
+
+// Eight lanes hold the same columns. At each exchange a lane hands over one half of its columns and
+// keeps the other, which takes 14 shuffles for 16 columns where summing each alone would take 48.
+DEVICE void store_column_results(const Params *p, const Operand *to, int op, Place at,
+                                 const real *terms) {
+    enum { COLUMNS = SLAB_VALUES / 2 };
+    real columns[COLUMNS];
+    UNROLL
+    for (int j = 0; j < COLUMNS; j++)
+        columns[j] = reduce_pair(op, terms[j / 2 * 4 + j % 2], terms[j / 2 * 4 + j % 2 + 2]);
+    int first = 0;   // of those that this lane is left with
+    int repeats = 0; // whether another lane is left with the same
+    UNROLL
+    for (int round = 0; round < 3; round++) {
+        const int half = COLUMNS >> (round + 1);
+        const int other = lane_index() ^ 16 >> round;
+        const int upper = other < lane_index();
+        UNROLL
+        for (int j = 0; j < (half > 0 ? half : 1); j++) {
+            const real low = columns[j];
+            const real high = columns[j + half];
+            columns[j] =
+                reduce_pair(op, upper ? high : low, shuffle_real(upper ? low : high, other));
+        }
+        first += upper ? half : 0;
+        repeats |= upper && half == 0;
+    }
+    UNROLL
+    for (int j = 0; j < (COLUMNS + 7) / 8; j++) {
+        const int col = value_col((first + j) / 2 * 4 + (first + j) % 2);
+        if (!repeats && col < p->n - at.col)
+            store_partial_result(to, at, at.row / SLAB_M, at.col + col, columns[j]);
+    }
+}
+
+DEVICE void store_reduction(const Params *p, const Operand *to, PortInfo port, Place at,
+                            const real *values) {
+    const int op = port.reduction;
+    real terms[SLAB_VALUES];
+    real rows[2] = {reduction_identity(op), reduction_identity(op)};
+    UNROLL
+    for (int i = 0; i < SLAB_VALUES; i++) {
+        terms[i] = value_in_range(p, at, i) ? values[i] : reduction_identity(op);
+        rows[i / 2 % 2] = reduce_pair(op, rows[i / 2 % 2], terms[i]);
+    }
+    if (port.axes == AXES_NONE) {
+        const real all = reduce_lanes(op, reduce_pair(op, rows[0], rows[1]), 1, 16);
+        if (lane_index() == 0)
+            store_partial_result(to, at, at.row / SLAB_M, at.col / SLAB_N, all);
+    }
+    if (port.axes == AXES_M) {
+        UNROLL
+        for (int i = 0; i < 4; i += 2) {
+            const real row = reduce_lanes(op, rows[i / 2], 1, 2);
+            if (value_col(i) == 0 && value_in_range(p, at, i))
+                store_partial_result(to, at, at.row + value_row(i), at.col / SLAB_N, row);
+        }
+    }
+    if (port.axes == AXES_N)
+        store_column_results(p, to, op, at, terms);
+}
