@@ -50,13 +50,17 @@ def test_bits_depend_on_neither_tile_nor_layout(backend, rng, dtype):
 
 
 @pytest.mark.host
-def test_batch_invariance_keeps_hopper_to_one_kernel_where_it_can():
-    def kernel(flags):
-        words = f"explain --json --arch sm_90a -m 2 -n 100 -k 99 --dtype e4m3 {flags}".split()
-        return json.loads(kernels.tilewright(*words).stdout)["schedule"].partition(",")[0]
+def test_batch_invariant_fp8_keeps_hopper_to_one_kernel():
+    def explain(flags):
+        words = f"explain --json --arch sm_90a -m 2 -n 100 -k 99 --batch-invariant {flags}"
+        return kernels.tilewright(*words.split())
 
-    assert kernel("--batch-invariant") == "kernel=hopper"
-    assert kernel("--batch-invariant --workspace-limit 0") == "kernel=portable"
+    def kernel(flags):
+        return json.loads(explain(flags).stdout)["schedule"].partition(",")[0]
+
+    assert kernel("--dtype e4m3") == "kernel=hopper"
+    assert "this call needs" in explain("--dtype e4m3 --workspace-limit 0").stderr
+    assert kernel("--dtype bf16 --workspace-limit 0") == "kernel=portable"
 
 
 @pytest.mark.device

@@ -92,7 +92,7 @@ def test_splits_on_any_number_of_sms(backend, rng, split):
 @pytest.mark.parametrize("fixup", ["owner", "kernel"])
 def test_every_piece_of_a_deep_split_is_added(backend, rng, fixup):
     a, b = data.factors(rng, 72, 56, 1400, values=data.integers)
-    for count in (3, 7):
+    for count in (3, 6):
         schedule = f"tile=64x64,cluster=1,split={count},fixup={fixup}"
         backend.check(a, b, out_dtype="f32", schedule=schedule)
 
