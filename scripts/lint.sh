@@ -22,10 +22,13 @@ tidy() {
     return $status
 }
 
-# A file that this build leaves out, such as a fuzzer, borrows the flags of some other.
 check_tidy() {
+    # The analyser's own budget for each function is three times this, and is nearly all the time.
+    budget=$(printf ' --extra-arg=%s' -Xclang -analyzer-config -Xclang max-nodes=75000)
+    # A file that this build leaves out, such as a fuzzer, borrows the flags of some other.
+    # shellcheck disable=SC2086
     sources '*.c' | tidy -p "$build" --extra-arg="-I$PWD/include" --extra-arg="-I$PWD/src" \
-        --extra-arg="-I$PWD"
+        --extra-arg="-I$PWD" $budget
 }
 
 # The files in device/ are fragments, so they are checked as the kernels that they make up.

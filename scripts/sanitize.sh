@@ -16,9 +16,13 @@ suite() {
 if [ "$kind" = address ]; then
     flags="-DCMAKE_C_COMPILER=gcc -DCMAKE_C_FLAGS_RELEASE=-O1 -DTILEWRIGHT_SANITIZE=address,undefined"
     make test-unit BUILD="$build" CMAKE_FLAGS="$flags"
-    # Those two spend their time in NVRTC and NumPy.
-    suite libasan.so test-cpu test-emulator \
-        ARGS="--ignore tests/suite/test_nvrtc.py --ignore tests/suite/test_bench.py"
+    # These spend their time in compilers and NumPy.
+    others="test_nvrtc or nvcc or not_spill or bank_conflicts or test_bench"
+    # These sweep kernels, which are not instrumented, through host code that others reach.
+    sweeps="small_integers or no_split_hangs or any_number_of_sms or any_tile_and_layout"
+    sweeps="$sweeps or rounded_once or a_batch_and_a_split or test_batch_invariance"
+    suite libasan.so test-cpu ARGS="-k 'not ($others)'"
+    suite libasan.so test-emulator ARGS="-k 'not ($sweeps)'"
 else
     flags="-DCMAKE_C_COMPILER=gcc -DCMAKE_C_FLAGS_RELEASE=-O1 -DTILEWRIGHT_SANITIZE=thread"
     # The CPU back end starts threads in a forked child, on purpose.
