@@ -232,6 +232,9 @@ DEVICE void pass_turn(int team) {
 // Keeps one stage's wgmmas queued behind another's, so that the tensor cores never run dry.
 DEVICE void main_loop(Ring *ring, u32 steps, int team, int first_band, accum *sums) {
     u32 previous = 0;
+    UNROLL
+    for (int i = 0; i < (WGMMA_NEEDS_ZEROS ? WARP_SUMS : 0); i++)
+        sums[i] = 0;
     NO_UNROLL
     for (u32 step = 0; step < steps; step++) {
         barrier_wait(full_barrier(ring->stage), ring->phase);

@@ -162,6 +162,10 @@ DEVICE void wgmma_fence(void) {
 #define wgmma(acc, a, b, accumulate) \
     asm volatile(WGMMA_INSTRUCTION : WGMMA_ACCUMULATORS(acc) : "l"(a), "l"(b), "r"(accumulate))
 
+// A tile's first wgmma overwrites its accumulators. But ptxas 12 makes every wgmma wait for the one
+// before it, unless they have been given a value.
+#define WGMMA_NEEDS_ZEROS (__CUDACC_VER_MAJOR__ < 13)
+
 DEVICE void wgmma_commit(void) {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }

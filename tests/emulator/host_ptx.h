@@ -147,6 +147,7 @@ typedef struct {
 
 void wgmma_fence(void);
 void wgmma_start(void *acc, u64 a, u64 b, int accumulate, const WgmmaShape *shape);
+#define WGMMA_NEEDS_ZEROS 0
 void wgmma_commit(void);
 void wgmma_wait(int pending);
 
