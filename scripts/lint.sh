@@ -7,7 +7,7 @@ shift
 python=${PYTHON:-python3}
 
 sources() {
-    find include device src cli python tests -name "$1" | sort
+    find include device src cli python tests bench -name "$1" | sort
 }
 
 check_format() {
