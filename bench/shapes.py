@@ -74,7 +74,7 @@ def _row(cells: dict[str, str]) -> Row:
     m, n, k = (_size(column, cells.get(column, "")) for column in "mnk")
     dtype = _dtype(cells.get("dtype", "bf16"))
     out = _dtype(cells.get("out") or cells.get("out_dtype") or _DEFAULT_OUT.get(dtype, dtype))
-    layout = cells.get("layout", "nt").lower()
+    layout = cells.get("layout", "nn").lower()  # as `tilewright tune` reads the same file
     if layout not in LAYOUTS:
         raise ValueError(f"layout must be one of {', '.join(LAYOUTS)}, not '{layout}'")
     return Row(

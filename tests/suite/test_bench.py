@@ -36,7 +36,8 @@ def test_a_spreadsheets_file(tmp_path, delimiter, encoding):
     ]
     path = tmp_path / "shapes.csv"
     path.write_bytes("\r\n".join(lines).replace("|", delimiter).encode(encoding))
-    assert read_shapes(path) == [Row("shapes", "1x2x3", 1, 1, 2, 3, epilogue="t=acc; t")]
+    row = Row("shapes", "1x2x3", 1, 1, 2, 3, layout="nn", epilogue="t=acc; t")
+    assert read_shapes(path) == [row]
 
 
 @pytest.mark.host
