@@ -10,11 +10,7 @@
 static tw_status describe(const Request *request, tw_format format, char **text, size_t *size,
                           tw_error *error) {
     Job *job = NULL;
-    tw_status status = job_create(request, &job, error);
-    if (status == TW_OK)
-        status = job_describe(job, job_largest_sizes(request), error);
-    if (status == TW_OK)
-        status = job_bind(job, request->device, error);
+    tw_status status = job_create_without_data(request, &job, error);
     if (status == TW_OK)
         status = tw_explain(&job->call, &request->options, format, text, size, error);
     job_destroy(job);

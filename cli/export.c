@@ -59,11 +59,7 @@ tw_status export_kernels(const Request *request, tw_error *error) {
     options.arch = options.arch ? request->arches : NULL;
     char *texts[FILE_COUNT] = {NULL};
     Job *job = NULL;
-    tw_status status = job_create(request, &job, error);
-    if (status == TW_OK)
-        status = job_describe(job, job_largest_sizes(request), error);
-    if (status == TW_OK)
-        status = job_bind(job, request->device, error);
+    tw_status status = job_create_without_data(request, &job, error);
     if (status == TW_OK)
         status =
             tw_export(&job->call, &options, request->name, &texts[HEADER], &texts[SOURCE], error);

@@ -266,3 +266,9 @@ tw_status job_collect(Job *job, tw_error *error) {
     }
     return TW_OK;
 }
+
+tw_status job_create_without_data(const Request *request, Job **created, tw_error *error) {
+    TRY(job_create(request, created, error));
+    TRY(job_describe(*created, job_largest_sizes(request), error));
+    return job_bind(*created, request->device, error);
+}

@@ -56,6 +56,9 @@ tw_status job_fill_random(Job *job, tw_error *error);
 // Completes job->call. For a GPU, it copies there whatever has data.
 tw_status job_bind(Job *job, int device, tw_error *error);
 
+// Creates, describes and binds a job at the request's largest sizes, for a call that will not run.
+tw_status job_create_without_data(const Request *request, Job **created, tw_error *error);
+
 // `kernels` may be NULL. The first run makes the outputs, and later ones reuse them.
 tw_status job_run(Job *job, const tw_kernels *kernels, tw_error *error);
 
