@@ -1,4 +1,4 @@
-"""Measures host time: cold compiles, a hit in the disk cache, and a warm call beside torch.mm."""
+"""Measures host time: cold compiles, a hit in the disk cache, and warm calls from Python and C."""
 
 import argparse
 import os
@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ COMPILED_SIZE = 4096
 WARM_SIZE = {"cuda": 64, "cpu": 4}
 BURST = 200
 BURSTS = 31
+BUILD = Path(os.environ.get("TILEWRIGHT_BUILD", Path(__file__).parents[1] / "build"))
 
 
 def _first_calls(labels: tuple[str, str, str]) -> None:
@@ -73,6 +75,14 @@ def _warm_calls(device: str) -> None:
         print(f"{'warm ' + label:44}{statistics.median(seconds) * 1e6:9.2f} us", flush=True)
 
 
+def _warm_c_calls() -> None:
+    program = BUILD / "bench_launch"
+    if program.exists():
+        subprocess.run([program, str(BURST), str(BURSTS)], check=True)
+    else:
+        print(f"no figures for C, since {program} is missing: run make")
+
+
 def _labels(kind: str) -> tuple[str, str, str]:
     return f"{kind}, first in the process", kind, f"{kind}, bias and GELU"
 
@@ -80,12 +90,17 @@ def _labels(kind: str) -> tuple[str, str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.latency", description=__doc__)
     parser.add_argument("--disk-hit", action="store_true", help=argparse.SUPPRESS)
-    if parser.parse_args().disk_hit:
+    parser.add_argument("--warm", action="store_true", help="time only the warm calls")
+    arguments = parser.parse_args()
+    if arguments.disk_hit:
         sys.stdin.read()
         _first_calls(_labels("disk cache"))
     elif not torch.cuda.is_available():
         print("no GPU, so only warm calls on the CPU")
         _warm_calls("cpu")
+    elif arguments.warm:
+        _warm_calls("cuda")
+        _warm_c_calls()
     else:
         print(torch.cuda.get_device_name(), flush=True)
         with tempfile.TemporaryDirectory() as cache:
@@ -95,6 +110,7 @@ def main() -> None:
             with subprocess.Popen(command, stdin=subprocess.PIPE) as child:
                 _first_calls(_labels("cold compile"))
             _warm_calls("cuda")
+            _warm_c_calls()
         compile_time.main()
         sys.exit(child.returncode)
 

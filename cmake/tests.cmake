@@ -8,6 +8,10 @@ add_library(tilewright_internal STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:tilewri
 target_include_directories(tilewright_internal PUBLIC ${internal_includes})
 target_link_libraries(tilewright_internal PUBLIC ${system_libraries})
 
+# `python -m bench.latency` runs this, so `all` does build it.
+add_executable(bench_launch bench/launch.c)
+target_link_libraries(bench_launch PRIVATE tilewright_internal)
+
 find_path(CMOCKA_INCLUDE_DIR cmocka.h)
 find_library(CMOCKA_LIBRARY cmocka)
 find_path(CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES include)

@@ -27,13 +27,11 @@ static const struct {
 
 static PyObject *dtype_name;
 static PyObject *requires_grad_name;
-static PyObject *is_neg_name;
 
 bool array_init(void) {
     dtype_name = PyUnicode_InternFromString("dtype");
     requires_grad_name = PyUnicode_InternFromString("requires_grad");
-    is_neg_name = PyUnicode_InternFromString("is_neg");
-    return dtype_name && requires_grad_name && is_neg_name;
+    return dtype_name && requires_grad_name;
 }
 
 // Gives the tensor its rank, and returns room for its shape followed by its strides.
@@ -85,7 +83,7 @@ static bool refuse_dtype(const Array *array) {
 static bool from_dlpack(Array *array, const DlTensor *view, Extents *extents) {
     tw_tensor *tensor = &array->tensor;
     tensor->dtype = TW_DTYPE_DEFAULT;
-    for (int dtype = TW_F64; dtype <= TW_S32; dtype++)
+    for (int dtype = TW_F64; dtype <= TW_S32 && !tensor->dtype; dtype++)
         if (DL_DTYPES[dtype].code == view->code && DL_DTYPES[dtype].bits == view->bits)
             tensor->dtype = (tw_dtype)dtype;
     if (!tensor->dtype || view->lanes != 1)
@@ -211,7 +209,7 @@ static bool check_torch(Array *array) {
                            "use tilewright.torch, detach it, or call under torch.no_grad()",
                            array->name);
     if (!PyErr_Occurred() &&
-        is_true(PyObject_CallMethodObjArgs(array->object, is_neg_name, NULL))) {
+        is_true(PyObject_CallFunctionObjArgs(array->library->is_negated, array->object, NULL))) {
         if (array->use == ARRAY_OUTPUT)
             return raise_error(TW_ERROR_VALUE, "the output '%s' is a lazily negated view",
                                array->name);

@@ -55,7 +55,7 @@ static PyObject *kernels_call(PyObject *object, PyObject *tuple, PyObject *dict)
     PyObject *results = NULL;
     if (parse_launch(self, &request, tuple, dict)) {
         tw_error error;
-        request_release_gil(&request);
+        request_release_gil_to_run(&request);
         tw_status status = tw_launch(self->kernels, &request.call, &error);
         request_acquire_gil(&request);
         if (check_status(status, &error))

@@ -1,4 +1,4 @@
-// The array libraries: which one an array belongs to, its stream, and its allocator.
+// The array libraries: which one an array belongs to, and its stream.
 #include "library.h"
 
 static PyObject *find_library;    // type -> tilewright._arrays.Library
@@ -31,6 +31,8 @@ static bool unpack(PyObject *record, Library *library) {
     library->quick_empty_cpu = field(record, "quick_empty_cpu");
     library->quick_empty_cuda = field(record, "quick_empty_cuda");
     library->current_device = field(record, "current_device");
+    library->address = field(record, "address");
+    library->is_negated = field(record, "is_negated");
     library->grad_enabled = field(record, "grad_enabled");
     library->mark_written = field(record, "mark_written");
     library->kind = kind ? (LibraryKind)PyLong_AsLong(kind) : LIBRARY_NONE;
@@ -96,64 +98,6 @@ bool library_stream(const Library *library, int device, void **stream) {
     *stream = PyLong_AsVoidPtr(handle);
     Py_DECREF(handle);
     return !PyErr_Occurred();
-}
-
-// Takes over `item`. On failure it releases the tuple and returns NULL.
-static PyObject *put(PyObject *tuple, int position, PyObject *item) {
-    if (item && PyTuple_SetItem(tuple, position, item) == 0)
-        return tuple;
-    Py_DECREF(tuple);
-    return NULL;
-}
-
-static PyObject *shape_tuple(const tw_tensor *tensor) {
-    PyObject *tuple = PyTuple_New(tensor->rank);
-    for (int i = 0; tuple && i < tensor->rank; i++)
-        tuple = put(tuple, i, PyLong_FromLongLong(tensor->shape[i]));
-    return tuple;
-}
-
-static PyObject *dense_strides_tuple(const tw_tensor *tensor) {
-    PyObject *tuple = PyTuple_New(tensor->rank);
-    uint64_t stride = 1;
-    for (int i = tensor->rank - 1; tuple && i >= 0; i--) {
-        tuple = put(tuple, i, PyLong_FromUnsignedLongLong(stride));
-        stride *= tensor->shape[i] > 1 ? (uint64_t)tensor->shape[i] : 1;
-    }
-    return tuple;
-}
-
-// PyTorch's quick allocator takes no device, so it serves the current GPU only.
-static PyObject *quick_allocator(const Library *library, int device) {
-    if (device == TW_CPU)
-        return library->quick_empty_cpu;
-    if (!library->quick_empty_cuda)
-        return NULL;
-    PyObject *current = PyObject_CallNoArgs(library->current_device);
-    bool is_current = current && TW_CUDA(PyLong_AsLong(current)) == device;
-    Py_XDECREF(current);
-    return is_current ? library->quick_empty_cuda : NULL;
-}
-
-PyObject *library_empty(const Library *library, PyObject *like, const tw_tensor *wanted) {
-    PyObject *quick = quick_allocator(library, wanted->device);
-    PyObject *shape = PyErr_Occurred() ? NULL : shape_tuple(wanted);
-    if (!shape)
-        return NULL;
-    PyObject *array = NULL;
-    PyObject *dtype = quick ? PyTuple_GetItem(library->dtypes, wanted->dtype) : Py_None;
-    if (dtype && dtype != Py_None && library->kind == LIBRARY_NUMPY) {
-        array = PyObject_CallFunctionObjArgs(quick, shape, dtype, NULL);
-    } else if (dtype != Py_None) {
-        PyObject *strides = dtype ? dense_strides_tuple(wanted) : NULL;
-        if (strides)
-            array = PyObject_CallFunctionObjArgs(quick, shape, strides, dtype, NULL);
-        Py_XDECREF(strides);
-    } else {
-        array = PyObject_CallFunction(library->empty, "OOi", like, shape, (int)wanted->dtype);
-    }
-    Py_DECREF(shape);
-    return array;
 }
 
 bool library_mark_written(const Library *library, PyObject *array) {

@@ -1,4 +1,4 @@
-// The array libraries: which one an array belongs to, its stream, and its allocator.
+// The array libraries: which one an array belongs to, and its stream.
 #ifndef TW_PYTHON_LIBRARY_H
 #define TW_PYTHON_LIBRARY_H
 
@@ -18,6 +18,8 @@ typedef struct {
     PyObject *quick_empty_cpu;
     PyObject *quick_empty_cuda;
     PyObject *current_device;
+    PyObject *address;
+    PyObject *is_negated;
     PyObject *grad_enabled;
     PyObject *mark_written;
 } Library;
@@ -30,9 +32,6 @@ const Library *library_of(PyObject *object);
 
 // The stream on which the library now queues work for a GPU.
 bool library_stream(const Library *library, int device, void **stream);
-
-// A new dense array of the kind and on the device of `like`.
-PyObject *library_empty(const Library *library, PyObject *like, const tw_tensor *wanted);
 
 // Tells the library that an array was written behind its back.
 bool library_mark_written(const Library *library, PyObject *array);

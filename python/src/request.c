@@ -1,6 +1,7 @@
 // One call from Python: its arguments as a tw_call, the memory it allocates, and its results.
 #include "request.h"
 
+#include "empty.h"
 #include "names.h"
 
 void arguments_from_vector(Arguments *arguments, PyObject *const *vector, Py_ssize_t count,
@@ -68,7 +69,10 @@ static void *allocate_array(Request *request, const char *name, const tw_tensor 
         return NULL;
     }
     const Array *a = &request->arrays[0];
-    *slot = library_empty(a->library, a->object, wanted);
+    void *data;
+    *slot = empty_array(a->library, a->object, wanted, &data);
+    if (data)
+        return data;
     const tw_tensor *tensor = *slot ? add_array(request, name, *slot, ARRAY_FRESH) : NULL;
     if (!tensor)
         return NULL;
@@ -206,6 +210,7 @@ void request_begin(Request *request, Verb verb) {
         .allocator_context = request,
     };
     request->options = (Options){.library.size = sizeof(tw_options)};
+    request->thread = NULL;
     request->epilogue = NULL;
     request->roles = NULL;
     request->workspace = NULL;
@@ -237,9 +242,16 @@ void request_release_gil(Request *request) {
     request->thread = is_brief(request) ? NULL : PyEval_SaveThread();
 }
 
+void request_release_gil_to_run(Request *request) {
+    // The library allocates a missing result before it does anything slow, and that lets go.
+    if (request->call.out)
+        request_release_gil(request);
+}
+
 void request_acquire_gil(Request *request) {
     if (request->thread)
         PyEval_RestoreThread(request->thread);
+    request->thread = NULL;
 }
 
 PyObject *request_results(Request *request) {

@@ -46,8 +46,9 @@ void request_end(Request *request);
 // For VERB_LAUNCH, set `epilogue` first.
 bool request_parse(Request *request, const Arguments *arguments);
 
-// Other threads run between these two, unless the call is brief, or while it allocates.
+// Other threads run between release and acquire, unless the call is brief, or while it allocates.
 void request_release_gil(Request *request);
+void request_release_gil_to_run(Request *request); // before tw_matmul or tw_launch
 void request_acquire_gil(Request *request);
 
 // After a successful run: a new reference to the result, or to a tuple if outputs are stored.

@@ -65,7 +65,11 @@ class Library(NamedTuple):
     # NumPy's takes no strides.
     quick_empty_cpu: Callable[[Shape, Shape, Any], Any] | None = None
     quick_empty_cuda: Callable[[Shape, Shape, Any], Any] | None = None
+    # Without this there is only one GPU
     current_device: Callable[[], int] | None = None
+    # Of the data of a tensor that a quick allocator made
+    address: Callable[[Any], int] | None = None
+    is_negated: Callable[[Any], bool] | None = None
     grad_enabled: Callable[[], bool] | None = None
     # Bumps the version counters of a tuple of tensors
     mark_written: Callable[[tuple[Any, ...]], None] | None = None
@@ -106,6 +110,9 @@ def _torch_library(torch: Any) -> Library:
             if not tensor.is_inference():
                 torch.autograd.graph.increment_version(tensor)
 
+    current_device = getattr(core, "_cuda_getDevice", torch.cuda.current_device)
+    # The count may still change until CUDA starts.
+    has_one_gpu = torch.cuda.is_initialized() and torch.cuda.device_count() == 1
     # Before 2.5 the private function took one tensor.
     mark_written = getattr(core, "_increment_version", None) if torch.__version__ >= "2.5" else None
     return Library(
@@ -117,7 +124,9 @@ def _torch_library(torch: Any) -> Library:
         dtypes=dtypes,
         quick_empty_cpu=getattr(guards, "_empty_strided_cpu", None),
         quick_empty_cuda=getattr(guards, "_empty_strided_cuda", None),
-        current_device=getattr(core, "_cuda_getDevice", torch.cuda.current_device),
+        current_device=None if has_one_gpu else current_device,
+        address=torch.Tensor.data_ptr,
+        is_negated=torch.Tensor.is_neg,
         grad_enabled=torch.is_grad_enabled,
         mark_written=mark_written or public_mark_written,
     )

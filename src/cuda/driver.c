@@ -14,6 +14,7 @@ typedef struct {
     int handle;
     CudaDevice device;
     _Atomic(CudaContext) primary; // retained at first need, and never released
+    _Atomic uint64_t known_id;    // 1 + that of the last context that was found to be this device's
 } DeviceState;
 
 // One for each context, since resetting a device destroys its pools.
@@ -99,11 +100,17 @@ tw_status cuda_device(int index, const CudaDevice **device, tw_error *error) {
 
 // ---- Contexts ----
 
-static bool current_context_suits(const DeviceState *state, unsigned long long *id) {
+static bool current_context_suits(DeviceState *state, unsigned long long *id) {
     CudaContext context = NULL;
+    if (cuda.cuCtxGetCurrent(&context) != 0 || !context || cuda.cuCtxGetId(context, id) != 0)
+        return false;
+    if (state->known_id == 1 + *id)
+        return true;
     int handle = -1;
-    return cuda.cuCtxGetCurrent(&context) == 0 && context && cuda.cuCtxGetDevice(&handle) == 0 &&
-           handle == state->handle && cuda.cuCtxGetId(context, id) == 0;
+    if (cuda.cuCtxGetDevice(&handle) != 0 || handle != state->handle)
+        return false;
+    state->known_id = 1 + *id;
+    return true;
 }
 
 static unsigned push_primary_context(DeviceState *state, unsigned long long *id) {

@@ -36,6 +36,7 @@ static const char *resolve_functions(void *library) {
 #define SYMBOL(name, ...) {#name, &cuda.name},
     const Symbol symbols[] = {{"cuLaunchKernelEx", &cuda_launch_driver.launch},
                               {"cuTensorMapEncodeTiled", &cuda_launch_driver.encode_map},
+                              {"cuTensorMapReplaceAddress", &cuda_launch_driver.move_map},
                               DRIVER_FUNCTIONS(SYMBOL)};
 #undef SYMBOL
     return symbols_resolve(library, symbols, sizeof symbols / sizeof *symbols);

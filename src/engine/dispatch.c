@@ -3,6 +3,7 @@
 
 #include "base/hash.h"
 #include "cpu/cpu.h"
+#include "engine/drafts.h"
 #include "engine/stats.h"
 #include "plan/gpus.h"
 
@@ -12,11 +13,12 @@
 // Garbage in the workspace must not look like a raised flag, even what an earlier process left.
 static uint64_t new_token(void) {
     static _Atomic uint64_t drawn;
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    const uint64_t seed[] = {atomic_fetch_add(&drawn, 1), (uint64_t)now.tv_sec,
-                             (uint64_t)now.tv_nsec};
-    return hash_bytes(seed, sizeof seed, (uintptr_t)&drawn) | 1;
+    if (drawn == 0) {
+        struct timespec now;
+        clock_gettime(CLOCK_REALTIME, &now);
+        drawn += hash_bytes(&now, sizeof now, (uintptr_t)&drawn);
+    }
+    return hash_bytes(NULL, 0, ++drawn) | 1;
 }
 
 bool needs_dispatch(const Request *request) {
@@ -61,8 +63,11 @@ tw_status dispatch(const CudaScope *scope, const Decision *decision, const Reque
     else if (lacking > 0)
         TRY(ask_allocator(request, call, lacking, &launch.workspace, error));
 
-    const tw_status status =
-        cuda_check(launch_call(&launch, &request->problem.call), "launching the kernel", error);
+    Draft spare;
+    launch.draft = draft_take(decision->serial, &spare);
+    const int result = launch_call(&launch, &request->problem.call);
+    draft_return(launch.draft, &spare);
+    const tw_status status = cuda_check(result, "launching the kernel", error);
     const tw_status released =
         borrows ? cuda_release(launch.workspace, call->stream, status == TW_OK ? error : NULL)
                 : TW_OK;

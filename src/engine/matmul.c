@@ -49,7 +49,7 @@ static tw_status decide(const Request *request, const tw_options *options, int64
         TRY(plan_best(&task, &plan, &count, error));
     shape_log(request, options);
     log_plan(request, &plan);
-    decision->tactic = plan.tactic;
+    *decision = (Decision){.tactic = plan.tactic};
     return kernel_get(&plan.blueprint, request->epilogue, gpu.arch, &decision->kernel, error);
 }
 

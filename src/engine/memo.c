@@ -7,6 +7,7 @@
 #include <string.h>
 
 enum { SETS = 1024, WAYS = 8, VIEWS = 3 + MAX_PORTS };
+enum { SIZE_WORDS = 5 + MAX_BATCH_RANK, DTYPE_WORDS = (sizeof(Dtypes) + 7) / 8 };
 
 typedef struct {
     MemoKey keys[WAYS];
@@ -15,6 +16,7 @@ typedef struct {
 } MemoSet;
 
 static MemoSet sets[SETS];
+static uint64_t last_serial;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static int64_t *add_views(int64_t *word, const Call *call, const View *views, int count) {
@@ -30,22 +32,27 @@ static int64_t *add_views(int64_t *word, const Call *call, const View *views, in
 
 MemoKey memo_key(uint64_t owner, const Problem *problem, uint64_t settings) {
     const Call *call = &problem->call;
-    int64_t words[(VIEWS + 1) * (3 + MAX_BATCH_RANK)];
-    int64_t *word = words;
+    int64_t words[SIZE_WORDS + DTYPE_WORDS + VIEWS * (3 + MAX_BATCH_RANK)];
+    words[DTYPE_WORDS - 1] = 0;
+    memcpy(words, &problem->dtypes, sizeof problem->dtypes);
+    int64_t *word = words + DTYPE_WORDS;
     *word++ = problem->device;
+    *word++ = (int64_t)owner;
+    *word++ = call->m;
+    *word++ = call->n;
+    *word++ = call->k;
     for (int i = 0; i < call->batch_rank; i++)
         *word++ = call->batch[i];
     word = add_views(word, call, &call->a, 1);
     word = add_views(word, call, call->b, call->b_count);
     word = add_views(word, call, call->inputs, call->input_count);
     word = add_views(word, call, call->outputs, call->output_count);
-    uint64_t hash = hash_bytes(&problem->dtypes, sizeof problem->dtypes, settings);
-    hash = hash_bytes(words, (size_t)(word - words) * sizeof *word, hash);
+    const uint64_t hash = hash_bytes(words, (size_t)(word - words) * sizeof *word, settings);
     return (MemoKey){owner, hash, call->m, call->n, call->k};
 }
 
 static MemoSet *set_of(const MemoKey *key) {
-    return &sets[hash_bytes(key, sizeof *key, 0) % SETS];
+    return &sets[key->hash % SETS];
 }
 
 bool memo_find(const MemoKey *key, Decision *decision) {
@@ -61,9 +68,10 @@ bool memo_find(const MemoKey *key, Decision *decision) {
     return found;
 }
 
-void memo_store(const MemoKey *key, const Decision *decision) {
+void memo_store(const MemoKey *key, Decision *decision) {
     MemoSet *set = set_of(key);
     pthread_mutex_lock(&lock);
+    decision->serial = ++last_serial;
     set->keys[set->stored % WAYS] = *key;
     set->decisions[set->stored % WAYS] = *decision;
     set->stored++;

@@ -46,6 +46,8 @@ typedef struct {
     int (*encode_map)(void *map, int type, uint32_t rank, void *address, const uint64_t *extents,
                       const uint64_t *strides, const uint32_t *box, const uint32_t *steps,
                       int interleave, int swizzle, int promotion, int fill);
+    // cuTensorMapReplaceAddress
+    int (*move_map)(void *map, void *address);
 } LaunchDriver;
 
 #endif

@@ -31,9 +31,10 @@ int launch_kernel(const Launch *launch, const Grid *grid, void *params) {
 typedef struct {
     const Launch *launch;
     const Call *call;
-    Workload work;
+    const Workload *work;
+    const WorkspaceMap *map;
+    bool drafted; // the parameters lack only addresses and scalars
     char *workspace;
-    WorkspaceMap map;
     View partials[MAX_OUTPUTS];
 } Job;
 
@@ -41,7 +42,7 @@ typedef struct {
 static View slice(const Job *job, const View *view, int size, int64_t index) {
     View part = *view;
     if (index > 0 && part.data)
-        part.data += call_batch_offset(job->call, view, index * job->work.entries) * size;
+        part.data += call_batch_offset(job->call, view, index * job->work->entries) * size;
     return part;
 }
 
@@ -54,10 +55,17 @@ static void set_operand(const Call *call, const View *view, int size, Operand *o
     operand->value = view->value;
 }
 
+static int set_map(const Job *job, const Lines *lines, Box box, TensorMap *map) {
+    return job->drafted ? job->launch->driver->move_map(map, lines->view->data)
+                        : encode_map(job->launch, job->call, lines, box, map);
+}
+
 static int set_input(const Job *job, int index, const View *view, Params *params) {
     const Variant *v = job->launch->variant;
     const Call *call = job->call;
     Operand *operand = index == 0 ? &params->a : &params->b[index - 1];
+    if (job->drafted && operand->data == view->data)
+        return 0;
     set_operand(call, view, v->input_size, operand);
     if (v->family != FAMILY_HOPPER)
         return 0;
@@ -75,11 +83,11 @@ static int set_input(const Job *job, int index, const View *view, Params *params
                                     : v->tile_n / v->cluster_m;
     const int edge = mn_major ? 0 : (int)((index == 0 ? call->m : call->n) % height);
     // Asking for the next line too saves DRAM a trip, but costs more than that where it is shared.
-    const bool one_reader = (index == 0 ? job->work.columns : job->work.rows) == 1;
+    const bool one_reader = (index == 0 ? job->work->columns : job->work->rows) == 1;
     Box box = {height, length, v->tf32, one_reader && !lines_are_skewed(&lines)};
-    PROPAGATE(encode_map(job->launch, call, &lines, box, &operand->map));
+    PROPAGATE(set_map(job, &lines, box, &operand->map));
     box.lines = edge;
-    return edge > 0 ? encode_map(job->launch, call, &lines, box, &params->edge_maps[index]) : 0;
+    return edge > 0 ? set_map(job, &lines, box, &params->edge_maps[index]) : 0;
 }
 
 static int set_port(const Job *job, int index, int64_t part, Operand *operand) {
@@ -90,19 +98,21 @@ static int set_port(const Job *job, int index, int64_t part, Operand *operand) {
     const int size = reduces ? v->sum_size : port->size;
     const View view =
         slice(job, reduces ? &job->partials[index] : port_view(call, index), size, part);
+    if (job->drafted && view.data && operand->data == view.data)
+        return 0;
     set_operand(call, &view, size, operand);
     const bool by_columns = port->layout == LAYOUT_TMA_COLUMNS;
     if (!by_columns && port->layout != LAYOUT_TMA_ROWS)
         return 0;
     const Lines lines = lines_of(&view, size, call->m, call->n, by_columns);
     const Box box = {by_columns ? v->slab_n : SLAB_M, by_columns ? SLAB_M : v->slab_n, false, true};
-    return encode_map(job->launch, call, &lines, box, &operand->map);
+    return set_map(job, &lines, box, &operand->map);
 }
 
 static void set_sizes(const Job *job, Params *params) {
     const Tactic *tactic = job->launch->tactic;
     const Call *call = job->call;
-    params->partition = partition_of(&job->work, tactic);
+    params->partition = partition_of(job->work, tactic);
     for (int i = 0; i < BATCH_DIMS; i++)
         params->batch[i] = divisor_of(i < call->batch_rank ? call->batch[i] : 1);
     params->m = (int)call->m;
@@ -112,9 +122,6 @@ static void set_sizes(const Job *job, Params *params) {
     params->a_policy = tactic->hints & STREAM_A ? POLICY_EVICT_FIRST : POLICY_NORMAL;
     params->b_policy = tactic->hints & STREAM_B ? POLICY_EVICT_FIRST : POLICY_NORMAL;
     params->result_policy = tactic->hints & STREAM_RESULT ? POLICY_EVICT_FIRST : POLICY_NORMAL;
-    params->partials = tactic->pieces > 0 ? job->workspace + job->map.partials : NULL;
-    params->flags = tactic->pieces > 0 ? (u64 *)(job->workspace + job->map.flags) : NULL;
-    params->token = job->launch->token;
 }
 
 static int launch_part(const Job *job, int64_t part) {
@@ -125,27 +132,31 @@ static int launch_part(const Job *job, int64_t part) {
     char *copies[3];
     for (int i = 0; i <= call->b_count; i++) {
         inputs[i] = slice(job, i == 0 ? &call->a : &call->b[i - 1], v->input_size, part);
-        copies[i] = job->work.repacked[i] > 0 ? job->workspace + job->map.repacked[i] : NULL;
+        copies[i] = job->work->repacked[i] > 0 ? job->workspace + job->map->repacked[i] : NULL;
     }
-    PROPAGATE(launch_repack(launch, call, &job->work, copies, inputs));
-
-    Params params;
-    set_sizes(job, &params);
-    for (int i = 0; i <= call->b_count; i++)
-        PROPAGATE(set_input(job, i, &inputs[i], &params));
-    for (int i = 0; i < v->output_count + v->input_count; i++)
-        PROPAGATE(set_port(job, i, part, &params.operands[i]));
+    PROPAGATE(launch_repack(launch, call, job->work, copies, inputs));
 
     const Tactic *tactic = launch->tactic;
+    Params *params = &launch->draft->params;
+    if (!job->drafted)
+        set_sizes(job, params);
+    params->partials = tactic->pieces > 0 ? job->workspace + job->map->partials : NULL;
+    params->flags = tactic->pieces > 0 ? (u64 *)(job->workspace + job->map->flags) : NULL;
+    params->token = launch->token;
+    for (int i = 0; i <= call->b_count; i++)
+        PROPAGATE(set_input(job, i, &inputs[i], params));
+    for (int i = 0; i < v->output_count + v->input_count; i++)
+        PROPAGATE(set_port(job, i, part, &params->operands[i]));
+
     const int cluster = variant_cluster(v);
     const Grid grid = {KERNEL_MAIN, (int64_t)tactic->units * cluster, v->threads, cluster,
                        v->shared_bytes};
-    PROPAGATE(launch_kernel(launch, &grid, &params));
+    PROPAGATE(launch_kernel(launch, &grid, params));
     if (v->fixup != FIXUP_KERNEL || tactic->pieces == 0)
         return 0;
     const Grid finish = {KERNEL_FINISH, grid.blocks, v->teams * v->tile_warps * WARP_SIZE, 1,
                          v->shared_bytes};
-    return launch_kernel(launch, &finish, &params);
+    return launch_kernel(launch, &finish, params);
 }
 
 int launch_call(const Launch *launch, const Call *call) {
@@ -155,28 +166,37 @@ int launch_call(const Launch *launch, const Call *call) {
         call_transpose(call, &transposed);
         call = &transposed;
     }
+    Draft *draft = launch->draft;
     Job job;
     job.launch = launch;
     job.call = call;
-    job.work = (Workload){0};
+    job.work = &draft->work;
+    job.map = &draft->map;
+    job.drafted = draft->ready;
+    draft->ready = false;
     job.workspace = launch->workspace;
     if (job.workspace)
         job.workspace += -(uintptr_t)job.workspace % LINE_BYTES;
     const bool empty = call->m == 0 || call->n == 0 || call_batches(call) == 0;
-    if (!empty)
-        workload_measure(v, call, &job.work);
-    job.map = workspace_map(v, &job.work, empty ? 0 : launch->tactic->pieces);
+    if (empty)
+        draft->work = (Workload){0};
+    else if (!job.drafted)
+        workload_measure(v, call, &draft->work);
+    if (!job.drafted)
+        draft->map = workspace_map(v, job.work, empty ? 0 : launch->tactic->pieces);
 
-    int64_t offset = job.map.reductions;
+    int64_t offset = job.map->reductions;
     for (int i = 0; i < v->output_count; i++) {
         if (v->ports[i].reduction != REDUCE_NONE)
             job.partials[i] = reduction_partials(v, call, i, empty ? NULL : job.workspace + offset);
         offset += reduction_size(v, call, i);
     }
-    for (int64_t part = 0; part < job.work.launches; part++)
+    for (int64_t part = 0; part < job.work->launches; part++)
         PROPAGATE(launch_part(&job, part));
     for (int i = 0; i < v->output_count; i++)
         if (v->ports[i].reduction != REDUCE_NONE)
             PROPAGATE(launch_reduce(launch, call, i, &job.partials[i]));
+    // Where K is 0, the inputs' maps point at the result.
+    draft->ready = call->k > 0;
     return 0;
 }

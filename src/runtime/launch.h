@@ -9,11 +9,21 @@ typedef enum { KERNEL_MAIN, KERNEL_FINISH, KERNEL_REPACK, KERNEL_REDUCE, KERNEL_
 
 enum { REDUCE_SHARED_BYTES = REDUCE_THREADS * sizeof(double) };
 
+// What a launch works out. If it is `ready`, a launch with the same tactic left it, on a call that
+// differs only in its scalars and in addresses that are aligned alike, and only those are set anew.
+typedef struct {
+    bool ready;
+    Workload work;
+    WorkspaceMap map;
+    Params params;
+} Draft;
+
 typedef struct {
     const LaunchDriver *driver;
     const Variant *variant;
     void *const *functions; // by KernelRole
     const Tactic *tactic;
+    Draft *draft;
     void *stream;
     void *workspace; // at least tactic->workspace bytes
     uint64_t token;  // random, and new for each launch

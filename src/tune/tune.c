@@ -88,7 +88,7 @@ static tw_status check_all(Tuner *t, tw_error *error) {
         // The planner's choice and the incumbent always run.
         if (!build->kernel || (i > 1 && !within_budget(t, CHECKING_SHARE)))
             continue;
-        const Decision decision = {build->kernel, candidate->plan.tactic};
+        const Decision decision = {.kernel = build->kernel, .tactic = candidate->plan.tactic};
         bool right = true;
         TRY(i == 0 ? check_prepare(&t->checker, &decision, error)
                    : check_candidate(&t->checker, &decision, false, &right, error));

@@ -1,4 +1,4 @@
-// cuTensorMapEncodeTiled, with the limits that cuda.h states.
+// Encodes and moves tensor maps, with the limits that cuda.h states.
 #include "tensor_map.h"
 
 #include <string.h>
@@ -51,6 +51,14 @@ static Result check_box(const MapFields *fields) {
     return SUCCESS;
 }
 
+static Result check_addresses(const void *map, const void *address) {
+    if (!map || (uintptr_t)map % MAP_ALIGNMENT != 0)
+        return refuse(INVALID_VALUE, "tensor map: the map is not on a 64-byte boundary");
+    if (!address || (uintptr_t)address % GRANULE != 0)
+        return refuse(INVALID_VALUE, "tensor map: the base is null or not on a 16-byte boundary");
+    return SUCCESS;
+}
+
 EXPORT Result cuTensorMapEncodeTiled(void *map, unsigned type, uint32_t rank, void *address,
                                      const uint64_t *extents, const uint64_t *strides,
                                      const uint32_t *box, const uint32_t *steps,
@@ -59,10 +67,7 @@ EXPORT Result cuTensorMapEncodeTiled(void *map, unsigned type, uint32_t rank, vo
     TRY(begin_in_context(__func__));
     if (setting_gpu(current_context()->device).capability < 90)
         return refuse(NOT_SUPPORTED, "tensor maps need sm_90");
-    if (!map || (uintptr_t)map % MAP_ALIGNMENT != 0)
-        return refuse(INVALID_VALUE, "tensor map: the map is not on a 64-byte boundary");
-    if (!address || (uintptr_t)address % GRANULE != 0)
-        return refuse(INVALID_VALUE, "tensor map: the base is null or not on a 16-byte boundary");
+    TRY(check_addresses(map, address));
     if (rank < 1 || rank > MAX_MAP_RANK)
         return refuse(INVALID_VALUE, "tensor map: the rank is %u, not 1 to 5", rank);
     if (type >= sizeof ELEMENT_BYTES || swizzle > SWIZZLE_128B || promotion > PROMOTE_256B)
@@ -86,5 +91,15 @@ EXPORT Result cuTensorMapEncodeTiled(void *map, unsigned type, uint32_t rank, vo
     TRY(check_box(&fields));
     memset(map, 0, sizeof(TensorMap));
     memcpy(map, &fields, sizeof fields);
+    return SUCCESS;
+}
+
+EXPORT Result cuTensorMapReplaceAddress(void *map, void *address) {
+    TRY(begin_in_context(__func__));
+    TRY(check_addresses(map, address));
+    MapFields *fields = map;
+    if (fields->magic != MAP_MAGIC)
+        return refuse(INVALID_VALUE, "tensor map: the map was never encoded");
+    fields->base = address;
     return SUCCESS;
 }

@@ -61,6 +61,18 @@ def test_results_are_ordinary_tensors(torch, device):
         assert tw.matmul(a, -a, out=result).eq(-8).all()
 
 
+def test_results_of_many_shapes_and_dtypes_in_turn(torch, device):
+    """More of them than the binding remembers, twice over."""
+    x = torch.ones(40, 16, dtype=torch.bfloat16, device=device)
+    for m in [*range(1, 41)] * 2:
+        for leading in ((), (1,), (1, 1, 1)):
+            for dtype in (torch.bfloat16, torch.float32):
+                result = tw.matmul(x[:m].expand(*leading, m, 16), x[:16], out_dtype=dtype)
+                assert (result.shape, result.dtype) == ((*leading, m, 16), dtype)
+                assert result.is_contiguous()
+                assert result.eq(16).all()
+
+
 def test_a_needed_gradient_is_refused(torch, device):
     x = torch.ones(8, 8, dtype=torch.bfloat16, device=device)
     weight = torch.nn.Parameter(x.clone())

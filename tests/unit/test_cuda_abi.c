@@ -20,6 +20,7 @@ static void test_functions(void **state) {
     SAME_TYPE(cuDriverGetVersion, int *)
     // LaunchDriver has these, with plain pointers for the handles and ints for the enums.
     SAME_TYPE(cuLaunchKernelEx, const CUlaunchConfig *, CudaFunction, void **, void **)
+    SAME_TYPE(cuTensorMapReplaceAddress, CUtensorMap *, void *);
     SAME_TYPE(cuTensorMapEncodeTiled, CUtensorMap *, unsigned, uint32_t, void *, const uint64_t *,
               const uint64_t *, const uint32_t *, const uint32_t *, unsigned, unsigned, unsigned,
               unsigned)

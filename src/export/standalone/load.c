@@ -36,6 +36,7 @@ static const char *export_find_driver(ExportState *state) {
         void *pointer;
     } symbols[] = {{"cuLaunchKernelEx", &state->driver.launch},
                    {"cuTensorMapEncodeTiled", &state->driver.encode_map},
+                   {"cuTensorMapReplaceAddress", &state->driver.move_map},
                    EXPORT_DRIVER(EXPORT_SYMBOL)};
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
     for (size_t i = 0; i < sizeof symbols / sizeof *symbols; i++) {

@@ -196,11 +196,14 @@ const char *export_run(const ExportState *state, const ExportArgs *args, void *w
         return export_choose(state, &bound, state->limits.workspace).index >= 0
                    ? "this call needs more workspace"
                    : "no exported kernel takes these addresses and strides";
+    Draft draft;
+    draft.ready = false;
     const Launch launch = {
         .driver = &state->driver,
         .variant = &state->variants[choice.index],
         .functions = state->modules[choice.index].functions,
         .tactic = &choice.tactic,
+        .draft = &draft,
         .stream = stream,
         .workspace = workspace,
         .token = choice.tactic.pieces > 0 ? export_token() : 0,
