@@ -12,14 +12,28 @@ import numpy as np
 import pytest
 
 from support.backend import Backend
+from support.forced_run import ForcedRun
 
 BACKENDS_BY_MARK = {"host": ("cpu",), "device": ("emulator", "gpu"), "real_gpu": ("gpu",)}
 # Few enough that small problems take several waves.
 EMULATED_SMS = "6"
+# These start first, so that no worker is left alone with a long test at the end.
+SLOW_FILES = (
+    "test_soak",
+    "test_torch_",
+    "test_limits",
+    "test_tune",
+    "test_accuracy",
+    "test_export",
+)
 
 
 def pytest_addoption(parser):
     parser.addoption("--backend", choices=("cpu", "emulator", "gpu"), default="cpu")
+    parser.addoption("--kernel", choices=("portable",), help="force it on every call")
+    parser.addoption(
+        "--shard", default="0/1", metavar="I/N", help="run every Nth test from the Ith"
+    )
 
 
 def pytest_configure(config):
@@ -32,8 +46,13 @@ def pytest_configure(config):
     config.add_cleanup(lambda: shutil.rmtree(graphs, ignore_errors=True))
     # Otherwise Inductor builds trial programs before its first graph for the CPU.
     os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+    # Otherwise each worker starts a compiling process for every core.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    if kernel := config.getoption("--kernel"):
+        config.pluginmanager.register(ForcedRun(config, kernel))
 
 
+@pytest.hookimpl(trylast=True)  # so that shards divide what -k and -m have left
 def pytest_collection_modifyitems(config, items):
     name = config.getoption("--backend")
 
@@ -41,8 +60,10 @@ def pytest_collection_modifyitems(config, items):
         marks = (mark.name for mark in item.iter_markers())
         return all(name in BACKENDS_BY_MARK.get(mark, (name,)) for mark in marks)
 
-    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
-    items[:] = filter(applies, items)
+    shard, shards = map(int, config.getoption("--shard").split("/"))
+    kept = list(filter(applies, items))[shard::shards]
+    config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+    items[:] = sorted(kept, key=lambda item: not item.path.name.startswith(SLOW_FILES))
 
 
 @pytest.fixture

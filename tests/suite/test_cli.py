@@ -125,7 +125,7 @@ def test_a_missing_device_is_a_failure():
         ("--batch 2 --batch-invariant --max-sms 2", "r[m] = sum(acc * acc); c[n] = sum(acc); acc"),
         ("-m 1..70 --max-kernels 1 --align 16 --workspace-limit 1M", "relu(acc)"),
         ("-k 0", "acc + bias[n]"),
-        ("-m 0", "c[n] = sum(acc); acc"),
+        pytest.param("-m 0", "c[n] = sum(acc); acc", marks=pytest.mark.unforced),
     ],
 )
 def test_random_inputs_pass_the_check(on_device, options, epilogue):

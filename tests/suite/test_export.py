@@ -214,6 +214,7 @@ def test_a_failed_export_leaves_no_files(tmp_path):
 
 
 @pytest.mark.device
+@pytest.mark.unforced
 def test_the_examples(backend):
     if not Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include/cuda.h").exists():
         pytest.skip("the examples need cuda.h; set CUDA_HOME")

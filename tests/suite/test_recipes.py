@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from bench.recipes import read_recipes, run_recipe
-from support import data, intervals
+from support import data, forcing, intervals
 
 RECIPES = {re.sub(r"\W+", "-", title.lower()): code for title, code in read_recipes().items()}
 SCHEDULES = ["tile=128x64", "kernel=portable", "tile=64x64,teams=2", "tile=64x48,swap=1"]
@@ -38,7 +38,7 @@ def test_recipe(backend, rng, name):
 @pytest.mark.parametrize("name", RECIPES)
 def test_recipe_with_a_batch_and_a_split(backend, rng, name):
     first = 2 * list(RECIPES).index(name) % len(SCHEDULES)
-    for schedule in backend.pick(SCHEDULES[first : first + 2], SCHEDULES):
+    for schedule in filter(forcing.allows, backend.pick(SCHEDULES[first : first + 2], SCHEDULES)):
         if "acc2" in RECIPES[name]:
             schedule = schedule.replace("swap=1", "swap=0")
         for split in ("stream-k", "3,fixup=kernel"):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from support import data, generate
+from support import data, forcing, generate
 
 pytestmark = pytest.mark.device
 
@@ -99,8 +99,10 @@ def test_every_piece_of_a_deep_split_is_added(backend, rng, fixup):
 
 def legal_schedule(backend, rng, dtype, layout, out_dtype):
     a, b = data.factors(rng, 256, 256, 512, dtype, layout)
-    for _ in range(100):
+    for _ in range(1000):
         schedule = generate.schedule(rng, out_dtype)
+        if not forcing.allows(schedule):
+            continue
         try:
             backend.plan(a, b, out_dtype=out_dtype, schedule=schedule)
         except tw.ArgumentValueError:

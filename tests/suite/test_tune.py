@@ -14,7 +14,8 @@ from support import data
 from support.backend import output_of
 from support.command import command, environment, program, refusal
 
-pytestmark = pytest.mark.device
+# A call with a schedule uses no record.
+pytestmark = [pytest.mark.device, pytest.mark.unforced]
 
 # Leaves the planner's own choice a single rival, which no planner would choose.
 NARROW = "kernel=hopper,tile=192x8,swap=0,cluster=1,teams=1,ctas=1,store=direct,split=none"

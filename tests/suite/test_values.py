@@ -42,6 +42,7 @@ def test_an_empty_result_launches_nothing(backend, rng, batch, m, n):
     assert tw.stats() == before
 
 
+@pytest.mark.unforced  # only the kernel that finishes reductions runs, and no schedule applies
 def test_a_sum_over_nothing_is_zero(backend, rng):
     _, total = backend.run(*data.factors(rng, 8, 0, 16), "total[m] = sum(acc); acc")
     assert data.same_bits(total, np.zeros(8, np.float32))

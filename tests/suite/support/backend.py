@@ -9,7 +9,7 @@ import textwrap
 import numpy as np
 
 import tilewright as tw
-from support import reference
+from support import forcing, reference
 from support.arrays import ArrayLibrary
 from support.memory import DeviceMemory, HostMemory
 
@@ -26,8 +26,9 @@ rng = np.random.default_rng(0)
 def start_python(code, **settings):
     """A fresh process that can import what this one can. A setting of None is removed."""
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **settings}
+    start = "from support import forcing; forcing.install()\n" if forcing.kernel() else ""
     return subprocess.Popen(
-        [sys.executable, "-c", textwrap.dedent(code)],
+        [sys.executable, "-c", start + textwrap.dedent(code)],
         env={name: str(value) for name, value in environment.items() if value is not None},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

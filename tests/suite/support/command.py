@@ -4,11 +4,13 @@ import os
 import subprocess
 from pathlib import Path
 
+from support.forcing import forced_words
+
 BUILD = Path(os.environ.get("TILEWRIGHT_BUILD", Path(__file__).parents[3] / "build")).resolve()
 
 
 def program(*words):
-    return [BUILD / "tilewright", *map(str, words)]
+    return [BUILD / "tilewright", *forced_words(list(map(str, words)))]
 
 
 def environment(settings=None):

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from support import command
+
 ROOT = Path(__file__).parents[3]
-BUILD = Path(os.environ.get("TILEWRIGHT_BUILD", ROOT / "build")).resolve()
 CAPABILITY_MAJOR = 75
 CAPABILITY_MINOR = 76
 MAX_DYNAMIC_SHARED = 8
@@ -43,9 +44,9 @@ class _LaunchConfig(ctypes.Structure):
 
 
 def tilewright(*words, **settings):
-    inherited = {k: v for k, v in os.environ.items() if k not in ("LD_PRELOAD", "ASAN_OPTIONS")}
-    command = [BUILD / "tilewright", *map(str, words)]
-    return subprocess.run(command, capture_output=True, text=True, env=inherited | settings)
+    return subprocess.run(
+        command.program(*words), capture_output=True, text=True, env=command.environment(settings)
+    )
 
 
 def micro(flags, arch):
