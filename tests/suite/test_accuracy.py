@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import mpmath
 import numpy as np
 
 from support import data, intervals
@@ -24,6 +25,14 @@ NARROW_BOUND = 2.0**-20
 IN_A_KERNEL = 5
 COLUMNS = 256
 
+F64 = np.finfo(np.float64)
+# Beyond these, each function is constant, x itself or infinite in f64.
+F64_REACH = {"tanh": 20, "erf": 6, "gelu": 39, "gelu_tanh": 22, "exp": 709.7}
+F64_REACH |= {"sigmoid": 750, "silu": 750}
+# A GPU's f64 functions are made of CUDA's own, and docs/epilogue.md gives these bounds.
+GPU_F64_UNITS = 8
+GPU_F64_FLUSH = 2.0**-1000
+
 
 def grid(rng, name, rows):
     low, high = DOMAINS[name]
@@ -38,7 +47,8 @@ def grid(rng, name, rows):
 
 def evaluate(backend, expressions, out_dtype, operands):
     rows = len(operands["x0"])
-    a, b = (np.zeros(shape, data.DTYPES["bf16"]) for shape in ((rows, 8), (8, COLUMNS)))
+    dtype = data.DTYPES["f64" if out_dtype == "f64" else "bf16"]
+    a, b = (np.zeros(shape, dtype) for shape in ((rows, 8), (8, COLUMNS)))
     stores = "".join(f"y{i}[m,n] = {text}; " for i, text in enumerate(expressions))
     results = backend.run(a, b, f"{stores}acc", out_dtype=out_dtype, **operands)
     return [result.astype(np.float64) for result in results[1:]]
@@ -66,18 +76,81 @@ def worst_errors(backend, rng, names):
         yield name, (units.max(), (np.abs(narrow[i] + (nearest - truth)) / bound).max())
 
 
+def f64_points(rng, name, rows):
+    quarter = rows * COLUMNS // 4
+    reach = F64_REACH.get(name, 1e308)
+    sizes = np.concatenate(
+        [
+            rng.uniform(0, min(reach, 12), quarter),
+            rng.uniform(0, 2, quarter),
+            rng.uniform(0, reach, quarter),
+            np.geomspace(F64.smallest_subnormal, reach, quarter),
+        ]
+    )
+    signs = rng.choice([-1, 1], sizes.size) if DOMAINS[name][0] < 0 else 1
+    return (signs * sizes).reshape(rows, COLUMNS)
+
+
+def precise_functions():
+    def sigmoid(x):
+        return 1 / (1 + mpmath.exp(-x))
+
+    linear = mpmath.sqrt(8 / mpmath.pi)
+    cubic = mpmath.mpf("0.044715")
+    return {
+        **{name: getattr(mpmath, name) for name in ("exp", "log", "sqrt", "tanh", "erf")},
+        "rsqrt": lambda x: 1 / mpmath.sqrt(x),
+        "sigmoid": sigmoid,
+        "silu": lambda x: x * sigmoid(x),
+        "gelu": lambda x: x * mpmath.ncdf(x),
+        "gelu_tanh": lambda x: x * sigmoid(linear * (x + cubic * x**3)),
+    }
+
+
+@mpmath.workprec(80)
+def f64_units(name, xs, results):
+    """Each result's error in units of the last place, and the true value's size."""
+    function = precise_functions()[name]
+    units, sizes = np.empty((2, *xs.shape))
+    for at, x in np.ndenumerate(xs):
+        truth = function(mpmath.mpf(x))
+        sizes[at] = abs(truth)
+        units[at] = abs(mpmath.mpf(results[at]) - truth) / mpmath.mpf(np.spacing(sizes[at]))
+    return units, sizes
+
+
+def worst_f64_errors(backend, rng, names):
+    """For each function: units in f64's last place, and the share of what is allowed."""
+    operands = {f"x{i}": f64_points(rng, x, backend.pick(8, 32)) for i, x in enumerate(names)}
+    calls = [f"{name}(x{i}[m,n])" for i, name in enumerate(names)]
+    results = evaluate(backend, calls, "f64", operands)
+    for name, x, result in zip(names, operands.values(), results, strict=True):
+        units, sizes = f64_units(name, x, result)
+        allowed = 1
+        if backend.on_gpu:
+            units[(sizes < GPU_F64_FLUSH) & (np.abs(result) < GPU_F64_FLUSH)] = 0
+            tail = np.minimum(x, 0) ** 2 if name.startswith("gelu") else 0
+            allowed = GPU_F64_UNITS * (1 + tail)
+        yield name, (units.max(), (units / allowed).max())
+
+
 def test_each_functions_worst_error(backend, rng):
     names = list(DOMAINS)
-    errors = {}
+    errors, f64_errors = {}, {}
     for start in range(0, len(names), IN_A_KERNEL):
         errors.update(worst_errors(backend, rng, names[start : start + IN_A_KERNEL]))
+        f64_errors.update(worst_f64_errors(backend, rng, names[start : start + IN_A_KERNEL]))
     lines = [
-        "| Function | f32 output, in units of the last place | "
+        "| Function | f64, in units of the last place | f32 output, in units of the last place | "
         "16- or 8-bit output, in units of 2^-20 * max(1, \\|x\\|) |",
-        "|---|---|---|",
-        *(f"| `{name}` | {wide:.2f} | {narrow:.2f} |" for name, (wide, narrow) in errors.items()),
+        "|---|---|---|---|",
+        *(
+            f"| `{name}` | {f64_errors[name][0]:.2f} | {wide:.2f} | {narrow:.2f} |"
+            for name, (wide, narrow) in errors.items()
+        ),
     ]
     table = "\n".join(lines) + "\n"
     if path := os.environ.get("TILEWRIGHT_ACCURACY_REPORT"):
         Path(path).write_text(table)
     assert all(error <= 1 for pair in errors.values() for error in pair), table
+    assert all(share <= 1 for _, share in f64_errors.values()), table
