@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from bench import report
+from bench import report, tuning, warm_inductor
 from bench.machines import open_machine
 from bench.measure import Record, Settings, measure, precompile
 from bench.problem import Machine, Problem
@@ -48,6 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--repeat", type=_positive, default=1, metavar="N", help="report medians of N runs")
     add("--separate", action="store_true", help="put an ordinary kernel between calls")
     add("--inductor", action="store_true", help="race Inductor's max-autotune too")
+    add("--tuned", action="store_true", help="tune ours, and race cuBLASLt's first eight too")
     add("--option", type=_option, action="append", default=[], metavar="NAME=VALUE")
     add("--quick", action="store_true", help="time for less long")
     add("--timeout", type=float, metavar="SECONDS", help="give up on a row; 30 on a GPU")
@@ -62,7 +63,11 @@ class Run:
         self.path: Path | None = arguments.json
         self.options = dict(arguments.option)
         self.settings = Settings(
-            tuple(arguments.schedule), arguments.candidates, arguments.repeat, arguments.inductor
+            tuple(arguments.schedule),
+            arguments.candidates,
+            arguments.repeat,
+            arguments.inductor,
+            arguments.tuned,
         )
         self.heading = {"machine": machine.name, "arguments": sys.argv[1:]}
         self.records: list[Record] = []
@@ -117,7 +122,15 @@ class Run:
                 problems.append(Problem(row, self.options))
         start = time.perf_counter()
         count = precompile(self.machine, problems, self.settings)
-        print(f"{count} kernels ready in {time.perf_counter() - start:.1f} s")
+        print(f"{count} kernels ready in {time.perf_counter() - start:.1f} s", flush=True)
+        if self.settings.tuned:
+            tuning.precompile(self.machine, problems)
+            print(f"the tuner's candidates ready in {time.perf_counter() - start:.1f} s")
+        if self.settings.inductor and len(problems) > 1:
+            count = warm_inductor.warm(problems)
+            print(
+                f"Inductor's kernels for {count} rows ready in {time.perf_counter() - start:.1f} s"
+            )
 
 
 def main() -> int:
@@ -127,8 +140,8 @@ def main() -> int:
     try:
         machine = open_machine(arguments.device, arguments.quick, arguments.separate, threads)
         on_gpu = machine.peer == "cuBLAS"
-        if arguments.inductor and not on_gpu:
-            raise ValueError("--inductor needs a GPU")
+        if (arguments.inductor or arguments.tuned) and not on_gpu:
+            raise ValueError("--inductor and --tuned need a GPU")
         shapes = arguments.shapes or FOLDER / ("shapes.csv" if on_gpu else "cpu.csv")
         rows = select(read_shapes(shapes), arguments.names)
         run = Run(machine, arguments)
@@ -143,8 +156,9 @@ def main() -> int:
         if run.timeout is None and not arguments.inductor:
             run.timeout = GPU_ROW_TIMEOUT * (1 + arguments.candidates * arguments.repeat // 100)
     report.print_heading(machine.name, machine.peer)
-    for row in rows:
-        run.measure(row)
+    with tuning.private_records() if arguments.tuned else contextlib.nullcontext():
+        for row in rows:
+            run.measure(row)
     report.print_means(run.records)
     return int(any("error" in record for record in run.records))
 

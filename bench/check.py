@@ -16,6 +16,7 @@ _FORMATS = {
     "int8": (0.0, 1.0, 127.0),
     "int32": (0.0, 0.5, 2.0**31 - 1),
 }
+MIDWAY_ROUNDINGS = 2  # last places of the largest result
 
 
 class WrongResultError(Exception):
@@ -70,8 +71,11 @@ class Reference:
             return 2.0**-12
         return 2.0**-19 if row.out == "f32" else 2.0**-15
 
-    def check(self, results: tuple[Any, ...]) -> None:
-        """Raise WrongResultError unless every element of every result is close."""
+    def check(self, results: tuple[Any, ...], rounds_midway: bool = False) -> None:
+        """Raise WrongResultError unless every element of every result is close.
+
+        A peer `rounds_midway`: between its kernels, and perhaps its partial sums too.
+        """
         names = ("the result", *self._problem.epilogue.stored)
         for name, result, exact, slack in zip(
             names, results, self._values, self._slack, strict=True
@@ -80,6 +84,8 @@ class Reference:
             expected = exact if math.isinf(limit) else exact.clip(-limit, limit)
             size = abs(expected)
             floor = smallest + self._approximation(name) * float(size.mean())
+            if rounds_midway:
+                floor += MIDWAY_ROUNDINGS * spacing * float(size.max())
             actual = self._machine.widen(result)
             wrong = ~(abs(actual - expected) <= spacing * size + slack + floor)
             count = int(wrong.sum())

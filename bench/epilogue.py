@@ -35,12 +35,15 @@ class Step(NamedTuple):
 
 
 class Head(NamedTuple):
-    """activation(alpha * acc + addend): the start of an epilogue, which a BLAS can fuse."""
+    """activation(alpha * acc + addends): the start of an epilogue, which a BLAS can fuse."""
 
     target: str
-    addend: str
-    alpha: float
-    activation: str | None
+    alpha: float = 1.0
+    addends: tuple[str, ...] = ()  # at most one [n] and one [m,n]
+    activation: str | None = None
+
+
+PLAIN = Head("acc")
 
 
 def _name(node: ast.expr) -> str:
@@ -128,28 +131,38 @@ class Epilogue:
         users = [step for step in self.steps if value in step.arguments]
         return users[0] if len(users) == 1 and value not in self.results else None
 
-    def head(self, with_activation: bool) -> Head | None:
+    def _extended(self, head: Head) -> Head | None:
+        step = self._only_user(head.target)
+        if not step or head.activation:
+            return None
+        longer = head._replace(target=step.target)
+        if step.function in _ACTIVATIONS_IN_CUBLASLT:
+            return longer._replace(activation=step.function)
+        other = next((x for x in step.arguments if x != head.target), "")
+        if head == PLAIN and self.constants.get(other):
+            if step.function == "Mult":
+                return longer._replace(alpha=self.constants[other])
+            if step.function == "Div" and step.arguments[1] == other:
+                return longer._replace(alpha=1 / self.constants[other])
+        open_axes = {"n", "mn"} - {self.operands[x] for x in head.addends}
+        if step.function == "Add" and self.operands.get(other) in open_axes:
+            return longer._replace(addends=(*head.addends, other))
+        return None
+
+    def heads(self) -> list[Head]:
+        """Return every start that cuBLASLt can compute, from the bare product to the longest."""
+        heads = [PLAIN]
+        while longer := self._extended(heads[-1]):
+            heads.append(longer)
+        return heads
+
+    def addmm_head(self, with_activation: bool) -> Head | None:
         """Return the longest start that addmm or _addmm_activation can compute."""
-        value = "acc"
-        alpha = 1.0
-        step = self._only_user(value)
-        if step and step.function == "Mult":
-            factors = [self.constants[x] for x in step.arguments if x in self.constants]
-            if not factors:
-                return None
-            value = step.target
-            alpha = factors[0]
-            step = self._only_user(value)
-        if not step or step.function != "Add":
-            return None
-        addends = [x for x in step.arguments if self.operands.get(x) in ("n", "mn")]
-        if not addends:
-            return None
-        after = self._only_user(step.target)
-        is_bias = with_activation and self.operands[addends[0]] == "n"
-        if is_bias and after and after.function in _ACTIVATIONS_IN_CUBLASLT:
-            return Head(after.target, addends[0], alpha, after.function)
-        return Head(step.target, addends[0], alpha, None)
+        for head in reversed(self.heads()):
+            axes = [self.operands[x] for x in head.addends]
+            if len(axes) == 1 and (not head.activation or (with_activation and axes == ["n"])):
+                return head
+        return None
 
     def run(self, functions: Functions, known: Mapping[str, Any]) -> list[Any]:
         """Return the results. `known` has the operands, and the products or a Head's target."""

@@ -36,6 +36,7 @@ class Gpu:
         # The default stream cannot be captured.
         self._stream = torch.cuda.Stream()
         torch.cuda.set_stream(self._stream)
+        self.stream_handle: int = self._stream.cuda_stream
         self._counter = torch.zeros(1, device="cuda")
         self._counter.add_(1)
         # All graphs share one pool, which lives as long as some graph uses it.
@@ -60,7 +61,7 @@ class Gpu:
         array.view(-1).view(torch.uint8).fill_(0xFF)
 
     def peers(self, problem: Problem) -> dict[str, Contender]:
-        torch.backends.cuda.matmul.allow_tf32 = problem.options.get("precision") == "tf32"
+        torch_peers.set_precision(problem)
         operands = problem.operands(self.empty)
 
         def through(library: str, route: Contender) -> Contender:
@@ -126,15 +127,21 @@ class Gpu:
         return {name: statistics.median(times) for name, times in samples.items()}
 
     def race(
-        self, problem: Problem, contenders: dict[str, Contender], sets: list[Operands]
+        self,
+        problem: Problem,
+        contenders: dict[str, Contender],
+        sets: list[Operands],
+        is_heat: bool = False,
     ) -> Iterator[dict[str, float]]:
+        """A heat is short, since it only chooses who is timed in earnest."""
+        seconds_each = QUICK_CONTENDER_SECONDS if is_heat else self._seconds
         rough_seconds = max(problem.flops / ROUGH_FLOPS, problem.bytes / ROUGH_BYTES)
         wanted = max(2.0, min(MAX_CALLS, GRAPH_SECONDS / rough_seconds))
         calls = len(sets) * math.ceil(wanted / len(sets))
         graphs = {name: self._graph(each, sets, calls) for name, each in contenders.items()}
         self._replay(graphs, 1)  # the first replay uploads a graph
         round_seconds = sum(self._replay(graphs, 1).values())
-        rounds = max(MIN_ROUNDS, round(self._seconds * len(graphs) / round_seconds))
+        rounds = max(MIN_ROUNDS, round(seconds_each * len(graphs) / round_seconds))
         while True:
             seconds = self._replay(graphs, rounds)
             yield {name: time * 1e6 / calls for name, time in seconds.items()}

@@ -16,6 +16,7 @@ from bench.problem import Contender, Machine, Operands, Problem
 
 OURS = "tilewright"
 INDUCTOR = "inductor"
+BEST_CUBLASLT = "cublaslt-best"
 
 Record = dict[str, Any]
 
@@ -26,6 +27,7 @@ class Settings:
     candidates: int = 0
     repeat: int = 1
     inductor: bool = False
+    tuned: bool = False
 
 
 def _plan(problem: Problem, operands: Operands) -> Any:
@@ -116,17 +118,25 @@ def _summarise(problem: Problem, times: dict[str, float], peers: list[str]) -> R
 def measure(machine: Machine, problem: Problem, settings: Settings, record: Record) -> None:
     """Fill in `record` as far as it gets. "error" there, or an exception, means the row failed."""
     sets = [problem.operands(machine.random) for _ in range(problem.set_count)]
+    if settings.tuned:
+        record["tuning"] = problem.call(tw.tune, sets[0])
     plan = _plan(problem, sets[0])
     record["schedule"] = plan.get("schedule", "")
     peers = machine.peers(problem)
+    reference = Reference(machine, problem, sets[0])
+    if settings.tuned:
+        from bench import gpu, tuned_peer
+
+        assert isinstance(machine, gpu.Gpu)
+        if best_candidate := tuned_peer.best_candidate(machine, problem, reference, sets, record):
+            peers[BEST_CUBLASLT] = best_candidate
     contenders = dict(peers)
     if settings.inductor:
         from bench import torch_peers
 
         contenders[INDUCTOR] = torch_peers.inductor(problem, sets[0])
-        contenders[INDUCTOR](sets[0])
+        reference.check(contenders[INDUCTOR](sets[0]), rounds_midway=True)
 
-    reference = Reference(machine, problem, sets[0])
     try:
         contenders[OURS] = checked(machine, problem, reference, sets[0], _matmul(problem))
     except (tw.Error, WrongResultError) as error:

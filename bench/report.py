@@ -23,6 +23,15 @@ def print_heading(machine: str, peer: str) -> None:
     print(f"{'row':32}{'us':>11}{'TFLOP/s':>9}{'TB/s':>7}{peer + ' us':>11}{'ratio':>7}  schedule")
 
 
+def _print_candidates(record: Record) -> None:
+    notes = record["cublaslt_candidates"]
+    times = " ".join(f"{note['us']:.1f}" if "us" in note else "-" for note in notes)
+    print(f"    cuBLASLt's candidates: {times or 'none'}")
+    for index, note in enumerate(notes):
+        if "error" in note:
+            print(f"    candidate {index} is left out: {note['error']}")
+
+
 def print_row(record: Record) -> None:
     label = f"{record['suite']}/{record['name']}"
     tflops = record.get("tflops")
@@ -35,6 +44,8 @@ def print_row(record: Record) -> None:
     )
     if "inductor_us" in record:
         print(f"{'    Inductor':32}{record['inductor_us']:11.2f}")
+    if "cublaslt_candidates" in record:
+        _print_candidates(record)
     for rival in record.get("rivals", []):
         if "error" in rival:
             print(f"    {rival['schedule']}: {rival['error']}")

@@ -59,6 +59,16 @@ def _eight_bit_product(problem: Problem, device: Any) -> Callable[[Any, Any], An
     return lambda a, b: torch.stack([single(x, y) for x, y in zip(a, b, strict=True)])
 
 
+def set_precision(problem: Problem) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = problem.options.get("precision") == "tf32"
+
+
+def finish(problem: Problem, known: dict[str, Any]) -> tuple[Any, ...]:
+    """Run what is left of the epilogue as eager kernels."""
+    result, *stored = problem.epilogue.run(FUNCTIONS, known)
+    return result.to(DTYPES[problem.row.out]), *stored
+
+
 def eager(problem: Problem, device: Any, fuse: bool) -> Contender:
     """Return the product, with as much of the epilogue as the BLAS takes, then eager kernels."""
     row = problem.row
@@ -68,7 +78,7 @@ def eager(problem: Problem, device: Any, fuse: bool) -> Contender:
     wide = {"out_dtype": torch.float32} if widens else {}
     # On a CPU, _addmm_activation fuses nothing, and its GELU is the other one.
     takes_activation = torch.device(device).type == "cuda" and row.batch == 1 and not widens
-    head = epilogue.head(takes_activation) if fuse and not is_eight_bit else None
+    head = epilogue.addmm_head(takes_activation) if fuse and not is_eight_bit else None
     eight_bit_product = _eight_bit_product(problem, device) if is_eight_bit else None
 
     def product(a: Any, b: Any) -> Any:
@@ -90,11 +100,10 @@ def eager(problem: Problem, device: Any, fuse: bool) -> Contender:
             known["acc2"] = product(a, b[1])
             b = b[0]
         if head:
-            known[head.target] = fused_product(head, named[head.addend], a, b)
+            known[head.target] = fused_product(head, named[head.addends[0]], a, b)
         else:
             known["acc"] = product(a, b)
-        result, *stored = epilogue.run(FUNCTIONS, known)
-        return result.to(DTYPES[row.out]), *stored
+        return finish(problem, known)
 
     return contender
 
@@ -118,4 +127,4 @@ def inductor(problem: Problem, operands: Operands) -> Contender:
     torch.compiler.reset()
     graph = make_fx(flat)(*flatten(operands))
     compiled = torch.compile(graph, mode="max-autotune-no-cudagraphs", dynamic=False)
-    return lambda operands: [x.contiguous() for x in compiled(*flatten(operands))]
+    return lambda operands: tuple(x.contiguous() for x in compiled(*flatten(operands)))

@@ -1,6 +1,8 @@
 """The benchmark's own parts. Nothing here asserts a time."""
 
+import ctypes
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -52,19 +54,23 @@ def test_mistakes_in_a_file_or_a_name(tmp_path):
 
 @pytest.mark.host
 @pytest.mark.parametrize(
-    ("text", "fused"),
+    ("text", "by_addmm", "by_cublaslt"),
     [
-        ("gelu(acc + bias[n])", ("bias", 1, None)),
-        ("gelu_tanh(acc + bias[n])", ("bias", 1, "gelu_tanh")),
-        ("0.125*acc + c[m,n]", ("c", 0.125, None)),
-        ("pre[m,n] = bias[n] + acc; relu(pre)", ("bias", 1, None)),
-        ("(acc + bias[n]) * acc", None),
-        ("acc + bias[n] * 2", None),
+        ("gelu(acc + bias[n])", (1, ("bias",), None), (1, ("bias",), None)),
+        ("gelu_tanh(acc + bias[n])", (1, ("bias",), "gelu_tanh"), (1, ("bias",), "gelu_tanh")),
+        ("0.125*acc + c[m,n]", (0.125, ("c",), None), (0.125, ("c",), None)),
+        ("pre[m,n] = bias[n] + acc; relu(pre)", (1, ("bias",), None), (1, ("bias",), None)),
+        ("relu(acc + bias[n] + c[m,n])", (1, ("bias",), None), (1, ("bias", "c"), "relu")),
+        ("relu(acc / 4) * 2", None, (0.25, (), "relu")),
+        ("4 / acc", None, (1, (), None)),
+        ("(acc + bias[n]) * acc", None, (1, (), None)),
+        ("acc + bias[n] * 2", None, (1, (), None)),
     ],
 )
-def test_what_cublas_fuses(text, fused):
-    head = Epilogue(text).head(with_activation=True)
-    assert (head and head[1:]) == fused
+def test_what_cublas_fuses(text, by_addmm, by_cublaslt):
+    head = Epilogue(text).addmm_head(with_activation=True)
+    assert (head and head[1:]) == by_addmm
+    assert Epilogue(text).heads()[-1][1:] == by_cublaslt
 
 
 @pytest.mark.host
@@ -76,8 +82,9 @@ def test_the_check_passes_a_right_result_and_fails_a_wrong_one(row):
     checker = Reference(machine, problem, operands)
     checker.check((problem.call(tw.matmul, operands),))
     operands.a[..., 5, 7:15] = 0
-    with pytest.raises(WrongResultError, match="at row 5"):
-        checker.check((problem.call(tw.matmul, operands),))
+    for rounds_midway in (False, True):
+        with pytest.raises(WrongResultError, match="at row 5"):
+            checker.check((problem.call(tw.matmul, operands),), rounds_midway)
 
 
 @pytest.mark.host
@@ -89,6 +96,40 @@ def test_the_peer_computes_the_same_thing(row):
     operands = problem.operands(machine.random)
     results = machine.peers(problem)["torch"](operands)
     Reference(machine, problem, operands).check(tuple(x.numpy() for x in results))
+
+
+@pytest.mark.host
+def test_cublaslts_declarations_match_its_header():
+    pytest.importorskip("torch", reason="needs PyTorch: pip install torch")
+    from bench.cublaslt import CONSTANTS, Candidate
+
+    headers = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include")
+    if not (headers / "cublasLt.h").exists():
+        pytest.skip("needs cublasLt.h; set CUDA_HOME")
+    result = "cublasLtMatmulHeuristicResult_t"
+    facts = CONSTANTS | {f"sizeof({result})": ctypes.sizeof(Candidate)}
+    facts |= {
+        f"offsetof({result}, {x})": getattr(Candidate, x).offset for x, _ in Candidate._fields_
+    }
+    lines = [f'_Static_assert({name} == {value}, "");' for name, value in facts.items()]
+    source = "\n".join(["#include <cublasLt.h>", *lines])
+    compiler = ["cc", "-fsyntax-only", f"-I{headers}", "-xc", "-"]
+    subprocess.run(compiler, input=source, text=True, check=True)
+
+
+@pytest.mark.real_gpu
+@pytest.mark.unforced
+def test_tuned_meets_tuned(tmp_path):
+    pytest.importorskip("torch", reason="needs PyTorch: pip install torch")
+    saved = tmp_path / "rows.json"
+    words = ["-m", "bench", "decode-bias-gelu", "--tuned", "--quick", "--json", saved]
+    settings = os.environ | {"TILEWRIGHT_TUNING_DIR": str(tmp_path / "records")}
+    subprocess.run([sys.executable, *words], cwd=ROOT, env=settings, check=True)
+    (row,) = json.loads(saved.read_text())["rows"]
+    assert row["tuning"]["raced"] > 2
+    assert all("us" in candidate for candidate in row["cublaslt_candidates"])
+    assert row["peers"].keys() == {"cublas", "cublaslt", "cublaslt-best"}
+    assert not (tmp_path / "records").exists()
 
 
 @pytest.mark.host
