@@ -17,7 +17,7 @@ EMULATOR = LD_LIBRARY_PATH="$(TILEWRIGHT_BUILD)/emulator$${LD_LIBRARY_PATH:+:$$L
 
 .NOTPARALLEL:
 .PHONY: all demo test test-build test-unit test-cpu test-emulator-itself test-emulator \
-	test-gpu test-torch test-mutants bench lint fuzz clean
+	gpu-build test-gpu test-sanitizer test-torch test-mutants bench lint fuzz clean
 
 all:
 	@$(PREPARE) --need cmake -- cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS) \
@@ -49,11 +49,18 @@ test-emulator-itself: test-build
 test-emulator: test-build
 	$(EMULATOR) $(PYTEST) tests/suite --backend emulator $(ARGS)
 
-test-gpu:
+gpu-build:
 	@$(PREPARE) --need cmake headers
 	@$(MAKE) all TARGET="all emulator"
 	@$(PREPARE) --need nvrtc
-	$(PYTEST) tests/suite --backend gpu $(ARGS)
+
+test-gpu: gpu-build
+	$(PYTEST) tests/suite --backend gpu --maxschedchunk 1 $(ARGS)
+
+test-sanitizer: gpu-build
+	$(PACKAGE) TILEWRIGHT_CACHE_DIR="$${TILEWRIGHT_CACHE_DIR:-$(TILEWRIGHT_BUILD)/sanitizer/cache}" \
+		$(PREPARE) --need pytest -- {python} scripts/compute_sanitizer.py --jobs $(JOBS) \
+		--logs $(BUILD)/sanitizer $(ARGS)
 
 test-torch: test-build
 	$(PACKAGE) $(PREPARE) --need torch pytest -- {python} -m pytest -q -n $(JOBS) \

@@ -1,0 +1,88 @@
+"""One product for each path through the GPU code, for test_paths.py and the soak."""
+
+from typing import NamedTuple
+
+from support import data
+
+GELU = "gelu(acc + bias[n])"
+ADDEND = "acc + c[m,n]"
+SECOND_OUTPUT = "pre[m,n] = acc + row[m]; relu(pre)"
+REDUCTIONS = "rows[m] = sum(acc); columns[n] = max(acc); total[] = sum(abs(acc)); acc"
+GATED = "silu(acc) * acc2"
+QUANTISED = "top[] = max(abs(acc)); e4m3(acc * row[m])"
+
+
+class Path(NamedTuple):
+    schedule: str
+    epilogue: str = "acc"
+    dtype: str = "bf16"
+    layout: str = "nt"
+    out: str | None = None
+    batch: tuple = ()
+    aligned: bool = True  # or else no row of any operand or result is
+
+    def problem(self, rng, m, n, k):
+        """tw.matmul's arguments and keywords. The sizes are multiples of 16."""
+        if not self.aligned:
+            m, n, k = m + 1, n + 3, k + 5
+        dtype = self.dtype.replace("tf32", "f32")
+        multiple = 16 if self.aligned else 1
+        (a, b), (_, b2) = (
+            data.factors(rng, m, n, k, dtype, self.layout, self.batch, multiple=multiple)
+            for _ in range(2)
+        )
+        shapes = {"bias[n]": (n,), "row[m]": (m,), "c[m,n]": (*self.batch, m, n)}
+        keywords = {
+            text.partition("[")[0]: data.normal(rng, shape)
+            for text, shape in shapes.items()
+            if text in self.epilogue
+        }
+        keywords |= {"schedule": self.schedule, "out_dtype": self.out}
+        keywords |= {"precision": "tf32"} if self.dtype == "tf32" else {}
+        return (a, (b, b2) if "acc2" in self.epilogue else b, self.epilogue), keywords
+
+
+def _family(kernel, paths):
+    return {
+        f"{kernel}-{name}": path._replace(schedule=f"kernel={kernel},{path.schedule}")
+        for name, path in paths.items()
+    }
+
+
+WHOLE = "split=none"
+STREAM_K = "split=stream-k,occupancy=1"
+OWNER = "split=2,fixup=owner"
+FINISH = "split=3,fixup=kernel"
+
+_SHARED = {
+    "stmatrix": Path(f"tile=128x128,store=stmatrix,{WHOLE}", GELU),
+    "smem": Path(f"tile=128x64,store=smem,{WHOLE}", ADDEND, layout="tn", out="f32"),
+    "direct": Path(f"tile=64x64,store=direct,{WHOLE}", SECOND_OUTPUT, "f16", "tt"),
+    "swapped": Path(f"tile=64x16,swap=1,{WHOLE}", ADDEND),
+    "stream-k": Path(f"tile=128x64,cluster=1,{STREAM_K}", ADDEND, layout="nn"),
+    "owner": Path(f"tile=128x192,cluster=1,{OWNER}", GELU),
+    "finish": Path(f"tile=64x64,{FINISH}", ADDEND, batch=(2,)),
+    "reduce": Path(f"tile=64x64,cluster=1,{STREAM_K}", REDUCTIONS, batch=(2,)),
+    "unaligned": Path(f"tile=64x128,{WHOLE}", ADDEND, aligned=False),
+    "unaligned-split": Path(f"tile=64x64,{FINISH}", REDUCTIONS, layout="tn", aligned=False),
+    "two-bs": Path(f"tile=128x64,cluster=1,{STREAM_K}", GATED),
+    "fp8": Path(f"tile=128x64,{WHOLE}", QUANTISED, "e4m3"),
+    "s8": Path(f"tile=64x64,cluster=1,{STREAM_K}", dtype="s8", layout="nn"),
+    "tf32": Path(f"tile=64x64,{WHOLE}", dtype="tf32"),
+}
+_HOPPER = {
+    "cluster-2x1": Path(f"tile=128x256,cluster=2x1,{STREAM_K}"),
+    "cluster-1x2": Path(f"tile=192x96,cluster=1x2,{FINISH}", layout="tn", out="f32"),
+    "cluster-2x2": Path(f"tile=64x64,cluster=2x2,{WHOLE}", batch=(3,)),
+    "ping-pong": Path(f"tile=64x128,teams=2,cluster=1,{WHOLE}", GELU),
+    "ping-pong-split": Path(f"tile=64x64,teams=2,cluster=2x1,{STREAM_K}", ADDEND),
+    "two-ctas": Path(f"tile=64x64,ctas=2,{WHOLE}", batch=(3,)),
+    "256-rows": Path(f"tile=256x128,cluster=1,{WHOLE}", SECOND_OUTPUT),
+}
+_PORTABLE = {
+    "f32": Path(f"tile=64x64,{STREAM_K}", dtype="f32", layout="nn"),
+    "f64": Path(f"tile=64x64,{FINISH}", REDUCTIONS, "f64"),
+    "f64-unaligned": Path(f"tile=64x32,{WHOLE}", dtype="f64", layout="tn", aligned=False),
+    "fp8-unaligned": Path(f"tile=64x64,{WHOLE}", dtype="e5m2", layout="tt", aligned=False),
+}
+PATHS = _family("hopper", _SHARED | _HOPPER) | _family("portable", _SHARED | _PORTABLE)

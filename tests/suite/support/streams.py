@@ -1,0 +1,65 @@
+"""Arrays whose products go on streams of our own, on the real or the emulated GPU."""
+
+import ctypes
+import dataclasses
+import functools
+from unittest import mock
+
+import tilewright as tw
+from support import data
+from support.arrays import Array
+from tilewright import _arrays
+
+BLOCKING = 0  # such a stream is ordered with the copies, which are on the default one
+
+
+class StreamArray(Array):
+    """As a product's first operand, it takes its stream and workspace from the current Stream."""
+
+    def __array_namespace__(self):
+        return Stream.current
+
+
+def on_streams(array):
+    converted = StreamArray(**{x.name: getattr(array, x.name) for x in dataclasses.fields(array)})
+    # The extension asks about a type once, on first seeing it.
+    with_stream = functools.partial(_arrays.Library, stream=lambda _: Stream.current.claim())
+    with mock.patch.object(_arrays, "Library", with_stream):
+        square = converted.view(shape=(1, 1), strides=(1, 1))
+        tw.explain(square, square)
+    return converted
+
+
+class Stream:
+    """It has one workspace, which each launch finds as the last one left it."""
+
+    current = None
+    int8 = data.DTYPES["s8"]
+
+    def __init__(self, backend, workspace_bytes):
+        self.calls = 0
+        self._memory = backend.arrays.memory
+        self._handle = ctypes.c_void_p()
+        self._memory.call("cuStreamCreate", ctypes.byref(self._handle), BLOCKING)
+        device = self._memory.dlpack_device
+        self._workspace = backend.arrays.empty((workspace_bytes,), dtype=self.int8, device=device)
+        self.empty = functools.cache(self._empty)
+        Stream.current = self
+
+    def claim(self):
+        self.calls += 1
+        return self._handle.value
+
+    def _empty(self, shape, *, dtype, device):
+        assert dtype == self.int8 and shape <= self._workspace.shape
+        return self._workspace.view(shape=shape)
+
+    def matmul(self, *arguments, **keywords):
+        Stream.current = self
+        tw.matmul(*arguments, **keywords)
+
+    def wait(self):
+        self._memory.call("cuStreamSynchronize", self._handle)
+
+    def close(self):
+        self._memory.call("cuStreamDestroy_v2", self._handle)

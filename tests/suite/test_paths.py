@@ -1,0 +1,27 @@
+"""Each path through the GPU code, on a problem small enough for compute-sanitizer."""
+
+import re
+
+import pytest
+
+import tilewright as tw
+from support.paths import PATHS
+
+pytestmark = pytest.mark.device
+
+# Ragged in every tile, with enough steps of K that pipelines wrap around.
+SIZES = (208, 176, 592)
+# So few that a CTA takes several tiles, and the last wave is partial.
+SMS = 5
+
+
+@pytest.mark.parametrize("name", PATHS)
+def test_path(backend, rng, name):
+    path = PATHS[name]
+    arguments, keywords = path.problem(rng, *SIZES)
+    backend.check(*arguments, max_sms=SMS, **keywords)
+    report = backend.call(tw.explain, *arguments, max_sms=SMS, **keywords)
+    assert bool(re.search(r"cut into \d+ pieces", report)) != ("split=none" in path.schedule)
+    assert ("a second kernel" in report) == ("fixup=kernel" in path.schedule)
+    if name.startswith("hopper") and not path.aligned:
+        assert "copies of inputs" in report
