@@ -358,3 +358,41 @@ def test_costs_on_a_gpu(monkeypatch):
     assert plan(torch.mm, BF16, 16, capability=(7, 5), always=True) == []
     assert plan(torch.mm, torch.float32, 4096, always=True) == ["acc"]
     assert plan(torch.mm, torch.float32, 4096, batch_invariant=True) == ["acc"]
+
+
+@pytest.mark.parametrize("dtype", [BF16, torch.float16])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_widened_factors_are_read_as_they_were(randn, dtype, dynamic):
+    def scores(packed):
+        q, k = (x.unflatten(-1, (2, -1)).transpose(1, 2).float() for x in packed.chunk(2, -1))
+        return (q * 0.5) @ (k.mT * 0.75)
+
+    fused = check(scores, randn(3, T, 4 * K, dtype=dtype), dynamic=dynamic)
+    assert fused.epilogues == ["0.375 * acc"]
+    assert not {"convert_element_type", "mul"} & set(fused.left)
+
+
+def test_a_widened_factor_with_other_readers(randn):
+    def function(x):
+        wide = x.float()
+        return wide @ wide + wide
+
+    fused = check(function, randn(K, K, dtype=BF16))
+    assert (fused.epilogues, fused.left) == (["acc + x0[m,n]"], [])
+    check(function, randn(K, K, dtype=BF16, grad=True))
+
+
+@pytest.mark.parametrize(
+    ("widen", "dtype"),
+    [
+        (lambda b: b.float(), torch.float16),
+        (lambda b: b.float() + 0.001, BF16),
+        (lambda b: b.float() * b.float(), BF16),
+        (lambda b: b.float() * 1e-30, BF16),
+    ],
+)
+def test_factors_that_need_f32_keep_it(randn, widen, dtype):
+    arguments = randn(T, K, dtype=BF16), randn(K, N, dtype=dtype)
+    fused = check(lambda a, b: a.float() @ widen(b), *arguments)
+    assert fused.epilogues == ["acc"]
+    assert "convert_element_type" in fused.left

@@ -9,8 +9,9 @@ from typing import Any
 from torch.fx import Graph, Node
 
 from tilewright.torch import _costs
-from tilewright.torch._calls import DTYPE_NAMES, settings
+from tilewright.torch._calls import DTYPE_NAMES, settings, uses_tf32
 from tilewright.torch._lowering import FUSED
+from tilewright.torch._narrowing import erase_unused_factors, narrowed
 from tilewright.torch._nodes import (
     RESHAPES,
     DeclinedError,
@@ -80,6 +81,15 @@ def _choose(product: Product, always: bool) -> tuple[Region, Cut]:
             return region, cut
         reason = "PyTorch's own product should be faster"
     raise DeclinedError(reason)
+
+
+def _choose_narrowest(product: Product, always: bool) -> tuple[Region, Cut]:
+    narrow = narrowed(product)
+    if narrow is not product:
+        a = example(product.a)
+        # Any of our 16-bit kernels outruns true f32.
+        always = always or not uses_tf32(a.dtype, a.device)
+    return _choose(narrow, always)
 
 
 # ---- Rewriting ----
@@ -178,13 +188,14 @@ def fuse_products(graph: Graph, options: dict[str, Any]) -> None:
             continue
         try:
             product = read_product(node)
-            region, cut = _choose(product, always)
+            region, cut = _choose_narrowest(product, always)
         except DeclinedError as declined:
             log.info("%s stays with Inductor: %s", node.name, declined)
             continue
-        a = example(product.a)
+        a = example(region.products[0].a)
         own = settings(a.dtype, a.device) | ({"fast_accum": True} if product.fast_accum else {})
         epilogue = epilogue_text([(value, example(x).dtype) for x, value in cut.outputs.items()])
         _report(region, cut, epilogue)
         _rewrite(graph, region, cut, epilogue, own | options)
         taken |= region.seeds
+    erase_unused_factors(graph)
