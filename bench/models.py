@@ -13,9 +13,8 @@ import statistics
 import sys
 import tempfile
 import time
-import traceback
 from dataclasses import dataclass, field
-from multiprocessing.connection import Connection
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
@@ -23,90 +22,14 @@ import numpy as np
 import torch
 
 from bench import model_cases
+from bench.model_worker import TURN_SECONDS, Samples, work
 
 MODES = ("eager", "default", "max-autotune", "tilewright")
-SAMPLE_SIZE = 1 << 16
-TURN_SECONDS = 0.1
 # A mode may be this many times further from f32 than eager bf16 is, plus half a unit of bf16.
 ERROR_FACTOR = 2
 ERROR_FLOOR = 2**-9
-
-Samples = dict[str, Any]
-
-# ---- A worker ----
-
-
-def compiled(model: Any, mode: str, cuda_graphs: bool) -> Any:
-    if mode == "eager":
-        return model
-    if mode == "max-autotune":
-        return torch.compile(model, mode=mode if cuda_graphs else f"{mode}-no-cudagraphs")
-    backend = "tilewright" if mode == "tilewright" else "inductor"
-    return torch.compile(model, backend=backend, mode="reduce-overhead" if cuda_graphs else None)
-
-
-def sample(tensors: dict[str, Any]) -> Samples:
-    """The same random elements in every process."""
-    samples = {}
-    for name, tensor in tensors.items():
-        places = np.random.default_rng(0).integers(tensor.numel(), size=SAMPLE_SIZE)
-        picked = tensor.detach().flatten()[torch.from_numpy(places).to(tensor.device)]
-        samples[name] = picked.float().cpu().numpy()
-    return samples
-
-
-def serve(pipe: Connection, case: str, mode: str, arguments: argparse.Namespace) -> None:
-    """Answers once when the model is built, and then once for each "compile", "check" or "time"."""
-    recipe = case, arguments.device, arguments.layers, arguments.small
-    reference = None
-    if mode == "eager":
-        model, step = model_cases.build(*recipe, in_f32=True)
-        reference = sample(step(model))
-        del model, step
-    model, step = model_cases.build(*recipe, in_f32=False)
-    # Twenty processes share the GPU's memory.
-    torch.cuda.empty_cache()
-    pipe.send(reference)
-    run = None
-
-    def steps(count: int) -> tuple[float, dict[str, Any]]:
-        start = time.perf_counter()
-        for _ in range(count):
-            if arguments.cuda_graphs:
-                torch.compiler.cudagraph_mark_step_begin()
-            results = step(run)
-        if arguments.device == "cuda":
-            torch.cuda.synchronize()
-        return (time.perf_counter() - start) / count, results
-
-    while request := pipe.recv():
-        if request == "compile":
-            start = time.perf_counter()
-            run = compiled(model, mode, arguments.cuda_graphs)
-            steps(1)
-            pipe.send(time.perf_counter() - start)
-            torch.cuda.empty_cache()
-        elif request == "check":
-            pipe.send(sample(steps(3)[1]))
-        else:
-            count = max(round(TURN_SECONDS / steps(2)[0]), 2)
-            pipe.send(steps(count)[0])
-
-
-def work(pipe: Connection, folder: str, *details: Any) -> None:
-    # Its own group, so that stopping it stops Inductor's compile workers too.
-    os.setpgrp()
-    for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TILEWRIGHT_CACHE_DIR"):
-        os.environ[name] = f"{folder}/{name.lower()}"
-    os.environ["HF_HUB_OFFLINE"] = "1"
-    os.dup2(os.open(f"{folder}/log", os.O_WRONLY | os.O_CREAT), sys.stderr.fileno())
-    try:
-        serve(pipe, *details)
-    except Exception:
-        pipe.send(RuntimeError(traceback.format_exc()))
-
-
-# ---- The race ----
+# Of the time limit, each row keeps this much for its check, and as much again for each turn.
+RESERVED_SECONDS = 1.5 * TURN_SECONDS
 
 
 @dataclass
@@ -126,7 +49,7 @@ class Worker:
         self.folder.mkdir()
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
-        details = theirs, str(self.folder), row.case, row.mode, arguments
+        details = theirs, self.folder, row.case, row.mode, arguments
         self.process = context.Process(target=work, args=details)
         self.process.start()
         theirs.close()
@@ -150,6 +73,7 @@ class Worker:
             return answer
         self.row.failure = str(answer)
         self.stop()
+        self.process.join()
         return None
 
     def stop(self) -> None:
@@ -158,7 +82,6 @@ class Worker:
                 os.killpg(self.process.pid, signal.SIGKILL)
             except ProcessLookupError:
                 self.process.kill()
-        self.process.join()
 
 
 def distance(values: Any, reference: Any) -> float:
@@ -176,35 +99,54 @@ def check(row: Row, samples: Samples, eager: Samples, reference: Samples) -> Non
         row.failure = f"wrong values in {', '.join(wrong)}"
 
 
-def race(workers: list[Worker], arguments: argparse.Namespace) -> None:
-    deadline = time.monotonic() + arguments.compile_limit
+def compile_all(workers: list[Worker], deadline: float) -> None:
+    for worker in workers:
+        worker.ask("compile")
+    waiting = {worker.pipe: worker for worker in workers if not worker.row.failure}
+    while waiting:
+        ready = wait(list(waiting), max(deadline - time.monotonic(), 0))
+        for worker in [worker for pipe, worker in waiting.items() if pipe in ready or not ready]:
+            del waiting[worker.pipe]
+            row = worker.row
+            row.compile_seconds = worker.answer(deadline)
+            outcome = row.failure or f"compiled in {row.compile_seconds:.1f} s"
+            print(f"{row.case} {row.mode}: {outcome.splitlines()[-1]}", file=sys.stderr)
 
+
+def time_case(group: list[Worker], reference: Samples, arguments: argparse.Namespace) -> None:
     def call(worker: Worker, request: str) -> Any:
         worker.ask(request)
         return worker.answer(time.monotonic() + arguments.step_limit)
 
-    references = {worker: worker.answer(deadline) for worker in workers}
-    # max-autotune fills every core, which would spoil the others' compile times.
-    for is_tuning in (False, True):
-        wave = [worker for worker in workers if (worker.row.mode == "max-autotune") == is_tuning]
-        for worker in wave:
-            worker.ask("compile")
-        for worker in wave:
-            worker.row.compile_seconds = worker.answer(deadline)
+    eager, *others = group
+    baseline = call(eager, "check")
+    for worker in others:
+        if (samples := call(worker, "check")) and baseline:
+            check(worker.row, samples, baseline, reference)
+    for turn in range(arguments.turns):
+        first = turn % len(group)
+        for worker in group[first:] + group[:first]:
+            if not worker.row.failure and (seconds := call(worker, "time")):
+                worker.row.step_seconds.append(seconds)
 
+
+def save(workers: list[Worker], path: Path | None) -> None:
+    if path:
+        logs = [worker.folder / "log" for worker in workers]
+        texts = [log.read_text(errors="replace") if log.exists() else "" for log in logs]
+        rows = [vars(x.row) | {"log": text} for x, text in zip(workers, texts, strict=True)]
+        path.write_text(json.dumps(rows, indent=1))
+
+
+def race(workers: list[Worker], arguments: argparse.Namespace) -> None:
+    reserved = len(workers) * (arguments.turns + 1) * RESERVED_SECONDS
+    deadline = time.monotonic() + arguments.time_limit - reserved
+    references = {worker: worker.answer(deadline) for worker in workers}
+    compile_all(workers, deadline)
     for case in arguments.cases:
-        eager, *others = group = [worker for worker in workers if worker.row.case == case]
-        baseline = call(eager, "check")
-        for worker in others:
-            if (samples := call(worker, "check")) and baseline:
-                check(worker.row, samples, baseline, references[eager])
-        for turn in range(arguments.turns):
-            first = turn % len(group)
-            for worker in group[first:] + group[:first]:
-                if not worker.row.failure and (seconds := call(worker, "time")):
-                    worker.row.step_seconds.append(seconds)
-        for worker in group:
-            worker.stop()
+        save(workers, arguments.json)
+        group = [worker for worker in workers if worker.row.case == case]
+        time_case(group, references[group[0]], arguments)
 
 
 def report(rows: list[Row]) -> None:
@@ -224,7 +166,7 @@ def report(rows: list[Row]) -> None:
             line += f"{row.compile_seconds:11.1f}{ratio:7.2f}"
             line += "unchecked" if row.error is None else f"{row.error:7.2f}"
         print(line)
-    print("speed and ratio are beside the default mode's; an error above 1 fails")
+    print("speed and ratio are beside the default mode's; an error above 1 fails", flush=True)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -237,7 +179,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--cuda-graphs", action="store_true", help="in every compiled mode")
     parser.add_argument("--turns", type=int, default=7, help="the median counts")
     parser.add_argument(
-        "--compile-limit", type=float, default=135, help="seconds for all, together"
+        "--time-limit", type=float, default=600, help="seconds; compiles end in time for the turns"
     )
     parser.add_argument(
         "--step-limit", type=float, default=30, help="seconds for a check or a turn"
@@ -257,17 +199,21 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="tilewright-", ignore_cleanup_errors=True) as folder:
         workers = [Worker(row, Path(folder), arguments) for row in rows]
         try:
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
             race(workers, arguments)
+        except KeyboardInterrupt:
+            for row in rows:
+                row.failure = row.failure or (None if row.step_seconds else "stopped")
         finally:
+            # `timeout` sends its signal twice.
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
             for worker in workers:
                 worker.stop()
-        logs = [worker.folder / "log" for worker in workers]
-        texts = [log.read_text(errors="replace") if log.exists() else "" for log in logs]
-    report(rows)
-    if arguments.json:
-        saved = [vars(row) | {"log": text} for row, text in zip(rows, texts, strict=True)]
-        arguments.json.write_text(json.dumps(saved, indent=1))
-    return int(any(row.failure for row in rows))
+            for worker in workers:
+                worker.process.join()
+            save(workers, arguments.json)
+        report(rows)
+    return int(any(row.failure or len(row.step_seconds) < arguments.turns for row in rows))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,123 @@
+"""The process that builds, compiles and times one model in one mode, for bench.models."""
+
+import argparse
+import fcntl
+import importlib
+import os
+import sys
+import time
+import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from bench import model_cases
+
+SAMPLE_SIZE = 1 << 16
+TURN_SECONDS = 0.1
+LOWEST_PRIORITY = 19
+
+Samples = dict[str, Any]
+
+
+class Turnstile:
+    """Wraps a function, so that it runs in one process at a time."""
+
+    def __init__(self, function: Any, lock: Path) -> None:
+        self.function = function
+        self.lock = lock
+        self.seconds_waited = 0.0
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        with self.lock.open("w") as file:
+            start = time.perf_counter()
+            fcntl.flock(file, fcntl.LOCK_EX)
+            self.seconds_waited += time.perf_counter() - start
+            return self.function(*args, **keywords)
+
+
+def take_turns_at_tuning(lock: Path) -> Turnstile:
+    """Inductor times kernels in every mode, and would choose badly if processes did so at once."""
+    benchmarker = importlib.import_module("torch._inductor.runtime.benchmarking").benchmarker
+    benchmarker.benchmark_gpu = turnstile = Turnstile(benchmarker.benchmark_gpu, lock)
+    return turnstile
+
+
+def compiled(model: Any, mode: str, cuda_graphs: bool) -> Any:
+    if mode == "eager":
+        return model
+    if mode == "max-autotune":
+        return torch.compile(model, mode=mode if cuda_graphs else f"{mode}-no-cudagraphs")
+    backend = "tilewright" if mode == "tilewright" else "inductor"
+    return torch.compile(model, backend=backend, mode="reduce-overhead" if cuda_graphs else None)
+
+
+def sample(tensors: dict[str, Any]) -> Samples:
+    """The same random elements in every process."""
+    samples = {}
+    for name, tensor in tensors.items():
+        places = np.random.default_rng(0).integers(tensor.numel(), size=SAMPLE_SIZE)
+        picked = tensor.detach().flatten()[torch.from_numpy(places).to(tensor.device)]
+        samples[name] = picked.float().cpu().numpy()
+    return samples
+
+
+def serve(
+    pipe: Connection, lock: Path, case: str, mode: str, arguments: argparse.Namespace
+) -> None:
+    """Answers once when the model is built, and then once for each "compile", "check" or "time"."""
+    recipe = case, arguments.device, arguments.layers, arguments.small
+    reference = None
+    if mode == "eager":
+        model, step = model_cases.build(*recipe, in_f32=True)
+        reference = sample(step(model))
+        del model, step
+    model, step = model_cases.build(*recipe, in_f32=False)
+    # Twenty processes share the GPU's memory.
+    torch.cuda.empty_cache()
+    turnstile = take_turns_at_tuning(lock)
+    pipe.send(reference)
+    run = None
+
+    def steps(count: int) -> tuple[float, dict[str, Any]]:
+        start = time.perf_counter()
+        for _ in range(count):
+            if arguments.cuda_graphs:
+                torch.compiler.cudagraph_mark_step_begin()
+            results = step(run)
+        if arguments.device == "cuda":
+            torch.cuda.synchronize()
+        return (time.perf_counter() - start) / count, results
+
+    while request := pipe.recv():
+        if request == "compile":
+            if mode == "max-autotune":
+                # It would fill every core. This way it gets those that the other modes leave.
+                os.nice(LOWEST_PRIORITY)
+            start = time.perf_counter()
+            run = compiled(model, mode, arguments.cuda_graphs)
+            steps(1)
+            seconds = time.perf_counter() - start - turnstile.seconds_waited
+            torch.cuda.empty_cache()
+            pipe.send(seconds)
+        elif request == "check":
+            pipe.send(sample(steps(3)[1]))
+        else:
+            count = max(round(TURN_SECONDS / steps(2)[0]), 2)
+            pipe.send(steps(count)[0])
+
+
+def work(pipe: Connection, folder: Path, *details: Any) -> None:
+    # Its own group, so that stopping it stops Inductor's compile workers too.
+    os.setpgrp()
+    for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TILEWRIGHT_CACHE_DIR"):
+        os.environ[name] = f"{folder}/{name.lower()}"
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    os.dup2(os.open(f"{folder}/log", os.O_WRONLY | os.O_CREAT), sys.stderr.fileno())
+    try:
+        serve(pipe, folder.parent / "tuning.lock", *details)
+    except Exception:
+        pipe.send(RuntimeError(traceback.format_exc()))
