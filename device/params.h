@@ -80,7 +80,7 @@ typedef struct {
 
 // ---- The kernel that copies A or B into the workspace, in a form that TMA can read ----
 
-enum { REPACK_THREADS = 256, REPACK_VECTORS = 4 }; // vectors for each thread
+enum { REPACK_THREADS = 256 };
 
 // `lines` lines of `length` elements become lines of `vectors` aligned vectors, `pitch` apart.
 typedef struct {

@@ -44,19 +44,16 @@ DEVICE void repack_vector(const Repack *copy, u32 index) {
         global_store_vector(to, gather(from, copy->element_stride, copy->length - first));
 }
 
+// A thread copies one vector, since a second would wait for the first.
 KERNEL(REPACK_KERNEL, RepackParams, REPACK_THREADS, 8) {
     const Repack *copy = params.copies;
     u32 first_block = 0;
     for (; (u32)block_index() >= copy->end_block; copy++)
         first_block = copy->end_block;
-    u32 index =
-        ((u32)block_index() - first_block) * REPACK_VECTORS * REPACK_THREADS + (u32)thread_index();
+    const u32 index = ((u32)block_index() - first_block) * REPACK_THREADS + (u32)thread_index();
 
     wait_for_previous_kernel();
     let_next_kernel_start();
-    NO_UNROLL
-    for (int i = 0; i < REPACK_VECTORS && index < copy->total_vectors; i++) {
+    if (index < copy->total_vectors)
         repack_vector(copy, index);
-        index += REPACK_THREADS;
-    }
 }

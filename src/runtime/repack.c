@@ -44,7 +44,7 @@ int launch_repack(const Launch *launch, const Call *call, const Workload *work, 
         const bool mn_major = i == 0 ? v->a_mn_major : v->b_mn_major;
         const Lines lines = input_lines(call, i, v->input_size, mn_major);
         *copy = plan_copy(call, &lines, mn_major, to[i], &inputs[i]);
-        grid.blocks += ceil_div(copy->total_vectors, (int64_t)REPACK_THREADS * REPACK_VECTORS);
+        grid.blocks += ceil_div(copy->total_vectors, REPACK_THREADS);
         copy->end_block = (u32)grid.blocks;
         copy++;
     }
