@@ -43,6 +43,7 @@ typedef struct {
     void (*export_owned)(void);
     void (*import_owned)(void);
     int (*borrow)(void *array, DlTensor *view); // may be NULL; sets a Python error on failure
+    int (*current_stream)(int32_t device_type, int32_t device_index, void **stream);
 } DlExchangeTable;
 
 #endif

@@ -1,11 +1,12 @@
 // tilewright.Kernels, the callable that tilewright.compile returns.
 #include "kernels.h"
 
+#include "arguments.h"
+
 typedef struct {
     PyObject base;
     tw_kernels *kernels;
     PyObject *epilogue; // or NULL
-    tw_dtype out_dtype; // 0 where the example left it to the default
 } Kernels;
 
 static PyTypeObject *kernels_type;
@@ -16,7 +17,6 @@ PyObject *kernels_compile(Request *request) {
         return NULL;
     const tw_call *call = &request->call;
     self->epilogue = Py_XNewRef(request->epilogue);
-    self->out_dtype = call->out ? call->out->dtype : request->options.out_dtype;
     tw_error error;
     request_release_gil(request);
     tw_status status = tw_compile(call, &request->options.library, &self->kernels, &error);
@@ -43,8 +43,6 @@ static bool parse_launch(const Kernels *self, Request *request, PyObject *tuple,
     if (!request_parse(request, &arguments))
         return false;
     request->call.epilogue = NULL;
-    if (!request->call.out)
-        request->call.out_dtype = self->out_dtype;
     return true;
 }
 

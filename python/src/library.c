@@ -39,7 +39,7 @@ static bool unpack(PyObject *record, Library *library) {
     library->exchange = NULL;
     if (exchange && PyCapsule_IsValid(exchange, "dlpack_exchange_api")) {
         const DlExchangeTable *table = PyCapsule_GetPointer(exchange, "dlpack_exchange_api");
-        if (table->version.major == DL_MAJOR_VERSION && table->borrow)
+        if (table->version.major == DL_MAJOR_VERSION && table->borrow && table->current_stream)
             library->exchange = table;
     }
     Py_XDECREF(kind);
@@ -90,6 +90,8 @@ const Library *library_of(PyObject *object) {
 bool library_stream(const Library *library, int device, void **stream) {
     if (device == TW_CPU || !library->stream)
         return true;
+    if (library->exchange)
+        return library->exchange->current_stream(DL_CUDA, device - TW_CUDA(0), stream) == 0;
     PyObject *index = PyLong_FromLong(device - TW_CUDA(0));
     PyObject *handle = index ? PyObject_CallFunctionObjArgs(library->stream, index, NULL) : NULL;
     Py_XDECREF(index);

@@ -1,4 +1,5 @@
 // The module tilewright._core: matmul, compile, explain and tune.
+#include "arguments.h"
 #include "kernels.h"
 #include "names.h"
 #include "tune.h"

@@ -1,23 +1,14 @@
-// One call from Python: its arguments as a tw_call, the memory it allocates, and its results.
+// One call from Python: its arrays, the memory it allocates, and its results.
 #ifndef TW_PYTHON_REQUEST_H
 #define TW_PYTHON_REQUEST_H
 
 #include "array.h"
 #include "options.h"
 
-enum { MAX_POSITIONAL = 3, MAX_KEYWORDS = 56, MAX_RESULTS = 16 };
+enum { MAX_KEYWORDS = 56, MAX_RESULTS = 16 };
 
 // Each keyword is at most one array, and so are A, two Bs, each result and the workspace.
 enum { MAX_ARRAYS = MAX_KEYWORDS + 3 + MAX_RESULTS + 1 };
-
-// Borrowed from the caller. The counts may pass the limits; request_parse refuses that.
-typedef struct {
-    Py_ssize_t positional_count;
-    Py_ssize_t keyword_count;
-    PyObject *positional[MAX_POSITIONAL];
-    PyObject *keywords[MAX_KEYWORDS];
-    PyObject *values[MAX_KEYWORDS];
-} Arguments;
 
 typedef struct {
     Verb verb;
@@ -35,16 +26,15 @@ typedef struct {
     Extents extents;
 } Request;
 
-void arguments_from_vector(Arguments *arguments, PyObject *const *vector, Py_ssize_t count,
-                           PyObject *keywords);
-void arguments_from_dict(Arguments *arguments, PyObject *tuple, PyObject *dict);
-
 // Every request that is begun must be ended.
 void request_begin(Request *request, Verb verb);
 void request_end(Request *request);
 
-// For VERB_LAUNCH, set `epilogue` first.
-bool request_parse(Request *request, const Arguments *arguments);
+// These return NULL with an exception set. `position` is the output's among the results.
+const tw_tensor *request_add_array(Request *request, const char *name, PyObject *object,
+                                   ArrayUse use);
+const tw_tensor *request_add_output(Request *request, const char *name, PyObject *object,
+                                    long position);
 
 // Other threads run between release and acquire, unless the call is brief, or while it allocates.
 void request_release_gil(Request *request);

@@ -57,7 +57,7 @@ class Library(NamedTuple):
     empty: Callable[[Any, Shape, int], Any] | None = None
     # GPU index -> its current stream; without this, the default stream is used
     stream: Callable[[int], int] | None = None
-    # The capsule of the DLPack C exchange table, which replaces `export`
+    # The capsule of the DLPack C exchange table, which replaces `export` and `stream`
     exchange: Any = None
     # Indexed by tw_dtype; None where the library has none of its own
     dtypes: tuple[Any, ...] | None = None
