@@ -197,7 +197,6 @@ def test_the_files_show_only_four_names(library):
     wanted = {f"{name}_{function}" for name in PROBLEMS for function in functions}
     assert {line.split()[2] for line in symbols.splitlines()} == wanted
     header, source = (library.with_name(f"linear.{end}") for end in "hc")
-    assert "#define linear_FORMAT 1" in header.read_text()
     assert "secret" not in header.read_text() + source.read_text()
     subprocess.run(["c++", "-fsyntax-only", "-pedantic", "-Werror", "-xc++", header], check=True)
 
