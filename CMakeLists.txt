@@ -67,8 +67,8 @@ set_source_files_properties(src/cuda/search.c PROPERTIES
 # ---- The libraries ----
 
 add_library(tilewright SHARED $<TARGET_OBJECTS:tilewright_objects>)
-set_target_properties(tilewright PROPERTIES VERSION ${PROJECT_VERSION}
-                                            SOVERSION ${PROJECT_VERSION_MAJOR})
+# The interface only grows, so the SONAME does not follow the release's number.
+set_target_properties(tilewright PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 # Worker threads and fork handlers point into the library, so it is never unloaded.
 target_link_options(tilewright PRIVATE LINKER:-z,nodelete)
 

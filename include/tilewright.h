@@ -18,9 +18,13 @@ extern "C" {
 
 #define TW_VERSION "0.1.0"
 
+// A later release may add constants of any kind, and fields at the end of a struct that starts with
+// its size. So the types of constants are integers: in C++ an enum could not hold the new values.
+
 // ---- Errors ----
 
-typedef enum tw_status {
+typedef int32_t tw_status;
+enum {
     TW_OK = 0,
     TW_ERROR_VALUE = 1,       // a wrong shape, stride, size, epilogue or schedule
     TW_ERROR_TYPE = 2,        // a wrong dtype, or a missing or unused operand
@@ -29,7 +33,7 @@ typedef enum tw_status {
     TW_ERROR_MEMORY = 5,
     TW_ERROR_CUDA = 6, // the driver or NVRTC failed
     TW_ERROR_IO = 7
-} tw_status;
+};
 
 // Every function that can fail takes one of these last, or NULL.
 typedef struct tw_error {
@@ -38,7 +42,8 @@ typedef struct tw_error {
 
 // ---- Tensors ----
 
-typedef enum tw_dtype {
+typedef int32_t tw_dtype;
+enum {
     TW_DTYPE_DEFAULT = 0,
     TW_F64 = 1,
     TW_F32 = 2,
@@ -48,7 +53,7 @@ typedef enum tw_dtype {
     TW_E5M2 = 6,
     TW_S8 = 7,
     TW_S32 = 8
-} tw_dtype;
+};
 
 #define TW_CPU 0
 #define TW_CUDA(index) (1 + (index))
@@ -111,16 +116,16 @@ typedef struct tw_range {
 typedef struct tw_options {
     size_t size;             // sizeof(tw_options)
     const char *schedule;    // such as "tile=128x256,split=stream-k"; the planner fills in the rest
-    const char *arch;        // such as "sm_90a": explain or emit for that GPU, present or not
+    const char *arch;        // such as "sm_90a", present or not; for tw_explain and tw_export only
     size_t workspace_limit;  // bytes
     int32_t precision;       // TW_PRECISION_TF32 lets a GPU round f32 inputs to TF32
-    int32_t batch_invariant; // a row's bits depend on neither M, the batch nor alignment
-    int32_t fast_accum;      // fp8 sums may stay in the tensor cores' short accumulator
+    int32_t batch_invariant; // 1: a row's bits depend on neither M, the batch nor alignment
+    int32_t fast_accum;      // 1: fp8 sums may stay in the tensor cores' short accumulator
     int32_t max_sms;
     int32_t threads;     // on the CPU
-    int32_t max_kernels; // this and the rest are for tw_compile and tw_explain
+    int32_t max_kernels; // in a set
     int64_t align;       // a promise: bytes that divide every pointer and non-unit stride
-    tw_range m;
+    tw_range m;          // ranges are for tw_compile, tw_explain and tw_export only
     tw_range n;
     tw_range k;
     tw_range batch;
@@ -145,7 +150,8 @@ TW_API tw_status tw_workspace_size(const tw_kernels *kernels, const tw_call *cal
                                    tw_error *error);
 
 // Never compiles, synchronises or allocates device memory, other than through call->allocator.
-// With too little workspace it picks a schedule that fits. call->epilogue may be NULL.
+// With too little workspace it picks a schedule that fits. call->epilogue may be NULL. In another
+// CUDA context than tw_compile's, each kernel's first launch loads it there.
 TW_API tw_status tw_launch(const tw_kernels *kernels, const tw_call *call, tw_error *error);
 
 TW_API void tw_release(tw_kernels *kernels);
@@ -182,7 +188,8 @@ TW_API tw_status tw_export(const tw_call *example, const tw_options *options, co
 
 // ---- Looking inside ----
 
-typedef enum tw_format {
+typedef int32_t tw_format;
+enum {
     TW_FORMAT_TEXT = 0,  // the plan, its reasons and the runners-up
     TW_FORMAT_JSON = 1,  // the same; its fields are diagnostic and free to change
     TW_FORMAT_IR = 2,    // the epilogue after the compiler's passes
@@ -190,10 +197,11 @@ typedef enum tw_format {
     TW_FORMAT_CUDA = 4,  // the kernel's source, self-contained
     TW_FORMAT_PTX = 5,   // needs NVRTC
     TW_FORMAT_CUBIN = 6, // needs NVRTC
-} tw_format;
+};
 
 // Shows what tw_matmul would do, or tw_compile if `options` has a range. It touches no tensor, and
-// data pointers may be NULL. Give *text to tw_free; a NUL follows its *size bytes.
+// data pointers may be NULL. Give *text to tw_free; a NUL follows its *size bytes. `size` may be
+// NULL.
 TW_API tw_status tw_explain(const tw_call *call, const tw_options *options, tw_format format,
                             char **text, size_t *size, tw_error *error);
 
@@ -203,6 +211,7 @@ TW_API void tw_free(void *text);
 #define TW_AXIS_N 2
 
 // What an epilogue's name stands for. `axes` has a TW_AXIS bit for each index after the name.
+// Ignore any other bit.
 typedef void tw_name_visitor(void *context, const char *name, int32_t axes, int32_t is_output);
 
 // Visits an epilogue's operands ("acc2" too, if it is used), then its stored outputs in order.
@@ -217,8 +226,8 @@ typedef struct tw_micro_spec {
     const char *name;   // the prefix of all that the header declares
     const char *arch;   // such as "sm_80"
     const char *layout; // of A and B: "nn", "nt", "tn" or "tt"; NULL means "nn", both row-major
-    int32_t dtype;      // a tw_dtype
-    int32_t b_dtype;    // where A and B are two fp8 types
+    tw_dtype dtype;
+    tw_dtype b_dtype; // where A and B are two fp8 types
     int32_t precision;
     int32_t tile_m;
     int32_t tile_n;

@@ -22,7 +22,7 @@ static inline tw_status read_struct(const char *name, const void *given, void *f
         memcpy(full, given, known);
         return TW_OK;
     }
-    if (size < sizeof size || size > LARGEST_STRUCT || size % sizeof(int32_t) != 0)
+    if (size < sizeof size || size > LARGEST_STRUCT || size % sizeof size != 0)
         return FAIL(error, TW_ERROR_VALUE, "%s->size is %zu; set it to sizeof(tw_%s)", name, size,
                     name);
     for (size_t i = known; i < size; i++)
@@ -51,6 +51,9 @@ static tw_status read_options(const tw_options *given, tw_options *options, tw_e
     TRY(read_struct("options", given, options, sizeof *options, error));
     if (options->precision != 0 && options->precision != TW_PRECISION_TF32)
         return FAIL(error, TW_ERROR_VALUE, "precision must be 0 or TW_PRECISION_TF32");
+    if ((options->batch_invariant | options->fast_accum) & ~1)
+        return FAIL(error, TW_ERROR_VALUE, "%s must be 0 or 1",
+                    options->fast_accum & ~1 ? "fast_accum" : "batch_invariant");
     if (options->align < 0 || (options->align & (options->align - 1)) != 0)
         return FAIL(error, TW_ERROR_VALUE, "align must be a power of two");
     const char *negative = options->max_sms < 0       ? "max_sms"
@@ -58,6 +61,19 @@ static tw_status read_options(const tw_options *given, tw_options *options, tw_e
                            : options->max_kernels < 0 ? "max_kernels"
                                                       : NULL;
     return negative ? FAIL(error, TW_ERROR_VALUE, "%s must not be negative", negative) : TW_OK;
+}
+
+// Gives the caller the text, if `status` and the text itself say that all went well.
+static tw_status hand_over(tw_status status, Text *made, char **text, size_t *size,
+                           tw_error *error) {
+    if (status == TW_OK)
+        status = text_check(made, error);
+    if (status != TW_OK)
+        text_free(made);
+    *text = made->data;
+    if (size)
+        *size = made->size;
+    return status;
 }
 
 tw_status tw_matmul(const tw_call *call, const tw_options *options, tw_error *error) {
@@ -129,13 +145,8 @@ tw_status tw_export(const tw_call *example, const tw_options *options, const cha
     Text source_text = {0};
     const tw_status status =
         export_write(&full_call, &full_options, name, &header_text, &source_text, error);
-    if (status != TW_OK) {
-        text_free(&header_text);
-        text_free(&source_text);
-    }
-    *header = header_text.data;
-    *source = source_text.data;
-    return status;
+    hand_over(status, &header_text, header, NULL, error);
+    return hand_over(status, &source_text, source, NULL, error);
 }
 
 tw_status tw_explain(const tw_call *call, const tw_options *options, tw_format format, char **text,
@@ -147,15 +158,10 @@ tw_status tw_explain(const tw_call *call, const tw_options *options, tw_format f
     TRY(read_call(call, &full_call, error));
     TRY(read_options(options, &full_options, error));
     if ((unsigned)format > TW_FORMAT_CUBIN)
-        return FAIL(error, TW_ERROR_VALUE, "'format' is %d, which is no tw_format", (int)format);
+        return FAIL(error, TW_ERROR_VALUE, "'format' is %d, which is no tw_format", format);
     Text made = {0};
     const tw_status status = engine_explain(&full_call, &full_options, format, &made, error);
-    if (status != TW_OK)
-        text_free(&made);
-    *text = made.data;
-    if (size)
-        *size = made.size;
-    return status;
+    return hand_over(status, &made, text, size, error);
 }
 
 tw_status tw_micro(const tw_micro_spec *spec, tw_format format, char **text, size_t *size,
@@ -176,11 +182,7 @@ tw_status tw_micro(const tw_micro_spec *spec, tw_format format, char **text, siz
         text_printf(&made, "%s%s", plan.warning.message, *plan.warning.message ? "\n" : "");
     else
         return FAIL(error, TW_ERROR_VALUE, "a micro-kernel's 'format' is CUDA, JSON or TEXT");
-    TRY(text_check(&made, error));
-    *text = made.data;
-    if (size)
-        *size = made.size;
-    return TW_OK;
+    return hand_over(TW_OK, &made, text, size, error);
 }
 
 void tw_free(void *text) {
@@ -213,12 +215,7 @@ tw_status tw_cache(int32_t action, char **report, tw_error *error) {
         action == TW_CACHE_LIST ? cache_list(&made, error) : cache_clear(&made, error);
     if (status == TW_OK && action == TW_CACHE_LIST)
         status = records_list(&made, error);
-    if (status == TW_OK)
-        status = text_check(&made, error);
-    if (status != TW_OK)
-        text_free(&made);
-    *report = made.data;
-    return status;
+    return hand_over(status, &made, report, NULL, error);
 }
 
 int64_t tw_stat(const char *name) {

@@ -67,10 +67,6 @@ static int64_t scratch_bytes(const Plan *plan) {
     return arena.used;
 }
 
-static bool is_empty(const Call *call) {
-    return call->m == 0 || call->n == 0 || call_batches(call) == 0;
-}
-
 static tw_status prepare(Job *job, const Machine *machine, const Problem *problem,
                          const Program *program, const tw_options *options, tw_error *error) {
     const Plan *plan = &job->plan;
@@ -88,7 +84,7 @@ static tw_status prepare(Job *job, const Machine *machine, const Problem *proble
 
 tw_status cpu_run_on(const Machine *machine, const Problem *problem, const Program *program,
                      const tw_options *options, tw_error *error) {
-    bool empty = is_empty(&problem->call);
+    bool empty = call_is_empty(&problem->call);
     Job job;
     if (!empty)
         TRY(prepare(&job, machine, problem, program, options, error));
@@ -154,7 +150,7 @@ void cpu_explain(const Problem *problem, const Program *program, const tw_option
     tw_status status = machine_find(&machine, &error);
     if (status == TW_OK) {
         text_printf(text, json ? ", \"isa\": \"%s\"" : "instructions: %s\n", machine->isa->name);
-        if (is_empty(&problem->call)) {
+        if (call_is_empty(&problem->call)) {
             text_add(text, json ? ", \"tasks\": 0" : "the result is empty\n");
             return;
         }

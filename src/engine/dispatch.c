@@ -1,25 +1,12 @@
 // The last step of every call: finds the workspace, and launches what was decided.
 #include "engine/dispatch.h"
 
-#include "base/hash.h"
 #include "cpu/cpu.h"
 #include "engine/drafts.h"
 #include "engine/stats.h"
 #include "plan/gpus.h"
 
 #include <inttypes.h>
-#include <time.h>
-
-// Garbage in the workspace must not look like a raised flag, even what an earlier process left.
-static uint64_t new_token(void) {
-    static _Atomic uint64_t drawn;
-    if (drawn == 0) {
-        struct timespec now;
-        clock_gettime(CLOCK_REALTIME, &now);
-        drawn += hash_bytes(&now, sizeof now, (uintptr_t)&drawn);
-    }
-    return hash_bytes(NULL, 0, ++drawn) | 1;
-}
 
 bool needs_dispatch(const Request *request) {
     const Call *call = &request->problem.call;
@@ -51,7 +38,6 @@ tw_status dispatch(const CudaScope *scope, const Decision *decision, const Reque
         .tactic = &decision->tactic,
         .stream = call->stream,
         .workspace = call->workspace,
-        .token = decision->tactic.pieces > 0 ? new_token() : 0,
         .overlap = scope->device->capability >= HOPPER,
     };
     TRY(kernel_functions(decision->kernel, scope, &launch.functions, error));

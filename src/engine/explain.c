@@ -3,6 +3,7 @@
 #include "emit/report.h"
 #include "engine/engine.h"
 #include "engine/kernel.h"
+#include "engine/ranges.h"
 #include "engine/tuned.h"
 
 #include <stdlib.h>
@@ -121,5 +122,5 @@ tw_status engine_explain(const tw_call *call, const tw_options *options, tw_form
         return FAIL_MEMORY(error);
     const tw_status status = explain(study, call, options, format, text, error);
     free(study);
-    return status == TW_OK ? text_check(text, error) : status;
+    return status;
 }

@@ -2,6 +2,7 @@
 #include "base/hash.h"
 #include "engine/dispatch.h"
 #include "engine/engine.h"
+#include "engine/ranges.h"
 #include "engine/shape.h"
 #include "engine/stats.h"
 #include "engine/tuned.h"
@@ -69,6 +70,10 @@ static tw_status run_on_gpu(const CudaScope *scope, const Request *request, cons
 }
 
 tw_status engine_matmul(const tw_call *call, const tw_options *options, tw_error *error) {
+    if (options->arch || options_have_ranges(options))
+        return FAIL(error, TW_ERROR_VALUE,
+                    "tw_matmul takes neither ranges nor an arch: it runs one problem on its own "
+                    "device");
     Request request;
     TRY(request_bind(call, NULL, BIND_TO_RUN, options->align, &request, error));
     problem_fold_batch(&request.problem, request.signature);

@@ -29,9 +29,4 @@ tw_status request_task(const Request *request, const tw_options *options, const 
 // The bytes that a call may use: what it brings, else `otherwise`, within the options' limit.
 int64_t workspace_at_hand(const tw_call *call, const tw_options *options, int64_t otherwise);
 
-bool options_have_ranges(const tw_options *options);
-tw_status request_domain(const Request *request, const tw_options *options, Domain *domain,
-                         tw_error *error);
-tw_status check_ranges(const tw_range *ranges, const Call *call, tw_error *error);
-
 #endif

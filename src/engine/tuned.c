@@ -1,6 +1,7 @@
 // Brings tuning records to the planner.
 #include "engine/tuned.h"
 
+#include "engine/ranges.h"
 #include "engine/shape.h"
 
 #include <string.h>

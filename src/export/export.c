@@ -2,7 +2,7 @@
 #include "export/export.h"
 
 #include "engine/builds.h"
-#include "engine/request.h"
+#include "engine/ranges.h"
 #include "export/parts.h"
 
 #include <inttypes.h>
@@ -71,10 +71,9 @@ static tw_status write_target(Exporter *e, const Gpu *gpu, Text *source, tw_erro
 }
 
 static void summarise_domain(const Domain *domain, Text *summary) {
-    static const char *const NAMES[SIZE_COUNT] = {"m", "n", "k", "batch"};
     for (int i = 0; i < SIZE_COUNT; i++) {
         const tw_range range = domain->ranges[i];
-        text_printf(summary, "//   %-8s %" PRId64, NAMES[i], range.min);
+        text_printf(summary, "//   %-8s %" PRId64, SIZE_NAMES[i], range.min);
         if (range.max > range.min)
             text_printf(summary, " to %" PRId64, range.max);
         text_add(summary, "\n");

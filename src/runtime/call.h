@@ -42,6 +42,10 @@ static inline int64_t call_batches(const Call *call) {
     return count;
 }
 
+static inline bool call_is_empty(const Call *call) {
+    return call->m == 0 || call->n == 0 || call_batches(call) == 0;
+}
+
 // Elements from view->data to one batch entry.
 static inline int64_t call_batch_offset(const Call *call, const View *view, int64_t entry) {
     int64_t offset = 0;

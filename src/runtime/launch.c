@@ -142,7 +142,7 @@ static int launch_part(const Job *job, int64_t part) {
         set_sizes(job, params);
     params->partials = tactic->pieces > 0 ? job->workspace + job->map->partials : NULL;
     params->flags = tactic->pieces > 0 ? (u64 *)(job->workspace + job->map->flags) : NULL;
-    params->token = launch->token;
+    params->token = tactic->pieces > 0 ? draw_token() : 0;
     for (int i = 0; i <= call->b_count; i++)
         PROPAGATE(set_input(job, i, &inputs[i], params));
     for (int i = 0; i < v->output_count + v->input_count; i++)
@@ -177,7 +177,7 @@ int launch_call(const Launch *launch, const Call *call) {
     job.workspace = launch->workspace;
     if (job.workspace)
         job.workspace += -(uintptr_t)job.workspace % LINE_BYTES;
-    const bool empty = call->m == 0 || call->n == 0 || call_batches(call) == 0;
+    const bool empty = call_is_empty(call);
     if (empty)
         draft->work = (Workload){0};
     else if (!job.drafted)

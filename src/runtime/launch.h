@@ -26,7 +26,6 @@ typedef struct {
     Draft *draft;
     void *stream;
     void *workspace; // at least tactic->workspace bytes
-    uint64_t token;  // random, and new for each launch
     bool overlap;    // whether the GPU has programmatic dependent launch
 } Launch;
 
@@ -45,6 +44,9 @@ typedef struct {
 } Grid;
 
 int launch_kernel(const Launch *launch, const Grid *grid, void *params);
+
+// The value of a raised flag: never 0, and new at each call.
+uint64_t draw_token(void);
 
 // What TMA moves at once.
 typedef struct {

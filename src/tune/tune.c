@@ -2,6 +2,7 @@
 #include "tune/tune.h"
 
 #include "engine/builds.h"
+#include "engine/ranges.h"
 #include "engine/shape.h"
 #include "tune/candidates.h"
 #include "tune/check.h"

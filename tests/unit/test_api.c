@@ -113,7 +113,7 @@ static void test_a_forgotten_size_is_named(void **state) {
     ASSERT_REFUSED(tw_tune(call, NULL, &tuning, &error), TW_ERROR_VALUE, "sizeof(tw_tuning)");
     ASSERT_REFUSED(tw_micro(&spec, TW_FORMAT_CUDA, &text, NULL, &error), TW_ERROR_VALUE,
                    "sizeof(tw_micro_spec)");
-    const size_t sizes[] = {0, 1, sizeof *call - 1, SIZE_MAX};
+    const size_t sizes[] = {0, 1, sizeof *call - 1, sizeof *call - 4, SIZE_MAX};
     for (int i = 0; i < COUNT(sizes); i++) {
         call->size = sizes[i];
         ASSERT_REFUSED(tw_matmul(call, NULL, &error), TW_ERROR_VALUE, "sizeof(tw_call)");
@@ -241,10 +241,11 @@ static void test_wrong_options_are_named(void **state) {
         tw_options options;
         const char *part;
     } cases[] = {
-        {{.precision = 2}, "precision"},  {{.align = 24}, "power of two"},
-        {{.max_sms = -1}, "max_sms"},     {{.threads = -1}, "threads"},
-        {{.m = {5, 4}}, "range of m"},    {{.batch = {-1, 4}}, "range of batch"},
-        {{.schedule = "tile"}, "'tile'"}, {{.align = 16}, "breaks the promise align=16"},
+        {{.precision = 2}, "precision"},   {{.align = 24}, "power of two"},
+        {{.max_sms = -1}, "max_sms"},      {{.threads = -1}, "threads"},
+        {{.m = {5, 4}}, "range of m"},     {{.batch = {-1, 4}}, "range of batch"},
+        {{.fast_accum = 2}, "fast_accum"}, {{.batch_invariant = -1}, "batch_invariant"},
+        {{.schedule = "tile"}, "'tile'"},  {{.align = 16}, "breaks the promise align=16"},
     };
     for (int i = 0; i < COUNT(cases); i++) {
         tw_options options = cases[i].options;
@@ -254,6 +255,18 @@ static void test_wrong_options_are_named(void **state) {
                        cases[i].part);
         assert_null(kernels);
     }
+}
+
+// What is ignored today could never be given a meaning.
+static void test_an_option_that_cannot_apply_is_refused(void **state) {
+    (void)state;
+    const tw_options arch = {.size = sizeof arch, .arch = "sm_80"};
+    const tw_options ranged = {.size = sizeof ranged, .m = {1, 2}};
+    tw_kernels *kernels = NULL;
+    ASSERT_REFUSED(tw_matmul(fresh_call(4, NULL), &arch, &error), TW_ERROR_VALUE, "arch");
+    ASSERT_REFUSED(tw_matmul(fresh_call(4, NULL), &ranged, &error), TW_ERROR_VALUE, "ranges");
+    ASSERT_REFUSED(tw_compile(fresh_call(4, NULL), &arch, &kernels, &error), TW_ERROR_VALUE,
+                   "tw_export");
 }
 
 int main(void) {
@@ -266,6 +279,7 @@ int main(void) {
         cmocka_unit_test(test_a_set_runs_each_size_in_its_range),
         cmocka_unit_test(test_a_call_outside_a_set_is_refused_before_a_write),
         cmocka_unit_test(test_wrong_options_are_named),
+        cmocka_unit_test(test_an_option_that_cannot_apply_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,9 +2,6 @@
 #include "export/standalone/standalone.h"
 #include "runtime/choice.h"
 
-#include <stdatomic.h>
-#include <time.h>
-
 enum { EXPORT_BATCH = 3, EXPORT_MEMO_SIZE = 64 };
 
 #define EXPORT_LARGEST_SPAN 1e18 // bytes, so that offsets cannot overflow
@@ -122,10 +119,6 @@ static const char *export_bind(const ExportState *state, const ExportArgs *args,
     return refusal;
 }
 
-static bool export_is_empty(const Call *call) {
-    return call->m == 0 || call->n == 0 || call_batches(call) == 0;
-}
-
 // ---- Choosing ----
 
 // Choosing takes far longer than launching, so each thread remembers its recent choices.
@@ -134,7 +127,7 @@ static ExportChoice export_choose(const ExportState *state, const ExportCall *bo
     static _Thread_local ExportChoice memo[EXPORT_MEMO_SIZE];
     const uint64_t hash = export_mix(bound->hash, (uint64_t)workspace);
     ExportChoice *choice = &memo[hash % EXPORT_MEMO_SIZE];
-    if (export_is_empty(&bound->call))
+    if (call_is_empty(&bound->call))
         return (ExportChoice){0};
     if (choice->hash != hash) {
         Limits limits = state->limits;
@@ -156,16 +149,6 @@ size_t export_bytes(const ExportState *state, const ExportArgs *args) {
 }
 
 // ---- Launching ----
-
-// Garbage in the workspace must not look like a raised flag, even what an earlier process left.
-static uint64_t export_token(void) {
-    static _Atomic uint64_t drawn;
-    struct timespec now = {0};
-    timespec_get(&now, TIME_UTC);
-    uint64_t token = export_mix((uintptr_t)&drawn, (uint64_t)now.tv_sec);
-    token = export_mix(token, (uint64_t)now.tv_nsec);
-    return export_mix(token, atomic_fetch_add(&drawn, 1)) | 1;
-}
 
 static int export_queue(const ExportState *state, const Launch *launch, const Call *call) {
     void *current = NULL;
@@ -206,7 +189,6 @@ const char *export_run(const ExportState *state, const ExportArgs *args, void *w
         .draft = &draft,
         .stream = stream,
         .workspace = workspace,
-        .token = choice.tactic.pieces > 0 ? export_token() : 0,
         .overlap = state->gpu.capability >= FIRST_WITH_OVERLAP,
     };
     return export_message(state, export_queue(state, &launch, &bound.call));

@@ -1,0 +1,105 @@
+// Launches with a set: checks that the call is one it was compiled for, and picks a kernel.
+#include "engine/dispatch.h"
+#include "engine/engine.h"
+#include "engine/ranges.h"
+#include "engine/set.h"
+#include "runtime/choice.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static tw_status check_dtype(const char *name, int dtype, int compiled, tw_error *error) {
+    if (dtype == compiled)
+        return TW_OK;
+    return FAIL(error, TW_ERROR_TYPE, "'%s' is %s, but the kernels were compiled for %s",
+                strcmp(name, TW_RESULT) == 0 ? "out" : name,
+                dtype ? DTYPES[dtype].name : "a number",
+                compiled ? DTYPES[compiled].name : "a number");
+}
+
+static tw_status check_dtypes(const Request *request, const Dtypes *compiled, tw_error *error) {
+    const Dtypes *dtypes = &request->problem.dtypes;
+    const Signature *signature = request->signature;
+    TRY(check_dtype("a", dtypes->a, compiled->a, error));
+    TRY(check_dtype("b", dtypes->b, compiled->b, error));
+    for (int i = 0; i < signature->input_count; i++)
+        TRY(check_dtype(signature->inputs[i].name, dtypes->inputs[i], compiled->inputs[i], error));
+    for (int i = 0; i < signature->output_count; i++)
+        TRY(check_dtype(signature->outputs[i].name, dtypes->outputs[i], compiled->outputs[i],
+                        error));
+    return TW_OK;
+}
+
+static tw_status bind(const tw_kernels *set, const tw_call *call, BindMode mode, Request *request,
+                      tw_error *error) {
+    if (call->epilogue && strcmp(call->epilogue, set->epilogue->text) != 0)
+        return FAIL(error, TW_ERROR_VALUE,
+                    "'epilogue' is not the one that the kernels were compiled for");
+    tw_call completed = *call;
+    if (!call->out && !call->out_dtype)
+        completed.out_dtype = set->dtypes.outputs[0];
+    TRY(request_bind(&completed, set->epilogue, mode, set->options.align, request, error));
+    if (request->problem.device != set->device)
+        return FAIL(error, TW_ERROR_VALUE,
+                    "'a' is on another device than the kernels were compiled for");
+    TRY(check_dtypes(request, &set->dtypes, error));
+    TRY(check_ranges(set->ranges, &request->problem.call, error));
+    problem_fold_batch(&request->problem, request->signature);
+    return TW_OK;
+}
+
+static int choose(const tw_kernels *set, const Call *call, int64_t workspace, Tactic *tactic) {
+    Limits limits = set->limits;
+    limits.workspace = workspace;
+    return set_choose(&set->gpu, set->variants, set->scheduled, set->count, call, &limits, tactic);
+}
+
+static tw_status decide(const tw_kernels *set, const Request *request, int64_t workspace,
+                        Decision *decision, tw_error *error) {
+    const Call *call = &request->problem.call;
+    *decision = (Decision){.kernel = set->kernels[0]};
+    const MemoKey key = memo_key(set->id, &request->problem, (uint64_t)workspace);
+    if (request_is_empty(request) || memo_find(&key, decision))
+        return TW_OK;
+    const int index = choose(set, call, workspace, &decision->tactic);
+    if (index < 0 && choose(set, call, UNLIMITED_WORKSPACE, &decision->tactic) >= 0)
+        return FAIL(error, TW_ERROR_VALUE,
+                    "workspace: this call needs %" PRId64 " bytes, and has %" PRId64,
+                    decision->tactic.workspace, workspace);
+    if (index < 0)
+        return FAIL(
+            error, TW_ERROR_VALUE,
+            "the layout of 'a', 'b' or an output is not one that the kernels were compiled for");
+    decision->kernel = set->kernels[index];
+    memo_store(&key, decision);
+    return TW_OK;
+}
+
+tw_status engine_workspace(const tw_kernels *kernels, const tw_call *call, size_t *bytes,
+                           tw_error *error) {
+    Request request;
+    Decision decision = {.tactic.workspace = kernels->workspace};
+    if (call)
+        TRY(bind(kernels, call, BIND_TO_DESCRIBE, &request, error));
+    if (call && kernels->device != TW_CPU)
+        TRY(decide(kernels, &request, kernels->limits.workspace, &decision, error));
+    *bytes = (size_t)decision.tactic.workspace;
+    return TW_OK;
+}
+
+tw_status engine_launch(const tw_kernels *kernels, const tw_call *call, tw_error *error) {
+    Request request;
+    TRY(bind(kernels, call, BIND_TO_RUN, &request, error));
+    if (kernels->device == TW_CPU || !needs_dispatch(&request))
+        return dispatch_to_cpu(&request, &kernels->options, error);
+    CudaScope scope;
+    Decision decision;
+    TRY(cuda_enter(kernels->device - TW_CUDA(0), &scope, error));
+    const int64_t workspace =
+        workspace_at_hand(call, &kernels->options, call->allocator ? UNLIMITED_WORKSPACE : 0);
+    tw_status status = decide(kernels, &request, workspace, &decision, error);
+    if (status == TW_OK)
+        status = dispatch(&scope, &decision, &request, call, error);
+    cuda_leave(&scope);
+    return status;
+}
