@@ -8,7 +8,7 @@
 enum {
     SLICES = TILE_K / SLICE_K, // an even number
     // Copies are spread over a step, unless the very next step needs them.
-    COPY_PARTS = ALIGNED_INPUTS && STAGES > 2 ? SLICES - 1 : 1
+    COPY_PARTS = STAGES > 2 ? SLICES - 1 : 1
 };
 
 // A stage holds a tile of A, then one of each B. It is known by its address.
@@ -60,21 +60,43 @@ DEVICE void feed_next_work(const Params *p, Feed *feed) {
         feed->b[set] = element_address(&p->b[set], at.batch, at.col, k);
 }
 
-DEVICE void copy_operand(const Feed *feed, Tile to, const Operand *operand, const char *data,
-                         int rows, u32 part, u32 parts) {
-    const Source from = tile_source(to, data, operand->row, operand->col, rows, feed->depth);
-    if (ALIGNED_INPUTS)
-        copy_chunks(to, from, feed->thread, part, parts);
-    else
-        copy_tile(to, from, feed->thread);
+DEVICE Source a_source(const Params *p, const Feed *feed) {
+    return tile_source(staged_a(0), feed->a, p->a.row, p->a.col, feed->rows, feed->depth);
 }
 
-DEVICE void copy_step(const Params *p, const Feed *feed, u32 part, u32 parts) {
-    copy_operand(feed, staged_a(feed->stage), &p->a, feed->a, feed->rows, part, parts);
+DEVICE Source b_source(const Params *p, const Feed *feed, int set) {
+    const Operand *b = &p->b[set];
+    return tile_source(staged_b(0, 0), feed->b[set], b->row, b->col, feed->cols, feed->depth);
+}
+
+// `relays` are for A, and then each B.
+DEVICE void start_step(const Params *p, const Feed *feed, Relay *relays) {
+    if (feed->rows == 0)
+        return;
+    start_copy(relays, staged_a(feed->stage), a_source(p, feed), A_ALIGN, feed->thread);
     UNROLL
     for (int set = 0; set < ACC_SETS; set++)
-        copy_operand(feed, staged_b(feed->stage, set), &p->b[set], feed->b[set], feed->cols, part,
-                     parts);
+        start_copy(relays + 1 + set, staged_b(feed->stage, set), b_source(p, feed, set), B_ALIGN,
+                   feed->thread);
+}
+
+DEVICE void copy_step_part(const Params *p, const Feed *feed, u32 part, u32 parts) {
+    copy_part(staged_a(feed->stage), a_source(p, feed), A_ALIGN, feed->thread, part, parts);
+    UNROLL
+    for (int set = 0; set < ACC_SETS; set++)
+        copy_part(staged_b(feed->stage, set), b_source(p, feed, set), B_ALIGN, feed->thread, part,
+                  parts);
+}
+
+DEVICE void finish_step(const Params *p, const Feed *feed, const Relay *relays) {
+    copy_async_commit();
+    if (feed->rows == 0)
+        return;
+    finish_copy(relays, staged_a(feed->stage), a_source(p, feed), A_ALIGN, feed->thread);
+    UNROLL
+    for (int set = 0; set < ACC_SETS; set++)
+        finish_copy(relays + 1 + set, staged_b(feed->stage, set), b_source(p, feed, set), B_ALIGN,
+                    feed->thread);
 }
 
 DEVICE void feed_advance(const Params *p, Feed *feed) {
@@ -106,19 +128,21 @@ DEVICE void load_slice(Fragments *fragments, u32 stage, u32 slice) {
 // `stage` is whole and its first slice is in fragments[0], when this begins and when it ends.
 DEVICE void multiply_stage(const Params *p, Feed *feed, u32 *stage, Fragments *fragments,
                            accum *sums) {
+    Relay relays[1 + ACC_SETS];
+    start_step(p, feed, relays);
     UNROLL
-    for (u32 slice = 0; slice < SLICES; slice++) {
-        // The last slice is in registers by now, so its product hides the change of stage.
-        if (slice == SLICES - 1) {
-            copy_async_commit();
-            await_stage();
-            *stage = next_stage(*stage);
-        }
-        load_slice(&fragments[(slice + 1) % 2], *stage, (slice + 1) % SLICES);
+    for (u32 slice = 0; slice < SLICES - 1; slice++) {
+        load_slice(&fragments[(slice + 1) % 2], *stage, slice + 1);
         if (slice < COPY_PARTS)
-            copy_step(p, feed, slice, COPY_PARTS);
+            copy_step_part(p, feed, slice, COPY_PARTS);
         multiply_fragments(sums, &fragments[slice % 2]);
     }
+    // The last slice is in registers by now, so its product hides the change of stage.
+    finish_step(p, feed, relays);
+    await_stage();
+    *stage = next_stage(*stage);
+    load_slice(&fragments[0], *stage, 0);
+    multiply_fragments(sums, &fragments[1]);
     feed_advance(p, feed);
 }
 
@@ -166,8 +190,10 @@ KERNEL(MAIN_KERNEL, Params, THREADS, CTAS_PER_SM) {
     let_next_kernel_start();
     NO_UNROLL
     for (int i = 0; i < STAGES - 1; i++) {
-        copy_step(p, &feed, 0, 1);
-        copy_async_commit();
+        Relay relays[1 + ACC_SETS];
+        start_step(p, &feed, relays);
+        copy_step_part(p, &feed, 0, 1);
+        finish_step(p, &feed, relays);
         feed_advance(p, &feed);
         if (feed.steps == 0)
             feed_next_work(p, &feed);

@@ -33,31 +33,75 @@ DEVICE int bytes_inside(Source from, u32 first, int bytes) {
     return count > 0 ? count * INPUT_SIZE : 0;
 }
 
-// ---- Lines that align to chunks ----
+// ---- Contiguous lines, in pieces of a constant size ----
 
-// The work can be done in `parts` calls, so that it mingles with a main loop's other instructions.
-DEVICE void copy_chunks(Tile to, Source from, u32 thread, u32 part, u32 parts) {
-    // In each pass, the threads cover a patch of `down` lines by `across` chunks.
+// In each pass, the threads cover a patch of `down` lines by `across` pieces.
+typedef struct {
+    u32 bytes; // in a piece
+    u32 across;
+    u32 down;
+    u32 patches; // across a line
+    u32 passes;
+    u32 line; // of this thread's first piece
+    u32 byte;
+    u32 home;
+    const char *first;
+} Sweep;
+
+DEVICE Sweep begin_sweep(Tile to, Source from, u32 bytes, u32 thread) {
     const u32 widest = is_power_of_two(TILE_THREADS) ? WARP_SIZE : TILE_THREADS / SWIZZLE_LINES;
-    const u32 across = common_power(to.line_bytes / CHUNK_BYTES, widest);
-    const u32 down = TILE_THREADS / across;
-    const u32 patches = to.line_bytes / CHUNK_BYTES / across;
-    const u32 passes = (to.lines + down - 1) / down * patches;
+    Sweep sweep;
+    sweep.bytes = bytes;
+    sweep.across = common_power(to.line_bytes / bytes, widest);
+    sweep.down = TILE_THREADS / sweep.across;
+    sweep.patches = to.line_bytes / bytes / sweep.across;
+    sweep.passes = (to.lines + sweep.down - 1) / sweep.down * sweep.patches;
+    sweep.line = thread / sweep.across;
+    sweep.byte = thread % sweep.across * bytes;
+    sweep.home = home_address(to, line_offset(to, sweep.line, sweep.byte));
+    sweep.first = from.data + settled_wide(sweep.line * from.line_stride + sweep.byte);
+    return sweep;
+}
 
-    const u32 line = thread / across;
-    const u32 byte = thread % across * CHUNK_BYTES;
-    const u32 home = home_address(to, line_offset(to, line, byte));
-    const char *first = from.data + settled_wide(line * from.line_stride + byte);
-    const int lines_left = (int)settled((u32)from.lines - line);
+// How far a pass lies from the thread's first piece.
+DEVICE u32 lines_on(Sweep sweep, u32 pass) {
+    return pass / sweep.patches * sweep.down;
+}
+
+DEVICE u32 bytes_on(Sweep sweep, u32 pass) {
+    return pass % sweep.patches * sweep.across * sweep.bytes;
+}
+
+DEVICE int is_in_tile(Tile to, Sweep sweep, u32 pass) {
+    const u32 lines = lines_on(sweep, pass);
+    return lines + sweep.down <= to.lines || sweep.line + lines < to.lines;
+}
+
+// Whether the source has the element that lies `byte` bytes into the piece.
+DEVICE int is_in_source(Source from, Sweep sweep, u32 pass, u32 byte) {
+    const int element = (int)((sweep.byte + bytes_on(sweep, pass) + byte) / INPUT_SIZE);
+    const int lines = (int)settled(element < from.length ? (u32)from.lines - sweep.line : 0);
+    return (int)lines_on(sweep, pass) < lines;
+}
+
+DEVICE u32 piece_target(Tile to, Sweep sweep, u32 pass) {
+    return address_from(to, sweep.home,
+                        line_offset(to, lines_on(sweep, pass), bytes_on(sweep, pass)));
+}
+
+DEVICE const char *piece_source(Source from, Sweep sweep, u32 pass) {
+    return sweep.first + lines_on(sweep, pass) * from.line_stride + bytes_on(sweep, pass);
+}
+
+// For lines that align to `bytes`: 4, 8 or 16. The work can be done in `parts` calls, so that it
+// mingles with a main loop's other instructions.
+DEVICE void copy_pieces(Tile to, Source from, u32 bytes, u32 thread, u32 part, u32 parts) {
+    const Sweep sweep = begin_sweep(to, from, bytes, thread);
     UNROLL
-    for (u32 pass = passes * part / parts; pass < passes * (part + 1) / parts; pass++) {
-        const u32 lines_on = pass / patches * down;
-        const u32 bytes_on = pass % patches * across * CHUNK_BYTES;
-        const int valid = bytes_inside(from, (byte + bytes_on) / INPUT_SIZE, CHUNK_BYTES);
-        if (lines_on + down <= to.lines || line + lines_on < to.lines)
-            copy_async(address_from(to, home, line_offset(to, lines_on, bytes_on)),
-                       first + lines_on * from.line_stride + bytes_on, CHUNK_BYTES,
-                       (int)lines_on < lines_left ? valid : 0);
+    for (u32 pass = sweep.passes * part / parts; pass < sweep.passes * (part + 1) / parts; pass++) {
+        if (is_in_tile(to, sweep, pass))
+            copy_async(piece_target(to, sweep, pass), piece_source(from, sweep, pass), (int)bytes,
+                       is_in_source(from, sweep, pass, 0) ? (int)bytes : 0);
     }
 }
 
@@ -101,7 +145,7 @@ DEVICE void store_unit(Tile to, u32 address, const u32 *elements) {
     u32 word = 0;
     UNROLL
     for (u32 i = 0; i < UNIT_ELEMENTS; i++) {
-        word |= elements[i] << 8 * INPUT_SIZE * i;
+        word += elements[i] << 8 * INPUT_SIZE * i;
         if (to.pitch % UNIT_BYTES != 0)
             shared_store(address + i * INPUT_SIZE, elements[i], INPUT_SIZE);
     }
@@ -138,7 +182,7 @@ DEVICE void copy_elements(Tile to, Source from, u32 thread) {
 // Takes the widest copies that the source allows.
 DEVICE void copy_tile(Tile to, Source from, u32 thread) {
     if (lines_align(to, from, CHUNK_BYTES))
-        copy_chunks(to, from, thread, 0, 1);
+        copy_pieces(to, from, CHUNK_BYTES, thread, 0, 1);
     else if (UNIT_ELEMENTS == 1 || lines_align(to, from, UNIT_BYTES))
         copy_narrowly(to, from, thread);
     else

@@ -26,7 +26,8 @@ void emit_micro_files(const Micro *micro, Text *source) {
 
 void emit_portable_constants(const Blueprint *b, Text *source) {
     const Micro micro = portable_micro(b);
-    emit_constant("ALIGNED_INPUTS", b->variant.input_align > 0, source);
+    emit_constant("A_ALIGN", b->variant.input_align[0], source);
+    emit_constant("B_ALIGN", b->variant.input_align[1], source);
     emit_micro_constants(&micro, source);
 }
 
@@ -34,5 +35,6 @@ void emit_portable_loop(const Blueprint *b, Text *source) {
     const Micro micro = portable_micro(b);
     emit_file("device/ptx/warp.h", source);
     emit_micro_files(&micro, source);
+    emit_file("device/relay.h", source);
     emit_file("device/portable.h", source);
 }

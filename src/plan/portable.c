@@ -9,9 +9,11 @@ enum {
     FEWEST_STAGES = 3,
     MOST_STAGES = 6,
     MOST_CTAS = 4,
+    FEW_WARPS = 4,
     SLOT_BYTES = 2048,   // that a warp's epilogue is likely to want
     LOOP_REGISTERS = 56, // that a thread needs beside its accumulators and fragments
-    COPY_REGISTERS = 32,
+    COPY_REGISTERS = 32, // for 8- and 16-bit elements that lie anyhow
+    MOST_RELAYED = 64,   // registers
     MANY_SUMS = 64,
     STEP_OVERHEAD = 100, // clocks that a step takes, however small
     SHARED_RATE = 128    // bytes a clock
@@ -20,8 +22,9 @@ enum {
 static const struct {
     int rows;
     int columns;
-} MENU[] = {{128, 256}, {128, 128}, {128, 64}, {64, 128}, {64, 64},
-            {32, 128},  {32, 32},   {16, 128}, {16, 64},  {128, 16}};
+} MENU[] = {{128, 256}, {128, 128}, {128, 64}, {64, 128}, {64, 64},  {128, 32},
+            {32, 128},  {64, 32},   {32, 64},  {32, 32},  {128, 16}, {16, 128},
+            {64, 16},   {16, 64},   {64, 8},   {32, 16},  {16, 32}};
 
 // ---- Operands ----
 
@@ -39,6 +42,23 @@ static bool choose_major(const Draft *draft, int operand) {
            (view->row != 0 && (view->col == 0 || llabs(view->row) < llabs(view->col)));
 }
 
+static int choose_align(const Draft *draft, int operand, bool mn_major) {
+    const int size = draft->base.variant.input_size;
+    const Lines lines = input_lines(draft->call, operand, size, mn_major);
+    if (draft->task->any_layout)
+        return 0;
+    if (draft->call->k == 0 || lines_are_whole(draft->call, &lines, VECTOR_BYTES))
+        return VECTOR_BYTES;
+    // Where only the lines' ends are ragged, a kernel that decides as it goes copies the rest
+    // whole.
+    if (!lines_are_contiguous(&lines) || is_aligned(draft, operand, mn_major))
+        return 0;
+    for (int align = VECTOR_BYTES / 2; align >= WORD_BYTES; align /= 2)
+        if (lines_are_whole(draft->call, &lines, align))
+            return align;
+    return size;
+}
+
 static Refusal prepare(const Draft *draft, Blueprint *b) {
     Variant *v = &b->variant;
     if (draft->schedule->cluster > 1 || draft->schedule->teams > 1)
@@ -51,13 +71,10 @@ static Refusal prepare(const Draft *draft, Blueprint *b) {
     v->family = FAMILY_PORTABLE;
     v->a_mn_major = choose_major(draft, 0);
     v->b_mn_major = choose_major(draft, 1);
-    bool aligned = !draft->task->any_layout;
-    for (int i = 0; i <= v->sets && draft->call->k > 0; i++) {
-        const Lines lines =
-            input_lines(draft->call, i, v->input_size, i == 0 ? v->a_mn_major : v->b_mn_major);
-        aligned &= lines_are_whole(draft->call, &lines, VECTOR_BYTES);
-    }
-    v->input_align = aligned ? VECTOR_BYTES : 0;
+    v->input_align[0] = choose_align(draft, 0, v->a_mn_major);
+    v->input_align[1] = choose_align(draft, 1, v->b_mn_major);
+    if (v->sets > 1)
+        v->input_align[1] = (int)min64(v->input_align[1], choose_align(draft, 2, v->b_mn_major));
     b->group_warps = 1;
     return ports_route(draft, false, b);
 }
@@ -83,14 +100,19 @@ static double macs_per_clock(const Gpu *gpu, const Micro *micro) {
     return of_16_bits * 2 / DTYPES[micro->a_dtype].size;
 }
 
-static void estimate_step(const Gpu *gpu, const Micro *micro, int stage_bytes, Variant *v) {
+// An instruction copies a piece for each lane of a warp.
+static int copying_clocks(const Variant *v, int operand, int bytes) {
+    const int align = v->input_align[operand];
+    const int instructions = bytes / (align > 0 ? align : v->input_size) / WARP_SIZE;
+    return instructions * (align == VECTOR_BYTES ? 4 : align > 0 ? 3 : 6);
+}
+
+static void estimate_step(const Gpu *gpu, const Micro *micro, const SharedMap *map, Variant *v) {
     const double macs = (double)v->tile_m * v->tile_n * v->sets * v->step_k;
     const double busy_schedulers = v->tile_warps < 4 ? v->tile_warps / 4.0 : 1;
     const int multiplying = (int)(macs / macs_per_clock(gpu, micro) / busy_schedulers);
     const int reading = micro_load_clocks(micro) * v->step_k / micro_slice_k(micro) * v->tile_warps;
-    // Unaligned copies move an element at a time, at about 8 instructions each.
-    const int copying = v->input_align ? stage_bytes / SHARED_RATE
-                                       : stage_bytes / v->input_size * 8 / (4 * WARP_SIZE);
+    const int copying = copying_clocks(v, 0, map->a) + copying_clocks(v, 1, v->sets * map->b);
     // The same warps issue all three, so they overlap only in part.
     const int moving = reading + copying;
     v->step_clocks = (int)(max64(multiplying, moving) + min64(multiplying, moving) / 3);
@@ -107,18 +129,27 @@ static bool would_change_bits(const Draft *draft) {
 
 // ---- Space ----
 
-// Unaligned 8- and 16-bit elements pass through registers.
-static int other_registers(const Variant *v) {
-    return LOOP_REGISTERS + (v->input_size < 4 && !v->input_align ? COPY_REGISTERS : 0);
-}
-
-static int loop_registers(const Micro *micro, const Variant *v) {
-    return micro_registers(micro) + other_registers(v);
-}
-
 // The bytes of K in a step. A step of FMA is long enough with half as many.
 static int step_bytes(const Micro *micro, int depth) {
     return depth * (micro_uses_tensor_cores(micro) ? 64 : 32);
+}
+
+// One for each element that a thread relays in a step.
+static int relay_registers(const Micro *micro, const Variant *v, int depth) {
+    const int extent =
+        variant_relays(v, 0) * micro->tile_m + variant_relays(v, 1) * micro->tile_n * micro->sets;
+    return extent * step_bytes(micro, depth) / v->input_size / (micro_warps(micro) * WARP_SIZE);
+}
+
+static int other_registers(const Variant *v) {
+    const bool gathers =
+        v->input_size < WORD_BYTES && min64(v->input_align[0], v->input_align[1]) == 0;
+    return LOOP_REGISTERS + (gathers ? COPY_REGISTERS : 0);
+}
+
+static int loop_registers(const Micro *micro, const Blueprint *b) {
+    return micro_registers(micro) + other_registers(&b->variant) +
+           relay_registers(micro, &b->variant, b->depth);
 }
 
 static bool stages_fit(const Draft *draft, const Micro *micro, int depth, int ctas) {
@@ -129,14 +160,15 @@ static bool stages_fit(const Draft *draft, const Micro *micro, int depth, int ct
            shared_budget(draft->task->gpu, ctas);
 }
 
-static int choose_depth(const Draft *draft, const Micro *micro) {
+static int choose_depth(const Draft *draft, const Micro *micro, const Variant *v) {
     if (draft->schedule->depth > 0)
         return draft->schedule->depth;
     // Where fp8 is converted to f16, a longer step of a large tile spills.
     if (converts_fp8(draft->task->gpu, micro) && micro_sum_registers(micro) >= MANY_SUMS)
         return 1;
     const int ctas = (int)max64(draft->schedule->ctas, 1);
-    return stages_fit(draft, micro, 2, ctas) ? 2 : 1;
+    return stages_fit(draft, micro, 2, ctas) && relay_registers(micro, v, 2) <= MOST_RELAYED ? 2
+                                                                                             : 1;
 }
 
 // CTAs that share an SM hide each other's barriers and epilogues.
@@ -145,10 +177,16 @@ static int choose_ctas(const Draft *draft, const Micro *micro, const Blueprint *
     if (draft->schedule->ctas > 0)
         return draft->schedule->ctas;
     int ctas = MOST_CTAS;
-    while (ctas > 1 && (loop_registers(micro, v) > registers_for_warps(ctas * v->tile_warps) ||
+    while (ctas > 1 && (loop_registers(micro, b) > registers_for_warps(ctas * v->tile_warps) ||
                         !stages_fit(draft, micro, b->depth, ctas)))
         ctas--;
     return ctas;
+}
+
+static void choose_warps(Micro *micro, const Variant *v) {
+    micro_choose_warps(micro, other_registers(v));
+    if (micro_warps(micro) <= FEW_WARPS && relay_registers(micro, v, 2) > MOST_RELAYED * 3 / 4)
+        micro_arrange(micro, 2 * micro_warps(micro));
 }
 
 static Refusal set_tile(const Draft *draft, Micro *micro, Blueprint *b) {
@@ -157,7 +195,7 @@ static Refusal set_tile(const Draft *draft, Micro *micro, Blueprint *b) {
         return "a portable tile has a multiple of 16 rows and of 8 columns (16 with some 8-bit "
                "operands), and up to 512 of each";
     if (draft->schedule->warps == 0)
-        micro_choose_warps(micro, other_registers(v));
+        choose_warps(micro, v);
     else if (!micro_arrange(micro, draft->schedule->warps))
         return "these warps cannot share the tile equally, in multiples of 16 rows by 8 columns";
     v->tile_m = micro->tile_m;
@@ -166,7 +204,10 @@ static Refusal set_tile(const Draft *draft, Micro *micro, Blueprint *b) {
     v->threads = v->tile_warps * WARP_SIZE;
     v->warp_n = micro->tile_n / micro->warps_n;
     b->bands = micro->tile_m / micro->warps_m / BLOCK_M;
-    b->depth = choose_depth(draft, micro);
+    b->depth = choose_depth(draft, micro, v);
+    // What is too much to relay goes a little at a time.
+    for (int i = 0; i < 2 && relay_registers(micro, v, b->depth) > MOST_RELAYED; i++)
+        v->input_align[i] = variant_relays(v, i) ? 0 : v->input_align[i];
     v->step_k = micro->tile_k = step_bytes(micro, b->depth) / v->input_size;
     v->ctas_per_sm = choose_ctas(draft, micro, b);
     return NULL;
@@ -184,7 +225,7 @@ static Refusal complete(const Draft *draft, Micro *micro, bool finishing, Bluepr
     const int registers = registers_for_warps(warps);
     const int sums = micro_sum_registers(micro);
     const int needed = draft->schedule->tile_m > 0 ? sums + micro_fragment_registers(micro)
-                                                   : loop_registers(micro, v);
+                                                   : loop_registers(micro, b);
     if (needed > registers)
         return "this tile's accumulators do not fit in the registers";
     refusal = ports_choose_slab(draft, registers - sums - LOOP_REGISTERS, finishing, b);
@@ -194,9 +235,12 @@ static Refusal complete(const Draft *draft, Micro *micro, bool finishing, Bluepr
     b->shared.a = v->tile_m * step_bytes(micro, b->depth);
     b->shared.b = v->tile_n * step_bytes(micro, b->depth);
     const int stage_bytes = b->shared.a + v->sets * b->shared.b;
-    estimate_step(draft->task->gpu, micro, stage_bytes, v);
+    estimate_step(draft->task->gpu, micro, &b->shared, v);
     const int budget = shared_budget(draft->task->gpu, v->ctas_per_sm);
-    return shared_divide(draft, budget, stage_bytes, MOST_STAGES, finishing, b);
+    // A relay has only one step under way, however many stages there are.
+    const int relays = variant_relays(v, 0) + variant_relays(v, 1);
+    const int most_stages = relays == 2 ? 2 : relays == 1 ? FEWEST_STAGES : MOST_STAGES;
+    return shared_divide(draft, budget, stage_bytes, most_stages, finishing, b);
 }
 
 Micro portable_micro(const Blueprint *b) {

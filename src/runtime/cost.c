@@ -74,8 +74,9 @@ static double step_time(const Model *m) {
                            r->peer_latency * m->doublings;
     double waiting = larger((latency + multiplying) / (v->stages - 1), r->step);
     if (v->family == FAMILY_PORTABLE) // its warps do their own loading, and meet at every step
-        waiting +=
-            r->portable_step + (v->input_align == 0) * r->portable_gather * bytes / v->threads;
+        waiting += r->portable_step + r->portable_gather / v->threads *
+                                          ((v->input_align[0] == 0) * m->a_step +
+                                           (v->input_align[1] == 0) * m->b_step);
     return both(r->step_friction, busy, waiting);
 }
 

@@ -8,7 +8,7 @@
 enum { MAX_PORTS = MAX_OUTPUTS + MAX_INPUTS };
 _Static_assert(MAX_PORTS == OPERAND_CAPACITY, "Params must hold every port");
 
-enum { LINE_BYTES = 128, BOX_SIDE = 64, SLAB_M = 16 }; // as in device/
+enum { LINE_BYTES = 128, BOX_SIDE = 64, SLAB_M = 16, WORD_BYTES = 4 }; // as in device/
 
 typedef enum { FAMILY_HOPPER = 1, FAMILY_PORTABLE } Family;
 
@@ -26,8 +26,9 @@ typedef struct {
     int sets;    // of accumulators: 2 with a second B
     int a_mn_major;
     int b_mn_major;
-    int input_align; // what the portable kernel assumes of A's and B's lines, in bytes; 0 is
-                     // nothing
+    // For A and B. Unless it is 0, the portable kernel assumes that the operand's lines are
+    // contiguous, and start and end at multiples of so many bytes.
+    int input_align[2];
 
     int tile_m;
     int tile_n;
@@ -76,6 +77,11 @@ static inline int64_t max64(int64_t a, int64_t b) {
 
 static inline int variant_cluster(const Variant *v) {
     return v->cluster_m * v->cluster_n;
+}
+
+// Whether operand 0 or 1 passes through registers, being too finely aligned for cp.async.
+static inline bool variant_relays(const Variant *v, int operand) {
+    return v->input_align[operand] > 0 && v->input_align[operand] < WORD_BYTES;
 }
 
 static inline bool variant_reduces(const Variant *v) {

@@ -20,7 +20,8 @@ static bool measure_inputs(const Variant *v, const Call *call, Workload *work) {
     for (int i = 0; i <= call->b_count && call->k > 0; i++) {
         const Lines lines =
             input_lines(call, i, v->input_size, i == 0 ? v->a_mn_major : v->b_mn_major);
-        if (v->input_align > 0 && !lines_are_whole(call, &lines, v->input_align))
+        const int align = v->input_align[i > 0];
+        if (align > 0 && !lines_are_whole(call, &lines, align))
             return false;
         if (v->family == FAMILY_HOPPER && !tma_can_read(call, &lines)) {
             work->repacked[i] = repacked_size(call, &lines);

@@ -1,0 +1,56 @@
+// How the portable kernel copies an operand into a stage. It knows, as a constant, the bytes that
+// the operand's lines align to, or 0 for nothing at all.
+//
+// cp.async moves no less than a word. Lines of smaller elements that start anywhere are relayed
+// through registers: all of a step's loads set out together, and land while another is multiplied.
+
+// No fewer than a sweep's passes. Those that it does not make take no register.
+enum {
+    RELAY_CAPACITY =
+        (A_BYTES + B_BYTES) / UNIT_BYTES / TILE_THREADS + (TILE_M + TILE_N + TILE_K) / 4
+};
+
+typedef struct {
+    u32 elements[RELAY_CAPACITY][UNIT_ELEMENTS];
+} Relay;
+
+DEVICE int is_relayed(u32 align) {
+    return align > 0 && align < UNIT_BYTES;
+}
+
+DEVICE void load_relay(Relay *relay, Tile to, Source from, u32 thread) {
+    const Sweep sweep = begin_sweep(to, from, UNIT_BYTES, thread);
+    UNROLL
+    for (u32 pass = 0; pass < sweep.passes; pass++) {
+        const char *word = (const char *)settled_wide((s64)piece_source(from, sweep, pass));
+        UNROLL
+        for (u32 i = 0; i < UNIT_ELEMENTS; i++) {
+            relay->elements[pass][i] = 0;
+            if (is_in_tile(to, sweep, pass) && is_in_source(from, sweep, pass, i * INPUT_SIZE))
+                relay->elements[pass][i] = (u32)global_load(word + i * INPUT_SIZE, INPUT_SIZE);
+        }
+    }
+}
+
+// A copy begins with this, or else is made of parts.
+DEVICE void start_copy(Relay *relay, Tile to, Source from, u32 align, u32 thread) {
+    if (is_relayed(align))
+        load_relay(relay, to, from, thread);
+    else if (align == 0)
+        copy_tile(to, from, thread);
+    else if (align < CHUNK_BYTES)
+        copy_pieces(to, from, align, thread, 0, 1);
+}
+
+DEVICE void copy_part(Tile to, Source from, u32 align, u32 thread, u32 part, u32 parts) {
+    if (align == CHUNK_BYTES)
+        copy_pieces(to, from, CHUNK_BYTES, thread, part, parts);
+}
+
+DEVICE void finish_copy(const Relay *relay, Tile to, Source from, u32 align, u32 thread) {
+    const Sweep sweep = begin_sweep(to, from, UNIT_BYTES, thread);
+    UNROLL
+    for (u32 pass = 0; pass < (is_relayed(align) ? sweep.passes : 0); pass++)
+        if (is_in_tile(to, sweep, pass))
+            store_unit(to, piece_target(to, sweep, pass), relay->elements[pass]);
+}
