@@ -35,7 +35,7 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _parser() -> argparse.ArgumentParser:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="suites or rows; all by default")
@@ -69,7 +69,7 @@ class Run:
             arguments.inductor,
             arguments.tuned,
         )
-        self.heading = {"machine": machine.name, "arguments": sys.argv[1:]}
+        self.heading = {"machine": machine.name, "peer": machine.peer, "arguments": sys.argv[1:]}
         self.records: list[Record] = []
         if arguments.resume:
             self.records = json.loads(arguments.resume.read_text())["rows"]
@@ -134,7 +134,7 @@ class Run:
 
 
 def main() -> int:
-    parser = _parser()
+    parser = make_parser()
     arguments = parser.parse_intermixed_args()
     threads = dict(arguments.option).get("threads")
     try:

@@ -6,11 +6,12 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
 import tilewright as tw
-from bench import random_shapes
+from bench import chart, random_shapes
 from bench.check import Reference, WrongResultError
 from bench.cpu import Cpu
 from bench.epilogue import Epilogue
@@ -130,6 +131,23 @@ def test_tuned_meets_tuned(tmp_path):
     assert all("us" in candidate for candidate in row["cublaslt_candidates"])
     assert row["peers"].keys() == {"cublas", "cublaslt", "cublaslt-best"}
     assert not (tmp_path / "records").exists()
+
+
+@pytest.mark.host
+def test_the_chart_shows_every_row_on_a_log_scale(tmp_path):
+    rows = [{"suite": "a<b", "name": f"r{ratio}", "ratio": ratio} for ratio in (0.5, 1, 2, 16)]
+    rows.append({"suite": "a<b", "name": "r1", "ratio": 3, "tuning": {}, "over_inductor": 5})
+    rows.append({"suite": "a<b", "name": "lost", "error": "it hung"})
+    path = tmp_path / "rows.json"
+    path.write_text(json.dumps({"machine": "a GPU", "rows": rows}))
+    picture = ElementTree.fromstring(chart.Chart(chart.Results([path])).svg())
+    dots = {dot[0].text: float(dot.get("cx")) for dot in picture.findall("{*}circle")}
+    half, one, two, sixteen = (dots[f"r{ratio}: {ratio:.2f}"] for ratio in (0.5, 1, 2, 16))
+    assert [two - one, sixteen - two] == pytest.approx([one - half, 3 * (one - half)], abs=0.5)
+    assert two < dots["r1: 3.00"] < dots["r1: 5.00"] < sixteen < chart.WIDTH
+    texts = [text.text for text in picture.findall("{*}text")]
+    assert {"a<b", "2.00", "0.50", chart.TUNED.label, chart.INDUCTOR.label} <= set(texts)
+    assert "Rows that failed: 1" in texts[-1]
 
 
 @pytest.mark.host
