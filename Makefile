@@ -64,7 +64,8 @@ test-sanitizer: gpu-build
 
 test-torch: test-build
 	$(PACKAGE) $(PREPARE) --need torch pytest -- {python} -m pytest -q -n $(JOBS) \
-		--dist worksteal $(ARGS) tests/suite/test_torch*.py tests/suite/test_bench.py
+		--dist worksteal $(ARGS) tests/suite/test_torch*.py tests/suite/test_bench.py \
+		tests/suite/test_docs.py::test_pytorch
 
 test-mutants: test-build
 	$(PACKAGE) $(PREPARE) --need pytest -- {python} tests/mutants/run.py --build $(BUILD) $(ARGS)

@@ -17,10 +17,10 @@ if [ "$kind" = address ]; then
     flags="-DCMAKE_C_COMPILER=gcc -DCMAKE_C_FLAGS_RELEASE=-O1 -DTILEWRIGHT_SANITIZE=address,undefined"
     make test-unit BUILD="$build" CMAKE_FLAGS="$flags"
     # These spend their time in compilers and NumPy.
-    others="test_nvrtc or nvcc or not_spill or bank_conflicts or test_bench or test_fit"
+    others="test_nvrtc or nvcc or not_spill or bank_conflicts or test_bench or test_fit or test_docs"
     # These sweep kernels, which are not instrumented, through host code that others reach.
     sweeps="small_integers or no_split_hangs or any_number_of_sms or any_tile_and_layout"
-    sweeps="$sweeps or rounded_once or a_batch_and_a_split or test_batch_invariance"
+    sweeps="$sweeps or rounded_once or a_batch_and_a_split or test_batch_invariance or test_paths"
     suite libasan.so test-cpu ARGS="-k 'not ($others)'"
     suite libasan.so test-emulator ARGS="-k 'not ($sweeps)'"
 else
