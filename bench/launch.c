@@ -10,7 +10,7 @@
 #include <time.h>
 
 enum { SMALL = 64, WIDE = 512, MOST_SHAPES = 40, MOST_BURSTS = 101, MOST_ATTRIBUTES = 4 };
-enum { BF16_BYTES = 2, WORKSPACE_BYTES = 16 << 20 };
+enum { BF16_BYTES = 2, WORKSPACE_BYTES = 16 << 20, MOVE_BYTES = 1024 };
 
 // The emulator's kernels are declared by a macro, and take one argument.
 static const char EMPTY_SOURCE[] = "#ifdef KERNEL\n"
@@ -77,6 +77,18 @@ static void by_tw_matmul(Products *products, int turn) {
     require(tw_matmul(call_for(products, turn), NULL, &error));
 }
 
+// As from layer to layer of a model: no operand is where it was.
+static void by_moved_operands(Products *products, int turn) {
+    tw_tensor tensors[] = {products->a, products->b, products->out};
+    tw_call call = *call_for(products, turn);
+    for (int i = 0; i < 3; i++)
+        tensors[i].data = (char *)tensors[i].data + (turn % 2 ? MOVE_BYTES : 0);
+    call.a = &tensors[0];
+    call.b = &tensors[1];
+    call.out = &tensors[2];
+    require(tw_launch(products->kernels, &call, &error));
+}
+
 static void by_new_size(Products *products, int turn) {
     static int64_t calls;
     (void)turn;
@@ -113,6 +125,7 @@ static int record(const CudaLaunchConfig *config, void *function, void **params,
 
 static void *zeros(int64_t bytes) {
     unsigned long long address = 0;
+    bytes += MOVE_BYTES;
     require_driver(cuda.cuMemAlloc_v2(&address, (size_t)bytes));
     require_driver(cuda.cuMemsetD8_v2(address, 0, (size_t)bytes));
     return (void *)(uintptr_t)address;
@@ -231,6 +244,7 @@ int main(int argc, char **argv) {
         {"cuLaunchKernelEx, an empty kernel", by_empty_kernel, &fixed, {0}},
         {"cuLaunchKernelEx, tw_launch's replayed", by_replay, &fixed, {0}},
         {"warm tw_launch", by_tw_launch, &fixed, {0}},
+        {"warm tw_launch, every operand moved", by_moved_operands, &fixed, {0}},
         {"warm tw_matmul", by_tw_matmul, &fixed, {0}},
         {"changing M: cuLaunchKernelEx, replayed", by_replay, &changing, {0}},
         {"changing M: warm tw_launch", by_tw_launch, &changing, {0}},

@@ -46,6 +46,20 @@ def test_each_operand_moves_in_turn(backend, rng, k, multiple, schedule):
         reference.assert_matches(results, host["a"], host["b"], EPILOGUE, on_gpu=True, **operands)
 
 
+def test_a_failed_launch_leaves_nothing_half_moved(backend, rng, monkeypatch):
+    if backend.name != "emulator":
+        pytest.skip("only the emulator fails on request")
+    schedule = "kernel=hopper,tile=64x64,split=none"
+    backend.check(*data.factors(rng, 72, 88, 136), schedule=schedule)
+    a, b = data.factors(rng, 72, 88, 136)
+    moved = backend.upload((a, b))
+    with monkeypatch.context() as patch:
+        patch.setenv("TILEWRIGHT_EMULATOR_FAIL", "cuTensorMapReplaceAddress")
+        with pytest.raises(tw.CudaError):
+            tw.matmul(*moved, schedule=schedule)
+    reference.assert_matches(tw.matmul(*moved, schedule=schedule).fetch(), a, b, on_gpu=True)
+
+
 def test_a_batch_that_takes_several_launches(backend, rng):
     for _ in range(2):
         a = data.normal(rng, (2, 1, 2, 1, 8, 16))
@@ -67,5 +81,6 @@ def test_the_benchmark_of_c_calls_runs():
     lines = subprocess.check_output(command, env=environment(), text=True).splitlines()
     assert [line[:44].strip() for line in lines if line.startswith("warm")] == [
         "warm tw_launch",
+        "warm tw_launch, every operand moved",
         "warm tw_matmul",
     ]
