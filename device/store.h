@@ -66,52 +66,43 @@ typedef struct {
     int is_last;
 } Staged;
 
-// The aligned vector at `byte` in a staged row. A negative `byte` reaches into the slab before.
-DEVICE Vector staged_vector(PortInfo port, Staged slab, int row, int byte) {
+// Where a byte of a staged row lies. A negative one is in the slab before.
+DEVICE u32 staged_address(PortInfo port, Staged slab, int row, int byte, int may_be_negative) {
     const int pitch = SLAB_N * port.size;
-    const u32 slot = byte < 0 ? slab.before : slab.slot;
-    return shared_load_vector(slot + (u32)port.offset + swizzle(row, byte & (pitch - 1), pitch));
+    const u32 slot = may_be_negative && byte < 0 ? slab.before : slab.slot;
+    return slot + (u32)port.offset + swizzle(row % SLAB_M, byte & (pitch - 1), pitch);
 }
 
-// Stores those of a vector's elements that lie from byte `begin` up to `end` of it.
-DEVICE void store_elements(char *to, s64 stride, Vector vector, int size, int begin, int end) {
-    UNROLL
-    for (int byte = 0; byte < VECTOR_BYTES; byte += size) {
-        const u64 pair = vector.word[byte / 4] | (u64)vector.word[byte / 4 | 1] << 32;
-        if (byte >= begin && byte < end)
-            global_store(to + byte / size * stride, pair >> byte % 4 * 8, size);
-    }
+// A row of the slab in global memory, which ROW_LANES lanes write together.
+typedef struct {
+    char *data;
+    int index;
+    int lane; // among those
+    int end;  // in bytes; far below 0 for a row past the matrix's last
+} Row;
+
+enum { ROW_LANES = 4 };
+
+// Writes the vector at `byte`, an aligned address, if all of it is this slab's to write.
+DEVICE void copy_vector(PortInfo port, Staged slab, Row row, int byte, int is_leftmost) {
+    const int low = byte & -VECTOR_BYTES;
+    const Vector vector = realign(
+        shared_load_vector(staged_address(port, slab, row.index, low, is_leftmost)),
+        shared_load_vector(staged_address(port, slab, row.index, low + VECTOR_BYTES, is_leftmost)),
+        (u32)(byte & (VECTOR_BYTES - port.size)));
+    if (byte + VECTOR_BYTES <= row.end && !(is_leftmost && slab.is_first && byte < 0))
+        global_store_vector(row.data + byte, vector);
 }
 
-// Writes `vectors` vectors of each row, from `start` bytes into the slab, less the row's lag.
-DEVICE void copy_vectors(const Params *p, const Operand *to, PortInfo port, Staged slab, int start,
-                         int vectors, int alignment) {
-    const int rows = smaller(p->m - slab.at.row, SLAB_M);
-    const int end = smaller(p->n - slab.at.col, SLAB_N) * port.size;
-    const int begin = slab.is_first ? 0 : -SECTOR_BYTES;
-    char *first = element_address(to, slab.at.batch, slab.at.row, slab.at.col);
+// Writes the part of a vector from `begin` up to `end`, element by element.
+DEVICE void copy_end(PortInfo port, Staged slab, Row row, int lanes, int begin, int end) {
     UNROLL
-    for (int pass = 0; pass < SLAB_M * vectors; pass += WARP_SIZE) {
-        const int row = (pass + lane_index()) / vectors;
-        char *line = first + row * to->row;
-        const int lag = (int)((u32)(u64)line % (u32)alignment);
-        const int byte = start + lane_index() % vectors * VECTOR_BYTES - lag;
-        const Vector low = staged_vector(port, slab, row % SLAB_M, byte & -VECTOR_BYTES);
-        const Vector high =
-            staged_vector(port, slab, row % SLAB_M, (byte & -VECTOR_BYTES) + VECTOR_BYTES);
-        const Vector vector = realign(low, high, (u32)(byte & (VECTOR_BYTES - port.size)));
-        const int whole = byte >= begin && byte + VECTOR_BYTES <= end;
-        const int remaining = row < rows ? end - byte : 0;
-        if (port.layout == LAYOUT_ANY) {
-            store_elements(line + byte / port.size * to->col, to->col, vector, port.size, 0,
-                           remaining);
-            continue;
-        }
-        if (row < rows && whole)
-            global_store_vector(line + byte, vector);
-        if (slab.is_first || slab.is_last)
-            store_elements(line + byte, port.size, vector, port.size, begin - byte,
-                           whole ? 0 : remaining);
+    for (int i = 0; i < VECTOR_BYTES - port.size; i += lanes * port.size) {
+        const int byte = begin + i + row.lane * port.size;
+        if (byte < end)
+            global_store(row.data + byte,
+                         shared_load(staged_address(port, slab, row.index, byte, 1), port.size),
+                         port.size);
     }
 }
 
@@ -120,17 +111,47 @@ DEVICE void copy_vectors(const Params *p, const Operand *to, PortInfo port, Stag
 // To write part of a sector, L2 must first fetch it from DRAM. So each row lags: it is written from
 // the sector boundary before the slab up to the one before its end, and the rest is left to the
 // next slab. Only the two ends of a band go element by element.
-DEVICE void drain_by_copy(const Params *p, const Operand *to, PortInfo port, Staged slab) {
+DEVICE void drain_rows(const Params *p, const Operand *to, PortInfo port, Staged slab) {
     const int pitch = SLAB_N * port.size;
-    const int alignment = port.layout == LAYOUT_ANY ? 1 : smaller(pitch, SECTOR_BYTES);
+    const int lanes = smaller(ROW_LANES, pitch / VECTOR_BYTES);
+    const int end = smaller(p->n - slab.at.col, SLAB_N) * port.size;
     if (STORE_SLOTS == 1) {
         slab.is_first = 1;
         slab.is_last = 1;
     }
-    copy_vectors(p, to, port, slab, 0, pitch / VECTOR_BYTES, alignment);
-    const int ends_in_reach = p->n - slab.at.col > (pitch - alignment) / port.size;
-    if (port.layout == LAYOUT_ROWS && slab.is_last && ends_in_reach)
-        copy_vectors(p, to, port, slab, pitch, alignment / VECTOR_BYTES, alignment);
+    char *first = element_address(to, slab.at.batch, slab.at.row, slab.at.col);
+    UNROLL
+    for (int top = 0; top < SLAB_M; top += WARP_SIZE / lanes) {
+        const int index = top + lane_index() / lanes;
+        const int exists = index < smaller(p->m - slab.at.row, SLAB_M);
+        const Row row = {first + index * to->row, index, lane_index() % lanes,
+                         exists ? end : -pitch - SECTOR_BYTES};
+        const int lag = (int)((u32)(u64)row.data % (u32)smaller(pitch, SECTOR_BYTES));
+        UNROLL
+        for (int byte = 0; byte < pitch; byte += lanes * VECTOR_BYTES)
+            copy_vector(port, slab, row, byte + row.lane * VECTOR_BYTES - lag, byte == 0);
+        if (slab.is_first)
+            copy_end(port, slab, row, lanes, 0, smaller(-lag & (VECTOR_BYTES - 1), row.end));
+        if (slab.is_last) {
+            if (pitch >= SECTOR_BYTES)
+                copy_vector(port, slab, row, pitch + row.lane * VECTOR_BYTES - lag, 0);
+            const int begin = end - (end + lag) % VECTOR_BYTES;
+            copy_end(port, slab, row, lanes, slab.is_first && begin < 0 ? end : begin, row.end);
+        }
+    }
+}
+
+// Staging gains nothing for other strides, but a schedule may insist on it.
+DEVICE void drain_elements(const Params *p, const Operand *to, PortInfo port, Staged slab) {
+    NO_UNROLL
+    for (int i = lane_index(); i < SLAB_M * SLAB_N; i += WARP_SIZE) {
+        const int row = i / SLAB_N;
+        const int col = i % SLAB_N;
+        if (row < p->m - slab.at.row && col < p->n - slab.at.col)
+            global_store(element_address(to, slab.at.batch, slab.at.row + row, slab.at.col + col),
+                         shared_load(slab.slot + staged_offset(port, row, col), port.size),
+                         port.size);
+    }
 }
 
 // ---- All of a slab's outputs ----
@@ -148,8 +169,10 @@ DEVICE void store_output(const Params *p, const Operand *to, PortInfo port, Plac
 }
 
 DEVICE void drain_output(const Params *p, const Operand *to, PortInfo port, Staged slab) {
-    if (port.route != ROUTE_DIRECT && !uses_tma(port))
-        drain_by_copy(p, to, port, slab);
+    if (port.route != ROUTE_DIRECT && port.layout == LAYOUT_ROWS)
+        drain_rows(p, to, port, slab);
+    else if (port.route != ROUTE_DIRECT && port.layout == LAYOUT_ANY)
+        drain_elements(p, to, port, slab);
     else if (uses_tma(port) && elect_one())
         drain_by_tma(p, to, port, slab.at, slab.slot);
 }

@@ -88,9 +88,9 @@ MUTANTS = {
         "store.h", "byte < 0 ? slab.before : slab.slot", "slab.slot", UNALIGNED
     ),
     "carry-into-first-slab": Mutant(
-        "store.h", "slab.is_first ? 0 : -SECTOR_BYTES", "-SECTOR_BYTES", UNALIGNED
+        "store.h", "is_leftmost && slab.is_first && byte < 0", "0", UNALIGNED
     ),
-    "last-carry-dropped": Mutant("store.h", "slab.is_last && ends_in_reach", "0", UNALIGNED),
+    "last-carry-dropped": Mutant("store.h", "pitch >= SECTOR_BYTES", "0", UNALIGNED),
     "edge-slab-not-last": Mutant("epilogue.h", "|| p->n - at.col <= SLAB_N", "", UNALIGNED),
     "addend-parity": Mutant("load.h", "ring->taken / LOAD_SLOTS % 2", "1", ADDEND),
     # ---- The portable kernel ----
