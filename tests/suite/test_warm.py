@@ -76,6 +76,7 @@ def test_more_shapes_than_are_kept(backend, rng):
         assert (kernels(a.view(shape=(m, 16)), b, out=out).fetch() == expected[:m]).all()
 
 
+@pytest.mark.unforced
 def test_the_benchmark_of_c_calls_runs():
     command = [BUILD / "bench_launch", "2", "1", "4"]
     lines = subprocess.check_output(command, env=environment(), text=True).splitlines()

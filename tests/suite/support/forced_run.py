@@ -22,6 +22,7 @@ class ForcedRun:
         self.kernel = kernel
         self.is_worker = hasattr(config, "workerinput")
         self.counts = collections.Counter()
+        self.strays = []
         self.unforced = 0
         if not self.is_worker:
             cache = tempfile.mkdtemp(prefix="tilewright-tests-")
@@ -45,10 +46,13 @@ class ForcedRun:
             return
         listing = command("cache", "list").stdout.decode()
         self.counts.update(re.findall(r" tilewright_([a-z]+)_", listing))
+        self.strays = re.findall(rf" (tilewright_(?!{self.kernel}_)\w+)", listing)
         if set(self.counts) != {self.kernel} and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter):
+        for name in self.strays:
+            terminalreporter.write_line(f"a call that was not forced used {name}")
         used = ", ".join(f"{count} {name}" for name, count in self.counts.items()) or "none"
         verdict = "" if set(self.counts) == {self.kernel} else "FAILED: "
         terminalreporter.write_line(
