@@ -4,9 +4,14 @@
 // cp.async fills the others. The copies run STAGES - 1 steps ahead, from one tile into the next, so
 // they go on during an epilogue. Likewise each slice of a stage is loaded into registers while the
 // slice before it is multiplied.
+//
+// A small result has too few tiles to keep many loads in flight. There a step is deep, and K_GROUPS
+// groups of warps each multiply a part of it.
 
 enum {
-    SLICES = TILE_K / SLICE_K, // an even number
+    GROUP_K = TILE_K / K_GROUPS,
+    GROUP_THREADS = TILE_WARPS * WARP_SIZE,
+    SLICES = GROUP_K / SLICE_K, // an even number
     // Copies are spread over a step, unless the very next step needs them.
     COPY_PARTS = STAGES > 2 ? SLICES - 1 : 1
 };
@@ -117,12 +122,22 @@ DEVICE void await_stage(void) {
 
 // ---- Multiplying ----
 
+DEVICE u32 group_index(void) {
+    return K_GROUPS > 1 ? (u32)thread_index() / GROUP_THREADS : 0;
+}
+
+// A group's part is whole periods of the swizzle, so it lies as the tile's first part does.
+DEVICE Tile group_part(Tile tile) {
+    tile.address += group_index() * element_offset(tile, 0, GROUP_K);
+    return tile;
+}
+
 DEVICE void load_slice(Fragments *fragments, u32 stage, u32 slice) {
-    const Seat seat = thread_seat((u32)thread_index());
-    load_a(fragments, staged_a(stage), seat, slice);
+    const Seat seat = thread_seat((u32)thread_index() - group_index() * GROUP_THREADS);
+    load_a(fragments, group_part(staged_a(stage)), seat, slice);
     UNROLL
     for (int set = 0; set < ACC_SETS; set++)
-        load_b(fragments, set, staged_b(stage, set), seat, slice);
+        load_b(fragments, set, group_part(staged_b(stage, set)), seat, slice);
 }
 
 // `stage` is whole and its first slice is in fragments[0], when this begins and when it ends.
@@ -173,6 +188,33 @@ DEVICE void main_loop(const Params *p, Feed *feed, u32 *stage, u32 steps, accum 
         sums[i] += 0;
 }
 
+// Where a thread of any group but the first leaves a vector of its sums.
+DEVICE u32 group_sums_address(u32 thread, int vector) {
+    const u32 index = (u32)vector * (THREADS - GROUP_THREADS) + thread - GROUP_THREADS;
+    return shared_base() + GROUP_SUMS_OFFSET + index * VECTOR_BYTES;
+}
+
+// Adds the other groups' sums to the first's, in order. They write here again only after the
+// barriers of another main loop.
+DEVICE void merge_groups(accum *sums) {
+    const u32 thread = (u32)thread_index();
+    UNROLL
+    for (int i = 0; i < WARP_VECTORS; i++)
+        if (group_index() > 0)
+            shared_store_vector(group_sums_address(thread, i),
+                                vector_from_sums(sums + i * VECTOR_SUMS));
+    sync_block();
+    if (group_index() > 0)
+        return;
+    UNROLL
+    for (u32 group = 1; group < K_GROUPS; group++) {
+        UNROLL
+        for (int i = 0; i < WARP_VECTORS; i++)
+            add_vector(sums + i * VECTOR_SUMS,
+                       shared_load_vector(group_sums_address(thread + group * GROUP_THREADS, i)));
+    }
+}
+
 // ---- The kernel ----
 
 KERNEL(MAIN_KERNEL, Params, THREADS, CTAS_PER_SM) {
@@ -205,13 +247,16 @@ KERNEL(MAIN_KERNEL, Params, THREADS, CTAS_PER_SM) {
     Work work;
     while (next_work(&p->partition, &cursor, &work)) {
         const Place at = warp_place(tile_place(p, work.tile, 0), warp);
-        const int finishes = finishes_tile(p, &work);
+        const int finishes = finishes_tile(p, &work) && group_index() == 0;
         TileVectors vectors;
         accum sums[WARP_SUMS];
         if (finishes)
             epilogue_prepare(p, &epilogue, &vectors, at, BANDS, SLABS_ACROSS);
         main_loop(p, &feed, &stage, work.end_step - work.first_step, sums);
-        exchange_sums(p, &work, at, 0, warp, sums);
+        if (K_GROUPS > 1)
+            merge_groups(sums);
+        if (group_index() == 0)
+            exchange_sums(p, &work, at, 0, warp, sums);
         if (finishes)
             epilogue_run(p, &epilogue, &vectors, at, sums, BANDS, SLABS_ACROSS);
     }

@@ -12,7 +12,7 @@ enum {
     BLOCK_SUMS = 4,
     BLOCKS = WARP_N / BLOCK_N,
     LANE_SUMS = BANDS * ACC_SETS * BLOCKS * BLOCK_SUMS,
-    TILE_THREADS = TILE_WARPS * WARP_SIZE
+    TILE_THREADS = K_GROUPS * TILE_WARPS * WARP_SIZE // that copy a tile
 };
 
 // A thread's place in all that.

@@ -150,6 +150,11 @@ DEVICE void shared_store(u32 to, u64 bits, int bytes) {
         asm volatile("st.shared.u64 [%0], %1;" ::"r"(to), "l"(bits));
 }
 
+DEVICE void shared_store_vector(u32 to, Vector v) {
+    asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(v.word[0]),
+                 "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3]));
+}
+
 // The four bytes that start `bits` (0 to 31) into the pair low, high.
 DEVICE u32 funnel_shift(u32 low, u32 high, u32 bits) {
     return __funnelshift_r(low, high, bits);

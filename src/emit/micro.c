@@ -52,6 +52,7 @@ static void emit_settings(const Micro *micro, Text *code) {
     emit_constant("B_MN_MAJOR", micro->b_mn_major, code);
     emit_constant("ACC_SETS", micro->sets, code);
     emit_constant("TILE_WARPS", micro_warps(micro), code);
+    emit_constant("K_GROUPS", 1, code);
     emit_constant("BANDS", bands(micro), code);
     emit_constant("WARP_N", warp_n(micro), code);
 }

@@ -26,6 +26,8 @@ void emit_micro_files(const Micro *micro, Text *source) {
 
 void emit_portable_constants(const Blueprint *b, Text *source) {
     const Micro micro = portable_micro(b);
+    emit_constant("K_GROUPS", b->variant.k_groups, source);
+    emit_constant("GROUP_SUMS_OFFSET", b->shared.group_sums, source);
     emit_constant("A_ALIGN", b->variant.input_align[0], source);
     emit_constant("B_ALIGN", b->variant.input_align[1], source);
     emit_micro_constants(&micro, source);

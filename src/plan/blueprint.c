@@ -5,7 +5,8 @@
 void draft_offer(Draft *draft, const Blueprint *blueprint, Refusal refusal) {
     if (!refusal) {
         draft->offered++;
-        draft->offered_in_place |= !blueprint->variant.repacks;
+        draft->offered_in_place |=
+            blueprint->variant.family == FAMILY_HOPPER && !blueprint->variant.repacks;
         draft->visit(draft->context, blueprint, draft->call);
     } else if (!draft->refusal) {
         draft->refusal = refusal;
@@ -46,7 +47,7 @@ static Blueprint base_blueprint(const Task *task, bool swapped) {
     v->sum_size = DTYPES[DTYPES[dtypes->a].accumulator].size;
     v->tf32 = task->tf32 && dtypes->a == TW_F32;
     v->sets = signature->b_count;
-    v->cluster_m = v->cluster_n = v->teams = 1;
+    v->cluster_m = v->cluster_n = v->teams = v->k_groups = 1;
     v->output_count = signature->output_count;
     v->input_count = signature->input_count;
     for (int i = 0; i < v->output_count; i++)
@@ -118,8 +119,7 @@ tw_status blueprints_visit(const Task *task, BlueprintVisitor *visit, void *cont
     if (schedule->family == FAMILY_HOPPER ||
         (schedule->family == 0 && task->gpu->capability == HOPPER))
         offer_family(&draft, hopper_offer);
-    // Where wgmma can read the inputs as they lie, mma.sync has nothing to offer.
-    if (setting_allows(schedule->family, FAMILY_PORTABLE) && !draft.offered_in_place)
+    if (setting_allows(schedule->family, FAMILY_PORTABLE))
         offer_family(&draft, portable_offer);
     if (draft.offered > 0)
         return TW_OK;

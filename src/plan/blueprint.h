@@ -11,6 +11,7 @@ typedef struct {
     int empty_barriers;
     int turn_barriers;
     int load_barriers;
+    int group_sums; // which the portable kernel has in place of barriers
     int slots;
     int warp_slots; // one warp's: those for stores, then those for loads
     int store_slot;

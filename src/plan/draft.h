@@ -18,7 +18,7 @@ typedef struct {
     BlueprintVisitor *visit;
     void *context;
     int offered;
-    bool offered_in_place; // some blueprint needs no repacking
+    bool offered_in_place; // some blueprint for Hopper needs no repacking
     Refusal refusal;       // the first one
 } Draft;
 

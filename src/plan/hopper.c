@@ -40,8 +40,8 @@ static Refusal prepare(const Draft *draft, Blueprint *b) {
         return "kernel=hopper needs sm_90a";
     if (b->a_dtype == TW_F64 || (b->a_dtype == TW_F32 && !v->tf32))
         return "the Hopper kernel has no f64, and takes f32 only with precision tf32";
-    if (draft->schedule->warps > 0)
-        return "warps is a setting of the portable kernel";
+    if (draft->schedule->warps > 0 || draft->schedule->groups > 1)
+        return "warps and groups are settings of the portable kernel";
     if (draft->task->any_layout)
         return "the Hopper kernel needs aligned operands or a workspace";
     v->family = FAMILY_HOPPER;

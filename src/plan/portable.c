@@ -10,6 +10,9 @@ enum {
     MOST_STAGES = 6,
     MOST_CTAS = 4,
     FEW_WARPS = 4,
+    FEWEST_GROUPS = 4,
+    MOST_GROUPS = 8,
+    MOST_DEEP_WAVES = 4,
     SLOT_BYTES = 2048,   // that a warp's epilogue is likely to want
     LOOP_REGISTERS = 56, // that a thread needs beside its accumulators and fragments
     COPY_REGISTERS = 32, // for 8- and 16-bit elements that lie anyhow
@@ -19,12 +22,16 @@ enum {
     SHARED_RATE = 128    // bytes a clock
 };
 
-static const struct {
+typedef struct {
     int rows;
     int columns;
-} MENU[] = {{128, 256}, {128, 128}, {128, 64}, {64, 128}, {64, 64},  {128, 32},
-            {32, 128},  {64, 32},   {32, 64},  {32, 32},  {128, 16}, {16, 128},
-            {64, 16},   {16, 64},   {64, 8},   {32, 16},  {16, 32}};
+} Sides;
+
+static const Sides MENU[] = {{128, 256}, {128, 128}, {128, 64}, {64, 128}, {64, 64},  {128, 32},
+                             {32, 128},  {64, 32},   {32, 64},  {32, 32},  {128, 16}, {16, 128},
+                             {64, 16},   {16, 64},   {64, 8},   {32, 16},  {16, 32}};
+// For groups of one warp each.
+static const Sides DEEP_MENU[] = {{32, 32}, {32, 16}, {16, 32}, {32, 8}, {16, 16}, {16, 8}};
 
 // ---- Operands ----
 
@@ -51,7 +58,7 @@ static int choose_align(const Draft *draft, int operand, bool mn_major) {
         return VECTOR_BYTES;
     // Where only the lines' ends are ragged, a kernel that decides as it goes copies the rest
     // whole.
-    if (!lines_are_contiguous(&lines) || is_aligned(draft, operand, mn_major))
+    if (!lines_are_contiguous(&lines) || (lines.count > 1 && is_aligned(draft, operand, mn_major)))
         return 0;
     for (int align = VECTOR_BYTES / 2; align >= WORD_BYTES; align /= 2)
         if (lines_are_whole(draft->call, &lines, align))
@@ -63,6 +70,8 @@ static Refusal prepare(const Draft *draft, Blueprint *b) {
     Variant *v = &b->variant;
     if (draft->schedule->cluster > 1 || draft->schedule->teams > 1)
         return "the portable kernel has no clusters, and only one team";
+    if (draft->schedule->groups > 1 && draft->task->batch_invariant)
+        return "groups would change the order of a sum, which batch_invariant forbids";
     // The menu has tiles of both shapes, and only contiguous rows are stored quickly.
     const View *out = &draft->call->outputs[0];
     const bool rows_are_scattered = draft->call->n > 1 && out->col != 1 && out->row == 1;
@@ -109,7 +118,8 @@ static int copying_clocks(const Variant *v, int operand, int bytes) {
 
 static void estimate_step(const Gpu *gpu, const Micro *micro, const SharedMap *map, Variant *v) {
     const double macs = (double)v->tile_m * v->tile_n * v->sets * v->step_k;
-    const double busy_schedulers = v->tile_warps < 4 ? v->tile_warps / 4.0 : 1;
+    const int warps = v->threads / WARP_SIZE;
+    const double busy_schedulers = warps < 4 ? warps / 4.0 : 1;
     const int multiplying = (int)(macs / macs_per_clock(gpu, micro) / busy_schedulers);
     const int reading = micro_load_clocks(micro) * v->step_k / micro_slice_k(micro) * v->tile_warps;
     const int copying = copying_clocks(v, 0, map->a) + copying_clocks(v, 1, v->sets * map->b);
@@ -129,7 +139,7 @@ static bool would_change_bits(const Draft *draft) {
 
 // ---- Space ----
 
-// The bytes of K in a step. A step of FMA is long enough with half as many.
+// The bytes of K that a group takes in a step. A step of FMA is long enough with half as many.
 static int step_bytes(const Micro *micro, int depth) {
     return depth * (micro_uses_tensor_cores(micro) ? 64 : 32);
 }
@@ -152,10 +162,20 @@ static int loop_registers(const Micro *micro, const Blueprint *b) {
            relay_registers(micro, &b->variant, b->depth);
 }
 
-static bool stages_fit(const Draft *draft, const Micro *micro, int depth, int ctas) {
-    const int stages = draft->schedule->stages > 0 ? draft->schedule->stages : FEWEST_STAGES;
+// A relay has only one step under way, however many stages there are. A deep step is enough too.
+static int most_stages(const Variant *v) {
+    const int relays = variant_relays(v, 0) + variant_relays(v, 1);
+    if (relays == 2 || v->k_groups > FEWEST_GROUPS)
+        return 2;
+    return relays == 1 || v->k_groups > 1 ? FEWEST_STAGES : MOST_STAGES;
+}
+
+static bool stages_fit(const Draft *draft, const Micro *micro, const Variant *v, int depth,
+                       int ctas) {
+    const int stages = draft->schedule->stages > 0 ? draft->schedule->stages
+                                                   : (int)min64(FEWEST_STAGES, most_stages(v));
     const int stage_bytes =
-        (micro->tile_m + micro->sets * micro->tile_n) * step_bytes(micro, depth);
+        (micro->tile_m + micro->sets * micro->tile_n) * step_bytes(micro, depth) * v->k_groups;
     return stages * stage_bytes + micro_warps(micro) * SLOT_BYTES <=
            shared_budget(draft->task->gpu, ctas);
 }
@@ -163,12 +183,14 @@ static bool stages_fit(const Draft *draft, const Micro *micro, int depth, int ct
 static int choose_depth(const Draft *draft, const Micro *micro, const Variant *v) {
     if (draft->schedule->depth > 0)
         return draft->schedule->depth;
+    if (v->k_groups > 1)
+        return LINE_BYTES / step_bytes(micro, 1);
     // Where fp8 is converted to f16, a longer step of a large tile spills.
     if (converts_fp8(draft->task->gpu, micro) && micro_sum_registers(micro) >= MANY_SUMS)
         return 1;
     const int ctas = (int)max64(draft->schedule->ctas, 1);
-    return stages_fit(draft, micro, 2, ctas) && relay_registers(micro, v, 2) <= MOST_RELAYED ? 2
-                                                                                             : 1;
+    return stages_fit(draft, micro, v, 2, ctas) && relay_registers(micro, v, 2) <= MOST_RELAYED ? 2
+                                                                                                : 1;
 }
 
 // CTAs that share an SM hide each other's barriers and epilogues.
@@ -177,13 +199,16 @@ static int choose_ctas(const Draft *draft, const Micro *micro, const Blueprint *
     if (draft->schedule->ctas > 0)
         return draft->schedule->ctas;
     int ctas = MOST_CTAS;
-    while (ctas > 1 && (loop_registers(micro, b) > registers_for_warps(ctas * v->tile_warps) ||
-                        !stages_fit(draft, micro, b->depth, ctas)))
+    while (ctas > 1 &&
+           (loop_registers(micro, b) > registers_for_warps(ctas * v->threads / WARP_SIZE) ||
+            !stages_fit(draft, micro, v, b->depth, ctas)))
         ctas--;
     return ctas;
 }
 
 static void choose_warps(Micro *micro, const Variant *v) {
+    if (v->k_groups > 1)
+        return;
     micro_choose_warps(micro, other_registers(v));
     if (micro_warps(micro) <= FEW_WARPS && relay_registers(micro, v, 2) > MOST_RELAYED * 3 / 4)
         micro_arrange(micro, 2 * micro_warps(micro));
@@ -201,14 +226,19 @@ static Refusal set_tile(const Draft *draft, Micro *micro, Blueprint *b) {
     v->tile_m = micro->tile_m;
     v->tile_n = micro->tile_n;
     v->tile_warps = micro_warps(micro);
-    v->threads = v->tile_warps * WARP_SIZE;
+    v->threads = v->k_groups * v->tile_warps * WARP_SIZE;
     v->warp_n = micro->tile_n / micro->warps_n;
     b->bands = micro->tile_m / micro->warps_m / BLOCK_M;
     b->depth = choose_depth(draft, micro, v);
+    if (v->k_groups > 1 && step_bytes(micro, b->depth) % LINE_BYTES != 0)
+        return "with groups, the depth must be 2 or 4 (4 for true f32)";
+    if (v->k_groups > 1 && draft->schedule->tile_m == 0 &&
+        relay_registers(micro, v, b->depth) > MOST_RELAYED)
+        return "a step of this tile does not fit in the registers";
     // What is too much to relay goes a little at a time.
     for (int i = 0; i < 2 && relay_registers(micro, v, b->depth) > MOST_RELAYED; i++)
         v->input_align[i] = variant_relays(v, i) ? 0 : v->input_align[i];
-    v->step_k = micro->tile_k = step_bytes(micro, b->depth) / v->input_size;
+    v->step_k = micro->tile_k = v->k_groups * step_bytes(micro, b->depth) / v->input_size;
     v->ctas_per_sm = choose_ctas(draft, micro, b);
     return NULL;
 }
@@ -218,7 +248,7 @@ static Refusal complete(const Draft *draft, Micro *micro, bool finishing, Bluepr
     Refusal refusal = set_tile(draft, micro, b);
     if (refusal)
         return refusal;
-    const int warps = v->ctas_per_sm * v->tile_warps;
+    const int warps = v->ctas_per_sm * v->threads / WARP_SIZE;
     if (warps > MOST_WARPS)
         return "the portable kernel has at most 32 warps on an SM";
     // A tile that was asked for may spill a little.
@@ -232,15 +262,12 @@ static Refusal complete(const Draft *draft, Micro *micro, bool finishing, Bluepr
     if (refusal)
         return refusal;
 
-    b->shared.a = v->tile_m * step_bytes(micro, b->depth);
-    b->shared.b = v->tile_n * step_bytes(micro, b->depth);
+    b->shared.a = v->tile_m * v->step_k * v->input_size;
+    b->shared.b = v->tile_n * v->step_k * v->input_size;
     const int stage_bytes = b->shared.a + v->sets * b->shared.b;
     estimate_step(draft->task->gpu, micro, &b->shared, v);
     const int budget = shared_budget(draft->task->gpu, v->ctas_per_sm);
-    // A relay has only one step under way, however many stages there are.
-    const int relays = variant_relays(v, 0) + variant_relays(v, 1);
-    const int most_stages = relays == 2 ? 2 : relays == 1 ? FEWEST_STAGES : MOST_STAGES;
-    return shared_divide(draft, budget, stage_bytes, most_stages, finishing, b);
+    return shared_divide(draft, budget, stage_bytes, most_stages(v), finishing, b);
 }
 
 Micro portable_micro(const Blueprint *b) {
@@ -258,28 +285,54 @@ Micro portable_micro(const Blueprint *b) {
     };
 }
 
-static void offer_tile(Draft *draft, const Blueprint *prepared, int tile_m, int tile_n) {
+static void offer_tile(Draft *draft, const Blueprint *prepared, Sides tile, int groups) {
     for (int finishing = 0; finishing < 2; finishing++) {
         if (!draft_wants(draft, finishing))
             continue;
         Blueprint b = *prepared;
+        b.variant.k_groups = groups;
         Micro micro = portable_micro(&b);
-        micro.tile_m = tile_m;
-        micro.tile_n = tile_n;
+        micro.tile_m = tile.rows;
+        micro.tile_n = tile.columns;
         const Refusal refusal = complete(draft, &micro, finishing, &b);
         draft_offer(draft, &b, refusal);
     }
 }
 
+// Groups are for a small result, and a K that gives most of them work.
+static bool groups_wanted(const Draft *draft, Sides tile, int groups) {
+    const Call *call = draft->call;
+    const double tiles = (double)call_batches(call) * (double)ceil_div(call->m, tile.rows) *
+                         (double)ceil_div(call->n, tile.columns);
+    return !draft->task->batch_invariant && tiles <= MOST_DEEP_WAVES * draft->task->gpu->sms &&
+           call->k > groups * LINE_BYTES / draft->base.variant.input_size / 2;
+}
+
+static void offer_menus(Draft *draft, const Blueprint *prepared) {
+    const int asked = draft->schedule->groups;
+    // Where wgmma can read the inputs as they lie, mma.sync has only its groups to offer.
+    for (size_t i = 0; i < sizeof MENU / sizeof *MENU && asked <= 1 && !draft->offered_in_place;
+         i++)
+        offer_tile(draft, prepared, MENU[i], 1);
+    for (size_t i = 0; i < sizeof DEEP_MENU / sizeof *DEEP_MENU; i++) {
+        if (asked > 1)
+            offer_tile(draft, prepared, DEEP_MENU[i], asked);
+        for (int groups = FEWEST_GROUPS; asked == 0 && groups <= MOST_GROUPS; groups *= 2)
+            if (groups_wanted(draft, DEEP_MENU[i], groups))
+                offer_tile(draft, prepared, DEEP_MENU[i], groups);
+    }
+}
+
 void portable_offer(Draft *draft) {
+    const Schedule *schedule = draft->schedule;
     Blueprint prepared = draft->base;
     const Refusal refusal = would_change_bits(draft) ? "batch_invariant fp8 needs the Hopper kernel"
                                                      : prepare(draft, &prepared);
     if (refusal)
         draft_offer(draft, NULL, refusal);
-    else if (draft->schedule->tile_m > 0)
-        offer_tile(draft, &prepared, draft->schedule->tile_m, draft->schedule->tile_n);
-    else
-        for (size_t i = 0; i < sizeof MENU / sizeof MENU[0]; i++)
-            offer_tile(draft, &prepared, MENU[i].rows, MENU[i].columns);
+    else if (schedule->tile_m == 0)
+        offer_menus(draft, &prepared);
+    else if (!draft->offered_in_place)
+        offer_tile(draft, &prepared, (Sides){schedule->tile_m, schedule->tile_n},
+                   (int)max64(schedule->groups, 1));
 }

@@ -47,6 +47,7 @@ static const Setting SETTINGS[] = {
     {"run", FIELD(run), "a count up to 64", 64, {{0}}},
     {"teams", FIELD(teams), "1 or 2", 2, {{0}}},
     {"warps", FIELD(warps), "a count up to 32", 32, {{0}}},
+    {"groups", FIELD(groups), "a count up to 16", 16, {{0}}},
     {"stages", FIELD(stages), "a count up to 32", 32, {{0}}},
     {"depth", FIELD(depth), "a count up to 4", 4, {{0}}},
     {"slab", FIELD(slab), "8, 16, 32 or 64", 64, {{0}}},
@@ -168,6 +169,8 @@ void schedule_print(const Variant *v, const Tactic *tactic, Text *text) {
                     v->ctas_per_sm);
     else
         text_printf(text, ",warps=%d", v->tile_warps);
+    if (v->k_groups > 1)
+        text_printf(text, ",groups=%d", v->k_groups);
     if (!tactic) {
         print_word(FIELD(limits.fixup), v->fixup, text);
         return;

@@ -16,6 +16,7 @@ typedef struct {
     int swap;  // 1 + Variant.swapped
     int teams;
     int warps;
+    int groups;
     int stages;
     int depth;
     int slab;

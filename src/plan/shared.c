@@ -39,8 +39,10 @@ static int lay_out(Blueprint *blueprint, int stage_bytes) {
     map->turn_barriers = 2 * v->stages * BARRIER_BYTES;
     map->load_barriers = map->turn_barriers + v->teams * BARRIER_BYTES;
     const int load_barriers = map->load_slot > 0 ? warps * v->load_slots * BARRIER_BYTES : 0;
-    map->slots =
-        has_barriers ? (int)round_up(map->load_barriers + load_barriers, SWIZZLE_PERIOD) : 0;
+    const int group_sums = (v->k_groups - 1) * v->tile_m * v->tile_n * v->sets * v->sum_size;
+    map->slots = (int)round_up(has_barriers ? map->load_barriers + load_barriers
+                                            : map->group_sums + group_sums,
+                               SWIZZLE_PERIOD);
     map->load_slots = (int)round_up((int64_t)v->store_slots * map->store_slot, SWIZZLE_PERIOD);
     map->warp_slots =
         map->load_slots + (int)round_up((int64_t)v->load_slots * map->load_slot, SWIZZLE_PERIOD);

@@ -36,7 +36,8 @@ typedef struct {
     int cluster_m;
     int cluster_n;
     int teams;
-    int tile_warps; // in a team
+    int k_groups;   // of warps in the portable kernel, which divide each step
+    int tile_warps; // in a team, or in a group
     int warp_n;     // the columns that each of them holds
     int slab_n;
     int stages;

@@ -57,6 +57,7 @@ u32 shared_base(void);
 u64 shared_load(u32 from, int bytes);
 Vector shared_load_vector(u32 from);
 void shared_store(u32 to, u64 bits, int bytes);
+void shared_store_vector(u32 to, Vector v);
 u32 funnel_shift(u32 low, u32 high, u32 bits);
 
 // ---- device/ptx/number.h ----

@@ -163,6 +163,10 @@ Vector shared_load_vector(u32 from) {
     return vector;
 }
 
+void shared_store_vector(u32 to, Vector v) {
+    shared_write(to, &v, sizeof v);
+}
+
 void shared_store(u32 to, u64 bits, int bytes) {
     shared_write(to, &bits, (u32)bytes);
 }

@@ -37,6 +37,30 @@ def test_any_tile_and_layout(backend, rng, dtype):
 
 
 @pytest.mark.device
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_groups_divide_a_deep_step(backend, rng, dtype):
+    tiles = ["16x16,groups=8", "32x16,groups=4", "16x32,groups=3,warps=2", "32x32,groups=2,stages=4"]
+    splits = ["none", "stream-k", "2,fixup=owner", "3,fixup=kernel"]
+    options = {"precision": "tf32"} if dtype == "tf32" else {}
+    for tile, split, layout in zip(*map(rng.permutation, (tiles, splits, data.LAYOUTS)), strict=True):
+        sizes = (int(x) for x in rng.integers((1, 1, 1100), (70, 70, 2500)))
+        multiple = rng.choice([16, 4, 2, 1])
+        a, b = data.factors(rng, *sizes, dtype.replace("tf32", "f32"), layout, (), data.integers, multiple)
+        schedule = f"kernel=portable,swap=0,tile={tile},split={split}"
+        backend.check(a, b, schedule=schedule, max_sms=None if split[0].isdigit() else 3, **options)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("dtype", ["bf16", "s8", "f32"])
+@pytest.mark.parametrize("layout", ["nt", "tn"])
+def test_each_operand_has_its_own_alignment(backend, rng, dtype, layout):
+    a, b = data.factors(rng, 48, 80, 208, dtype, layout, (), data.integers)
+    for offsets in rng.permutation([(0, 1), (1, 2), (2, 4), (4, 0), (1, 1)]):
+        moved = (data.laid_out(x, y, offset=int(z)) for x, y, z in zip((a, b), layout, offsets, strict=True))
+        backend.check(*moved, schedule="kernel=portable,swap=0,tile=32x32,split=none", max_sms=2)
+
+
+@pytest.mark.device
 @pytest.mark.parametrize("dtype", ["f64", "f32", "tf32", "bf16", "e5m2"])
 def test_bits_depend_on_neither_tile_nor_layout(backend, rng, dtype):
     a, b, options = problem(rng, dtype, "nt", 16, data.normal)
@@ -89,6 +113,7 @@ def test_other_gpus(backend, capability, dtype):
         ("cluster=2", "no clusters"),
         ("tile=40x64,swap=0", "multiple of 16 rows"),
         ("tile=64x64,warps=3,swap=0", "cannot share the tile"),
+        ("tile=16x16,groups=4,depth=1,swap=0", "the depth must be"),
         ("tile=256x256,swap=0", "registers"),
         ("tile=128x128,stages=16,swap=0", "shared memory"),
     ],
