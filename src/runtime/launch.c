@@ -60,6 +60,14 @@ static int set_map(const Job *job, const Lines *lines, Box box, TensorMap *map) 
                         : encode_map(job->launch, job->call, lines, box, map);
 }
 
+// Asking for the next 128 bytes too saves DRAM a trip, but costs more than that where they are
+// shared. What lies beside a line that straddles is another CTA's, which may come to it much later.
+static int choose_promotion(const Workload *work, int operand, bool mn_major) {
+    if ((operand == 0 ? work->columns : work->rows) > 1)
+        return CUDA_PROMOTE_128B;
+    return mn_major && work->straddling[operand] > 0 ? CUDA_PROMOTE_64B : CUDA_PROMOTE_256B;
+}
+
 static int set_input(const Job *job, int index, const View *view, Params *params) {
     const Variant *v = job->launch->variant;
     const Call *call = job->call;
@@ -82,9 +90,7 @@ static int set_input(const Job *job, int index, const View *view, Params *params
                        : index == 0 ? v->tile_m / v->cluster_n
                                     : v->tile_n / v->cluster_m;
     const int edge = mn_major ? 0 : (int)((index == 0 ? call->m : call->n) % height);
-    // Asking for the next line too saves DRAM a trip, but costs more than that where it is shared.
-    const bool one_reader = (index == 0 ? job->work->columns : job->work->rows) == 1;
-    Box box = {height, length, v->tf32, one_reader && !lines_are_skewed(&lines)};
+    Box box = {height, length, v->tf32, choose_promotion(job->work, index > 0, mn_major)};
     PROPAGATE(set_map(job, &lines, box, &operand->map));
     box.lines = edge;
     return edge > 0 ? set_map(job, &lines, box, &params->edge_maps[index]) : 0;
@@ -105,7 +111,8 @@ static int set_port(const Job *job, int index, int64_t part, Operand *operand) {
     if (!by_columns && port->layout != LAYOUT_TMA_ROWS)
         return 0;
     const Lines lines = lines_of(&view, size, call->m, call->n, by_columns);
-    const Box box = {by_columns ? v->slab_n : SLAB_M, by_columns ? SLAB_M : v->slab_n, false, true};
+    const Box box = {by_columns ? v->slab_n : SLAB_M, by_columns ? SLAB_M : v->slab_n, false,
+                     CUDA_PROMOTE_256B};
     return set_map(job, &lines, box, &operand->map);
 }
 

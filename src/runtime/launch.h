@@ -53,7 +53,7 @@ typedef struct {
     int lines;
     int length; // in elements
     bool tf32;
-    bool reads_ahead; // L2 fetches 256 bytes for each 128
+    int promotion; // how much L2 fetches at once
 } Box;
 
 int encode_map(const Launch *launch, const Call *call, const Lines *lines, Box box, TensorMap *map);

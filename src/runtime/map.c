@@ -32,8 +32,7 @@ int encode_map(const Launch *launch, const Call *call, const Lines *lines, Box b
         strides[1 + i] = stride != 0 ? (uint64_t)(stride * lines->size) : unused;
     }
     const uint32_t rank = launch->variant->batched ? 2 + BATCH_DIMS : 2;
-    const int promotion = box.reads_ahead ? CUDA_PROMOTE_256B : CUDA_PROMOTE_128B;
     return launch->driver->encode_map(map, map_type(lines->size, box.tf32), rank, lines->view->data,
                                       extents, strides, sides, steps, 0,
-                                      map_swizzle(box.length * lines->size), promotion, 0);
+                                      map_swizzle(box.length * lines->size), box.promotion, 0);
 }

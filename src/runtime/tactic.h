@@ -38,6 +38,7 @@ typedef struct {
     double b_bytes;
     double epilogue_bytes; // that its matrices take in memory
     bool skewed[2];        // for A and B, as lines_are_skewed says
+    double straddling[2];  // the share of their boxes' lines that lie in two of L2's
     bool short_lines[2];   // they end inside a box
     bool skewed_result;
 } Workload;

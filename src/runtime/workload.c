@@ -16,10 +16,18 @@ int64_t reduction_size(const Variant *v, const Call *call, int port) {
     return round_up(call_batches(call) * rows * cols * v->sum_size, LINE_BYTES);
 }
 
+// A box's lines start at multiples of their stride, and of `step` bytes along them.
+static double straddling(const Lines *lines, int step) {
+    const int64_t bytes = lines->length * lines->size;
+    const int64_t starts =
+        lines->line_stride * lines->size | (bytes > step ? step : 0) | LINE_BYTES;
+    return (double)max64(min64(bytes, LINE_BYTES) - (starts & -starts), 0) / LINE_BYTES;
+}
+
 static bool measure_inputs(const Variant *v, const Call *call, Workload *work) {
     for (int i = 0; i <= call->b_count && call->k > 0; i++) {
-        const Lines lines =
-            input_lines(call, i, v->input_size, i == 0 ? v->a_mn_major : v->b_mn_major);
+        const bool mn_major = i == 0 ? v->a_mn_major : v->b_mn_major;
+        Lines lines = input_lines(call, i, v->input_size, mn_major);
         const int align = v->input_align[i > 0];
         if (align > 0 && !lines_are_whole(call, &lines, align))
             return false;
@@ -27,10 +35,13 @@ static bool measure_inputs(const Variant *v, const Call *call, Workload *work) {
             work->repacked[i] = repacked_size(call, &lines);
             if (!v->repacks || work->repacked[i] < 0)
                 return false;
+            lines.line_stride = repacked_pitch(&lines) / lines.size;
         }
         const double bytes = (double)distinct_entries(call, lines.view) * (double)lines.count *
                              (double)lines.length * lines.size;
-        work->skewed[i > 0] = work->repacked[i] == 0 && lines_are_skewed(&lines);
+        work->skewed[i > 0] = lines_are_skewed(&lines);
+        const int step = mn_major ? (i == 0 ? v->tile_m : v->tile_n) : v->step_k;
+        work->straddling[i > 0] = straddling(&lines, step * lines.size);
         work->short_lines[i > 0] = lines.length * lines.size < LINE_BYTES;
         *(i == 0 ? &work->a_bytes : &work->b_bytes) += bytes;
     }

@@ -39,13 +39,22 @@ def test_any_tile_and_layout(backend, rng, dtype):
 @pytest.mark.device
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_groups_divide_a_deep_step(backend, rng, dtype):
-    tiles = ["16x16,groups=8", "32x16,groups=4", "16x32,groups=3,warps=2", "32x32,groups=2,stages=4"]
+    tiles = [
+        "16x16,groups=8",
+        "32x16,groups=4",
+        "16x32,groups=3,warps=2",
+        "32x32,groups=2,stages=4",
+    ]
     splits = ["none", "stream-k", "2,fixup=owner", "3,fixup=kernel"]
     options = {"precision": "tf32"} if dtype == "tf32" else {}
-    for tile, split, layout in zip(*map(rng.permutation, (tiles, splits, data.LAYOUTS)), strict=True):
+    for tile, split, layout in zip(
+        *map(rng.permutation, (tiles, splits, data.LAYOUTS)), strict=True
+    ):
         sizes = (int(x) for x in rng.integers((1, 1, 1100), (70, 70, 2500)))
         multiple = rng.choice([16, 4, 2, 1])
-        a, b = data.factors(rng, *sizes, dtype.replace("tf32", "f32"), layout, (), data.integers, multiple)
+        a, b = data.factors(
+            rng, *sizes, dtype.replace("tf32", "f32"), layout, (), data.integers, multiple
+        )
         schedule = f"kernel=portable,swap=0,tile={tile},split={split}"
         backend.check(a, b, schedule=schedule, max_sms=None if split[0].isdigit() else 3, **options)
 
@@ -56,7 +65,10 @@ def test_groups_divide_a_deep_step(backend, rng, dtype):
 def test_each_operand_has_its_own_alignment(backend, rng, dtype, layout):
     a, b = data.factors(rng, 48, 80, 208, dtype, layout, (), data.integers)
     for offsets in rng.permutation([(0, 1), (1, 2), (2, 4), (4, 0), (1, 1)]):
-        moved = (data.laid_out(x, y, offset=int(z)) for x, y, z in zip((a, b), layout, offsets, strict=True))
+        moved = (
+            data.laid_out(x, y, offset=int(z))
+            for x, y, z in zip((a, b), layout, offsets, strict=True)
+        )
         backend.check(*moved, schedule="kernel=portable,swap=0,tile=32x32,split=none", max_sms=2)
 
 
