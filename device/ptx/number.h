@@ -2,6 +2,9 @@
 #ifndef TW_PTX_NUMBER_H
 #define TW_PTX_NUMBER_H
 
+// Declares a constant or a table at file scope.
+#define READ_ONLY static constexpr __device__
+
 // Given a plain cast of an accumulator, the compiler keeps it as an integer and copies it at every
 // step, which makes wgmma wait.
 DEVICE u32 f32_bits(float x) {
@@ -123,6 +126,6 @@ DEVICE float approx_divide(float a, float b) {
     return a;
 }
 
-// The f64 functions exp, log, sqrt, tanh, erf, erfc and fabs are called by their names in C.
+// The f64 functions exp, log, sqrt, tanh, erf, erfc, fabs and fma are called by their names in C.
 
 #endif

@@ -99,13 +99,32 @@ static int stored_node(const Writer *w, int output) {
     return redundant ? node->args[0] : index;
 }
 
+static void write_function_files(const Program *program, Text *source) {
+    bool needed = false;
+    for (int i = 0; i < program->node_count; i++)
+        needed |= op_is_approximate(program->nodes[i].op);
+    if (!needed)
+        return;
+    if (program->arithmetic == TW_F64) {
+        emit_file("device/f64/scalar.h", source);
+        emit_file("device/f64/doubles.h", source);
+        emit_file("device/f64/pair.h", source);
+        emit_file("device/f64/functions.h", source);
+    } else {
+        emit_file("device/functions_f32.h", source);
+    }
+    text_add(source, "\n// ==== Generated: this epilogue's arithmetic ====\n");
+}
+
 static void write_called_operators(Writer *w) {
     const Program *program = w->program;
-    if (nodes_cost(w, 0, program->node_count) <= LONG_PROGRAM)
-        return;
+    const bool is_long = nodes_cost(w, 0, program->node_count) > LONG_PROGRAM;
     for (int i = 0; i < program->node_count; i++) {
         const Op op = program->nodes[i].op;
-        if (w->called[op] || operator_cost(w, op) < LONG_OPERATOR)
+        // Each of these is long enough to slow the compiler by itself.
+        const bool is_f64_function = program->arithmetic == TW_F64 && op_is_approximate(op);
+        const bool is_long_operator = is_long && operator_cost(w, op) >= LONG_OPERATOR;
+        if (w->called[op] || !(is_f64_function || is_long_operator))
             continue;
         w->called[op] = true;
         const bool is_unary = OPS[op].arity == 1;
@@ -208,6 +227,7 @@ void emit_epilogue(const Blueprint *blueprint, const Program *program, Text *sou
     write_ports(v, source);
     write_lists(v, source);
 
+    write_function_files(program, source);
     Writer w = {.blueprint = blueprint, .program = program, .source = source};
     write_called_operators(&w);
     write_level(&w, AXES_NONE, "evaluate_scalars(const real *in, real *scalar)");

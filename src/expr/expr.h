@@ -27,6 +27,8 @@ typedef enum {
     OP_MAXIMUM,
     OP_CLAMP,
     OP_ABS,
+    OP_RELU,
+    OP_SCALE_OR_ZERO,
     OP_EXP,
     OP_LOG,
     OP_SQRT,
@@ -34,18 +36,16 @@ typedef enum {
     OP_TANH,
     OP_ERF,
     OP_SIGMOID,
-    OP_RELU,
     OP_SILU,
     OP_GELU,
     OP_GELU_TANH,
-    OP_SCALE_OR_ZERO,
     OP_COUNT
 } Op;
 
 enum { MAX_ARITY = 3 };
 
 typedef struct {
-    const char *name;   // "add", "gelu_tanh": device/math.h has an op_NAME for each from OP_NEG on
+    const char *name;   // "add", "gelu_tanh": device/ has an op_NAME for each that is not a symbol
     const char *symbol; // an operator's spelling, or NULL
     int arity;
     int cost;         // GPU instructions, roughly, where results have 16 bits or fewer
@@ -54,6 +54,11 @@ typedef struct {
 } OpInfo;
 
 extern const OpInfo OPS[OP_COUNT];
+
+// Whether a back end may be up to a last place away from the correctly rounded result.
+static inline bool op_is_approximate(Op op) {
+    return op >= OP_EXP;
+}
 
 typedef struct {
     Op op;

@@ -56,7 +56,10 @@ static bool is_constant(const Builder *builder, int node, double value) {
 }
 
 // For f32, computing + - * / or sqrt in f64 and rounding again gives the correctly rounded result.
+// For f64, the definitions of the other functions are too rough, so a back end computes those.
 static int fold_constants(Builder *builder, const Node *node) {
+    if (builder->arithmetic == TW_F64 && op_is_approximate(node->op) && node->op != OP_SQRT)
+        return NO_NODE;
     double args[MAX_ARITY] = {0};
     for (int i = 0; i < OPS[node->op].arity; i++) {
         if (builder->nodes[node->args[i]].op != OP_CONSTANT)

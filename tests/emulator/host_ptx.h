@@ -62,6 +62,8 @@ u32 funnel_shift(u32 low, u32 high, u32 bits);
 
 // ---- device/ptx/number.h ----
 
+#define READ_ONLY static const MAYBE_UNUSED
+
 u32 f32_bits(float x);
 float f32_from_bits(u32 bits);
 u64 f64_bits(double x);

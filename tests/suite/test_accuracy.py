@@ -1,10 +1,12 @@
 """Each function's worst error. TILEWRIGHT_ACCURACY_REPORT names a file for a table of them."""
 
 import os
+from math import inf, nan
 from pathlib import Path
 
 import mpmath
 import numpy as np
+import pytest
 
 from support import data, intervals
 
@@ -29,9 +31,22 @@ F64 = np.finfo(np.float64)
 # Beyond these, each function is constant, x itself or infinite in f64.
 F64_REACH = {"tanh": 20, "erf": 6, "gelu": 39, "gelu_tanh": 22, "exp": 709.7}
 F64_REACH |= {"sigmoid": 750, "silu": 750}
-# A GPU's f64 functions are made of CUDA's own, and docs/epilogue.md gives these bounds.
-GPU_F64_UNITS = 8
-GPU_F64_FLUSH = 2.0**-1000
+# Where a result is about to leave the normal numbers, and where it has just become 0.
+F64_UNDERFLOW = dict.fromkeys(["exp", "sigmoid", "silu"], (-752, -706))
+F64_UNDERFLOW |= {"gelu": (-38.7, -37.4), "gelu_tanh": (-21.6, -21.1)}
+
+# Each function's value at each of EXTREMES. Where x times a weight is inf times 0, it is NaN.
+EXTREMES = [0.0, -0.0, inf, -inf, nan, F64.max, -F64.max]
+AT_EXTREMES = {
+    "exp": [1, 1, inf, 0.0, nan, inf, 0.0],
+    "log": [-inf, -inf, inf, nan, nan, 709.782712893384, nan],
+    "sqrt": [0.0, -0.0, inf, nan, nan, 1.3407807929942596e154, nan],
+    "rsqrt": [inf, -inf, 0.0, nan, nan, 2.0**-512, nan],
+    "tanh": [0.0, -0.0, 1, -1, nan, 1, -1],
+    "erf": [0.0, -0.0, 1, -1, nan, 1, -1],
+    "sigmoid": [0.5, 0.5, 1, 0.0, nan, 1, 0.0],
+    **{x: [0.0, -0.0, inf, nan, nan, F64.max, -0.0] for x in ("silu", "gelu", "gelu_tanh")},
+}
 
 
 def grid(rng, name, rows):
@@ -77,18 +92,20 @@ def worst_errors(backend, rng, names):
 
 
 def f64_points(rng, name, rows):
-    quarter = rows * COLUMNS // 4
+    eighth = rows * COLUMNS // 8
     reach = F64_REACH.get(name, 1e308)
     sizes = np.concatenate(
         [
-            rng.uniform(0, min(reach, 12), quarter),
-            rng.uniform(0, 2, quarter),
-            rng.uniform(0, reach, quarter),
-            np.geomspace(F64.smallest_subnormal, reach, quarter),
+            rng.uniform(0, min(reach, 12), eighth),
+            rng.uniform(0, 2, 2 * eighth),
+            rng.uniform(0, reach, eighth),
+            np.geomspace(F64.smallest_subnormal, reach, 2 * eighth),
+            np.geomspace(F64.smallest_subnormal, 2.0**-1000, eighth),
         ]
     )
     signs = rng.choice([-1, 1], sizes.size) if DOMAINS[name][0] < 0 else 1
-    return (signs * sizes).reshape(rows, COLUMNS)
+    tail = rng.uniform(*F64_UNDERFLOW.get(name, (0, 1)), eighth)
+    return np.concatenate([signs * sizes, tail]).reshape(rows, COLUMNS)
 
 
 def precise_functions():
@@ -108,30 +125,23 @@ def precise_functions():
 
 
 @mpmath.workprec(80)
-def f64_units(name, xs, results):
-    """Each result's error in units of the last place, and the true value's size."""
+def f64_error(name, xs, results):
+    """The worst, in units of the last place."""
     function = precise_functions()[name]
-    units, sizes = np.empty((2, *xs.shape))
-    for at, x in np.ndenumerate(xs):
-        truth = function(mpmath.mpf(x))
-        sizes[at] = abs(truth)
-        units[at] = abs(mpmath.mpf(results[at]) - truth) / mpmath.mpf(np.spacing(sizes[at]))
-    return units, sizes
+    truths = [function(mpmath.mpf(x)) for x in xs.flat]
+    units = [
+        float(abs(mpmath.mpf(result) - truth) / np.spacing(abs(float(truth))))
+        for result, truth in zip(results.flat, truths, strict=True)
+    ]
+    return np.max(units)
 
 
 def worst_f64_errors(backend, rng, names):
-    """For each function: units in f64's last place, and the share of what is allowed."""
     operands = {f"x{i}": f64_points(rng, x, backend.pick(8, 32)) for i, x in enumerate(names)}
     calls = [f"{name}(x{i}[m,n])" for i, name in enumerate(names)]
     results = evaluate(backend, calls, "f64", operands)
     for name, x, result in zip(names, operands.values(), results, strict=True):
-        units, sizes = f64_units(name, x, result)
-        allowed = 1
-        if backend.on_gpu:
-            units[(sizes < GPU_F64_FLUSH) & (np.abs(result) < GPU_F64_FLUSH)] = 0
-            tail = np.minimum(x, 0) ** 2 if name.startswith("gelu") else 0
-            allowed = GPU_F64_UNITS * (1 + tail)
-        yield name, (units.max(), (units / allowed).max())
+        yield name, f64_error(name, x, result)
 
 
 def test_each_functions_worst_error(backend, rng):
@@ -145,7 +155,7 @@ def test_each_functions_worst_error(backend, rng):
         "16- or 8-bit output, in units of 2^-20 * max(1, \\|x\\|) |",
         "|---|---|---|---|",
         *(
-            f"| `{name}` | {f64_errors[name][0]:.2f} | {wide:.2f} | {narrow:.2f} |"
+            f"| `{name}` | {f64_errors[name]:.2f} | {wide:.2f} | {narrow:.2f} |"
             for name, (wide, narrow) in errors.items()
         ),
     ]
@@ -153,4 +163,23 @@ def test_each_functions_worst_error(backend, rng):
     if path := os.environ.get("TILEWRIGHT_ACCURACY_REPORT"):
         Path(path).write_text(table)
     assert all(error <= 1 for pair in errors.values() for error in pair), table
-    assert all(share <= 1 for _, share in f64_errors.values()), table
+    assert all(error <= 1 for error in f64_errors.values()), table
+
+
+@pytest.mark.parametrize("start", range(0, len(DOMAINS), IN_A_KERNEL))
+def test_f64_zeros_infinities_and_nans(backend, start):
+    names = list(DOMAINS)[start : start + IN_A_KERNEL]
+    x = np.resize(EXTREMES, (1, COLUMNS))
+    results = evaluate(backend, [f"{name}(x0[m,n])" for name in names], "f64", {"x0": x})
+    for name, result in zip(names, results, strict=True):
+        # As text, so that -0 differs from 0, and NaN equals NaN.
+        got = [str(y) for y in result[0, : len(EXTREMES)]]
+        assert got == [str(float(y)) for y in AT_EXTREMES[name]], name
+
+
+def test_f64_functions_of_constants(backend):
+    constants = {"gelu": -30.1, "gelu_tanh": -20.3, "silu": -730.5}
+    calls = [f"x0[m,n] * {name}({x})" for name, x in constants.items()]
+    results = evaluate(backend, calls, "f64", {"x0": np.ones((1, COLUMNS))})
+    for (name, x), result in zip(constants.items(), results, strict=True):
+        assert f64_error(name, np.full(COLUMNS, x), result) <= 1, name

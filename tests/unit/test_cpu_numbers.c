@@ -80,7 +80,7 @@ static void check_special_values(const Kernels *kernels, Op op) {
             args[arg] = dtype_load(real, (char *)buffers[arg] + i * size);
         double wanted = dtype_round(real, OPS[op].evaluate(args));
         double got = dtype_load(real, (char *)buffers[3] + i * size);
-        bool function = op >= OP_EXP && op <= OP_GELU_TANH && isfinite(wanted);
+        bool function = op_is_approximate(op) && isfinite(wanted);
         bool close = function && !signbit(got) == !signbit(wanted) &&
                      fabs(got - wanted) <= fmax(fabs(wanted) * FLT_EPSILON, FLT_TRUE_MIN);
         REQUIRE(same_value(got, wanted) || close, "%s(%g, %g, %g) is %g, not %g", OPS[op].name,
@@ -156,8 +156,6 @@ static long double long_function(Op op, long double x) {
         return erfl(x);
     case OP_SIGMOID:
         return 1 / (1 + expl(-x));
-    case OP_RELU:
-        return fmaxl(x, 0);
     case OP_SILU:
         return x / (1 + expl(-x));
     case OP_GELU:

@@ -168,7 +168,9 @@ static double draw_argument(Text *text, tw_dtype arithmetic, const double *value
 
 // Writes one operation, and returns its value as written, with no simplification.
 static double draw_operation(Text *text, tw_dtype arithmetic, const double *values, int count) {
-    Op op = (Op)random_int(OP_CAST, random_int(0, 1) ? OP_DIV : OP_GELU_TANH);
+    Op op = OP_SCALE_OR_ZERO; // whose first argument must be a scalar
+    while (op == OP_SCALE_OR_ZERO)
+        op = (Op)random_int(OP_CAST, random_int(0, 1) ? OP_DIV : OP_COUNT - 1);
     tw_dtype cast = (tw_dtype)random_int(TW_F64, TW_S32);
     bool infix = OPS[op].symbol && OPS[op].arity == 2;
     const char *name = OPS[op].symbol ? OPS[op].symbol : OPS[op].name;

@@ -3,7 +3,8 @@
 #ifndef TW_CPU_SIMD_FUNCTIONS_F32_H
 #define TW_CPU_SIMD_FUNCTIONS_F32_H
 
-#include "cpu/simd/doubles.h"
+#include "cpu/simd/vector.h"
+#include "device/f64/doubles.h"
 
 // exp(-200) times any finite f32 is 0 in f32, and exp(200) is infinite.
 static const double EXP_LIMIT = 200;
@@ -33,9 +34,9 @@ typedef struct {
 
 // For |x| <= EXP_LIMIT.
 INLINE Exponential split_exp(Doubles x) {
-    Doubles biased = fma_doubles(x, splat_double(M_LOG2E), splat_double(ROUNDER + F64_BIAS));
+    Doubles biased = fma_doubles(x, splat_double(LOG2_E), splat_double(ROUNDER + F64_BIAS));
     Doubles r = fma_doubles(biased - (ROUNDER + F64_BIAS), splat_double(-M_LN2), x);
-    return (Exponential){(Doubles)((Longs)biased << F64_FRACTION_BITS),
+    return (Exponential){from_bits(bits_of(biased) << F64_FRACTION_BITS),
                          fma_doubles(POLYNOMIAL(EXP_TERMS, r), r * r, r)};
 }
 
@@ -44,18 +45,22 @@ INLINE Doubles exp_in_range(Doubles x) {
     return fma_doubles(e.scale, e.rest, e.scale);
 }
 
-INLINE Doubles vector_exp(Doubles x) {
+INLINE Doubles op_exp(Doubles x) {
     return exp_in_range(within(x, EXP_LIMIT));
 }
 
-INLINE Doubles vector_log(Doubles x) {
+INLINE Doubles op_log(Doubles x) {
     Logarithm parts = split_log(x);
     Doubles s = (parts.m - 1) / (parts.m + 1);
     return finish_log(x,
                       fma_doubles(s + s, POLYNOMIAL(ATANH_TERMS, s * s), parts.exponent * M_LN2));
 }
 
-INLINE Doubles vector_tanh(Doubles x) {
+INLINE Doubles op_rsqrt(Doubles x) {
+    return 1 / sqrt_doubles(x);
+}
+
+INLINE Doubles op_tanh(Doubles x) {
     Exponential e = split_exp(at_most(2 * magnitude_of(x), splat_double(EXP_LIMIT)));
     Doubles less_one = fma_doubles(e.scale, e.rest, e.scale - 1);
     return with_sign_of(x, less_one / (less_one + 2));
@@ -63,11 +68,19 @@ INLINE Doubles vector_tanh(Doubles x) {
 
 // Infinity times a weight that should be 0 is NaN, but the limits above keep each weight from 0.
 INLINE Doubles minus_infinity_to_nan(Doubles x) {
-    return (Doubles)((Longs)x | (Longs)(x == -INFINITY));
+    return from_bits(bits_of(x) | (Longs)(x == -INFINITY));
 }
 
 INLINE Doubles times_sigmoid(Doubles x, Doubles of) {
-    return minus_infinity_to_nan(x) / (1 + vector_exp(-of));
+    return minus_infinity_to_nan(x) / (1 + op_exp(-of));
+}
+
+INLINE Doubles op_sigmoid(Doubles x) {
+    return 1 / (1 + op_exp(-x));
+}
+
+INLINE Doubles op_silu(Doubles x) {
+    return times_sigmoid(x, x);
 }
 
 // The chance that a standard normal variable is over a, for a >= 0.
@@ -77,47 +90,24 @@ INLINE Doubles normal_tail(Doubles a) {
     return ratio * exp_in_range(-0.5 * a * a);
 }
 
-INLINE Doubles vector_erf(Doubles x) {
+INLINE Doubles op_erf(Doubles x) {
     Doubles a = magnitude_of(x);
     Doubles near_zero = M_2_SQRTPI * a * POLYNOMIAL(ERF_TERMS, a * a);
     Doubles far = 1 - 2 * normal_tail(M_SQRT2 * a);
     return with_sign_of(x, CHOOSE(a < ERF_SERIES_LIMIT, near_zero, far));
 }
 
-INLINE Doubles vector_gelu(Doubles x) {
+INLINE Doubles op_gelu(Doubles x) {
     Doubles tail = normal_tail(magnitude_of(x));
     Longs in_range = (Longs)(x > -TAIL_LIMIT);
-    return x * (Doubles)((Longs)CHOOSE(x < 0, tail, 1 - tail) & in_range);
+    return x * from_bits(bits_of(CHOOSE(x < 0, tail, 1 - tail)) & in_range);
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel.
-INLINE Doubles vector_gelu_tanh(Doubles x) {
+INLINE Doubles op_gelu_tanh(Doubles x) {
     const double linear = M_2_SQRTPI * M_SQRT2;
     const double cubic = 0.044715 * linear;
     return times_sigmoid(x, x * fma_doubles(x * x, splat_double(cubic), splat_double(linear)));
-}
-
-INLINE Doubles evaluate_function(Op op, Doubles x) {
-    switch (op) {
-    case OP_EXP:
-        return vector_exp(x);
-    case OP_LOG:
-        return vector_log(x);
-    case OP_RSQRT:
-        return 1 / sqrt_doubles(x);
-    case OP_TANH:
-        return vector_tanh(x);
-    case OP_ERF:
-        return vector_erf(x);
-    case OP_SIGMOID:
-        return 1 / (1 + vector_exp(-x));
-    case OP_SILU:
-        return times_sigmoid(x, x);
-    case OP_GELU:
-        return vector_gelu(x);
-    default:
-        return vector_gelu_tanh(x);
-    }
 }
 
 #endif

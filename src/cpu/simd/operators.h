@@ -7,7 +7,7 @@
 #if REAL_BITS == 32
 #include "cpu/simd/functions_f32.h"
 #else
-#include "cpu/simd/functions_f64.h"
+#include "device/f64/functions.h"
 #endif
 
 typedef struct {
@@ -82,6 +82,29 @@ INLINE Vector evaluate_operator(Op op, tw_dtype cast, Vector a, Vector b, Vector
         return CHOOSE(a != 0, a * b, splat(0));
     default:
         return a;
+    }
+}
+
+INLINE Doubles evaluate_function(Op op, Doubles x) {
+    switch (op) {
+    case OP_EXP:
+        return op_exp(x);
+    case OP_LOG:
+        return op_log(x);
+    case OP_RSQRT:
+        return op_rsqrt(x);
+    case OP_TANH:
+        return op_tanh(x);
+    case OP_ERF:
+        return op_erf(x);
+    case OP_SIGMOID:
+        return op_sigmoid(x);
+    case OP_SILU:
+        return op_silu(x);
+    case OP_GELU:
+        return op_gelu(x);
+    default:
+        return op_gelu_tanh(x);
     }
 }
 

@@ -32,6 +32,9 @@
 #endif
 #endif
 
+// Declares a constant in device/f64/, which a GPU compiles too.
+#define READ_ONLY static const
+
 typedef float Floats __attribute__((vector_size(VECTOR_BYTES)));
 typedef double Doubles __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t Ints __attribute__((vector_size(VECTOR_BYTES)));

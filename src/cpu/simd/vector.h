@@ -37,6 +37,14 @@ INLINE Words splat_word(uint32_t x) {
     return x + (Words){0};
 }
 
+INLINE Longs bits_of(Doubles x) {
+    return (Longs)x;
+}
+
+INLINE Doubles from_bits(Longs bits) {
+    return (Doubles)bits;
+}
+
 // Only a NaN fails to be at most infinity.
 #define IS_NAN(x) (~((x) <= INFINITY))
 

@@ -1,8 +1,8 @@
-// Arithmetic in about twice the precision of f64, on pairs of vectors that stand for their sum.
-#ifndef TW_CPU_SIMD_PAIR_H
-#define TW_CPU_SIMD_PAIR_H
+// Arithmetic in about twice the precision of f64, on pairs of Doubles that stand for their sum.
+#ifndef TW_DEVICE_F64_PAIR_H
+#define TW_DEVICE_F64_PAIR_H
 
-#include "cpu/simd/doubles.h"
+#include "device/f64/doubles.h"
 
 // `low` is at most a few ulps of `high`.
 typedef struct {
@@ -15,12 +15,18 @@ typedef struct {
     double low;
 } Constant;
 
+// NVRTC has no compound literals.
+INLINE Pair pair(Doubles high, Doubles low) {
+    Pair x = {high, low};
+    return x;
+}
+
 INLINE Pair pair_of(Doubles x) {
-    return (Pair){x, splat_double(0)};
+    return pair(x, splat_double(0));
 }
 
 INLINE Pair splat_pair(Constant x) {
-    return (Pair){splat_double(x.high), splat_double(x.low)};
+    return pair(splat_double(x.high), splat_double(x.low));
 }
 
 INLINE Doubles rounded(Pair x) {
@@ -28,52 +34,53 @@ INLINE Doubles rounded(Pair x) {
 }
 
 INLINE Pair choose_pair(Longs mask, Pair a, Pair b) {
-    return (Pair){CHOOSE(mask, a.high, b.high), CHOOSE(mask, a.low, b.low)};
+    return pair(CHOOSE(mask, a.high, b.high), CHOOSE(mask, a.low, b.low));
 }
 
 // By a power of two, or its negative, which is exact.
 INLINE Pair scaled(Pair x, Doubles power) {
-    return (Pair){x.high * power, x.low * power};
+    return pair(x.high * power, x.low * power);
 }
 
 INLINE Pair exact_sum(Doubles a, Doubles b) {
     Doubles high = a + b;
     Doubles from_b = high - a;
-    return (Pair){high, (a - (high - from_b)) + (b - from_b)};
+    return pair(high, (a - (high - from_b)) + (b - from_b));
 }
 
 // Two halves of 26 bits, whose products are exact.
 INLINE Pair split(Doubles x) {
     Doubles shifted = x * (0x1p27 + 1);
     Doubles high = shifted - (shifted - x);
-    return (Pair){high, x - high};
+    return pair(high, x - high);
 }
 
 INLINE Pair exact_product(Doubles a, Doubles b) {
     Doubles high = a * b;
     if (FMA_IS_FUSED)
-        return (Pair){high, fma_doubles(a, b, -high)};
+        return pair(high, fma_doubles(a, b, -high));
     Pair x = split(a);
     Pair y = split(b);
-    return (Pair){high, x.high * y.high - high + x.high * y.low + x.low * y.high + x.low * y.low};
+    return pair(high, x.high * y.high - high + x.high * y.low + x.low * y.high + x.low * y.low);
 }
 
 INLINE Pair plus(Pair a, Pair b) {
     Pair sum = exact_sum(a.high, b.high);
-    return (Pair){sum.high, sum.low + (a.low + b.low)};
+    return pair(sum.high, sum.low + (a.low + b.low));
 }
 
 INLINE Pair times(Pair a, Pair b) {
     Pair product = exact_product(a.high, b.high);
-    return (Pair){product.high,
-                  fma_doubles(a.low, b.high, fma_doubles(a.high, b.low, product.low))};
+    return pair(product.high, fma_doubles(a.low, b.high, fma_doubles(a.high, b.low, product.low)));
 }
 
+// A division costs many multiplications, so there is only one.
 INLINE Pair over(Pair a, Pair b) {
-    Doubles first = a.high / b.high;
+    Doubles inverse = 1 / b.high;
+    Doubles first = a.high * inverse;
     Pair back = exact_product(first, b.high);
     Doubles rest = (a.high - back.high) - back.low + fma_doubles(-first, b.low, a.low);
-    return (Pair){first, rest / b.high};
+    return pair(first, rest * inverse);
 }
 
 #endif

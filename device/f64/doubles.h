@@ -1,13 +1,15 @@
-// What the functions for f32 and for f64 share. Both work on vectors of doubles.
-#ifndef TW_CPU_SIMD_DOUBLES_H
-#define TW_CPU_SIMD_DOUBLES_H
-
-#include "cpu/simd/vector.h"
+// Polynomials, and the sign, exponent and fraction of a double. scalar.h says what Doubles is.
+#ifndef TW_DEVICE_F64_DOUBLES_H
+#define TW_DEVICE_F64_DOUBLES_H
 
 enum { F64_FRACTION_BITS = 52, F64_BIAS = 1023 };
 
+#define F64_SIGN (1ULL << 63)
+
+READ_ONLY double LOG2_E = 0x1.71547652b82fep+0;
+READ_ONLY double ROOT_HALF = 0x1.6a09e667f3bcdp-1;
 // Adding this rounds to an integer, and leaves that in the low bits.
-static const double ROUNDER = 0x1.8p52;
+READ_ONLY double ROUNDER = 0x1.8p52;
 
 #define POLYNOMIAL(terms, x) polynomial(terms, sizeof(terms) / sizeof(double), x)
 
@@ -20,11 +22,11 @@ INLINE Doubles polynomial(const double *terms, int count, Doubles x) {
 }
 
 INLINE Doubles magnitude_of(Doubles x) {
-    return (Doubles)((Longs)x & INT64_MAX);
+    return from_bits(bits_of(x) & ~F64_SIGN);
 }
 
 INLINE Doubles with_sign_of(Doubles x, Doubles magnitude) {
-    return (Doubles)((Longs)magnitude | ((Longs)x ^ (Longs)magnitude_of(x)));
+    return from_bits(bits_of(magnitude) | (bits_of(x) & F64_SIGN));
 }
 
 INLINE Doubles within(Doubles x, double limit) {
@@ -39,10 +41,11 @@ typedef struct {
 
 // For a positive, normal x.
 INLINE Logarithm split_log(Doubles x) {
-    Longs shift = (Longs)splat_double(1) - (Longs)splat_double(M_SQRT1_2);
-    Longs field = ((Longs)x + shift) >> F64_FRACTION_BITS;
-    return (Logarithm){(Doubles)((Longs)x - ((field - F64_BIAS) << F64_FRACTION_BITS)),
-                       (Doubles)(field | (Longs)splat_double(ROUNDER)) - (ROUNDER + F64_BIAS)};
+    Longs shift = bits_of(splat_double(1)) - bits_of(splat_double(ROOT_HALF));
+    Longs field = (bits_of(x) + shift) >> F64_FRACTION_BITS;
+    Logarithm parts = {from_bits(bits_of(x) - ((field - F64_BIAS) << F64_FRACTION_BITS)),
+                       from_bits(field | bits_of(splat_double(ROUNDER))) - (ROUNDER + F64_BIAS)};
+    return parts;
 }
 
 // Gives y where x is positive and finite, and the logarithm of any other x.

@@ -1,0 +1,42 @@
+// The files beside this one serve both back ends. They work on Doubles: a vector on the CPU, and on
+// a GPU one double, as defined here. Each operation is exact or rounded as IEEE 754 says, so that
+// every GPU gives the bits that the emulator gives.
+
+typedef double Doubles;
+typedef u64 Longs;
+
+enum { FMA_IS_FUSED = 1 };
+
+#define INLINE DEVICE
+#define CHOOSE(comparison, a, b) ((comparison) ? (a) : (b))
+#define INFINITY f64_from_bits(0x7FF0000000000000ULL)
+#define NAN f64_from_bits(0x7FF8000000000000ULL)
+
+INLINE Doubles splat_double(double x) {
+    return x;
+}
+
+INLINE Longs bits_of(Doubles x) {
+    return f64_bits(x);
+}
+
+INLINE Doubles from_bits(Longs bits) {
+    return f64_from_bits(bits);
+}
+
+INLINE Doubles fma_doubles(Doubles a, Doubles b, Doubles c) {
+    return fma(a, b, c);
+}
+
+INLINE Doubles sqrt_doubles(Doubles x) {
+    return sqrt(x);
+}
+
+// These two keep a NaN in x.
+INLINE Doubles at_most(Doubles x, Doubles limit) {
+    return x > limit ? limit : x;
+}
+
+INLINE Doubles at_least(Doubles x, Doubles limit) {
+    return x < limit ? limit : x;
+}
