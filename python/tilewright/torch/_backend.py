@@ -9,7 +9,7 @@ import torch
 
 from tilewright._core import __version__
 from tilewright._errors import ArgumentTypeError, ArgumentValueError
-from tilewright.torch._attention import make_masks_contiguous
+from tilewright.torch._attention import move_row_masks
 from tilewright.torch._calls import HOPPER, capability, uses_tf32
 from tilewright.torch._fusion import fuse_products
 from tilewright.torch._private import (
@@ -97,7 +97,7 @@ def compile_graph(
         if _is_on_hopper(inputs) and not reason_to_stand_aside():
             # Inductor would copy unaligned operands into padded ones. We need no such help.
             inductor.config.setdefault("shape_padding", False)
-    make_masks_contiguous(graph)
+    move_row_masks(graph)
     return inductor(graph, inputs)
 
 
