@@ -18,7 +18,9 @@ set_target_properties(tilewright_python PROPERTIES PREFIX "" OUTPUT_NAME _core S
                                                    LIBRARY_OUTPUT_DIRECTORY ${package_folder})
 target_include_directories(tilewright_python PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(tilewright_python SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
-target_link_libraries(tilewright_python PRIVATE tilewright_static)
+# A warm call is mostly short calls into Python.
+target_compile_options(tilewright_python PRIVATE -fno-plt)
+target_link_libraries(tilewright_python PRIVATE tilewright_static ${CMAKE_DL_LIBS})
 target_link_options(tilewright_python PRIVATE LINKER:--exclude-libs,ALL)
 
 # Links, so that an edit takes effect with no build.

@@ -1,6 +1,8 @@
 // Views any library's array as a tw_tensor, by the quickest route that the library offers.
 #include "array.h"
 
+#include "plain.h"
+
 // The start of an ndarray, which is part of the ABI of NumPy 1 and 2. Unlike DLPack there, it
 // admits ml_dtypes' types, and reading it allocates nothing.
 typedef struct {
@@ -46,6 +48,20 @@ static int64_t *reserve(Array *array, Py_ssize_t rank, Extents *extents) {
     array->tensor.shape = room;
     array->tensor.strides = room + rank;
     return room;
+}
+
+static bool copy_extents(Array *array, int rank, const int64_t *shape, const int64_t *strides,
+                         Extents *extents) {
+    int64_t *room = reserve(array, rank, extents);
+    if (!room)
+        return false;
+    for (int i = 0; i < rank; i++) {
+        room[i] = shape[i];
+        room[rank + i] = strides ? strides[i] : 0;
+    }
+    if (!strides)
+        array->tensor.strides = NULL;
+    return true;
 }
 
 static bool check_writable(const Array *array, bool writable) {
@@ -97,17 +113,8 @@ static bool from_dlpack(Array *array, const DlTensor *view, Extents *extents) {
         return raise_error(TW_ERROR_UNSUPPORTED, "'%s' is on neither the CPU nor a CUDA device",
                            array->name);
 
-    int64_t *room = reserve(array, view->rank, extents);
-    if (!room)
-        return false;
-    for (int i = 0; i < view->rank; i++) {
-        room[i] = view->shape[i];
-        room[view->rank + i] = view->strides ? view->strides[i] : 0;
-    }
-    if (!view->strides)
-        tensor->strides = NULL;
     tensor->data = view->data ? (char *)view->data + view->byte_offset : NULL;
-    return true;
+    return copy_extents(array, view->rank, view->shape, view->strides, extents);
 }
 
 // The capsule stays unconsumed, so its own destructor frees the tensor.
@@ -218,8 +225,9 @@ static bool check_torch(Array *array) {
     return !PyErr_Occurred();
 }
 
-static bool read_torch(Array *array, Extents *extents) {
-    if ((array->use == ARRAY_INPUT || array->use == ARRAY_OUTPUT) && !check_torch(array))
+static bool ask_torch(Array *array, Extents *extents) {
+    const bool is_checked = array->use == ARRAY_INPUT || array->use == ARRAY_OUTPUT;
+    if (is_checked && !check_torch(array))
         return false;
     PyObject *object = array->keeper ? array->keeper : array->object;
     if (!array->library->exchange)
@@ -227,7 +235,18 @@ static bool read_torch(Array *array, Extents *extents) {
     DlTensor view;
     if (array->library->exchange->borrow(object, &view) != 0)
         return raise_error(TW_ERROR_TYPE, "'%s' cannot be read", array->name);
-    return from_dlpack(array, &view, extents);
+    if (!from_dlpack(array, &view, extents))
+        return false;
+    if (array->library->may_be_plain && is_checked && !array->keeper)
+        plain_learn(object, &array->tensor, view.bits / 8);
+    return true;
+}
+
+static bool read_torch(Array *array, Extents *extents) {
+    tw_tensor *tensor = &array->tensor;
+    if (!array->library->may_be_plain || !plain_read(array->object, tensor))
+        return ask_torch(array, extents);
+    return copy_extents(array, tensor->rank, tensor->shape, tensor->strides, extents);
 }
 
 bool array_read(Array *array, void *stream, Extents *extents) {

@@ -1,6 +1,8 @@
 // Allocates an array through the library that it will belong to.
 #include "empty.h"
 
+#include "plain.h"
+
 enum { RECENT_SLOTS = 64, RECENT_RANK = 4 };
 
 // What a quick allocator was called with. The tuples cost a fifth as much as the allocation.
@@ -86,7 +88,8 @@ static PyObject *quick_empty(const Library *library, PyObject *allocator, const 
     PyObject *arguments = quick_arguments(library, wanted, dtype);
     PyObject *array = arguments ? PyObject_Call(allocator, arguments, NULL) : NULL;
     Py_XDECREF(arguments);
-    if (!array || !library->address)
+    *data = array && library->may_be_plain ? plain_address(array) : NULL;
+    if (*data || !array || !library->address)
         return array;
     PyObject *address = PyObject_CallFunctionObjArgs(library->address, array, NULL);
     *data = address ? PyLong_AsVoidPtr(address) : NULL;

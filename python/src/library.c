@@ -1,6 +1,8 @@
 // The array libraries: which one an array belongs to, and its stream.
 #include "library.h"
 
+#include "plain.h"
+
 static PyObject *find_library;    // type -> tilewright._arrays.Library
 static PyObject *find_dtype;      // any spelling of a dtype -> tw_dtype
 static PyObject *library_by_type; // capsules of Library
@@ -24,6 +26,7 @@ static PyObject *field(PyObject *record, const char *name) {
 static bool unpack(PyObject *record, Library *library) {
     PyObject *kind = field(record, "kind");
     PyObject *exchange = field(record, "exchange");
+    PyObject *extension = field(record, "extension");
     library->export = field(record, "export");
     library->empty = field(record, "empty");
     library->stream = field(record, "stream");
@@ -42,6 +45,9 @@ static bool unpack(PyObject *record, Library *library) {
         if (table->version.major == DL_MAJOR_VERSION && table->borrow && table->current_stream)
             library->exchange = table;
     }
+    const char *path = extension ? PyBytes_AsString(extension) : NULL;
+    library->may_be_plain = path && plain_init(path);
+    Py_XDECREF(extension);
     Py_XDECREF(kind);
     Py_XDECREF(exchange);
     return !PyErr_Occurred();

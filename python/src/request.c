@@ -18,25 +18,31 @@ const tw_tensor *request_add_array(Request *request, const char *name, PyObject 
     return array_read(array, request->call.stream, &request->extents) ? &array->tensor : NULL;
 }
 
+static PyObject **result_slot(Request *request, long position) {
+    while (request->result_count <= position)
+        request->results[request->result_count++] = NULL;
+    return &request->results[position];
+}
+
 const tw_tensor *request_add_output(Request *request, const char *name, PyObject *object,
                                     long position) {
     if (position >= MAX_RESULTS) {
         raise_error(TW_ERROR_VALUE, "the epilogue stores too many outputs");
         return NULL;
     }
-    request->results[position] = Py_NewRef(object);
+    *result_slot(request, position) = Py_NewRef(object);
     return request_add_array(request, name, object, ARRAY_OUTPUT);
 }
 
 // Where an allocation that the library asks for is kept.
 static PyObject **slot_for(Request *request, const char *name) {
     if (strcmp(name, TW_RESULT) == 0)
-        return &request->results[0];
+        return result_slot(request, 0);
     if (strcmp(name, TW_WORKSPACE) == 0)
         return &request->workspace;
     PyObject *role = request->roles ? PyDict_GetItemString(request->roles, name) : NULL;
     long position = role ? PyLong_AsLong(role) : 0;
-    return position > 0 && position < MAX_RESULTS ? &request->results[position] : NULL;
+    return position > 0 && position < MAX_RESULTS ? result_slot(request, position) : NULL;
 }
 
 static void *allocate_array(Request *request, const char *name, const tw_tensor *wanted) {
@@ -85,8 +91,7 @@ void request_begin(Request *request, Verb verb) {
     request->epilogue = NULL;
     request->roles = NULL;
     request->workspace = NULL;
-    for (int i = 0; i < MAX_RESULTS; i++)
-        request->results[i] = NULL;
+    request->result_count = 0;
     request->array_count = 0;
     request->extents.used = 0;
 }
@@ -132,7 +137,7 @@ PyObject *request_results(Request *request) {
             return NULL;
     }
     int count = 0;
-    while (count < MAX_RESULTS && request->results[count])
+    while (count < request->result_count && request->results[count])
         count++;
     if (count == 1)
         return Py_NewRef(request->results[0]);
@@ -144,15 +149,17 @@ PyObject *request_results(Request *request) {
 
 void request_end(Request *request) {
     // A capsule's destructor may run Python code, which must not find an exception set.
-    PyObject *type;
-    PyObject *value;
-    PyObject *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
+    PyObject *type = NULL;
+    PyObject *value = NULL;
+    PyObject *traceback = NULL;
+    if (PyErr_Occurred())
+        PyErr_Fetch(&type, &value, &traceback);
     for (int i = 0; i < request->array_count; i++)
         Py_XDECREF(request->arrays[i].keeper);
-    for (int i = 0; i < MAX_RESULTS; i++)
+    for (int i = 0; i < request->result_count; i++)
         Py_XDECREF(request->results[i]);
     Py_XDECREF(request->workspace);
     Py_XDECREF(request->roles);
-    PyErr_Restore(type, value, traceback);
+    if (type)
+        PyErr_Restore(type, value, traceback);
 }

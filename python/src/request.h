@@ -20,6 +20,7 @@ typedef struct {
     PyObject *results[MAX_RESULTS]; // owned: the main result, then the stored outputs
     PyObject *workspace;            // owned, or NULL
     PyThreadState *thread;          // saved while the GIL is released, or NULL
+    int result_count;               // the later slots are not set
     int array_count;
     Array arrays[MAX_ARRAYS]; // A comes first
     tw_arg args[MAX_KEYWORDS];

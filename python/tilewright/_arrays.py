@@ -3,6 +3,7 @@
 It asks once for each type. A library is looked up among the loaded modules, and never imported.
 """
 
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ _TW_CUDA_0 = 1
 _DLPACK_GPUS = (2, 13)  # CUDA and its managed memory
 _DLPACK_DEFAULT_STREAM = 1
 _NEWEST_KNOWN_NUMPY = 2  # the extension reads an ndarray's fields, which a later ABI may move
+_KNOWN_TORCHES = ("2.10.", "2.11.", "2.12.", "2.13.", "2.14.")  # likewise, for plain.c
 
 
 class Kind(IntEnum):
@@ -59,6 +61,8 @@ class Library(NamedTuple):
     stream: Callable[[int], int] | None = None
     # The capsule of the DLPack C exchange table, which replaces `export` and `stream`
     exchange: Any = None
+    # The file of PyTorch's own extension, if this type's C++ objects may be read directly
+    extension: bytes | None = None
     # Indexed by tw_dtype; None where the library has none of its own
     dtypes: tuple[Any, ...] | None = None
     # (shape, strides, dtype) -> a tensor, on the CPU or on the current GPU; these replace `empty`.
@@ -96,7 +100,7 @@ def _describe_tensor(tensor: Any, _stream: int) -> Description:
     return Description(tensor.data_ptr(), tensor.dtype, tuple(tensor.shape), strides, device)
 
 
-def _torch_library(torch: Any) -> Library:
+def _torch_library(torch: Any, array_type: type) -> Library:
     """Take the entry points that Inductor's own wrappers call, and public ones where they lack."""
     dtypes = tuple(getattr(torch, name, None) for name in LONG_NAMES)
     core = torch._C
@@ -115,12 +119,16 @@ def _torch_library(torch: Any) -> Library:
     has_one_gpu = torch.cuda.is_initialized() and torch.cuda.device_count() == 1
     # Before 2.5 the private function took one tensor.
     mark_written = getattr(core, "_increment_version", None) if torch.__version__ >= "2.5" else None
+    # A subclass may answer for itself.
+    is_plain = array_type in (torch.Tensor, torch.nn.Parameter)
+    file = getattr(core, "__file__", None) if torch.__version__.startswith(_KNOWN_TORCHES) else None
     return Library(
         Kind.TORCH,
         export=_describe_tensor,
         empty=lambda like, shape, code: torch.empty(shape, dtype=dtypes[code], device=like.device),
         stream=getattr(core, "_cuda_getCurrentRawStream", public_stream),
         exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
+        extension=os.fsencode(file) if file and is_plain else None,
         dtypes=dtypes,
         quick_empty_cpu=getattr(guards, "_empty_strided_cpu", None),
         quick_empty_cuda=getattr(guards, "_empty_strided_cuda", None),
@@ -170,13 +178,11 @@ def library_of(array_type: type) -> Library:
     """Return the library of a type of array, or one of Kind.NONE for any other type."""
     if array_type is Example:
         return Library(Kind.OTHER, lambda example, _stream: example.description)
-    for module_name, type_name, build in (
-        ("torch", "Tensor", _torch_library),
-        ("numpy", "ndarray", _numpy_library),
-        ("cupy", "ndarray", _cupy_library),
-    ):
+    if issubclass(array_type, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return _torch_library(sys.modules["torch"], array_type)
+    for module_name, build in (("numpy", _numpy_library), ("cupy", _cupy_library)):
         module = sys.modules.get(module_name)
-        if issubclass(array_type, getattr(module, type_name, ())):
+        if issubclass(array_type, getattr(module, "ndarray", ())):
             return build(module)
     is_numpy_scalar = issubclass(array_type, getattr(sys.modules.get("numpy"), "generic", ()))
     if hasattr(array_type, "__dlpack__") and not is_numpy_scalar:

@@ -98,13 +98,66 @@ def test_a_lazily_negated_view(torch, device):
     x = torch.ones(8, 8, device=device)
     negated = torch.complex(x, x).conj().imag
     assert negated.is_neg()
-    assert tw.matmul(x, negated).eq(-8).all()
+    for _ in range(2):
+        assert tw.explain(x, negated)
+        assert tw.matmul(x, torch.complex(x, x).imag).eq(8).all()
+        assert tw.matmul(x, negated).eq(-8).all()
     with pytest.raises(tw.ArgumentValueError, match="negated"):
         tw.matmul(x, x, out=negated)
 
 
+def test_familiar_tensors_are_read_without_asking_pytorch(torch, device):
+    if not torch.__version__.startswith(tw._arrays._KNOWN_TORCHES):
+        pytest.skip("this PyTorch's objects are not known")
+    asked = []
+
+    class Listener(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, _types, args=(), kwargs=None):
+            asked.append(function)
+            return function(*args, **(kwargs or {}))
+
+    x = torch.randint(-3, 4, (40, 48), device=device).bfloat16()
+    weight = torch.nn.Parameter(x.clone())
+    with torch.no_grad():
+        pairs = [(x, weight.T), (x[8:, 16:], x[:32, 8:]), (x[0], x[1]), (x[None, None, None], x.T)]
+        for a, b in pairs:
+            tw.matmul(a, b)
+            with Listener():
+                result = tw.matmul(a, b)
+            assert result.equal((a.float() @ b.float()).bfloat16())
+    assert not asked
+
+
+def test_a_familiar_tensor_that_changes(torch, device):
+    x = torch.ones(8, 8, device=device)
+    base = x.clone()
+    view = base.T
+    assert tw.matmul(x, view).eq(8).all()
+    base.data = torch.full((8, 16), 2.0, device=device)
+    assert tw.matmul(x, base).equal(torch.full((8, 16), 16.0, device=device))
+    assert tw.matmul(x.view(1, 1, 1, 1, 8, 8), x).shape == (1, 1, 1, 1, 8, 8)
+    base.requires_grad_()
+    with pytest.raises(tw.ArgumentValueError, match="'b' requires a gradient"):
+        tw.matmul(x, view)
+    freed = x.clone()
+    freed.untyped_storage().resize_(0)
+    with pytest.raises(tw.Error, match="'b'"):
+        tw.matmul(x, freed)
+
+
+def test_a_copy_on_write_output_is_copied_first(torch, device):
+    x = torch.ones(8, 8, device=device)
+    for _ in range(2):
+        original = x.clone()
+        assert tw.matmul(x, x, out=torch._lazy_clone(original)).eq(8).all()
+        assert original.eq(1).all()
+
+
 def test_tensors_that_cannot_be_read(torch, device):
     x = torch.ones(8, 8, device=device)
+    assert tw.matmul(x, x).eq(8).all()
+    with pytest.raises(tw.Error, match="'b'"):
+        torch.vmap(lambda b: tw.matmul(x, b))(x[None])
     for b in (x.to("meta"), x.cpu().to_sparse(), x.long(), x.bool()):
         with pytest.raises(tw.Error, match="'b'"):
             tw.matmul(x, b)
@@ -121,8 +174,8 @@ def test_without_the_exchange_table_or_private_functions(device):
             mock.patch.object(torch, "_C", object()),
         ):
             library = tw._arrays.library_of(torch.Tensor)
-        assert library.exchange is library.quick_empty_cpu is None
-        tw._arrays._torch_library = lambda _: library
+        assert library.exchange is library.quick_empty_cpu is library.extension is None
+        tw._arrays._torch_library = lambda *_: library
         out = torch.empty(16, 8, dtype=x.dtype, device=x.device)
         for result in (tw.matmul(x.T, x[:, 8:]), tw.matmul(x.T, x[:, 8:], out=out)):
             assert result.equal(x.T @ x[:, 8:])
