@@ -34,10 +34,4 @@ double array_get(const Array *array, int64_t offset);
 // Rounds every element to `dtype`.
 tw_status array_convert(Array *array, tw_dtype dtype, tw_error *error);
 
-// The next of a seeded sequence.
-uint64_t random_bits(uint64_t *state);
-
-// Floats are standard normal, and integers uniform over s8.
-void array_fill_random(Array *array, uint64_t *state);
-
 #endif

@@ -2,6 +2,7 @@
 #include "cli/check.h"
 
 #include "cli/product.h"
+#include "cli/random.h"
 #include "cli/status.h"
 
 #include <inttypes.h>

@@ -3,6 +3,7 @@
 #define TW_CLI_CHECK_H
 
 #include "cli/formula.h"
+#include "cli/sizes.h"
 
 // Start from {0}. Counts are of elements, over all outputs.
 typedef struct {

@@ -32,7 +32,7 @@ static char name[128] = "CPU";
 static void *context; // NULL on the CPU
 static void *start_event;
 static void *stop_event;
-static struct timespec start_time;
+static double start_time;
 
 static bool load_driver(void) {
 #define SYMBOL(name, ...) {#name, &cuda.name},
@@ -126,17 +126,20 @@ tw_status device_download(void *host, const void *memory, size_t bytes, tw_error
     return check(cuda.cuMemcpyDtoH_v2(host, (uintptr_t)memory, bytes), "running on the GPU", error);
 }
 
+double host_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
 tw_status device_start_timer(tw_error *error) {
-    clock_gettime(CLOCK_MONOTONIC, &start_time);
+    start_time = host_seconds();
     return context ? check(cuda.cuEventRecord(start_event, NULL), "timing", error) : TW_OK;
 }
 
 tw_status device_stop_timer(double *seconds, tw_error *error) {
     if (!context) {
-        struct timespec now;
-        clock_gettime(CLOCK_MONOTONIC, &now);
-        *seconds = (double)(now.tv_sec - start_time.tv_sec) +
-                   (double)(now.tv_nsec - start_time.tv_nsec) * 1e-9;
+        *seconds = host_seconds() - start_time;
         return TW_OK;
     }
     float milliseconds = 0;

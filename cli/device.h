@@ -18,6 +18,9 @@ void device_free(void *memory);
 tw_status device_upload(void *memory, const void *host, size_t bytes, tw_error *error);
 tw_status device_download(void *host, const void *memory, size_t bytes, tw_error *error);
 
+// From a clock that never goes back.
+double host_seconds(void);
+
 // On a GPU, the time is that of the work queued between the two.
 tw_status device_start_timer(tw_error *error);
 tw_status device_stop_timer(double *seconds, tw_error *error);

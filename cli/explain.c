@@ -1,7 +1,7 @@
 // `explain` and `emit`, which describe a problem to the library and pass on what it says.
-#include "cli/job.h"
 #include "cli/json.h"
 #include "cli/output.h"
+#include "cli/sizes.h"
 #include "cli/status.h"
 
 #include <string.h>

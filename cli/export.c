@@ -1,6 +1,6 @@
 // `export`: writes the library's two texts into a folder, both or neither.
-#include "cli/job.h"
 #include "cli/output.h"
+#include "cli/sizes.h"
 #include "cli/status.h"
 
 #include <errno.h>

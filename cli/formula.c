@@ -67,7 +67,7 @@ static tw_status read_listing(const Job *job, char *listing, Formula *formula, t
         lines += *c == '\n';
     formula->steps = calloc(lines, sizeof *formula->steps);
     if (!formula->steps)
-        return FAIL(error, TW_ERROR_MEMORY, "out of memory");
+        return FAIL_MEMORY(error);
     bool understood = true;
     for (char *line; understood && (line = strsep(&listing, "\n"));) {
         char *equals = strstr(line, separator);

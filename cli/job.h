@@ -33,31 +33,12 @@ typedef struct {
     tw_call call;
 } Job;
 
-typedef struct {
-    int64_t batch; // UNSET for none
-    int64_t m;
-    int64_t n;
-    int64_t k;
-} Sizes;
-
 // Lists the epilogue's operands and outputs. Whatever this returns, end with job_destroy.
 tw_status job_create(const Request *request, Job **created, tw_error *error);
 void job_destroy(Job *job);
 
-Sizes job_smallest_sizes(const Request *request);
-Sizes job_largest_sizes(const Request *request);
-
-// Gives each input a dtype and a shape but no data, or else a value.
-tw_status job_describe(Job *job, Sizes sizes, tw_error *error);
-
-// Gives random data to the inputs that have been described.
-tw_status job_fill_random(Job *job, tw_error *error);
-
 // Completes job->call. For a GPU, it copies there whatever has data.
 tw_status job_bind(Job *job, int device, tw_error *error);
-
-// Creates, describes and binds a job at the request's largest sizes, for a call that will not run.
-tw_status job_create_without_data(const Request *request, Job **created, tw_error *error);
 
 // `kernels` may be NULL. The first run makes the outputs, and later ones reuse them.
 tw_status job_run(Job *job, const tw_kernels *kernels, tw_error *error);

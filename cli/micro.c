@@ -27,7 +27,7 @@ tw_status write_micro_kernel(const Request *request, tw_error *error) {
         .name = request->name,
         .arch = request->options.arch,
         .layout = request->layout,
-        .dtype = request->dtypes[0] ? request->dtypes[0] : TW_BF16,
+        .dtype = request_dtype(request, 0),
         .b_dtype = request->dtypes[1],
         .precision = request->options.precision,
         .tile_m = request->tile[0],

@@ -217,6 +217,10 @@ bool request_is_for_a_set(const Request *request) {
     return options->m.max || options->n.max || options->k.max || options->batch.max;
 }
 
+tw_dtype request_dtype(const Request *request, int factor) {
+    return request->dtypes[factor] ? request->dtypes[factor] : TW_BF16;
+}
+
 const char *request_argument(const Request *request, const char *name) {
     for (int i = 0; i < request->assignment_count; i++) {
         const Assignment *assignment = &request->assignments[i];

@@ -65,6 +65,9 @@ void request_print_flags(unsigned forms);
 // Whether it asks for a set of kernels, and not just for one product.
 bool request_is_for_a_set(const Request *request);
 
+// Of A (0) or B (1), where no file decides it.
+tw_dtype request_dtype(const Request *request, int factor);
+
 // What --arg gives for `name`, or NULL.
 const char *request_argument(const Request *request, const char *name);
 

@@ -96,7 +96,7 @@ static tw_status choose_path(const Job *job, int index, Destinations *destinatio
         suffix && strcmp(suffix, ".npy") == 0 ? (size_t)(suffix - result) : strlen(result);
     char *made = NULL;
     if (asprintf(&made, "%.*s.%s.npy", (int)stem, result, name) < 0)
-        return FAIL(error, TW_ERROR_MEMORY, "out of memory");
+        return FAIL_MEMORY(error);
     destinations->made_paths[index] = made;
     *path = made;
     return TW_OK;

@@ -240,7 +240,7 @@ static tw_status add_shape(const Shape *shape, Shapes *shapes, tw_error *error) 
     if ((shapes->count & (shapes->count - 1)) == 0) {
         Shape *grown = realloc(shapes->all, (2 * shapes->count + 1) * sizeof *grown);
         if (!grown)
-            return FAIL(error, TW_ERROR_MEMORY, "out of memory");
+            return FAIL_MEMORY(error);
         shapes->all = grown;
     }
     shapes->all[shapes->count++] = *shape;
@@ -251,7 +251,7 @@ tw_status shapes_parse(const unsigned char *bytes, size_t size, const Request *d
                        Shapes *shapes, tw_error *error) {
     *shapes = (Shapes){.text = csv_decode(bytes, size)};
     if (!shapes->text)
-        return FAIL(error, TW_ERROR_MEMORY, "out of memory");
+        return FAIL_MEMORY(error);
     Header header = {0};
     int line = 1;
     for (char *rest = shapes->text; *rest;) {

@@ -12,6 +12,7 @@
 #define FAIL(error, status, ...) \
     (snprintf((error)->message, sizeof(error)->message, __VA_ARGS__), (status))
 #define WRONG_CALL(error, ...) FAIL(error, TW_ERROR_VALUE, __VA_ARGS__)
+#define FAIL_MEMORY(error) FAIL(error, TW_ERROR_MEMORY, "out of memory")
 
 // Has no value of its own, and returns from the function that uses it.
 #define TRY(call)                  \

@@ -1,7 +1,8 @@
 // `tune`: takes each row of a shapes file to the library, and shows how it is getting on.
-#include "cli/job.h"
-#include "cli/shapes.h"
+#include "cli/device.h"
+#include "cli/number.h"
 #include "cli/status.h"
+#include "cli/tune_call.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -9,7 +10,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { LARGEST_FILE = 16 << 20 };
@@ -32,75 +32,6 @@ static volatile sig_atomic_t interrupted;
 
 static void note_interrupt(int number) {
     interrupted = number;
-}
-
-static double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
-// ---- A row as a call ----
-
-// The last two dimensions of `array` are a matrix.
-static tw_status restride(Array *array, bool by_columns, int64_t pitch, bool shared,
-                          const char *column, tw_error *error) {
-    const int outer = array->rank - (by_columns ? 1 : 2);
-    const int inner = array->rank - (by_columns ? 2 : 1);
-    const int64_t length = array->shape[inner];
-    const int64_t stride = pitch > 0 ? pitch : length;
-    int64_t entry = 0;
-    if (stride < length || __builtin_mul_overflow(stride, array->shape[outer], &entry))
-        return WRONG_CALL(error, "%s is %" PRId64 ", which does not suit rows of %" PRId64, column,
-                          pitch, length);
-    array->strides[inner] = 1;
-    array->strides[outer] = stride;
-    if (array->rank > 2)
-        array->strides[0] = shared ? 0 : entry;
-    return TW_OK;
-}
-
-// The library makes a result dense and row-major, so any other has to be described to it.
-static tw_status describe_result(const Shape *shape, Job *job, tw_error *error) {
-    Operand *out = &job->outputs[0];
-    const Array *a = &job->a.array;
-    const bool narrow = NUMBER_TYPES[a->dtype].size == 1;
-    const tw_dtype usual = a->dtype == TW_S8 ? TW_S32 : narrow ? TW_BF16 : a->dtype;
-    out->array = *a;
-    out->array.dtype = shape->request.out_dtype ? shape->request.out_dtype : usual;
-    out->array.shape[a->rank - 1] = shape->request.n.max;
-    out->tensor = (tw_tensor){NULL,
-                              out->array.dtype,
-                              a->rank,
-                              out->array.shape,
-                              out->array.strides,
-                              shape->request.device};
-    job->call.out = &out->tensor;
-    return restride(&out->array, shape->out_by_columns, shape->pitches[2].max, false, "ldd", error);
-}
-
-static tw_status describe(const Shape *shape, Job *job, tw_error *error) {
-    const Request *request = &shape->request;
-    TRY(job_describe(job, job_largest_sizes(request), error));
-    TRY(restride(&job->a.array, request->layout[0] == 't', shape->pitches[0].max, shape->shared[0],
-                 "lda", error));
-    for (int i = 0; i < job->b_count; i++)
-        TRY(restride(&job->b[i].array, request->layout[1] == 't', shape->pitches[1].max,
-                     shape->shared[1], "ldb", error));
-    TRY(job_bind(job, request->device, error));
-    return shape->out_by_columns || shape->pitches[2].max > 0 ? describe_result(shape, job, error)
-                                                              : TW_OK;
-}
-
-static tw_status tune_shape(const Shape *shape, tw_tuning *tuning, tw_error *error) {
-    Job *job = NULL;
-    tw_status status = job_create(&shape->request, &job, error);
-    if (status == TW_OK)
-        status = describe(shape, job, error);
-    if (status == TW_OK)
-        status = tw_tune(&job->call, &shape->request.options, tuning, error);
-    job_destroy(job);
-    return status;
 }
 
 // On the CPU the library checks a call and does no more, so a mistake in the last row shows at
@@ -139,7 +70,7 @@ static void show_shape(const Progress *progress) {
     if (request->batch.max != UNSET && request->batch.max != 1)
         printf("%" PRId64 " of ", request->batch.max);
     printf("%" PRId64 "x%" PRId64 "x%" PRId64 " %s", request->m.max, request->n.max, request->k.max,
-           NUMBER_TYPES[request->dtypes[0] ? request->dtypes[0] : TW_BF16].name);
+           NUMBER_TYPES[request_dtype(request, 0)].name);
     if (request->out_dtype)
         printf(" to %s", NUMBER_TYPES[request->out_dtype].name);
     printf(" %s", request->layout);
@@ -178,7 +109,7 @@ static tw_status tune_row(Progress *progress, double budget, tw_error *error) {
                         .progress = show_progress,
                         .progress_context = progress,
                         .retune = progress->request->retune};
-    const double start = seconds_now();
+    const double start = host_seconds();
     const tw_status status = tune_shape(shape, &tuning, error);
     const bool has_nothing = shape->request.device == TW_CPU || is_empty(&shape->request);
     show_shape(progress);
@@ -189,7 +120,7 @@ static tw_status tune_row(Progress *progress, double budget, tw_error *error) {
     else if (tuning.tuned_us == 0)
         printf("%s\n", interrupted ? "interrupted" : "out of time");
     else
-        show_result(&tuning, seconds_now() - start);
+        show_result(&tuning, host_seconds() - start);
     fflush(stdout);
     progress->finished += status == TW_OK && (has_nothing || tuning.tuned_us > 0);
     if (status == TW_OK || status == TW_ERROR_MISSING || status == TW_ERROR_IO ||
@@ -206,9 +137,9 @@ static tw_status tune_rows(const Request *request, const Shapes *shapes, tw_erro
                                      .sa_flags = SA_RESETHAND | SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
-    Progress progress = {request, shapes, 0, seconds_now(), isatty(STDERR_FILENO), 0, 0};
+    Progress progress = {request, shapes, 0, host_seconds(), isatty(STDERR_FILENO), 0, 0};
     for (; progress.index < shapes->count && !interrupted; progress.index++) {
-        const double left = request->budget - (seconds_now() - progress.start);
+        const double left = request->budget - (host_seconds() - progress.start);
         const double share =
             fmax(left / (double)(shapes->count - progress.index), LEAST_ROW_SECONDS);
         if (request->budget > 0 && left <= 0)

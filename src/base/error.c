@@ -1,9 +1,10 @@
 // Failing with a message, and the log.
 #include "base/error.h"
 
+#include "base/setting.h"
+
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { LOG_LINE_SIZE = 2048 };
@@ -21,8 +22,8 @@ void error_set(tw_error *error, const char *format, ...) {
 }
 
 void log_line(const char *format, ...) {
-    const char *setting = getenv("TILEWRIGHT_LOG");
-    if (!setting || !*setting || strcmp(setting, "0") == 0)
+    const char *setting = setting_text("TILEWRIGHT_LOG");
+    if (!setting || strcmp(setting, "0") == 0)
         return;
     char line[LOG_LINE_SIZE];
     va_list args;

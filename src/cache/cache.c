@@ -3,6 +3,7 @@
 #include "cache/cache.h"
 
 #include "base/file.h"
+#include "base/setting.h"
 #include "cache/folder.h"
 
 #include <ctype.h>
@@ -10,7 +11,6 @@
 #include <fcntl.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
@@ -65,14 +65,14 @@ bool cache_read(const Digest *key, Text *binary) {
     text_printf(&path, "/%s", entry_name(key).text);
     bool present = !path.failed && folder_read(path.data, MAX_ENTRY_BYTES, &entry);
     bool hit = present && entry_is_sound(&entry, key);
-    // The bound on the cache removes first what was used longest ago.
-    if (hit)
+    if (hit) {
+        // The bound on the cache removes first what was used longest ago.
         utimensat(AT_FDCWD, path.data, NULL, 0);
-    if (hit)
         text_add_bytes(binary, entry.data + sizeof(Header),
                        entry.size - sizeof(Header) - sizeof(Digest));
-    else if (present)
+    } else if (present) {
         log_line("ignoring the damaged or foreign cache entry %s", path.data);
+    }
     text_free(&path);
     text_free(&entry);
     return hit && text_check(binary, NULL) == TW_OK;
@@ -90,8 +90,8 @@ static bool is_ours(const char *name) {
 
 static int64_t size_limit(void) {
     static const char UNITS[] = "KMG";
-    const char *setting = getenv("TILEWRIGHT_CACHE_SIZE");
-    if (!setting || !*setting)
+    const char *setting = setting_text("TILEWRIGHT_CACHE_SIZE");
+    if (!setting)
         return DEFAULT_LIMIT;
     const char *end = NULL;
     double bytes = text_parse_number(setting, &end);

@@ -2,6 +2,7 @@
 #include "cache/folder.h"
 
 #include "base/file.h"
+#include "base/setting.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -9,16 +10,11 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static const char *setting(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 tw_status folder_path(const char *part, Text *path, tw_error *error) {
-    const char *records = setting("TILEWRIGHT_TUNING_DIR");
-    const char *chosen = setting("TILEWRIGHT_CACHE_DIR");
-    const char *xdg = setting("XDG_CACHE_HOME");
-    const char *home = setting("HOME");
+    const char *records = setting_text("TILEWRIGHT_TUNING_DIR");
+    const char *chosen = setting_text("TILEWRIGHT_CACHE_DIR");
+    const char *xdg = setting_text("XDG_CACHE_HOME");
+    const char *home = setting_text("HOME");
     if (records && strcmp(part, RECORDS_FOLDER) == 0)
         text_add(path, records);
     else if (chosen)

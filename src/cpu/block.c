@@ -51,6 +51,13 @@ void worker_place(Worker *worker, const Plan *plan, Arena *arena) {
     epilogue_place(&worker->epilogue, plan, arena);
 }
 
+int64_t worker_scratch_bytes(const Plan *plan) {
+    Worker worker;
+    Arena arena = {0};
+    worker_place(&worker, plan, &arena);
+    return arena.used;
+}
+
 // Notes what is about to be packed, and says whether that is not there already.
 static ALWAYS_INLINE bool needs_packing(Packed *packed, Matrix source, int64_t count,
                                         int64_t depth) {

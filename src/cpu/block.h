@@ -25,6 +25,9 @@ typedef struct {
 
 void worker_place(Worker *worker, const Plan *plan, Arena *arena);
 
+// What worker_place takes from the arena.
+int64_t worker_scratch_bytes(const Plan *plan);
+
 void worker_run(Worker *worker, const Block *block);
 
 // The same for the batch entries up to `end`, with less to do for each. Needs plan->whole_entries.

@@ -1,6 +1,8 @@
 // Finds the CPU's instruction sets, caches and cores, and reads the settings that limit them.
 #include "cpu/machine.h"
 
+#include "base/setting.h"
+
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -55,8 +57,8 @@ static void find_once(void) {
     find_caches();
     const Isa *isas = NULL;
     int count = machine_isas(&isas);
-    const char *cap = getenv("TILEWRIGHT_CPU_ISA");
-    if (!cap || !*cap)
+    const char *cap = setting_text("TILEWRIGHT_CPU_ISA");
+    if (!cap)
         cap = ISA_NAMES[ISA_COUNT - 1];
     for (int i = 0; i < ISA_COUNT; i++) {
         if (strcmp(cap, ISA_NAMES[i]) == 0) {
@@ -84,8 +86,8 @@ int64_t machine_cpus(void) {
 
 tw_status machine_threads(const tw_options *options, int *threads, tw_error *error) {
     int64_t count = options->threads;
-    const char *setting = count > 0 ? NULL : getenv("TILEWRIGHT_NUM_THREADS");
-    if (setting && *setting) {
+    const char *setting = count > 0 ? NULL : setting_text("TILEWRIGHT_NUM_THREADS");
+    if (setting) {
         char *end = NULL;
         count = strtoll(setting, &end, 10);
         if (*end || count < 0)

@@ -2,6 +2,7 @@
 // a worker that has not joined, so a busy pool, or none, only costs time.
 #include "cpu/pool.h"
 
+#include "base/clock.h"
 #include "cpu/kernels.h"
 
 #include <fenv.h>
@@ -10,10 +11,10 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <time.h>
 
 // Waking a thread takes tens of microseconds, so one that waits stays awake for a little longer.
-enum { AWAKE_NANOSECONDS = 200000, TURNS_BEFORE_YIELDING = 256 };
+static const double AWAKE_SECONDS = 200e-6;
+enum { TURNS_BEFORE_YIELDING = 256 };
 
 typedef struct Request {
     void (*work)(void *context);
@@ -83,17 +84,11 @@ void pool_pause(int *turns) {
 #endif
 }
 
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
 // Returns, with the lock held, once `count` is 0 or once it is not.
 static void lock_when(const atomic_int *count, bool zero, pthread_cond_t *changed) {
-    int64_t deadline = nanoseconds() + AWAKE_NANOSECONDS;
+    double deadline = clock_seconds() + AWAKE_SECONDS;
     int turns = 0;
-    while (nanoseconds() < deadline) {
+    while (clock_seconds() < deadline) {
         if ((*count == 0) == zero && pthread_mutex_trylock(&pool.lock) == 0) {
             if ((*count == 0) == zero)
                 return;

@@ -1,6 +1,7 @@
-// Writes an epilogue as C: a table of its ports, and one function for each level of the program.
+// Writes an epilogue as C: one function for each level of the program.
 // Nothing of the user's text gets here; values are named by their place in the program.
 #include "emit/emit.h"
+#include "emit/ports.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -172,49 +173,6 @@ static void write_gates(Writer *w) {
     text_add(w->source, "    return 1;\n}\n");
 }
 
-static void write_ports(const Variant *v, Text *source) {
-    static const char *const AXES[] = {"NONE", "M", "N", "MN"};
-    static const char *const REDUCTIONS[] = {"NONE", "SUM", "MAX"};
-    static const char *const ROUTES[] = {"DIRECT", "SMEM", "STMATRIX"};
-    static const char *const LAYOUTS[] = {"ANY", "ROWS", "PAIRS", "TMA_ROWS", "TMA_COLUMNS"};
-    for (int i = 0; i < v->output_count + v->input_count; i++) {
-        const PortInfo *port = &v->ports[i];
-        text_printf(source, "#define PORT_%d {AXES_%s, ", i, AXES[port->axes]);
-        emit_dtype_code(port->dtype, source);
-        text_printf(source, ", %d, REDUCE_%s, ROUTE_%s, LAYOUT_%s, %d}\n", port->size,
-                    REDUCTIONS[port->reduction], ROUTES[port->route], LAYOUTS[port->layout],
-                    port->offset);
-    }
-}
-
-// Lists the ports from `first` up to `end` that have these axes, or any if `axes` is negative.
-static void write_list(const Variant *v, const char *name, int first, int end, int axes,
-                       Text *source) {
-    text_printf(source, "#define EACH_%s(step) do {", name);
-    for (int i = first; i < end; i++)
-        if (axes < 0 || v->ports[i].axes == axes)
-            text_printf(source, " WITH_PORT(%d, step)", i);
-    text_add(source, " } while (0)\n");
-}
-
-static bool any_uses_tma(const Variant *v, int first, int end) {
-    for (int i = first; i < end; i++)
-        if (v->ports[i].layout == LAYOUT_TMA_ROWS || v->ports[i].layout == LAYOUT_TMA_COLUMNS)
-            return true;
-    return false;
-}
-
-static void write_lists(const Variant *v, Text *source) {
-    static const char *const INPUTS[] = {"SCALAR_INPUT", "ROW_INPUT", "COLUMN_INPUT",
-                                         "MATRIX_INPUT"};
-    const int ports = v->output_count + v->input_count;
-    write_list(v, "OUTPUT", 0, v->output_count, -1, source);
-    for (int axes = AXES_NONE; axes <= AXES_MN; axes++)
-        write_list(v, INPUTS[axes], v->output_count, ports, axes, source);
-    emit_constant("TMA_STORES", any_uses_tma(v, 0, v->output_count), source);
-    emit_constant("TMA_LOADS", any_uses_tma(v, v->output_count, ports), source);
-}
-
 void emit_epilogue(const Blueprint *blueprint, const Program *program, Text *source) {
     const Variant *v = &blueprint->variant;
     emit_constant("OUTPUT_COUNT", v->output_count, source);
@@ -224,8 +182,7 @@ void emit_epilogue(const Blueprint *blueprint, const Program *program, Text *sou
     emit_constant("ROW_VALUES", (int)max64(program->slot_count[AXES_M], 1), source);
     emit_constant("COLUMN_VALUES", (int)max64(program->slot_count[AXES_N], 1), source);
     emit_constant("COLUMN_INPUTS", program->slot_count[AXES_N] > 0, source);
-    write_ports(v, source);
-    write_lists(v, source);
+    emit_ports(v, source);
 
     write_function_files(program, source);
     Writer w = {.blueprint = blueprint, .program = program, .source = source};

@@ -1,6 +1,8 @@
 // Looks up the function of a call, or says which was probably meant.
 #include "expr/functions.h"
 
+#include "expr/spelling.h"
+
 // Names from NumPy, PyTorch and C that are too far from ours to count as slips.
 static const struct {
     const char *theirs;
@@ -29,7 +31,7 @@ static int list_functions(const char *names[MAX_FUNCTIONS]) {
 static tw_status fail_unknown(const Source *source, Span name) {
     const char *names[MAX_FUNCTIONS];
     int count = list_functions(names);
-    const char *meant = span_nearest(name, names, count);
+    const char *meant = spelling_nearest(name, names, count);
     for (size_t i = 0; i < sizeof SYNONYMS / sizeof *SYNONYMS; i++) {
         if (span_is(name, SYNONYMS[i].theirs))
             meant = SYNONYMS[i].ours;

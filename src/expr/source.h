@@ -31,7 +31,4 @@ void source_error(const Source *source, Span at, const char *format, ...) PRINTF
 
 #define FAIL_AT(source, at, ...) (source_error(source, at, __VA_ARGS__), TW_ERROR_VALUE)
 
-// The candidate that `word` is most likely a slip for, or NULL if none is close.
-const char *span_nearest(Span word, const char *const *candidates, int count);
-
 #endif

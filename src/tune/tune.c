@@ -1,6 +1,7 @@
 // The autotuner: compile, check, race, race the winner again, and write a record.
 #include "tune/tune.h"
 
+#include "base/clock.h"
 #include "engine/builds.h"
 #include "engine/ranges.h"
 #include "engine/shape.h"
@@ -10,7 +11,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 // The best of many flatters itself, so only the last race, of two, decides.
 enum { FINALISTS = 4, HEAT_ROUNDS = 1, SEMIFINAL_ROUNDS = 3, FINAL_ROUNDS = 8 }; // the fewest
@@ -40,14 +40,8 @@ typedef struct {
     int count;
 } Tuner;
 
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
 static bool within_budget(const Tuner *t, double share) {
-    return t->tuning->seconds == 0 || now() - t->start < share * t->tuning->seconds;
+    return t->tuning->seconds == 0 || clock_seconds() - t->start < share * t->tuning->seconds;
 }
 
 // False once the caller has asked to stop.
@@ -245,7 +239,7 @@ tw_status tune_call(const tw_call *call, const tw_options *options, tw_tuning *t
         return FAIL_MEMORY(error);
     t->options = options;
     t->tuning = tuning;
-    t->start = now();
+    t->start = clock_seconds();
     const tw_status status = tune(t, call, error);
     text_free(&t->key);
     free(t);

@@ -238,10 +238,22 @@ void mbarrier_report(const Cta *cta);
 // The running CTA's peer of that rank, which must not have exited.
 Cta *cluster_peer(u32 rank, const char *access);
 
-// ---- tma.c, wgmma.c and number.c ----
+// ---- tma.c and wgmma.c ----
 
 void tma_cta_exited(const Cta *cta);
 void wgmma_warp_exited(void);
+
+// ---- number.c ----
+
+enum { TF32_DROPPED_BITS = 13 };
+
+static inline bool is_fp8(int dtype) {
+    return dtype == E4M3 || dtype == E5M2;
+}
+
+// These three are for mma.sync and wgmma, on any dtype but F64.
+void tensor_core_check_dtypes(const char *instruction, int a_dtype, int b_dtype);
+int tensor_core_bytes(int dtype);
 // The value of an element as a tensor core reads it: F32 is TF32.
 float tensor_core_value(int dtype, const unsigned char *element);
 

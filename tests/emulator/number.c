@@ -6,7 +6,7 @@
 
 #include "machine.h"
 
-enum { F32_FRACTION_BITS = 23, F32_BIAS = 127, TF32_DROPPED_BITS = 13 };
+enum { F32_FRACTION_BITS = 23, F32_BIAS = 127 };
 
 typedef struct {
     int bits;
@@ -107,6 +107,18 @@ float f16_value(u32 bits) {
     return decode(bits, &FORMAT_F16);
 }
 
+void tensor_core_check_dtypes(const char *instruction, int a_dtype, int b_dtype) {
+    bool paired = a_dtype == b_dtype || (is_fp8(a_dtype) && is_fp8(b_dtype));
+    if (!paired || a_dtype == F64 || a_dtype == S32)
+        fault(ILLEGAL_INSTRUCTION, "no %s takes dtypes %d and %d", instruction, a_dtype, b_dtype);
+}
+
+int tensor_core_bytes(int dtype) {
+    if (dtype == F32)
+        return 4;
+    return dtype == F16 || dtype == BF16 ? 2 : 1;
+}
+
 float tensor_core_value(int dtype, const unsigned char *element) {
     u32 bits;
     switch (dtype) {
@@ -124,6 +136,15 @@ float tensor_core_value(int dtype, const unsigned char *element) {
         memcpy(&bits, element, sizeof bits);
         return f32_from_bits(bits & ~0U << TF32_DROPPED_BITS);
     }
+}
+
+u32 tf32_bits(u32 bits) {
+    const u32 last_kept = 1U << TF32_DROPPED_BITS;
+    const u32 infinity = 0x7F800000;
+    if ((bits & ~(1U << 31)) > infinity)
+        return 0x7FFFFFFF & -last_kept;
+    const bool tie_goes_down = launch.kernel->capability >= 90 && !(bits & last_kept);
+    return (bits + last_kept / 2 - tie_goes_down) & -last_kept;
 }
 
 int f64_to_s32(double x) {

@@ -1,4 +1,4 @@
-// Shared memory: ordinary accesses and stmatrix, and their conflicts with TMA and wgmma.
+// Shared memory: ordinary accesses, and their conflicts with TMA and wgmma.
 #include <string.h>
 
 #include "machine.h"
@@ -10,7 +10,6 @@ enum {
     WORD_BYTES = 4,
     CHUNK_WORDS = CHUNK_BYTES / WORD_BYTES,
     SWIZZLE_ROW_BYTES = 128,
-    MATRIX_SIDE = 8,
 };
 
 typedef struct {
@@ -68,6 +67,17 @@ u32 shared_swizzle(u32 address, u32 span) {
 
 unsigned char *shared_bytes(const Cta *cta, u32 offset) {
     return cta->shared->bytes + offset;
+}
+
+void *shared_pointer(void) {
+    return shared_bytes(self->cta, 0);
+}
+
+u32 shared_address(const void *pointer) {
+    const uintptr_t offset = (uintptr_t)pointer - (uintptr_t)shared_pointer();
+    if (offset > (uintptr_t)launch.shared_bytes)
+        fault(ILLEGAL_ADDRESS, "the pointer %p is outside shared memory", pointer);
+    return shared_base() + (u32)offset;
 }
 
 // ---- Conflicts ----
@@ -169,39 +179,4 @@ void shared_store_vector(u32 to, Vector v) {
 
 void shared_store(u32 to, u64 bits, int bytes) {
     shared_write(to, &bits, (u32)bytes);
-}
-
-// ---- stmatrix ----
-
-typedef struct {
-    const u32 *pairs;
-    int count;
-    bool transposed;
-    unsigned short gathered[MATRIX_SIDE];
-} MatrixStore;
-
-// Lane 4r + c / 2 holds the element of row r and column c.
-static void gather_rows(void *const operands[WARP_SIZE]) {
-    const MatrixStore *first = operands[0];
-    for (int lane = 0; lane < first->count * MATRIX_SIDE; lane++) {
-        MatrixStore *store = operands[lane];
-        for (int i = 0; i < MATRIX_SIDE; i++) {
-            int row = first->transposed ? i : lane % MATRIX_SIDE;
-            int column = first->transposed ? lane % MATRIX_SIDE : i;
-            const MatrixStore *holder = operands[4 * row + column / 2];
-            u32 pair = holder->pairs[lane / MATRIX_SIDE];
-            store->gathered[i] = (unsigned short)(pair >> 16 * (column % 2));
-        }
-    }
-}
-
-// Each lane writes its row only when it next runs, as stmatrix orders no memory.
-void store_matrices(u32 row, const u32 *pairs, int count, int transposed) {
-    MatrixStore store = {pairs, count, transposed, {0}};
-    require_capability(90, "stmatrix");
-    if (count != 2 && count != 4)
-        fault(ILLEGAL_INSTRUCTION, "store_matrices cannot store %d matrices", count);
-    warp_collective("store_matrices", gather_rows, &store);
-    if (self->index % WARP_SIZE < count * MATRIX_SIDE)
-        shared_write(row, store.gathered, sizeof store.gathered);
 }

@@ -10,7 +10,6 @@ enum {
     BOX_ALIGNMENT = 128,
     SWIZZLE_ROWS = 8,
     MOST_ROW_BYTES = 256 * 8,
-    TF32_DROPPED_BITS = 13,
 };
 
 struct TmaCopy {

@@ -231,7 +231,7 @@ static void multiply(const Instruction *instruction) {
     static float a[WGMMA_K_BYTES * WGMMA_M];
     static float b[WGMMA_K_BYTES * WGMMA_MOST_N];
     int n = instruction->b.rows;
-    int depth = WGMMA_K_BYTES / wgmma_element_bytes(instruction->a.dtype);
+    int depth = WGMMA_K_BYTES / tensor_core_bytes(instruction->a.dtype);
     wgmma_read(&instruction->a, a);
     wgmma_read(&instruction->b, b);
     for (int row = 0; row < WGMMA_M; row++) {

@@ -20,25 +20,13 @@ typedef struct {
     u32 span;
 } Descriptor;
 
-int wgmma_element_bytes(int dtype) {
-    if (dtype == F32)
-        return 4;
-    return dtype == F16 || dtype == BF16 ? 2 : 1;
-}
-
-static bool is_fp8(int dtype) {
-    return dtype == E4M3 || dtype == E5M2;
-}
-
 void wgmma_check_shape(const WgmmaShape *shape) {
     int dtype = shape->a_dtype;
-    bool paired = dtype == shape->b_dtype || (is_fp8(dtype) && is_fp8(shape->b_dtype));
-    if (!paired || dtype == F64 || dtype == S32)
-        fault(ILLEGAL_INSTRUCTION, "no wgmma takes dtypes %d and %d", dtype, shape->b_dtype);
+    tensor_core_check_dtypes("wgmma", dtype, shape->b_dtype);
     int step = dtype == S8 && shape->n > 32 ? 16 : 8;
     if (shape->n < step || shape->n > WGMMA_MOST_N || shape->n % step != 0)
         fault(ILLEGAL_INSTRUCTION, "no wgmma of this dtype has N = %d", shape->n);
-    if ((shape->a_mn_major || shape->b_mn_major) && wgmma_element_bytes(dtype) != 2)
+    if ((shape->a_mn_major || shape->b_mn_major) && tensor_core_bytes(dtype) != 2)
         fault(ILLEGAL_INSTRUCTION, "only 16-bit wgmma operands can be MN-major");
 }
 
@@ -82,7 +70,7 @@ void wgmma_locate(WgmmaOperand *operand, u64 descriptor) {
 }
 
 void wgmma_read(const WgmmaOperand *operand, float *values) {
-    int element_bytes = wgmma_element_bytes(operand->dtype);
+    int element_bytes = tensor_core_bytes(operand->dtype);
     int elements = CHUNK_BYTES / element_bytes;
     int step = operand->mn_major ? 1 : operand->rows;
     for (int i = 0; i < operand->rows * CHUNKS_PER_ROW; i++) {

@@ -15,7 +15,6 @@ typedef struct {
 } WgmmaOperand;
 
 void wgmma_check_shape(const WgmmaShape *shape);
-int wgmma_element_bytes(int dtype);
 // Fills in `chunks`.
 void wgmma_locate(WgmmaOperand *operand, u64 descriptor);
 // Sets values[k * rows + row].

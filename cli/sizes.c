@@ -1,0 +1,92 @@
+// Makes up a job's inputs from -m, -n, -k and --batch: their shapes, dtypes and random values.
+#include "cli/sizes.h"
+
+#include "cli/random.h"
+#include "cli/status.h"
+#include "cli/values.h"
+
+Sizes job_smallest_sizes(const Request *request) {
+    return (Sizes){request->batch.min, request->m.min, request->n.min, request->k.min};
+}
+
+Sizes job_largest_sizes(const Request *request) {
+    return (Sizes){request->batch.max, request->m.max, request->n.max, request->k.max};
+}
+
+// Leaves out any dimension that is UNSET.
+static tw_status describe_array(Array *array, tw_dtype dtype, const int64_t shape[3], char layout,
+                                tw_error *error) {
+    *array = (Array){.dtype = dtype};
+    for (int i = 0; i < 3; i++) {
+        if (shape[i] != UNSET)
+            array->shape[array->rank++] = shape[i];
+    }
+    if (!array_lay_out(array, layout == 't' ? ORDER_TRANSPOSED : ORDER_ROWS))
+        return WRONG_CALL(error, "those sizes make an array that no memory could hold");
+    return TW_OK;
+}
+
+// As a model would have them: in the inputs' dtype, unless that is an 8-bit one.
+static tw_dtype operand_dtype(tw_dtype input) {
+    if (NUMBER_TYPES[input].size > 1)
+        return input;
+    return input == TW_S8 ? TW_F32 : TW_BF16;
+}
+
+static tw_status describe_input(const Job *job, Operand *input, Sizes sizes, uint64_t *random,
+                                tw_error *error) {
+    const char *given = request_argument(job->request, input->name);
+    if (given && (input->axes || !value_read_number(given, &input->value)))
+        return WRONG_CALL(error,
+                          "--arg %s: without .npy files, only a scalar can be given, as a number",
+                          input->name);
+    if (!input->axes) {
+        // From 0.5 to 1.5, which serves as a scale, a divisor or an offset.
+        if (!given)
+            input->value = 0.5 + (double)(random_bits(random) % 1024) / 1024;
+        return TW_OK;
+    }
+    bool has_m = input->axes & TW_AXIS_M;
+    bool has_n = input->axes & TW_AXIS_N;
+    const int64_t shape[] = {has_m && has_n ? sizes.batch : UNSET, has_m ? sizes.m : UNSET,
+                             has_n ? sizes.n : UNSET};
+    return describe_array(&input->array, operand_dtype(job->a.array.dtype), shape, 'n', error);
+}
+
+tw_status job_describe(Job *job, Sizes sizes, tw_error *error) {
+    const Request *request = job->request;
+    tw_dtype a_dtype = request_dtype(request, 0);
+    tw_dtype b_dtype = request_dtype(request, 1);
+    const int64_t a_shape[] = {sizes.batch, sizes.m, sizes.k};
+    const int64_t b_shape[] = {sizes.batch, sizes.k, sizes.n};
+    TRY(describe_array(&job->a.array, a_dtype, a_shape, request->layout[0], error));
+    for (int i = 0; i < job->b_count; i++)
+        TRY(describe_array(&job->b[i].array, b_dtype, b_shape, request->layout[1], error));
+    uint64_t random = request->seed;
+    for (int i = 0; i < job->input_count; i++)
+        TRY(describe_input(job, &job->inputs[i], sizes, &random, error));
+    return TW_OK;
+}
+
+static tw_status fill_operands(Operand *operands, int count, uint64_t *random, tw_error *error) {
+    for (int i = 0; i < count; i++) {
+        if (!operands[i].array.dtype)
+            continue;
+        TRY(array_allocate(&operands[i].array, error));
+        random_fill(&operands[i].array, random);
+    }
+    return TW_OK;
+}
+
+tw_status job_fill_random(Job *job, tw_error *error) {
+    uint64_t random = job->request->seed;
+    TRY(fill_operands(&job->a, 1, &random, error));
+    TRY(fill_operands(job->b, job->b_count, &random, error));
+    return fill_operands(job->inputs, job->input_count, &random, error);
+}
+
+tw_status job_create_without_data(const Request *request, Job **created, tw_error *error) {
+    TRY(job_create(request, created, error));
+    TRY(job_describe(*created, job_largest_sizes(request), error));
+    return job_bind(*created, request->device, error);
+}

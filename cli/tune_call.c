@@ -1,0 +1,68 @@
+// Describes a row of a shapes file as a call, with its strides, and has the library tune that.
+#include "cli/tune_call.h"
+
+#include "cli/sizes.h"
+#include "cli/status.h"
+
+#include <inttypes.h>
+
+// The last two dimensions of `array` are a matrix.
+static tw_status restride(Array *array, bool by_columns, int64_t pitch, bool shared,
+                          const char *column, tw_error *error) {
+    const int outer = array->rank - (by_columns ? 1 : 2);
+    const int inner = array->rank - (by_columns ? 2 : 1);
+    const int64_t length = array->shape[inner];
+    const int64_t stride = pitch > 0 ? pitch : length;
+    int64_t entry = 0;
+    if (stride < length || __builtin_mul_overflow(stride, array->shape[outer], &entry))
+        return WRONG_CALL(error, "%s is %" PRId64 ", which does not suit rows of %" PRId64, column,
+                          pitch, length);
+    array->strides[inner] = 1;
+    array->strides[outer] = stride;
+    if (array->rank > 2)
+        array->strides[0] = shared ? 0 : entry;
+    return TW_OK;
+}
+
+// The library makes a result dense and row-major, so any other has to be described to it.
+static tw_status describe_result(const Shape *shape, Job *job, tw_error *error) {
+    Operand *out = &job->outputs[0];
+    const Array *a = &job->a.array;
+    const bool narrow = NUMBER_TYPES[a->dtype].size == 1;
+    const tw_dtype usual = a->dtype == TW_S8 ? TW_S32 : narrow ? TW_BF16 : a->dtype;
+    out->array = *a;
+    out->array.dtype = shape->request.out_dtype ? shape->request.out_dtype : usual;
+    out->array.shape[a->rank - 1] = shape->request.n.max;
+    out->tensor = (tw_tensor){NULL,
+                              out->array.dtype,
+                              a->rank,
+                              out->array.shape,
+                              out->array.strides,
+                              shape->request.device};
+    job->call.out = &out->tensor;
+    return restride(&out->array, shape->out_by_columns, shape->pitches[2].max, false, "ldd", error);
+}
+
+static tw_status describe(const Shape *shape, Job *job, tw_error *error) {
+    const Request *request = &shape->request;
+    TRY(job_describe(job, job_largest_sizes(request), error));
+    TRY(restride(&job->a.array, request->layout[0] == 't', shape->pitches[0].max, shape->shared[0],
+                 "lda", error));
+    for (int i = 0; i < job->b_count; i++)
+        TRY(restride(&job->b[i].array, request->layout[1] == 't', shape->pitches[1].max,
+                     shape->shared[1], "ldb", error));
+    TRY(job_bind(job, request->device, error));
+    return shape->out_by_columns || shape->pitches[2].max > 0 ? describe_result(shape, job, error)
+                                                              : TW_OK;
+}
+
+tw_status tune_shape(const Shape *shape, tw_tuning *tuning, tw_error *error) {
+    Job *job = NULL;
+    tw_status status = job_create(&shape->request, &job, error);
+    if (status == TW_OK)
+        status = describe(shape, job, error);
+    if (status == TW_OK)
+        status = tw_tune(&job->call, &shape->request.options, tuning, error);
+    job_destroy(job);
+    return status;
+}

@@ -1,0 +1,65 @@
+// Describes the plan of a product on the CPU, for a person or as JSON.
+#include "cpu/block.h"
+#include "cpu/cpu.h"
+
+#include <inttypes.h>
+
+static const char *truth(bool value) {
+    return value ? "true" : "false";
+}
+
+static void explain_json(const Plan *plan, Text *text) {
+    text_printf(text, ", \"kernel\": \"%s\", \"transposed\": %s",
+                plan->along_k      ? "dot"
+                : plan->narrow_row ? "row"
+                                   : "register",
+                truth(plan->transposed));
+    text_printf(text, ", \"packs_a\": %s, \"packs_b\": %s",
+                truth((plan->transposed ? plan->b : plan->a).packed),
+                truth((plan->transposed ? plan->a : plan->b).packed));
+    text_printf(text, ", \"block\": [%" PRId64 ", %" PRId64 "], \"depth\": %" PRId64,
+                plan->block_rows, plan->block_cols, plan->depth);
+    text_printf(text, ", \"tasks\": %" PRId64 ", \"threads\": %d, \"scratch_bytes\": %" PRId64,
+                plan_tasks(plan), plan->threads, worker_scratch_bytes(plan));
+}
+
+static void explain_text(const Plan *plan, Text *text) {
+    static const char *const PACKING[2][2] = {{"none", "B"}, {"A", "A and B"}};
+    if (plan->along_k)
+        text_add(text, "kernel: dot products along K");
+    else if (plan->narrow_row)
+        text_add(text, "kernel: one narrow row");
+    else
+        text_printf(text, "kernel: %dx%d register tile", TILE_ROWS, plan->kernels->tile_cols);
+    text_printf(text, " in %s%s\n", DTYPES[plan->kernels->real].name,
+                plan->transposed ? ", on the transposed product" : "");
+    text_printf(text, "packing: %s\n",
+                plan->transposed ? PACKING[plan->b.packed][plan->a.packed]
+                                 : PACKING[plan->a.packed][plan->b.packed]);
+    text_printf(text,
+                "blocks: %" PRId64 " of %" PRId64 "x%" PRId64 ", K in slices of %" PRId64 "\n",
+                plan_tasks(plan), plan->block_rows, plan->block_cols, plan->depth);
+    text_printf(text, "threads: %d, each with %" PRId64 " KiB of scratch\n", plan->threads,
+                count_steps(worker_scratch_bytes(plan), 1024));
+}
+
+void cpu_explain(const Problem *problem, const Program *program, const tw_options *options,
+                 bool json, Text *text) {
+    text_add(text, json ? "\"device\": \"cpu\"" : "device: cpu\n");
+    const Machine *machine = NULL;
+    tw_error error;
+    Plan plan;
+    tw_status status = machine_find(&machine, &error);
+    if (status == TW_OK) {
+        text_printf(text, json ? ", \"isa\": \"%s\"" : "instructions: %s\n", machine->isa->name);
+        if (call_is_empty(&problem->call)) {
+            text_add(text, json ? ", \"tasks\": 0" : "the result is empty\n");
+            return;
+        }
+        status = cpu_plan(problem, program, options, machine, &plan, &error);
+    }
+    if (status == TW_OK)
+        (json ? explain_json : explain_text)(&plan, text);
+    else if (!json)
+        text_printf(text, "cannot run: %s\n", error.message);
+}
