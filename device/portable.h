@@ -52,13 +52,17 @@ typedef struct {
 // Past the last work there are no rows or columns, so copies read nothing.
 DEVICE void feed_next_work(const Params *p, Feed *feed) {
     Work work;
-    const int exists = next_work(&p->partition, &feed->cursor, &work);
-    const Place at = tile_place(p, exists ? work.tile : 0, 0);
+    if (!next_work(&p->partition, &feed->cursor, &work)) {
+        feed->steps = ~0U;
+        feed->rows = feed->cols = 0;
+        return;
+    }
+    const Place at = tile_place(p, work.tile, 0);
     const int k = (int)work.first_step * TILE_K;
     feed->steps = work.end_step - work.first_step;
     feed->depth = p->k - k;
-    feed->rows = exists ? p->m - at.row : 0;
-    feed->cols = exists ? p->n - at.col : 0;
+    feed->rows = p->m - at.row;
+    feed->cols = p->n - at.col;
     feed->a = element_address(&p->a, at.batch, at.row, k);
     UNROLL
     for (int set = 0; set < ACC_SETS; set++)
@@ -217,36 +221,41 @@ DEVICE void merge_groups(accum *sums) {
 
 // ---- The kernel ----
 
+// Starts the copies of all but one of the stages.
+DEVICE void fill_ring(const Params *p, Feed *feed) {
+    NO_UNROLL
+    for (int i = 0; i < STAGES - 1; i++) {
+        Relay relays[1 + ACC_SETS];
+        start_step(p, feed, relays);
+        if (feed->rows > 0)
+            copy_step_part(p, feed, 0, 1);
+        finish_step(p, feed, relays);
+        feed_advance(p, feed);
+        if (feed->steps == 0)
+            feed_next_work(p, feed);
+    }
+}
+
 KERNEL(MAIN_KERNEL, Params, THREADS, CTAS_PER_SM) {
     const Params *p = &params;
     const int warp = warp_index();
     Cursor cursor = first_work(&p->partition, (u32)block_index());
     u32 stage = first_stage();
-    Feed feed;
-    feed.cursor = cursor;
-    feed.thread = (u32)thread_index();
-    feed.stage = stage;
+    Feed feed = {cursor, (u32)thread_index(), stage, 0, 0, 0, 0, 0, {0}};
     feed_next_work(p, &feed);
+    // All that comes before the wait overlaps the previous kernel.
+    Work work;
+    int more = next_work(&p->partition, &cursor, &work);
+    Place at = warp_place(tile_place(p, work.tile, 0), warp);
 
     wait_for_previous_kernel();
     let_next_kernel_start();
-    NO_UNROLL
-    for (int i = 0; i < STAGES - 1; i++) {
-        Relay relays[1 + ACC_SETS];
-        start_step(p, &feed, relays);
-        copy_step_part(p, &feed, 0, 1);
-        finish_step(p, &feed, relays);
-        feed_advance(p, &feed);
-        if (feed.steps == 0)
-            feed_next_work(p, &feed);
-    }
+    fill_ring(p, &feed);
     Epilogue epilogue;
     epilogue_open(p, &epilogue, warp);
     await_stage();
 
-    Work work;
-    while (next_work(&p->partition, &cursor, &work)) {
-        const Place at = warp_place(tile_place(p, work.tile, 0), warp);
+    while (more) {
         const int finishes = finishes_tile(p, &work) && group_index() == 0;
         TileVectors vectors;
         accum sums[WARP_SUMS];
@@ -259,6 +268,9 @@ KERNEL(MAIN_KERNEL, Params, THREADS, CTAS_PER_SM) {
             exchange_sums(p, &work, at, 0, warp, sums);
         if (finishes)
             epilogue_run(p, &epilogue, &vectors, at, sums, BANDS, SLABS_ACROSS);
+        more = next_work(&p->partition, &cursor, &work);
+        if (more)
+            at = warp_place(tile_place(p, work.tile, 0), warp);
     }
     epilogue_close();
     copy_async_wait(0);

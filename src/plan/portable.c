@@ -85,7 +85,7 @@ static Refusal prepare(const Draft *draft, Blueprint *b) {
     if (v->sets > 1)
         v->input_align[1] = (int)min64(v->input_align[1], choose_align(draft, 2, v->b_mn_major));
     b->group_warps = 1;
-    return ports_route(draft, false, b);
+    return NULL;
 }
 
 // ---- Time ----
@@ -245,7 +245,9 @@ static Refusal set_tile(const Draft *draft, Micro *micro, Blueprint *b) {
 
 static Refusal complete(const Draft *draft, Micro *micro, bool finishing, Blueprint *b) {
     Variant *v = &b->variant;
-    Refusal refusal = set_tile(draft, micro, b);
+    Refusal refusal = ports_route(draft, false, b);
+    if (!refusal)
+        refusal = set_tile(draft, micro, b);
     if (refusal)
         return refusal;
     const int warps = v->ctas_per_sm * v->threads / WARP_SIZE;

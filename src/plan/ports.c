@@ -41,8 +41,13 @@ Refusal ports_route(const Draft *draft, bool has_tma, Blueprint *blueprint) {
             continue;
         port->layout = staged_layout(draft, i, has_tma);
         const bool direct = is_output && store == 1 + ROUTE_DIRECT;
-        // Staging gains nothing where no axis is contiguous, but a schedule may insist on it.
-        const bool pointless = port->layout == LAYOUT_ANY && (i > 0 || store == 0);
+        // Staging gains nothing where no axis is contiguous, where rows are shorter than a sector,
+        // or for the few results of groups. But a schedule may insist on it.
+        const bool is_small = !draft->task->any_size &&
+                              (v->k_groups > 1 || draft->call->n * port->size < SECTOR_BYTES);
+        const bool pointless =
+            (port->layout == LAYOUT_ANY || (port->layout == LAYOUT_ROWS && is_small)) &&
+            (i > 0 || store == 0);
         if (direct || pointless || staged[is_output]++ >= MOST_STAGED) {
             port->route = ROUTE_DIRECT;
             port->layout = fits(draft, i, LAYOUT_PAIRS) ? LAYOUT_PAIRS : LAYOUT_ANY;

@@ -80,7 +80,7 @@ _HOPPER = {
     "256-rows": Path(f"tile=256x128,cluster=1,{WHOLE}", SECOND_OUTPUT),
 }
 _PORTABLE = {
-    "groups": Path(f"tile=16x16,groups=4,{OWNER}", GELU, aligned=False),
+    "groups": Path(f"tile=16x16,groups=4,{STREAM_K}", GELU, aligned=False),
     "words": Path(f"tile=64x32,{WHOLE}", dtype="tf32", aligned=False),
     "f32": Path(f"tile=64x64,{STREAM_K}", dtype="f32", layout="nn"),
     "f64": Path(f"tile=64x64,{FINISH}", REDUCTIONS, "f64"),
