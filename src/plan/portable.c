@@ -109,20 +109,13 @@ static double macs_per_clock(const Gpu *gpu, const Micro *micro) {
     return of_16_bits * 2 / DTYPES[micro->a_dtype].size;
 }
 
-// An instruction copies a piece for each lane of a warp.
-static int copying_clocks(const Variant *v, int operand, int bytes) {
-    const int align = v->input_align[operand];
-    const int instructions = bytes / (align > 0 ? align : v->input_size) / WARP_SIZE;
-    return instructions * (align == VECTOR_BYTES ? 4 : align > 0 ? 3 : 6);
-}
-
 static void estimate_step(const Gpu *gpu, const Micro *micro, const SharedMap *map, Variant *v) {
     const double macs = (double)v->tile_m * v->tile_n * v->sets * v->step_k;
     const int warps = v->threads / WARP_SIZE;
     const double busy_schedulers = warps < 4 ? warps / 4.0 : 1;
     const int multiplying = (int)(macs / macs_per_clock(gpu, micro) / busy_schedulers);
     const int reading = micro_load_clocks(micro) * v->step_k / micro_slice_k(micro) * v->tile_warps;
-    const int copying = copying_clocks(v, 0, map->a) + copying_clocks(v, 1, v->sets * map->b);
+    const int copying = (map->a + v->sets * map->b) / SHARED_RATE;
     // The same warps issue all three, so they overlap only in part.
     const int moving = reading + copying;
     v->step_clocks = (int)(max64(multiplying, moving) + min64(multiplying, moving) / 3);

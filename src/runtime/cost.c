@@ -2,6 +2,15 @@
 // and DRAM, or than the power limit lets it. To that come the fix-up, repacking and the launch.
 #include "runtime/cost.h"
 
+// One of the two inputs: A, or all the Bs.
+typedef struct {
+    double step;     // bytes that a step brings into a CTA
+    double loaded;   // that all clusters together ask L2 for
+    double fetched;  // that L2 must get from DRAM
+    int64_t readers; // clusters that need each line
+    int sharers;     // CTAs of one that do
+} Input;
+
 typedef struct {
     const Gpu *gpu;
     const Rates *rates;
@@ -10,11 +19,8 @@ typedef struct {
     const Tactic *tactic;
     double sharing;   // CTAs on the busiest SM
     double doublings; // of the cluster
-    double a_step;    // bytes that a step brings into a CTA
-    double b_step;
-    double live;   // elements of a CTA's tile that are inside the matrix
-    double inputs; // bytes of A and B that come from DRAM,
-    double loads;  // and from L2
+    double live;      // elements of a CTA's tile that are inside the matrix
+    Input inputs[2];
 } Model;
 
 static double larger(double a, double b) {
@@ -31,6 +37,12 @@ static double both(double friction, double a, double b) {
     return larger(a, b) * (1 + friction * ratio * ratio);
 }
 
+static double step_bytes(const Model *m) {
+    return m->inputs[0].step + m->inputs[1].step;
+}
+
+// ---- A step of K ----
+
 int64_t busiest_steps(const Workload *work, const Tactic *t) {
     const int64_t whole = ceil_div(work->tiles - t->split_tiles, t->units) * work->steps;
     if (t->pieces == 0)
@@ -39,11 +51,64 @@ int64_t busiest_steps(const Workload *work, const Tactic *t) {
            ceil_div(t->pieces, t->units) * ceil_div(t->split_tiles * work->steps, t->pieces);
 }
 
-static double line_time(const Model *m, int operand) {
+// A line that few clusters read is still on its way from DRAM when each of them asks for it.
+static double asking_time(const Model *m, int operand) {
     const Rates *r = m->rates;
-    return r->line + m->work->skewed[operand] * r->skewed_line +
-           m->work->short_lines[operand] * r->short_line;
+    const Workload *w = m->work;
+    const Input *in = &m->inputs[operand];
+    const double reuse = larger(in->loaded / larger(in->fetched, 1), 1);
+    const double line = r->line + w->straddling[operand] * r->straddling_line +
+                        w->skewed[operand] * r->skewed_line + w->zeroed[operand] * r->zeroed_line +
+                        r->missing_line / (1 + (reuse - 1) / r->missing_readers);
+    return in->step / in->sharers / LINE_BYTES * line;
 }
+
+// CTAs on one SM share its tensor cores, its shared memory and its port to L2.
+static double hopper_step(const Model *m) {
+    const Variant *v = m->v;
+    const Rates *r = m->rates;
+    const double multiplying =
+        larger(v->step_clocks, (v->step_traffic + step_bytes(m)) / r->shared_rate);
+    const double loading =
+        larger(asking_time(m, 0) + asking_time(m, 1), step_bytes(m) / r->sm_rate);
+    const double busy = (m->sharing + (m->sharing - 1) * r->crowding) *
+                        both(r->load_friction, multiplying, loading);
+    // A stage is loaded, multiplied, and let go only once the next one has come.
+    const double latency = r->latency + r->peer_latency * m->doublings;
+    return both(r->step_friction, busy, larger((latency + multiplying) / (v->stages - 1), r->step));
+}
+
+// What copying an operand costs beyond what it would in whole vectors and long lines.
+static double copying_time(const Model *m, int operand) {
+    const Variant *v = m->v;
+    const Rates *r = m->rates;
+    const int align = v->input_align[operand];
+    const double instructions =
+        m->inputs[operand].step / (align > 0 ? align : v->input_size) / WARP_SIZE;
+    const double each = align == 0             ? r->gathered_copy
+                        : align < WORD_BYTES   ? r->relayed_copy
+                        : align < VECTOR_BYTES ? r->narrow_copy
+                                               : 0;
+    const bool mn_major = operand == 0 ? v->a_mn_major : v->b_mn_major;
+    const int side = operand == 0 ? v->tile_m : v->tile_n;
+    const bool is_cut = mn_major && side < (operand == 0 ? m->work->m : m->work->n);
+    return instructions * each + is_cut * v->step_k * r->cut_line;
+}
+
+// Its warps do their own loading, and meet at every step. Only cp.async runs several steps ahead.
+static double portable_step(const Model *m) {
+    const Variant *v = m->v;
+    const Rates *r = m->rates;
+    const double warps = (double)v->threads / WARP_SIZE;
+    const double copying = copying_time(m, 0) + copying_time(m, 1);
+    const double busy = m->sharing * (v->step_clocks + copying);
+    const double alone = v->step_clocks + r->portable_step + copying * r->lone_copy / warps;
+    const bool runs_ahead = min64(v->input_align[0], v->input_align[1]) >= WORD_BYTES;
+    const double waiting = (alone + r->portable_latency) / (runs_ahead ? v->stages - 1 : 1);
+    return both(r->portable_friction, busy, larger(alone, waiting));
+}
+
+// ---- An SM's tiles ----
 
 // What the epilogue's matrices cost, for their bytes, beyond those in long aligned lines.
 static double store_waste(const Model *m) {
@@ -58,44 +123,21 @@ static double store_waste(const Model *m) {
     return 1 + (pieces - 1) * m->rates->short_store;
 }
 
-// CTAs on one SM share its tensor cores, its shared memory and its port to L2.
-static double step_time(const Model *m) {
-    const Variant *v = m->v;
-    const Rates *r = m->rates;
-    const double bytes = m->a_step + m->b_step;
-    const double multiplying = larger(v->step_clocks, (v->step_traffic + bytes) / r->shared_rate);
-    // In a cluster, a CTA asks for only its share of the lines.
-    const double asking =
-        (m->a_step / v->cluster_n * line_time(m, 0) + m->b_step / v->cluster_m * line_time(m, 1)) /
-        LINE_BYTES;
-    const double busy = m->sharing * larger(multiplying, larger(asking, bytes / r->sm_rate));
-    // A stage is loaded, multiplied, and let go only once the next one has come.
-    const double latency = r->latency + r->dram_latency * lesser(m->inputs / m->loads, 1) +
-                           r->peer_latency * m->doublings;
-    double waiting = larger((latency + multiplying) / (v->stages - 1), r->step);
-    if (v->family == FAMILY_PORTABLE) // its warps do their own loading, and meet at every step
-        waiting += r->portable_step + r->portable_gather / v->threads *
-                                          ((v->input_align[0] == 0) * m->a_step +
-                                           (v->input_align[1] == 0) * m->b_step);
-    return both(r->step_friction, busy, waiting);
-}
-
-static double store_time(const Model *m) {
+static double stored_bytes(const Model *m) {
     const double elements = (double)m->work->m * (double)m->work->n * (double)m->work->entries;
-    return m->live * m->work->epilogue_bytes / elements * store_waste(m) / m->rates->store_rate;
+    return m->live * m->work->epilogue_bytes / elements * store_waste(m);
 }
 
 static double epilogue_time(const Model *m) {
     const Variant *v = m->v;
+    const Rates *r = m->rates;
     const double slabs = (double)v->tile_m * v->tile_n / SLAB_M / v->slab_n / v->tile_warps;
     // One warp waits on its own instructions. Several on one of the SM's four schedulers take
     // turns.
     const double each =
-        larger(m->rates->instruction, m->rates->issue * (double)ceil_div(v->tile_warps, 4));
-    const double ends = (v->ports[0].layout == LAYOUT_ROWS) * slabs * v->slab_n / v->warp_n;
-    const double issuing =
-        slabs * m->rates->slab + ends * m->rates->copied_band + v->epilogue_instructions * each;
-    return m->rates->tile + both(m->rates->step_friction, issuing, store_time(m));
+        larger(r->instruction, r->issue * (double)ceil_div(v->tile_warps, 4) * m->sharing);
+    const double issuing = slabs * r->slab + v->epilogue_instructions * each;
+    return both(r->step_friction, issuing, stored_bytes(m) / r->store_burst);
 }
 
 static double busiest_sm(const Model *m) {
@@ -103,44 +145,56 @@ static double busiest_sm(const Model *m) {
     double tiles = (double)ceil_div(m->work->tiles - t->split_tiles, t->units);
     if (t->pieces > 0 && m->v->fixup == FIXUP_OWNER)
         tiles += (double)ceil_div(t->split_tiles, t->pieces);
-    // The CTAs of a cluster wait for each other at the end of every tile.
-    const double loops = (double)busiest_steps(m->work, t) * step_time(m) +
-                         larger(tiles - 1, 0) * m->doublings * m->doublings * m->rates->cluster;
+    const double step = m->v->family == FAMILY_HOPPER ? hopper_step(m) : portable_step(m);
+    const double loops = (double)busiest_steps(m->work, t) * step +
+                         larger(tiles - 1, 0) * m->doublings * m->rates->cluster;
     const double epilogue = tiles > 0 ? epilogue_time(m) : 0;
     // Hidden or not, results leave an SM only so fast.
-    const double stores = m->sharing * tiles * store_time(m);
+    const double stores = m->sharing * tiles * stored_bytes(m) / m->rates->store_rate;
     if (m->v->teams * m->sharing == 1 || tiles <= 1)
         return larger(loops + tiles * epilogue, stores);
     // All but the last epilogue can hide behind the main loop of another team, or another CTA.
     const double unhidden = (loops / m->sharing + tiles * epilogue) / m->v->teams;
-    return larger(both(m->rates->team_friction, loops, unhidden - epilogue / 2) + epilogue, stores);
+    return larger(larger(loops, unhidden - epilogue / 2) + epilogue, stores);
 }
 
-// L2 has two halves, and the more clusters read a line, the likelier it is to take a second trip.
-static double shared_reading(const Rates *r, int64_t readers) {
-    return 1 + r->many_readers * (double)(readers - 1) / ((double)(readers - 1) + r->half_readers);
-}
+// ---- Memory ----
 
 // Each stripe reads all of B, and each wave its stripe of A: from DRAM, unless they stay in L2.
-static double input_bytes(const Model *m) {
+// Multicast loads a line once for the cluster. What lies past an edge is not loaded.
+static void count_traffic(Model *m) {
     const Workload *w = m->work;
-    const double room = m->gpu->l2_bytes / 2;
+    const double room = m->gpu->l2_bytes / 2 * (double)w->entries;
     const double stripes = (double)ceil_div(w->rows, m->tactic->stripe);
     const double waves = larger((double)(m->tactic->stripe * w->columns) / m->tactic->units, 1);
-    const double a_stripe = w->a_bytes / (double)w->entries / stripes;
-    const double b_misses = lesser(w->b_bytes / (double)w->entries / room, 1);
-    const double a_misses = lesser(a_stripe / room, 1);
-    const double a_sharing = shared_reading(m->rates, w->columns);
-    const double b_sharing = shared_reading(m->rates, w->rows);
-    return w->a_bytes * a_sharing * (1 + (waves - 1) * a_misses * a_misses) +
-           w->b_bytes * b_sharing * (1 + (stripes - 1) * b_misses * b_misses);
+    const double a_misses = lesser(w->a_bytes / stripes / room, 1);
+    const double b_misses = lesser(w->b_bytes / room, 1);
+    m->inputs[0].fetched = w->a_bytes * (1 + (waves - 1) * a_misses * a_misses);
+    m->inputs[1].fetched = w->b_bytes * (1 + (stripes - 1) * b_misses * b_misses);
+    const double line = (double)w->steps * m->v->step_k * m->v->input_size * (double)w->entries;
+    m->inputs[0].loaded = line * (double)(w->m * w->columns);
+    m->inputs[1].loaded = line * (double)(w->n * w->rows) * m->v->sets;
 }
 
-// Multicast fetches a shared operand once for the cluster. What lies past an edge is not fetched.
-static double loaded_bytes(const Model *m) {
-    const Workload *w = m->work;
-    const double line = (double)w->steps * m->v->step_k * m->v->input_size * (double)w->entries;
-    return line * ((double)(w->m * w->columns) + (double)(w->n * w->rows) * m->v->sets);
+// What an input's bytes from DRAM cost, in bytes that one cluster reads in whole lines.
+static double dram_reads(const Model *m, int operand) {
+    const Variant *v = m->v;
+    const Rates *r = m->rates;
+    const Input *in = &m->inputs[operand];
+    // L2 has two halves, and the more clusters read a line, the likelier it takes a second trip.
+    const double others = (double)(in->readers - 1);
+    const double trips = 1 + r->many_readers * others / (others + r->half_readers);
+    // Across K, the bytes beside a cluster's lines are another's, and may have to come again.
+    const int side = operand == 0 ? v->tile_m * v->cluster_m : v->tile_n * v->cluster_n;
+    const bool mn_major = operand == 0 ? v->a_mn_major : v->b_mn_major;
+    const bool drifts = m->tactic->split == SPLIT_STREAM_K;
+    const double beside =
+        mn_major * m->work->straddling[operand] * (drifts ? r->scattered_overfetch : r->overfetch);
+    const double reads = in->fetched * trips * (1 + beside / (side * v->input_size));
+    const double scattered =
+        drifts * r->scatter * m->tactic->split_tiles / (double)m->work->tiles *
+        lesser((m->inputs[0].fetched + m->inputs[1].fetched) / m->gpu->l2_bytes, 1);
+    return reads + scattered * larger(in->loaded - reads, 0);
 }
 
 static double power(const Model *m, double l2, double dram) {
@@ -149,11 +203,13 @@ static double power(const Model *m, double l2, double dram) {
     const Workload *w = m->work;
     // Multiplying the zeros past an edge takes time, but little energy.
     const double tiles = (double)w->m * (double)w->n * (double)w->entries / v->tile_m / v->tile_n;
-    const double shared = v->step_traffic + m->a_step + m->b_step;
+    const double shared = v->step_traffic + step_bytes(m);
     const double step = v->step_clocks * r->multiply_energy + shared * r->shared_energy;
     return (tiles * (double)w->steps * step + l2 * r->l2_energy + dram * r->dram_energy) /
            m->gpu->sms;
 }
+
+// ---- Before and after the main loop ----
 
 static double fixup(const Model *m) {
     const Tactic *t = m->tactic;
@@ -180,6 +236,26 @@ static double fixup(const Model *m) {
     return larger(one, all) + r->flag + others * (one + r->round_trip);
 }
 
+static double repacking(const Model *m) {
+    const int64_t *repacked = m->work->repacked;
+    const double bytes = (double)(repacked[0] + repacked[1] + repacked[2]);
+    return bytes > 0 ? m->rates->repack + bytes * m->rates->repack_trips / m->gpu->dram_rate : 0;
+}
+
+// The next kernel sets up during this one only if there is room for it, on these SMs or on others.
+static double launch(const Model *m) {
+    const Variant *v = m->v;
+    const Rates *r = m->rates;
+    const double ctas = (double)m->tactic->units * variant_cluster(v);
+    const bool has_room = 2 * ctas <= (double)m->gpu->sms * v->ctas_per_sm;
+    const double warps = m->sharing * v->threads / WARP_SIZE;
+    return r->launch + !has_room * r->late_launch + ctas * r->cta_launch +
+           m->doublings * r->cluster_launch +
+           (v->family == FAMILY_PORTABLE ? r->portable_launch + warps * r->warp_launch : 0);
+}
+
+// ---- The whole ----
+
 static int brought_lines(const Variant *v, int64_t size, int tile, bool mn_major) {
     return v->family == FAMILY_HOPPER ? staged_lines((int)min64(size, tile), mn_major) : tile;
 }
@@ -190,7 +266,7 @@ double least_clocks(const Gpu *gpu, const Variant *v, const Workload *work) {
     const double step =
         larger(v->step_clocks, (double)lines * v->step_k * v->input_size / gpu->rates->sm_rate);
     const double steps = (double)work->tiles * (double)work->steps * variant_cluster(v);
-    return steps * step / gpu->sms + gpu->rates->launch - gpu->rates->early_launch;
+    return steps * step / gpu->sms + gpu->rates->launch;
 }
 
 Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const Tactic *tactic) {
@@ -204,28 +280,28 @@ Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const 
         .tactic = tactic,
         .sharing = (double)ceil_div((int64_t)tactic->units * variant_cluster(v), gpu->sms),
         .doublings = variant_cluster(v) == 4 ? 2 : variant_cluster(v) - 1,
-        .a_step = line * brought_lines(v, work->m, v->tile_m, v->a_mn_major),
-        .b_step = line * v->sets * brought_lines(v, work->n, v->tile_n, v->b_mn_major),
+        .inputs = {{.step = line * brought_lines(v, work->m, v->tile_m, v->a_mn_major),
+                    .readers = work->columns,
+                    .sharers = v->cluster_n},
+                   {.step = line * v->sets * brought_lines(v, work->n, v->tile_n, v->b_mn_major),
+                    .readers = work->rows,
+                    .sharers = v->cluster_m}},
         .live = (double)(min64(v->tile_m, round_up(work->m, SLAB_M)) *
                          min64(v->tile_n, round_up(work->n, v->slab_n))),
     };
-    m.inputs = input_bytes(&m);
-    m.loads = loaded_bytes(&m);
-    if (tactic->split == SPLIT_STREAM_K)
-        m.inputs += r->scatter * larger(m.loads - m.inputs, 0) * tactic->split_tiles /
-                    (double)work->tiles * lesser(m.inputs / gpu->l2_bytes, 1);
-    const double l2 = m.loads + work->epilogue_bytes * store_waste(&m) * r->l2_writes;
-    const double dram = m.inputs + work->epilogue_bytes * r->dram_writes;
-    const double repacked = (double)(work->repacked[0] + work->repacked[1] + work->repacked[2]);
+    count_traffic(&m);
+    const double l2 = m.inputs[0].loaded + m.inputs[1].loaded +
+                      work->epilogue_bytes * store_waste(&m) * r->l2_writes;
+    const double dram =
+        dram_reads(&m, 0) + dram_reads(&m, 1) + work->epilogue_bytes * r->dram_writes;
     Cost cost = {
         .busiest_sm = busiest_sm(&m),
         .l2 = l2 / (r->l2_rate * gpu->sms),
         .dram = dram / gpu->dram_rate,
         .power = power(&m, l2, dram),
         .fixup = fixup(&m),
-        .repacking =
-            repacked > 0 ? r->finish + repacked * (1 + r->dram_writes) / gpu->dram_rate : 0,
-        .launch = r->launch - (m.sharing < v->ctas_per_sm ? r->early_launch : 0),
+        .repacking = repacking(&m),
+        .launch = launch(&m),
     };
     cost.power += r->idle_energy * cost.busiest_sm;
     const double body =

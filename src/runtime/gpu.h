@@ -4,46 +4,68 @@
 
 // Fitted to timings on one GPU. Times are in clocks of an SM, and rates in bytes a clock.
 typedef struct {
-    double launch;       // from one kernel's last store to the next one's first multiply
-    double early_launch; // what that saves if the next kernel's CTAs fit beside this one's
-    double cluster;      // more for each tile, and each doubling of the cluster
+    // A launch
+    double launch;          // from one kernel's last store to the next one's first multiply
+    double late_launch;     // more if the next kernel has no room to set up meanwhile
+    double cta_launch;      // for each CTA
+    double cluster_launch;  // for each doubling of the cluster
+    double portable_launch; // more for the portable kernel,
+    double warp_launch;     // and for each of its warps on an SM
 
-    double step;            // the least that a step takes, for its barriers
+    // A step of the Hopper kernel
+    double step;            // the least that it takes, for its barriers
     double shared_rate;     // of shared memory, for what is read and written together
-    double latency;         // of a stage's load,
-    double dram_latency;    // more if all of it comes from DRAM,
-    double peer_latency;    // and more for each doubling of the cluster
     double sm_rate;         // of what arrives in one SM
+    double latency;         // of a stage's load,
+    double peer_latency;    // and more for each doubling of the cluster
+    double crowding;        // the share of a step that each further CTA on the SM adds
     double line;            // for TMA to ask for a line,
-    double skewed_line;     // more if lines are skewed,
-    double short_line;      // and more if they end inside the box
-    double portable_step;   // more for a step of the portable kernel,
-    double portable_gather; // and for each byte that one of its threads fetches unaligned
+    double straddling_line; // more if it lies in two of L2's,
+    double skewed_line;     // if lines are skewed,
+    double zeroed_line;     // if TMA fills all or part of it with zeros,
+    double missing_line;    // and if it has yet to come from DRAM
+    double missing_readers; // how many more readers than one it takes to halve that
 
-    double tile;         // to start a tile, and to drain the tensor cores at its end
+    // A step of the portable kernel
+    double portable_step;    // more for a CTA that is alone on its SM
+    double portable_latency; // of a stage's load
+    double narrow_copy;      // for a warp to copy 4 or 8 bytes in each lane,
+    double relayed_copy;     // an element through registers,
+    double gathered_copy;    // or an element that lies anyhow
+    double cut_line;         // for each line across K that is longer than the tile
+    double lone_copy;        // how many times longer all that takes one warp alone
+
+    // An epilogue
+    double cluster;      // for each tile, and each doubling of the cluster
     double slab;         // for a slab's fence and barriers
-    double instruction;  // of an epilogue, for a warp alone on its scheduler,
+    double instruction;  // for a warp alone on its scheduler,
     double issue;        // and for each warp where they share one
-    double store_rate;   // of one SM's results
+    double store_burst;  // the rate of one tile's results,
+    double store_rate;   // and of all an SM's
     double short_store;  // the share of a whole line's cost that each further piece of it adds
     double skewed_store; // how many more pieces skewed lines come in
     double direct_store; // what stores straight from registers cost, in whole lines
-    double copied_ends;  // the bytes that the two ends of a copied row cost,
-    double copied_band;  // and the time for those of a band
+    double copied_ends;  // the bytes that the two ends of a copied row cost
 
-    double l2_rate;   // into each SM, when all of them load
-    double l2_writes; // what a written byte costs, in bytes read
-    double dram_writes;
-    double many_readers; // the fraction more for a byte from DRAM that many clusters ask for
-    double half_readers; // how many more than one it takes to cost half of that
+    // Memory
+    double l2_rate;             // into each SM, when all of them load
+    double l2_writes;           // what a written byte costs, in bytes read
+    double dram_writes;         // likewise
+    double many_readers;        // the fraction more for a byte from DRAM that many clusters ask for
+    double half_readers;        // how many more than one it takes to cost half of that
+    double overfetch;           // the bytes more for a line across K that straddles,
+    double scattered_overfetch; // and under Stream-K
     double scatter; // the share of Stream-K's loads that miss L2, as its units drift apart in K
 
+    // A fix-up, and repacking
     double partial_rate;  // of partial sums, between one SM and L2
     double partials_rate; // and for each SM, when all of them move some
     double flag;          // from publishing a partial sum until another SM knows
     double round_trip;    // to L2, for partial sums
     double finish;        // a second kernel's start
     double finish_reads;  // what its reading costs, beside the writing
+    double repack;        // the repacking kernel's start
+    double repack_trips;  // what a byte that it copies costs, in bytes read from DRAM
 
     // A busy chip runs at its power limit, where time is energy. These are what a clock of
     // anything, one of multiplying, and a byte from shared memory, L2 or DRAM, use up, in clocks of
@@ -54,11 +76,11 @@ typedef struct {
     double l2_energy;
     double dram_energy;
 
-    // What two equal limits cost beyond either, as a fraction: waiting and working within a step,
-    // one team and the other, and the SMs and memory.
-    double step_friction;
-    double team_friction;
-    double memory_friction;
+    // What two equal limits cost beyond either, as a fraction.
+    double load_friction;     // multiplying and loading
+    double step_friction;     // working and waiting
+    double portable_friction; // the same, in the portable kernel
+    double memory_friction;   // the SMs and memory
 } Rates;
 
 typedef struct {

@@ -39,7 +39,7 @@ typedef struct {
     double epilogue_bytes; // that its matrices take in memory
     bool skewed[2];        // for A and B, as lines_are_skewed says
     double straddling[2];  // the share of their boxes' lines that lie in two of L2's
-    bool short_lines[2];   // they end inside a box
+    double zeroed[2];      // and that TMA fills with zeros, wholly or in part
     bool skewed_result;
 } Workload;
 

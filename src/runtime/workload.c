@@ -24,6 +24,17 @@ static double straddling(const Lines *lines, int step) {
     return (double)max64(min64(bytes, LINE_BYTES) - (starts & -starts), 0) / LINE_BYTES;
 }
 
+// Along M or N, only a tile that has the whole length counts, since others go no faster for it.
+static double zeroed(const Lines *lines, bool mn_major, int step, int step_k) {
+    const int64_t side = LINE_BYTES / lines->size;
+    const int64_t boxes = ceil_div(lines->length, side);
+    const int64_t all = mn_major ? boxes : round_up(lines->length, step) / side;
+    const double whole =
+        mn_major && lines->length > step ? 1 : (double)(lines->length / side) / (double)all;
+    return 1 -
+           whole * (mn_major ? (double)lines->count / (double)round_up(lines->count, step_k) : 1);
+}
+
 static bool measure_inputs(const Variant *v, const Call *call, Workload *work) {
     for (int i = 0; i <= call->b_count && call->k > 0; i++) {
         const bool mn_major = i == 0 ? v->a_mn_major : v->b_mn_major;
@@ -42,7 +53,7 @@ static bool measure_inputs(const Variant *v, const Call *call, Workload *work) {
         work->skewed[i > 0] = lines_are_skewed(&lines);
         const int step = mn_major ? (i == 0 ? v->tile_m : v->tile_n) : v->step_k;
         work->straddling[i > 0] = straddling(&lines, step * lines.size);
-        work->short_lines[i > 0] = lines.length * lines.size < LINE_BYTES;
+        work->zeroed[i > 0] = zeroed(&lines, mn_major, step, v->step_k);
         *(i == 0 ? &work->a_bytes : &work->b_bytes) += bytes;
     }
     return true;
