@@ -11,7 +11,7 @@ typedef struct {
 
 static inline void *arena_take(Arena *arena, int64_t count, int64_t size) {
     void *piece = arena->base ? arena->base + arena->used : NULL;
-    arena->used += pad_to(count * size, CACHE_LINE);
+    arena->used += round_up(count * size, CACHE_LINE);
     return piece;
 }
 

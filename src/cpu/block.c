@@ -11,18 +11,18 @@ enum { PACKING_ROWS = 8 };
 // Whole cache lines, and an odd number of them so that rows do not crowd into a few cache sets.
 static int64_t row_length(const Plan *plan, int64_t count) {
     int64_t size = real_size(plan);
-    int64_t lines = count_steps(count * size, CACHE_LINE) | 1;
+    int64_t lines = ceil_div(count * size, CACHE_LINE) | 1;
     return lines * CACHE_LINE >> __builtin_ctzll((uint64_t)size); // dividing would be slow
 }
 
 static int64_t panel_width(const Plan *plan) {
-    return smaller(plan->kernels->tile_cols, plan->group_cols);
+    return min64(plan->kernels->tile_cols, plan->group_cols);
 }
 
 static int64_t packed_b_count(const Plan *plan) {
     if (plan->along_k)
         return plan->group_cols * row_length(plan, plan->depth);
-    return pad_to(plan->group_cols, panel_width(plan)) * plan->depth;
+    return round_up(plan->group_cols, panel_width(plan)) * plan->depth;
 }
 
 void worker_place(Worker *worker, const Plan *plan, Arena *arena) {
@@ -93,7 +93,7 @@ static ALWAYS_INLINE void pack_panels(const Plan *plan, char *to, Matrix source,
         for (int64_t col = 0; col < cols; col += width) {
             Matrix from = matrix_transposed(matrix_from(source, col, k));
             plan->kernels->load(to + (col * depth + k * width) * size, width, &from,
-                                smaller(step, depth - k), smaller(width, cols - col));
+                                min64(step, depth - k), min64(width, cols - col));
         }
     }
 }
@@ -178,11 +178,11 @@ static Upcoming next_group(const Plan *plan, const Block *block, Matrix b, int64
     bool wraps = col + plan->group_cols >= block->cols;
     int64_t next_col = wraps ? 0 : col + plan->group_cols;
     int64_t step = wraps ? plan->depth : 0;
-    int64_t depth = smaller(plan->depth, plan->problem->call.k - k - step);
+    int64_t depth = min64(plan->depth, plan->problem->call.k - k - step);
     if (depth <= 0)
         return (Upcoming){0};
     return upcoming_rows(matrix_from(b, next_col, step),
-                         smaller(plan->group_cols, block->cols - next_col), depth);
+                         min64(plan->group_cols, block->cols - next_col), depth);
 }
 
 static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
@@ -191,7 +191,7 @@ static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
     Upcoming upcoming = {0};
     Product product = {
         .rows = block->rows,
-        .depth = smaller(plan->depth, call->k - k),
+        .depth = min64(plan->depth, call->k - k),
         .b_streams = plan->b_streams,
         .c_streams = plan->c_streams,
         .upcoming = &upcoming,
@@ -204,13 +204,13 @@ static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
 
     Block strip = {.entry = block->entry};
     for (strip.col = 0; strip.col < block->cols; strip.col += plan->group_cols) {
-        strip.cols = smaller(plan->group_cols, block->cols - strip.col);
+        strip.cols = min64(plan->group_cols, block->cols - strip.col);
         product.cols = strip.cols;
         take_b(worker, matrix_from(b, strip.col, 0), &product);
         if (plan->prefetches_b)
             upcoming = next_group(plan, block, b, strip.col, k);
         for (strip.row = 0; strip.row < block->rows; strip.row += plan->strip_rows) {
-            strip.rows = smaller(plan->strip_rows, block->rows - strip.row);
+            strip.rows = min64(plan->strip_rows, block->rows - strip.row);
             product.rows = strip.rows;
             product.a = matrix_from(a, strip.row, 0).data;
             multiply(worker, &product, strip_sums(worker, set, &strip), k > 0);
@@ -259,7 +259,7 @@ void worker_run_whole(Worker *worker, int64_t entry, int64_t end) {
     };
     while (entry < end) {
         // Entries along the innermost batch dimension are a constant step apart.
-        int64_t count = smaller(end - entry, call->batch[0] - entry % call->batch[0]);
+        int64_t count = min64(end - entry, call->batch[0] - entry % call->batch[0]);
         Matrix a = factor_from(plan, &plan->a, 0, entry, 0, 0);
         Matrix b = factor_from(plan, &plan->b, 0, entry, 0, 0);
         Matrix c = block_matrix(plan, out, plan->kernels->real, &(Block){.entry = entry});

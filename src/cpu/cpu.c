@@ -23,8 +23,8 @@ static Block block_of_task(const Plan *plan, int64_t task) {
     block.entry = task / plan->col_blocks / plan->row_blocks;
     block.row = task / plan->col_blocks % plan->row_blocks * plan->block_rows;
     block.col = task % plan->col_blocks * plan->block_cols;
-    block.rows = smaller(plan->block_rows, plan->a.count - block.row);
-    block.cols = smaller(plan->block_cols, plan->b.count - block.col);
+    block.rows = min64(plan->block_rows, plan->a.count - block.row);
+    block.cols = min64(plan->block_cols, plan->b.count - block.col);
     return block;
 }
 
@@ -50,7 +50,7 @@ static void run_tasks(void *context) {
     int64_t tasks = plan_tasks(plan);
     for (int64_t end = 0; end < tasks;) {
         int64_t task = atomic_fetch_add(&job->next_task, job->tasks_per_turn);
-        end = smaller(task + job->tasks_per_turn, tasks);
+        end = min64(task + job->tasks_per_turn, tasks);
         if (plan->whole_entries)
             worker_run_whole(&worker, task, end);
         else
@@ -67,7 +67,7 @@ static tw_status prepare(Job *job, const Machine *machine, const Problem *proble
     job->tasks_per_turn = plan_tasks(plan);
     if (plan->threads > 1) {
         int64_t run = plan_tasks(plan) / plan->threads / TURNS_PER_THREAD;
-        job->tasks_per_turn = job->reductions.ordered ? 1 : larger(run, 1);
+        job->tasks_per_turn = job->reductions.ordered ? 1 : max64(run, 1);
     }
     atomic_init(&job->next_task, 0);
     return pool_scratch((size_t)job->scratch_bytes) ? TW_OK : FAIL_MEMORY(error);

@@ -154,8 +154,8 @@ void epilogue_run(const Epilogue *epilogue, const Block *part, const Matrix sums
     for (int64_t row = 0; row < part->rows; row += plan->chunk_rows) {
         for (int64_t col = 0; col < part->cols; col += plan->chunk_cols) {
             Block chunk = {part->entry, part->row + row, part->col + col,
-                           smaller(plan->chunk_rows, part->rows - row),
-                           smaller(plan->chunk_cols, part->cols - col)};
+                           min64(plan->chunk_rows, part->rows - row),
+                           min64(plan->chunk_cols, part->cols - col)};
             run_chunk(epilogue, &chunk, sums, row, col);
         }
     }

@@ -40,7 +40,7 @@ static void explain_text(const Plan *plan, Text *text) {
                 "blocks: %" PRId64 " of %" PRId64 "x%" PRId64 ", K in slices of %" PRId64 "\n",
                 plan_tasks(plan), plan->block_rows, plan->block_cols, plan->depth);
     text_printf(text, "threads: %d, each with %" PRId64 " KiB of scratch\n", plan->threads,
-                count_steps(worker_scratch_bytes(plan), 1024));
+                ceil_div(worker_scratch_bytes(plan), 1024));
 }
 
 void cpu_explain(const Problem *problem, const Program *program, const tw_options *options,

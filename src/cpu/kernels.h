@@ -93,22 +93,6 @@ extern const Kernels AVX512_F32;
 extern const Kernels AVX512_F64;
 #endif
 
-static inline int64_t smaller(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
-static inline int64_t larger(int64_t a, int64_t b) {
-    return a > b ? a : b;
-}
-
-static inline int64_t count_steps(int64_t size, int64_t step) {
-    return (size + step - 1) / step;
-}
-
-static inline int64_t pad_to(int64_t size, int64_t step) {
-    return count_steps(size, step) * step;
-}
-
 static inline Matrix matrix_from(Matrix matrix, int64_t row, int64_t col) {
     matrix.data += (row * matrix.row + col * matrix.col) * DTYPES[matrix.dtype].size;
     return matrix;

@@ -49,8 +49,8 @@ static void find_caches(void) {
     l1 = sysconf(_SC_LEVEL1_DCACHE_SIZE);
     l2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
 #endif
-    found.l1_bytes = smaller(larger(l1, LEAST_L1), MOST_L1);
-    found.l2_bytes = l2 > 0 ? smaller(larger(l2, LEAST_L2), MOST_L2) : USUAL_L2;
+    found.l1_bytes = min64(max64(l1, LEAST_L1), MOST_L1);
+    found.l2_bytes = l2 > 0 ? min64(max64(l2, LEAST_L2), MOST_L2) : USUAL_L2;
 }
 
 static void find_once(void) {
@@ -62,7 +62,7 @@ static void find_once(void) {
         cap = ISA_NAMES[ISA_COUNT - 1];
     for (int i = 0; i < ISA_COUNT; i++) {
         if (strcmp(cap, ISA_NAMES[i]) == 0) {
-            found.isa = &isas[smaller(i, count - 1)];
+            found.isa = &isas[min64(i, count - 1)];
             return;
         }
     }
@@ -81,7 +81,7 @@ int64_t machine_cpus(void) {
     cpu_set_t mask[8];
     if (sched_getaffinity(0, sizeof mask, mask) == 0)
         return CPU_COUNT_S(sizeof mask, mask);
-    return larger(sysconf(_SC_NPROCESSORS_ONLN), 1);
+    return max64(sysconf(_SC_NPROCESSORS_ONLN), 1);
 }
 
 tw_status machine_threads(const tw_options *options, int *threads, tw_error *error) {
@@ -96,6 +96,6 @@ tw_status machine_threads(const tw_options *options, int *threads, tw_error *err
                         "for one on each CPU",
                         setting);
     }
-    *threads = (int)smaller(count > 0 ? count : machine_cpus(), MAX_THREADS);
+    *threads = (int)min64(count > 0 ? count : machine_cpus(), MAX_THREADS);
     return TW_OK;
 }

@@ -59,7 +59,7 @@ static double move_cycles(const Plan *plan, bool along_rows, bool down_columns) 
 static double step_cycles(int64_t rows, int64_t vectors) {
     if (rows == 0 || vectors == 0)
         return 0;
-    return (double)larger(larger(rows * vectors, rows + vectors), INT64_C(2) * FMA_LATENCY) / 2;
+    return (double)max64(max64(rows * vectors, rows + vectors), INT64_C(2) * FMA_LATENCY) / 2;
 }
 
 // For `rows` by `vectors`, in tiles of `tile_rows` by `tile_vectors`.
@@ -86,30 +86,30 @@ static double kernel_cycles(const Plan *plan, int64_t rows, int64_t cols) {
     int64_t k = plan->problem->call.k;
     int64_t lanes = plan->kernels->lanes;
     if (plan->along_k)
-        return tiles_cycles(rows, pad_to(cols, DOT_TILE), DOT_TILE, DOT_TILE, count_steps(k, lanes),
-                            smaller(rows, DOT_TILE) * DOT_TILE * DOT_SUM_CYCLES);
-    return tiles_cycles(rows, count_steps(cols, lanes), TILE_ROWS, plan->kernels->tile_cols / lanes,
-                        k, TILE_CYCLES);
+        return tiles_cycles(rows, round_up(cols, DOT_TILE), DOT_TILE, DOT_TILE, ceil_div(k, lanes),
+                            min64(rows, DOT_TILE) * DOT_TILE * DOT_SUM_CYCLES);
+    return tiles_cycles(rows, ceil_div(cols, lanes), TILE_ROWS, plan->kernels->tile_cols / lanes, k,
+                        TILE_CYCLES);
 }
 
 // To bring in `count` rows of a factor, and pack them in whole vectors that run along k or across.
 static double factor_cycles(const Plan *plan, const Factor *factor, int64_t count, bool along_k) {
     int64_t lanes = plan->kernels->lanes;
-    double depth = (double)pad_to(plan->problem->call.k, lanes);
+    double depth = (double)round_up(plan->problem->call.k, lanes);
     double fetch = (double)MEMORY_CYCLES / (double)lanes;
     if (!factor->packed)
         return depth * (double)count * fetch;
     bool along = factor_is_along_k(plan, factor);
     bool across = factor_is_across_k(factor);
     double move = along_k ? move_cycles(plan, along, across) : move_cycles(plan, across, along);
-    return depth * (double)pad_to(count, lanes) * (fetch + move) + CALL_CYCLES;
+    return depth * (double)round_up(count, lanes) * (fetch + move) + CALL_CYCLES;
 }
 
 static double epilogue_cycles(const Plan *plan, int64_t rows, int64_t cols) {
     int64_t lanes = plan->kernels->lanes;
     bool along_rows = output_is_along_rows(plan);
     double elements =
-        (double)(along_rows ? rows : pad_to(rows, lanes)) * (double)pad_to(cols, lanes);
+        (double)(along_rows ? rows : round_up(rows, lanes)) * (double)round_up(cols, lanes);
     int nodes = plan->program->node_count - plan->program->level_start[AXES_MN];
     double cycles = elements * nodes / (double)lanes;
     if (plan->direct)

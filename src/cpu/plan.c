@@ -27,7 +27,7 @@ enum {
 static int64_t even_part(int64_t size, int64_t most, int64_t unit) {
     if (size <= most)
         return size;
-    return pad_to(count_steps(size, count_steps(size, most)), unit);
+    return round_up(ceil_div(size, ceil_div(size, most)), unit);
 }
 
 // Whether B is read so few times, and from so far, that how it is fetched sets the speed.
@@ -59,8 +59,8 @@ static void size_slices(Plan *plan, const Machine *machine) {
     else if (plan->prefetches_b && !plan->invariant)
         depth /= 4; // for a wider group, whose rows are longer runs of memory
     if (plan->integers)
-        depth = smaller(depth, MOST_EXACT_DEPTH);
-    plan->depth = even_part(larger(plan->problem->call.k, 1), depth, CACHE_LINE / size);
+        depth = min64(depth, MOST_EXACT_DEPTH);
+    plan->depth = even_part(max64(plan->problem->call.k, 1), depth, CACHE_LINE / size);
 }
 
 // A group of B's columns takes half of L2, or shares that with the next group.
@@ -69,17 +69,17 @@ static void size_groups(Plan *plan, const Machine *machine) {
     if (plan->b.packed && (plan->along_k || plan->a.count <= TILE_ROWS))
         bytes = machine->l1_bytes / 2;
     int64_t unit = plan->along_k ? plan->kernels->lanes : plan->kernels->tile_cols;
-    plan->group_cols = larger(bytes / real_size(plan) / plan->depth / unit, 1) * unit;
+    plan->group_cols = max64(bytes / real_size(plan) / plan->depth / unit, 1) * unit;
     // B is then read just once, and need not stay in any cache.
     if (!plan->b.packed && (plan->along_k || plan->a.count <= TILE_ROWS))
         plan->group_cols = STREAM_COLS;
 }
 
 static void set_blocks(Plan *plan, int64_t rows, int64_t cols) {
-    plan->block_rows = smaller(rows, plan->a.count);
-    plan->block_cols = smaller(cols, plan->b.count);
-    plan->row_blocks = count_steps(plan->a.count, plan->block_rows);
-    plan->col_blocks = count_steps(plan->b.count, plan->block_cols);
+    plan->block_rows = min64(rows, plan->a.count);
+    plan->block_cols = min64(cols, plan->b.count);
+    plan->row_blocks = ceil_div(plan->a.count, plan->block_rows);
+    plan->col_blocks = ceil_div(plan->b.count, plan->block_cols);
 }
 
 // Blocks are as large as scratch allows, since each packs its own copy of A and B.
@@ -94,8 +94,8 @@ static void size_blocks(Plan *plan) {
     int64_t rows = even_part(plan->a.count, most_rows, TILE_ROWS);
     // More than one group is of use only to share a packed A, or to prefetch the next.
     int64_t cols = plan->a.packed || plan->prefetches_b ? MOST_BLOCK_COLS : plan->group_cols;
-    cols = smaller(cols, MOST_BLOCK_BYTES / real_size(plan) / pad_to(rows, TILE_ROWS));
-    set_blocks(plan, rows, even_part(plan->b.count, pad_to(cols, unit), unit));
+    cols = min64(cols, MOST_BLOCK_BYTES / real_size(plan) / round_up(rows, TILE_ROWS));
+    set_blocks(plan, rows, even_part(plan->b.count, round_up(cols, unit), unit));
 }
 
 // Cuts the blocks smaller for as long as that lets the last thread finish sooner.
@@ -104,14 +104,14 @@ static void share_blocks(Plan *plan) {
     int64_t threads = plan->threads;
     int64_t row_blocks = plan->row_blocks;
     int64_t col_blocks = plan->col_blocks;
-    double least = (double)count_steps(plan_tasks(plan), threads) *
+    double least = (double)ceil_div(plan_tasks(plan), threads) *
                    method_cycles(plan, plan->block_rows, plan->block_cols);
     for (int64_t across = col_blocks; across < col_blocks + threads; across++) {
-        int64_t waves = count_steps(plan->batches * row_blocks * across, threads);
+        int64_t waves = ceil_div(plan->batches * row_blocks * across, threads);
         int64_t down = waves * threads / (plan->batches * across);
-        set_blocks(&trial, pad_to(count_steps(plan->a.count, down), TILE_ROWS),
-                   pad_to(count_steps(plan->b.count, across), plan->kernels->lanes));
-        double cycles = (double)count_steps(plan_tasks(&trial), threads) *
+        set_blocks(&trial, round_up(ceil_div(plan->a.count, down), TILE_ROWS),
+                   round_up(ceil_div(plan->b.count, across), plan->kernels->lanes));
+        double cycles = (double)ceil_div(plan_tasks(&trial), threads) *
                         method_cycles(&trial, trial.block_rows, trial.block_cols);
         if (cycles < least) {
             least = cycles;
@@ -136,10 +136,10 @@ static void size_chunks(Plan *plan) {
         square |= is_transposed_port(plan, &call->outputs[i]);
     int64_t elements = CHUNK_BYTES / real_size(plan);
     int64_t cols = square && !plan->reduces ? elements / SQUARE_CHUNK_ROWS : MOST_CHUNK_COLS;
-    plan->group_cols = smaller(plan->group_cols, pad_to(plan->block_cols, plan->kernels->lanes));
-    plan->chunk_cols = smaller(cols, plan->group_cols);
-    int64_t rows = larger(elements / plan->chunk_cols / TILE_ROWS, 1) * TILE_ROWS;
-    plan->chunk_rows = smaller(rows, plan->block_rows);
+    plan->group_cols = min64(plan->group_cols, round_up(plan->block_cols, plan->kernels->lanes));
+    plan->chunk_cols = min64(cols, plan->group_cols);
+    int64_t rows = max64(elements / plan->chunk_cols / TILE_ROWS, 1) * TILE_ROWS;
+    plan->chunk_rows = min64(rows, plan->block_rows);
     bool whole = plan->direct || plan->block_rows <= FEW_ROWS;
     plan->strip_rows = whole ? plan->block_rows : plan->chunk_rows;
 }
@@ -172,7 +172,7 @@ static void use_one_block(Plan *plan) {
     plan->row_blocks = 1;
     plan->col_blocks = 1;
     plan->depth = plan->problem->call.k;
-    plan->group_cols = pad_to(plan->b.count, plan->kernels->lanes);
+    plan->group_cols = round_up(plan->b.count, plan->kernels->lanes);
     plan->strip_rows = plan->a.count;
 }
 
@@ -206,7 +206,7 @@ tw_status cpu_plan(const Problem *problem, const Program *program, const tw_opti
             plan->threads = (int)(cycles / THREAD_CYCLES);
         if (plan->threads > 1 && !plan->reduces)
             share_blocks(plan);
-        plan->threads = (int)smaller(plan->threads, plan_tasks(plan));
+        plan->threads = (int)min64(plan->threads, plan_tasks(plan));
     }
     size_chunks(plan);
     find_whole_entries(plan, machine);

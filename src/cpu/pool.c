@@ -60,7 +60,7 @@ void *pool_scratch(size_t bytes) {
     // The first line holds the size of the rest.
     size_t *scratch = pthread_getspecific(scratch_key);
     if (!scratch || *scratch < bytes) {
-        size_t size = (size_t)pad_to((int64_t)bytes, CACHE_LINE);
+        size_t size = (size_t)round_up((int64_t)bytes, CACHE_LINE);
         size_t *grown = aligned_alloc(CACHE_LINE, CACHE_LINE + size);
         if (!grown || pthread_setspecific(scratch_key, grown) != 0) {
             free(grown);

@@ -3,6 +3,7 @@
 #include "cuda/search.h"
 
 #include "base/file.h"
+#include "base/setting.h"
 #include "cuda/abi.h"
 
 #include <dlfcn.h>
@@ -172,8 +173,8 @@ const char *search_install_command(int driver_version) {
 }
 
 tw_status search_nvrtc(int driver_version, char path[PATH_MAX], tw_error *error) {
-    const char *chosen = getenv("TILEWRIGHT_NVRTC");
-    if (chosen && *chosen) {
+    const char *chosen = setting_text("TILEWRIGHT_NVRTC");
+    if (chosen) {
         if (resolve_file(chosen, path))
             return TW_OK;
         return FAIL(error, TW_ERROR_MISSING,

@@ -2,6 +2,7 @@
 #include "engine/shape.h"
 
 #include "base/hash.h"
+#include "base/setting.h"
 #include "cache/record.h"
 
 #include <errno.h>
@@ -195,9 +196,9 @@ static void append(const char *path, const Text *text) {
 }
 
 void shape_log(const Request *request, const tw_options *options) {
-    const char *path = getenv("TILEWRIGHT_LOG_SHAPES");
+    const char *path = setting_text("TILEWRIGHT_LOG_SHAPES");
     // A call with a schedule uses no record.
-    if (!path || !*path || request_is_empty(request) || (options->schedule && *options->schedule))
+    if (!path || request_is_empty(request) || (options->schedule && *options->schedule))
         return;
     Text text = {0};
     text_add(&text, COLUMNS);

@@ -35,6 +35,22 @@ typedef struct {
     View outputs[MAX_OUTPUTS]; // the main result, then the stored ones in the text's order
 } Call;
 
+static inline int64_t ceil_div(int64_t a, int64_t b) {
+    return (a + b - 1) / b;
+}
+
+static inline int64_t round_up(int64_t a, int64_t b) {
+    return ceil_div(a, b) * b;
+}
+
+static inline int64_t min64(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t max64(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
 static inline int64_t call_batches(const Call *call) {
     int64_t count = 1;
     for (int i = 0; i < call->batch_rank; i++)

@@ -179,6 +179,7 @@ int variant_choose(const Gpu *gpu, const Variant *variants, int count, const Cal
         Workload work;
         Tactic best;
         if (workload_measure(v, v->swapped ? &transposed : call, &work) &&
+            (chosen < 0 || least_clocks(gpu, v, &work) < tactic->clocks) &&
             tactic_choose(gpu, v, &work, limits, &best) &&
             (chosen < 0 || best.clocks < tactic->clocks)) {
             chosen = i;

@@ -60,22 +60,6 @@ typedef struct {
     PortInfo ports[MAX_PORTS]; // the outputs, then the inputs
 } Variant;
 
-static inline int64_t ceil_div(int64_t a, int64_t b) {
-    return (a + b - 1) / b;
-}
-
-static inline int64_t round_up(int64_t a, int64_t b) {
-    return ceil_div(a, b) * b;
-}
-
-static inline int64_t min64(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
-static inline int64_t max64(int64_t a, int64_t b) {
-    return a > b ? a : b;
-}
-
 static inline int variant_cluster(const Variant *v) {
     return v->cluster_m * v->cluster_n;
 }

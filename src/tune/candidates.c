@@ -33,7 +33,8 @@ static const char *const KINDS[] = {"split=none",
                                     "swap=1",
                                     "ctas=1",
                                     "ctas=2",
-                                    "kernel=portable"};
+                                    "kernel=portable",
+                                    "groups=4"};
 
 typedef struct {
     const Request *request;

@@ -101,7 +101,7 @@ static void test_zeros_infinities_and_nans(void **state) {
 
 // In units of the last place of a type with this many digits and this least normal exponent.
 static double ulps(long double got, long double wanted, int digits, int least_exponent) {
-    int exponent = wanted == 0 ? least_exponent : (int)larger(ilogbl(wanted), least_exponent);
+    int exponent = wanted == 0 ? least_exponent : (int)max64(ilogbl(wanted), least_exponent);
     return (double)ldexpl(fabsl(got - wanted), digits - 1 - exponent);
 }
 
@@ -217,7 +217,7 @@ static void test_f64_functions_are_within_an_ulp(void **state) {
 // An argument sets the step between floats, and the number of doubles with it: 1 tries every float.
 int main(int argc, char **argv) {
     if (argc > 1)
-        float_step = (uint64_t)larger(strtoll(argv[1], NULL, 10), 1);
+        float_step = (uint64_t)max64(strtoll(argv[1], NULL, 10), 1);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_narrow_value_loads),
         cmocka_unit_test(test_stores_round_to_nearest_even),

@@ -112,7 +112,7 @@ static void test_invariant_rows_ignore_the_others(void **state) {
         Problem whole = test.problem;
         for (int64_t row = 0, count = 1; row < ROWS; row += count, count++) {
             test.problem = whole;
-            keep_rows(&test.problem, row, smaller(count, ROWS - row));
+            keep_rows(&test.problem, row, min64(count, ROWS - row));
             case_run(&test, &machine, options);
         }
         assert_int_equal(hash_bytes(output->first, guarded_bytes(output), 0), together);

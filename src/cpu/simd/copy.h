@@ -57,7 +57,7 @@ INLINE void load_rows_as(tw_dtype dtype, Real *to, int64_t to_row, Matrix from, 
         }
         for (int64_t j = adjacent; j < cols; j += LANES) {
             const char *rest = row + j * from.col * size;
-            int64_t count = smaller(LANES, cols - j);
+            int64_t count = min64(LANES, cols - j);
             if (dtype == REAL_DTYPE && from.col == 1)
                 store(to + i * to_row + j, load_first((const Real *)rest, count));
             else if (dtype == REAL_DTYPE && from.col == 0)
@@ -78,7 +78,7 @@ INLINE void store_rows_as(tw_dtype dtype, Matrix to, const Real *from, int64_t f
             store_as(dtype, row + j * size, load(from + i * from_row + j));
         for (int64_t j = adjacent; j < cols; j += LANES) {
             char *rest = row + j * to.col * size;
-            int64_t count = smaller(LANES, cols - j);
+            int64_t count = min64(LANES, cols - j);
             if (dtype == REAL_DTYPE && to.col == 1)
                 store_first((Real *)rest, load(from + i * from_row + j), count);
             else
@@ -145,7 +145,7 @@ FUNCTION void transpose_band(Real *to, int64_t to_row, const Real *from, int64_t
     for (; rows == LANES && j + LANES <= cols; j += LANES)
         transpose_tile(to + j * to_row, to_row, from + j, from_row, LANES, LANES, LANES);
     for (; j < cols; j += LANES)
-        transpose_edge(to + j * to_row, to_row, from + j, from_row, rows, smaller(LANES, cols - j));
+        transpose_edge(to + j * to_row, to_row, from + j, from_row, rows, min64(LANES, cols - j));
 }
 
 // Whether a block is better moved down its columns, which are contiguous, and transposed.
@@ -163,7 +163,7 @@ FUNCTION void load_block(void *block, int64_t to_row, const Matrix *from, int64_
         return;
     }
     for (int64_t j = 0; j < cols; j += LANES) {
-        int64_t count = smaller(LANES, cols - j);
+        int64_t count = min64(LANES, cols - j);
         if (from->dtype == REAL_DTYPE) {
             const Real *columns = (const Real *)from->data + j * from->col;
             transpose_band(to + j, to_row, columns, from->col, count, rows);
@@ -171,7 +171,7 @@ FUNCTION void load_block(void *block, int64_t to_row, const Matrix *from, int64_
         }
         for (int64_t i = 0; i < rows; i += BAND_LENGTH) {
             _Alignas(CACHE_LINE) Real band[LANES * BAND_LENGTH];
-            int64_t length = smaller(BAND_LENGTH, rows - i);
+            int64_t length = min64(BAND_LENGTH, rows - i);
             Matrix part = matrix_transposed(matrix_from(*from, i, j));
             load_rows(band, BAND_LENGTH, &part, count, length);
             transpose_band(to + i * to_row + j, to_row, band, BAND_LENGTH, count, length);
@@ -189,11 +189,11 @@ FUNCTION void store_block(const Matrix *to, const void *block, int64_t from_row,
     for (int64_t j = 0; j < cols; j += LANES) {
         for (int64_t i = 0; i < rows; i += BAND_LENGTH) {
             _Alignas(CACHE_LINE) Real band[LANES * BAND_LENGTH];
-            int64_t count = smaller(LANES, cols - j);
-            int64_t length = smaller(BAND_LENGTH, rows - i);
+            int64_t count = min64(LANES, cols - j);
+            int64_t length = min64(BAND_LENGTH, rows - i);
             for (int64_t at = 0; at < length; at += LANES)
                 transpose_band(band + at, BAND_LENGTH, from + (i + at) * from_row + j, from_row,
-                               smaller(LANES, length - at), count);
+                               min64(LANES, length - at), count);
             Matrix part = matrix_transposed(matrix_from(*to, i, j));
             store_rows(&part, band, BAND_LENGTH, count, length);
         }

@@ -49,7 +49,7 @@ INLINE void dot_step(const DotTile *tile, int64_t k, int64_t lanes, Vector sums[
 
 INLINE void dot_tile(const Product *product, int64_t row, int64_t col, int rows, int cols) {
     // Columns past the edge repeat the last one, and are not stored.
-    int64_t inside = smaller(cols, product->cols - col);
+    int64_t inside = min64(cols, product->cols - col);
     DotTile tile;
     tile.rows = rows;
     tile.cols = cols;
@@ -58,7 +58,7 @@ INLINE void dot_tile(const Product *product, int64_t row, int64_t col, int rows,
         tile.a[i] = (const Real *)product->a + (row + i) * product->a_row;
     UNROLL
     for (int j = 0; j < cols; j++)
-        tile.b[j] = (const Real *)product->b + (col + smaller(j, inside - 1)) * product->b_panel;
+        tile.b[j] = (const Real *)product->b + (col + min64(j, inside - 1)) * product->b_panel;
 
     Vector sums[DOT_SUMS];
     UNROLL

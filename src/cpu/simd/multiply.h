@@ -184,7 +184,7 @@ FUNCTION void multiply(const Product *product) {
         Tile tile = {.a = (const Real *)product->a + row * product->a_row};
         Upcoming below = next_rows(product, tile.a);
         for (int64_t col = 0; col < product->cols; col += TILE_COLS) {
-            int64_t cols = smaller(TILE_COLS, product->cols - col);
+            int64_t cols = min64(TILE_COLS, product->cols - col);
             tile.b = (const Real *)product->b + col / TILE_COLS * product->b_panel;
             tile.c = (Real *)product->c + row * product->c_row + col;
             tile.last_lanes = cols % LANES;

@@ -35,7 +35,7 @@ INLINE void add_rows(Real *sums, const Product *product, int64_t k, int64_t col,
 FUNCTION void multiply_one_row(const Product *product) {
     for (int64_t col = 0; col < product->cols; col += ROW_LENGTH) {
         _Alignas(CACHE_LINE) Real sums[ROW_LENGTH];
-        int64_t cols = smaller(ROW_LENGTH, product->cols - col);
+        int64_t cols = min64(ROW_LENGTH, product->cols - col);
         for (int64_t j = 0; j < cols; j += LANES)
             store(sums + j, splat(0));
         int64_t k = 0;
@@ -47,7 +47,7 @@ FUNCTION void multiply_one_row(const Product *product) {
             add_rows(sums, product, k, col, cols, 1);
         Real *c = (Real *)product->c + col;
         for (int64_t j = 0; j < cols; j += LANES) {
-            int64_t count = smaller(LANES, cols - j);
+            int64_t count = min64(LANES, cols - j);
             Vector sum = load(sums + j);
             store_first(c + j, product->add ? sum + load_first(c + j, count) : sum, count);
         }
