@@ -11,9 +11,7 @@
 enum {
     GROUP_K = TILE_K / K_GROUPS,
     GROUP_THREADS = TILE_WARPS * WARP_SIZE,
-    // FMA takes so many instructions that a step compiles slowly unless it is a loop of turns.
-    TURNS = !TENSOR_CORES && GROUP_K % (8 * SLICE_K) == 0 ? GROUP_K / (4 * SLICE_K) : 1,
-    SLICES = GROUP_K / TURNS / SLICE_K, // in a turn: an even number
+    SLICES = GROUP_K / SLICE_K, // an even number
     // Copies are spread over a step, unless the very next step needs them.
     COPY_PARTS = STAGES > 2 ? SLICES - 1 : 1
 };
@@ -132,17 +130,18 @@ DEVICE u32 group_index(void) {
     return K_GROUPS > 1 ? (u32)thread_index() / GROUP_THREADS : 0;
 }
 
-DEVICE Tile turn_part(Tile tile, u32 turn) {
-    tile.first_k = group_index() * GROUP_K + turn * SLICES * SLICE_K;
+// A group's part is whole periods of the swizzle, so it lies as the tile's first part does.
+DEVICE Tile group_part(Tile tile) {
+    tile.address += group_index() * element_offset(tile, 0, GROUP_K);
     return tile;
 }
 
-DEVICE void load_slice(Fragments *fragments, u32 stage, u32 turn, u32 slice) {
+DEVICE void load_slice(Fragments *fragments, u32 stage, u32 slice) {
     const Seat seat = thread_seat((u32)thread_index() - group_index() * GROUP_THREADS);
-    load_a(fragments, turn_part(staged_a(stage), turn), seat, slice);
+    load_a(fragments, group_part(staged_a(stage)), seat, slice);
     UNROLL
     for (int set = 0; set < ACC_SETS; set++)
-        load_b(fragments, set, turn_part(staged_b(stage, set), turn), seat, slice);
+        load_b(fragments, set, group_part(staged_b(stage, set)), seat, slice);
 }
 
 // `stage` is whole and its first slice is in fragments[0], when this begins and when it ends.
@@ -150,26 +149,19 @@ DEVICE void multiply_stage(const Params *p, Feed *feed, u32 *stage, Fragments *f
                            accum *sums) {
     Relay relays[1 + ACC_SETS];
     start_step(p, feed, relays);
-    if (TURNS > 1)
-        copy_step_part(p, feed, 0, 1);
-    NO_UNROLL
-    for (u32 turn = 0; turn < TURNS; turn++) {
-        UNROLL
-        for (u32 slice = 0; slice < SLICES - 1; slice++) {
-            load_slice(&fragments[(slice + 1) % 2], *stage, turn, slice + 1);
-            if (TURNS == 1 && slice < COPY_PARTS)
-                copy_step_part(p, feed, slice, COPY_PARTS);
-            multiply_fragments(sums, &fragments[slice % 2]);
-        }
-        // The last slice is in registers by now, so its product hides the change of stage.
-        if (turn == TURNS - 1) {
-            finish_step(p, feed, relays);
-            await_stage();
-            *stage = next_stage(*stage);
-        }
-        load_slice(&fragments[0], *stage, (turn + 1) % TURNS, 0);
-        multiply_fragments(sums, &fragments[1]);
+    UNROLL
+    for (u32 slice = 0; slice < SLICES - 1; slice++) {
+        load_slice(&fragments[(slice + 1) % 2], *stage, slice + 1);
+        if (slice < COPY_PARTS)
+            copy_step_part(p, feed, slice, COPY_PARTS);
+        multiply_fragments(sums, &fragments[slice % 2]);
     }
+    // The last slice is in registers by now, so its product hides the change of stage.
+    finish_step(p, feed, relays);
+    await_stage();
+    *stage = next_stage(*stage);
+    load_slice(&fragments[0], *stage, 0);
+    multiply_fragments(sums, &fragments[1]);
     feed_advance(p, feed);
 }
 
@@ -177,7 +169,7 @@ DEVICE void main_loop(const Params *p, Feed *feed, u32 *stage, u32 steps, accum 
     // The copies' offsets are worked out anew for each tile, so the epilogue has their registers.
     feed->thread = settled_here((u32)thread_index());
     Fragments fragments[2];
-    load_slice(&fragments[0], *stage, 0, 0);
+    load_slice(&fragments[0], *stage, 0);
     UNROLL
     for (int i = 0; i < LANE_SUMS; i++)
         sums[i] = 0;

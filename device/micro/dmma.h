@@ -9,7 +9,7 @@ typedef struct {
 } Fragments;
 
 DEVICE void load_doubles(double *to, u32 count, Tile tile, u32 row, u32 lane, u32 slice) {
-    const u32 home = element_home(tile, row + lane / 4, lane % 4);
+    const u32 home = home_address(tile, element_offset(tile, row + lane / 4, lane % 4));
     UNROLL
     for (u32 i = 0; i < count; i++) {
         const u32 from = element_from(tile, home, 8 * i, slice * SLICE_K);

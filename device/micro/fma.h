@@ -21,7 +21,7 @@ DEVICE void load_two(float *first, float *second, Tile tile, int together, u32 f
 }
 
 DEVICE void load_a(Fragments *to, Tile tile, Seat seat, u32 slice) {
-    const u32 home = element_home(tile, seat.row + seat.lane / 4, 0);
+    const u32 home = home_address(tile, element_offset(tile, seat.row + seat.lane / 4, 0));
     const u32 k = slice * SLICE_K;
     UNROLL
     for (u32 i = 0; i < LANE_ROWS; i++)
@@ -32,7 +32,7 @@ DEVICE void load_a(Fragments *to, Tile tile, Seat seat, u32 slice) {
 // Registers are in two banks, even and odd. If both operands came in pairs along K, each element of
 // A would be in the same bank as every element of B that it meets. So B pairs only along N.
 DEVICE void load_b(Fragments *to, int set, Tile tile, Seat seat, u32 slice) {
-    const u32 home = element_home(tile, seat.col + seat.lane % 4 * 2, 0);
+    const u32 home = home_address(tile, element_offset(tile, seat.col + seat.lane % 4 * 2, 0));
     UNROLL
     for (u32 i = 0; i < SLICE_K * BLOCKS; i++) {
         const u32 block = i % BLOCKS;

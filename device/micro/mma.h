@@ -19,7 +19,7 @@ DEVICE int suits_ldmatrix(Tile tile) {
 }
 
 DEVICE u32 gather_word(Tile tile, u32 row, u32 lane, u32 rows_on, u32 k_on) {
-    const u32 home = element_home(tile, row + lane / 4, lane % 4 * WORD_K);
+    const u32 home = home_address(tile, element_offset(tile, row + lane / 4, lane % 4 * WORD_K));
     u32 word = 0;
     UNROLL
     for (u32 i = 0; i < WORD_K; i++) {
@@ -45,7 +45,7 @@ DEVICE void load_words(u32 *words, u32 count, Tile tile, int of_a, u32 row, u32 
         const u32 matrix = lane / 8 % count;
         const u32 my_row = row + matrix_row(matrix, of_a) + (tile.mn_major ? 0 : lane % 8);
         const u32 my_k = matrix_k(matrix, of_a) + (tile.mn_major ? lane % 8 : 0);
-        const u32 home = element_home(tile, my_row, my_k);
+        const u32 home = home_address(tile, element_offset(tile, my_row, my_k));
         load_matrices(words, element_from(tile, home, rows_on, k_on), (int)count, tile.mn_major);
     } else {
         UNROLL

@@ -48,8 +48,7 @@ typedef struct {
     u32 lines;
     u32 line_bytes;
     u32 panel_bytes;
-    u32 pitch;   // in bytes, or SWIZZLED
-    u32 first_k; // from which slices are counted: a multiple of a power of two that they stay under
+    u32 pitch; // in bytes, or SWIZZLED
 } Tile;
 
 // The largest power of two that divides both.
@@ -68,7 +67,7 @@ DEVICE Tile make_tile(u32 address, u32 pitch, int mn_major, u32 extent, u32 warp
     const u32 whole =
         mn_major && !is_power_of_two(warp_extent) ? warp_extent * INPUT_SIZE : line_bytes;
     const Tile tile = {address, mn_major, lines, line_bytes, common_power(whole, BANKS_BYTES),
-                       pitch,   0};
+                       pitch};
     return tile;
 }
 
@@ -108,10 +107,6 @@ DEVICE u32 element_offset(Tile tile, u32 row, u32 k) {
 // A thread works out one address in a tile, its home, and reaches the rest by constant distances.
 DEVICE u32 home_address(Tile tile, u32 offset) {
     return tile.address + settled(offset);
-}
-
-DEVICE u32 element_home(Tile tile, u32 row, u32 k) {
-    return home_address(tile, element_offset(tile, row, tile.first_k + k));
 }
 
 // `distance` is the offset of a line and a byte that add to the home's without a carry inside the
