@@ -113,7 +113,7 @@ class Fit:
         offset = self.mean_by_problem(error, self.weight)
         relative = np.average((error - offset[self.problem]) ** 2, weights=self.weight)
         # The last term keeps a rate that the timings say little about near its present value.
-        terms = (regret + 8 * regret**2).mean(), relative, (offset**2).mean(), (change**2).sum()
+        terms = (regret + 20 * regret**2).mean(), relative, (offset**2).mean(), (change**2).sum()
         return float(np.dot(terms, (1, 1.2, 0.1, 2e-4)))
 
     def search(self, rounds: int) -> Any:

@@ -63,14 +63,20 @@ static double asking_time(const Model *m, int operand) {
     return in->step / in->sharers / LINE_BYTES * line;
 }
 
+static double arrival_time(const Model *m) {
+    const Rates *r = m->rates;
+    const double multicast = (m->inputs[0].sharers > 1) * m->inputs[0].step +
+                             (m->inputs[1].sharers > 1) * m->inputs[1].step;
+    return larger(step_bytes(m) / r->sm_rate, m->doublings == 1 ? multicast / r->pair_rate : 0);
+}
+
 // CTAs on one SM share its tensor cores, its shared memory and its port to L2.
 static double hopper_step(const Model *m) {
     const Variant *v = m->v;
     const Rates *r = m->rates;
     const double multiplying =
         larger(v->step_clocks, (v->step_traffic + step_bytes(m)) / r->shared_rate);
-    const double loading =
-        larger(asking_time(m, 0) + asking_time(m, 1), step_bytes(m) / r->sm_rate);
+    const double loading = larger(asking_time(m, 0) + asking_time(m, 1), arrival_time(m));
     const double busy = (m->sharing + (m->sharing - 1) * r->crowding) *
                         both(r->load_friction, multiplying, loading);
     // A stage is loaded, multiplied, and let go only once the next one has come.
@@ -105,7 +111,7 @@ static double portable_step(const Model *m) {
     const double alone = v->step_clocks + r->portable_step + copying * r->lone_copy / warps;
     const bool runs_ahead = min64(v->input_align[0], v->input_align[1]) >= WORD_BYTES;
     const double waiting = (alone + r->portable_latency) / (runs_ahead ? v->stages - 1 : 1);
-    return both(r->portable_friction, busy, larger(alone, waiting));
+    return both(m->sharing > 1 ? r->portable_friction : 0, busy, larger(alone, waiting));
 }
 
 // ---- An SM's tiles ----
@@ -145,9 +151,10 @@ static double busiest_sm(const Model *m) {
     double tiles = (double)ceil_div(m->work->tiles - t->split_tiles, t->units);
     if (t->pieces > 0 && m->v->fixup == FIXUP_OWNER)
         tiles += (double)ceil_div(t->split_tiles, t->pieces);
-    const double step = m->v->family == FAMILY_HOPPER ? hopper_step(m) : portable_step(m);
-    const double loops = (double)busiest_steps(m->work, t) * step +
-                         larger(tiles - 1, 0) * m->doublings * m->rates->cluster;
+    const bool is_hopper = m->v->family == FAMILY_HOPPER;
+    const double step = is_hopper ? hopper_step(m) : portable_step(m);
+    const double between = is_hopper ? m->rates->tile : m->rates->portable_tile * m->sharing;
+    const double loops = (double)busiest_steps(m->work, t) * step + larger(tiles - 1, 0) * between;
     const double epilogue = tiles > 0 ? epilogue_time(m) : 0;
     // Hidden or not, results leave an SM only so fast.
     const double stores = m->sharing * tiles * stored_bytes(m) / m->rates->store_rate;
@@ -297,7 +304,7 @@ Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const 
     Cost cost = {
         .busiest_sm = busiest_sm(&m),
         .l2 = l2 / (r->l2_rate * gpu->sms),
-        .dram = dram / gpu->dram_rate,
+        .dram = dram / gpu->dram_rate * (v->family == FAMILY_PORTABLE ? r->portable_dram : 1),
         .power = power(&m, l2, dram),
         .fixup = fixup(&m),
         .repacking = repacking(&m),

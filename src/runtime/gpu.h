@@ -15,7 +15,8 @@ typedef struct {
     // A step of the Hopper kernel
     double step;            // the least that it takes, for its barriers
     double shared_rate;     // of shared memory, for what is read and written together
-    double sm_rate;         // of what arrives in one SM
+    double sm_rate;         // of what arrives in one SM,
+    double pair_rate;       // and of what multicast brings to a cluster of two
     double latency;         // of a stage's load,
     double peer_latency;    // and more for each doubling of the cluster
     double crowding;        // the share of a step that each further CTA on the SM adds
@@ -36,24 +37,26 @@ typedef struct {
     double lone_copy;        // how many times longer all that takes one warp alone
 
     // An epilogue
-    double cluster;      // for each tile, and each doubling of the cluster
-    double slab;         // for a slab's fence and barriers
-    double instruction;  // for a warp alone on its scheduler,
-    double issue;        // and for each warp where they share one
-    double store_burst;  // the rate of one tile's results,
-    double store_rate;   // and of all an SM's
-    double short_store;  // the share of a whole line's cost that each further piece of it adds
-    double skewed_store; // how many more pieces skewed lines come in
-    double direct_store; // what stores straight from registers cost, in whole lines
-    double copied_ends;  // the bytes that the two ends of a copied row cost
+    double tile;          // to go on to the next tile,
+    double portable_tile; // and in the portable kernel
+    double slab;          // for a slab's fence and barriers
+    double instruction;   // for a warp alone on its scheduler,
+    double issue;         // and for each warp where they share one
+    double store_burst;   // the rate of one tile's results,
+    double store_rate;    // and of all an SM's
+    double short_store;   // the share of a whole line's cost that each further piece of it adds
+    double skewed_store;  // how many more pieces skewed lines come in
+    double direct_store;  // what stores straight from registers cost, in whole lines
+    double copied_ends;   // the bytes that the two ends of a copied row cost
 
     // Memory
-    double l2_rate;             // into each SM, when all of them load
-    double l2_writes;           // what a written byte costs, in bytes read
-    double dram_writes;         // likewise
-    double many_readers;        // the fraction more for a byte from DRAM that many clusters ask for
-    double half_readers;        // how many more than one it takes to cost half of that
-    double overfetch;           // the bytes more for a line across K that straddles,
+    double l2_rate;       // into each SM, when all of them load
+    double l2_writes;     // what a written byte costs, in bytes read
+    double dram_writes;   // likewise
+    double portable_dram; // what a byte costs the portable kernel, whose loads are less orderly
+    double many_readers;  // the fraction more for a byte from DRAM that many clusters ask for
+    double half_readers;  // how many more than one it takes to cost half of that
+    double overfetch;     // the bytes more for a line across K that straddles,
     double scattered_overfetch; // and under Stream-K
     double scatter; // the share of Stream-K's loads that miss L2, as its units drift apart in K
 

@@ -20,6 +20,8 @@ DIRECT = "small_integers and 128x128 and direct-nt"
 PING_PONG = "small_integers and 64x128"
 DEEP = "every_piece_of_a_deep_split"
 PORTABLE = "any_tile_and_layout and bf16"
+GROUPS = "groups_divide and bf16"
+RELAYED = "test_path and portable-unaligned"
 ADDEND = "accumulating_in_place and bf16"
 TWO_BS = "test_recipe and swiglu and split"
 IDLE_CTA = "nothing_to_do and 2x1"
@@ -95,8 +97,15 @@ MUTANTS = {
     "addend-parity": Mutant("load.h", "ring->taken / LOAD_SLOTS % 2", "1", ADDEND),
     # ---- The portable kernel ----
     "copies-not-awaited": Mutant("portable.h", "wait(STAGES - 2);", "wait(STAGES - 1);", PORTABLE),
-    "no-barrier-between-stages": Mutant("portable.h", "sync_block();", "", PORTABLE),
-    "copy-overruns-lines": Mutant("micro/copy.h", "< lines_left ?", "<= lines_left ?", PORTABLE),
+    "no-barrier-between-stages": Mutant("portable.h", "2); sync_block();", "2);", PORTABLE),
+    "groups-not-awaited": Mutant(
+        "portable.h", "sync_block(); if (group_index()", "if (group_index()", GROUPS
+    ),
+    "groups-share-their-part": Mutant(
+        "portable.h", "group_index() * element_offset", "0 * element_offset", GROUPS
+    ),
+    "relay-overruns-line": Mutant("relay.h", "pass, i * INPUT_SIZE))", "pass, 0))", RELAYED),
+    "copy-overruns-lines": Mutant("micro/copy.h", "pass) < lines;", "pass) <= lines;", PORTABLE),
     "swizzle-added": Mutant("micro/tile.h", "(home ^ chunk)", "(home + chunk)", PORTABLE),
     # ---- Stream-K ----
     "flag-not-awaited": Mutant("fixup.h", "flag_wait(flag, p->token);", "", DEEP),
