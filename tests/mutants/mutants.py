@@ -87,7 +87,7 @@ MUTANTS = {
     "no-edge-check": Mutant("slab.h", "value_row(value) < p->m - at.row &&", "", DIRECT),
     "copy-overruns-row": Mutant("store.h", "byte < end)", "byte <= end)", UNALIGNED),
     "carry-from-own-slot": Mutant(
-        "store.h", "byte < 0 ? slab.before : slab.slot", "slab.slot", UNALIGNED
+        "store.h", "may_be_negative && byte < 0 ? slab.before : slab.slot", "slab.slot", UNALIGNED
     ),
     "carry-into-first-slab": Mutant(
         "store.h", "is_leftmost && slab.is_first && byte < 0", "0", UNALIGNED

@@ -19,16 +19,9 @@ GATED = "y = acc * acc2 + c[m,n]; total[n] = sum(y); y"
 PROBLEMS = {
     "linear": [
         *("-m", "0..4096", "-n", 96, "-k", 512, "--layout", "nt", "--epilogue", LINEAR),
-        *(
-            "--schedule",
-            "split=stream-k",
-            "--max-kernels",
-            3,
-            "--arch",
-            "sm_80",
-            "--arch",
-            "sm_90a",
-        ),
+        # The emulator has room for only one large cluster, which would have nothing to split.
+        *("--schedule", "split=stream-k,cluster=1", "--max-kernels", 3),
+        *("--arch", "sm_80", "--arch", "sm_90a"),
     ],
     "gated": [
         *("-m", "1..64", "-n", "8..64", "-k", "0..128", "--batch", "1..4", "--layout", "tn"),
