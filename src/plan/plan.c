@@ -21,6 +21,10 @@ static void rank_tactic(void *context, const Tactic *tactic) {
     const bool has_twin = r->task->schedule.limits.fixup != FIXUP_KERNEL;
     if (r->blueprint->variant.fixup == FIXUP_KERNEL && tactic->pieces == 0 && has_twin)
         return;
+    // Ping-pong needs a second tile.
+    if (r->blueprint->variant.teams > 1 && r->task->schedule.teams == 0 && tactic->pieces == 0 &&
+        r->work.tiles <= tactic->units && r->count > 0)
+        return;
     int place = r->count;
     while (place > 0 && tactic->clocks < r->plans[place - 1].tactic.clocks)
         place--;

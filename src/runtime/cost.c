@@ -204,6 +204,20 @@ static double dram_reads(const Model *m, int operand) {
     return reads + scattered * larger(in->loaded - reads, 0);
 }
 
+// Each group of SMs has only so much of DRAM's rate. Clusters of four fall evenly on the groups
+// only when they fill the chip just once.
+static double dram_time(const Model *m, double bytes) {
+    const Rates *r = m->rates;
+    const double time = bytes / m->gpu->dram_rate;
+    if (m->v->family == FAMILY_PORTABLE)
+        return time * r->portable_dram;
+    const int cluster = variant_cluster(m->v);
+    const double filled =
+        (double)m->tactic->units * cluster / (double)usable_sms(m->gpu, m->gpu->sms, cluster);
+    const double uneven = filled > 1 ? r->crowded_fours : (1 - filled) * r->sparse_fours;
+    return time * (1 + (cluster == 4) * uneven);
+}
+
 static double power(const Model *m, double l2, double dram) {
     const Variant *v = m->v;
     const Rates *r = m->rates;
@@ -304,7 +318,7 @@ Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const 
     Cost cost = {
         .busiest_sm = busiest_sm(&m),
         .l2 = l2 / (r->l2_rate * gpu->sms),
-        .dram = dram / gpu->dram_rate * (v->family == FAMILY_PORTABLE ? r->portable_dram : 1),
+        .dram = dram_time(&m, dram),
         .power = power(&m, l2, dram),
         .fixup = fixup(&m),
         .repacking = repacking(&m),

@@ -54,6 +54,8 @@ typedef struct {
     double l2_writes;     // what a written byte costs, in bytes read
     double dram_writes;   // likewise
     double portable_dram; // what a byte costs the portable kernel, whose loads are less orderly
+    double sparse_fours;  // the fraction more for clusters of four that leave the chip empty,
+    double crowded_fours; // and for those that share SMs
     double many_readers;  // the fraction more for a byte from DRAM that many clusters ask for
     double half_readers;  // how many more than one it takes to cost half of that
     double overfetch;     // the bytes more for a line across K that straddles,

@@ -124,11 +124,6 @@ static void offer_all(const Search *s) {
         offer_split(s, left, count);
 }
 
-// A cluster lies within one group of SMs, and the groups are uneven: fours fill 120 of 132.
-static int64_t usable_sms(const Gpu *gpu, int sms, int cluster) {
-    return cluster <= 2 ? sms : min64(sms, max64(gpu->sms * 10 / 11, cluster));
-}
-
 void tactics_visit(const Gpu *gpu, const Variant *v, const Workload *work, const Limits *limits,
                    TacticVisitor *visit, void *context) {
     Search s = {

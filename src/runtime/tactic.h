@@ -75,6 +75,11 @@ typedef struct {
 
 WorkspaceMap workspace_map(const Variant *v, const Workload *work, int pieces);
 
+// A cluster lies within one group of SMs, and the groups are uneven: fours fill 120 of 132.
+static inline int64_t usable_sms(const Gpu *gpu, int sms, int cluster) {
+    return cluster <= 2 ? sms : min64(sms, max64(gpu->sms * 10 / 11, cluster));
+}
+
 typedef void TacticVisitor(void *context, const Tactic *tactic);
 
 // Visits each tactic worth weighing that keeps within the limits, with its predicted time.
