@@ -163,8 +163,8 @@ def test_commands(tmp_path, prefix, page):
             shell(shlex.join(["make", "-n", *words[words.index("make") + 1 :]]), ROOT)
         elif "bench" in words:
             flags = benchmark.make_parser().parse_intermixed_args(words[words.index("bench") + 1 :])
-            select(read_shapes(ROOT / (flags.shapes or "bench/shapes.csv")), flags.names)
-        elif module := re.search(r"python -m (bench\.\w+)", line):
+            select(read_shapes(tmp_path / (flags.shapes or "bench/shapes.csv")), flags.names)
+        elif module := re.search(r"python -m (bench\.(?!random_shapes)\w+)", line):
             assert importlib.util.find_spec(module[1]), line
         else:
             shell(line, tmp_path, **settings)
