@@ -79,7 +79,7 @@ def note_timings(tw: Any, records: list[dict[str, Any]], arch: str) -> list[list
 class Fit:
     """Rates are searched for as logarithms of their ratios to today's."""
 
-    def __init__(self, library: ctypes.CDLL, timings: list[list[float]], count: int) -> None:
+    def __init__(self, library: ctypes.CDLL, timings: list[list[float]], free: list[bool]) -> None:
         self.library = library
         self.problem = np.repeat(np.arange(len(timings)), [len(times) for times in timings])
         self.starts = np.searchsorted(self.problem, np.arange(len(timings)))
@@ -87,7 +87,8 @@ class Fit:
         self.loss = self.above_best(self.measured)
         # Only the candidates that might be chosen need be predicted well.
         self.weight = np.exp(-3 * self.loss) + 0.02
-        self.current = np.zeros(count)
+        self.free = np.array(free)
+        self.current = np.zeros(len(free))
         library.fit_current_rates(self.current.ctypes)
 
     def above_best(self, logs: Any) -> Any:
@@ -122,7 +123,7 @@ class Fit:
         centre = np.zeros(len(self.current))
         spread = np.eye(len(centre)) * 0.1**2
         for _ in range(rounds):
-            trials = generator.multivariate_normal(centre, spread, TRIALS)
+            trials = generator.multivariate_normal(centre, spread, TRIALS) * self.free
             elite = trials[np.argsort([self.badness(trial) for trial in trials])[:ELITE]]
             spread = 0.8 * spread + 0.2 * (elite - centre).T @ (elite - centre) / ELITE
             centre = elite.mean(axis=0)
@@ -135,6 +136,7 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="an up-to-date one")
     parser.add_argument("--arch", default="sm_90a", help="of the GPU that was timed")
     parser.add_argument("--rounds", type=int, default=90)
+    parser.add_argument("--only", default="", help="a pattern for the names of the rates to fit")
     arguments = parser.parse_args()
     records = [row for path in arguments.files for row in json.loads(path.read_text())["rows"]]
     header = (ROOT / "src/runtime/gpu.h").read_text().partition("} Rates;")[0]
@@ -144,7 +146,7 @@ def main() -> None:
         timings = note_timings(tw, records, arguments.arch)
     if not timings:
         parser.error("these files have no timed candidates; make them with --candidates")
-    fit = Fit(library, timings, len(names))
+    fit = Fit(library, timings, [bool(re.search(arguments.only, name)) for name in names])
     change = fit.search(arguments.rounds)
     for name, rate in zip(names, fit.current * np.exp(change), strict=True):
         print(f"    .{name} = {float(f'{rate:.3g}'):g},")
