@@ -18,7 +18,9 @@ enum {
     // An MN-major operand comes in square boxes: 64 lines of K, each 64 elements along M or N.
     BOX_SIDE = 64,
     BOX_BYTES = BOX_SIDE * LINE_BYTES,
-    CONSUMER_WARPS = TEAMS * TILE_WARPS
+    CONSUMER_WARPS = TEAMS * TILE_WARPS,
+    // Small tiles wait for DRAM. For large ones, more prefetches only hold up the first loads.
+    PREFETCHED_STEPS = TILE_M * TILE_N <= 64 * 128 ? 4 : 1
 };
 
 // ---- The ring ----
@@ -64,8 +66,11 @@ DEVICE int cluster_rank(void) {
 
 // ---- The producer ----
 
+typedef enum { TO_L2, TO_STAGE } Reach;
+
 // How this CTA loads one operand of a tile.
 typedef struct {
+    Reach reach;
     u64 policy;
     int first;  // row of A, or column of B
     int extent; // of the tile
@@ -78,7 +83,9 @@ typedef struct {
 
 DEVICE void load_box(const Feed *feed, const TensorMap *map, const int *batch, u32 to, int inner,
                      int outer, u32 barrier) {
-    if (feed->sharers == 1)
+    if (feed->reach == TO_L2)
+        tma_prefetch(map, inner, outer, batch, feed->policy);
+    else if (feed->sharers == 1)
         tma_load(to, map, inner, outer, batch, barrier, feed->policy);
     else
         tma_multicast(to, map, inner, outer, batch, barrier, feed->policy, feed->ranks);
@@ -114,19 +121,28 @@ DEVICE u32 feed_lines(const Feed *feed) {
     return (u32)(feed->mn_major ? (live + BOX_SIDE - 1) & -BOX_SIDE : live);
 }
 
-DEVICE void load_stage(const Params *p, Place tile, u32 step, u32 stage) {
+DEVICE void load_stage(const Params *p, Place tile, u32 step, u32 stage, Reach reach) {
     const int down = cluster_rank() % CLUSTER_M;
     const int across = cluster_rank() / CLUSTER_M;
     const u32 first_column = (1U << CLUSTER_M) - 1; // as bits, by rank
     const u32 first_row = ((1U << CLUSTER) - 1) / first_column;
-    const Feed a = {p->a_policy, tile.row,  TILE_M, smaller(p->m - tile.row, TILE_M),
-                    A_MN_MAJOR,  CLUSTER_N, across, first_row << down};
-    const Feed b = {p->b_policy, tile.col,  TILE_N, smaller(p->n - tile.col, TILE_N),
-                    B_MN_MAJOR,  CLUSTER_M, down,   first_column << across * CLUSTER_M};
+    const Feed a = {
+        reach,      p->a_policy, tile.row, TILE_M,           smaller(p->m - tile.row, TILE_M),
+        A_MN_MAJOR, CLUSTER_N,   across,   first_row << down};
+    const Feed b = {reach,
+                    p->b_policy,
+                    tile.col,
+                    TILE_N,
+                    smaller(p->n - tile.col, TILE_N),
+                    B_MN_MAJOR,
+                    CLUSTER_M,
+                    down,
+                    first_column << across * CLUSTER_M};
 
     // The barrier counts all that lands in this CTA, whoever asked for it.
     const u32 lines = feed_lines(&a) + ACC_SETS * feed_lines(&b);
-    barrier_arrive_expect(full_barrier(stage), lines * DEPTH * LINE_BYTES);
+    if (reach == TO_STAGE)
+        barrier_arrive_expect(full_barrier(stage), lines * DEPTH * LINE_BYTES);
     UNROLL
     for (int layer = 0; layer < DEPTH; layer++) {
         const int k = p->k_origin + ((int)step * DEPTH + layer) * LINE_K;
@@ -155,13 +171,18 @@ DEVICE void produce(const Params *p) {
     Work work;
     int more = next_work(&p->partition, &cursor, &work);
     Place tile = tile_place(p, work.tile, cluster_rank());
+    // DRAM would idle while the previous kernel ends.
+    const int ahead = more ? smaller((int)(work.end_step - work.first_step), PREFETCHED_STEPS) : 0;
+    NO_UNROLL
+    for (u32 step = work.first_step; step < work.first_step + (u32)ahead; step++)
+        load_stage(p, tile, rotated_step(&p->partition, &work, step), 0, TO_L2);
     wait_for_previous_kernel();
     let_next_kernel_start();
     while (more) {
         NO_UNROLL
         for (u32 step = work.first_step; step < work.end_step; step++) {
             barrier_wait(empty_barrier(ring.stage), ring.phase);
-            load_stage(p, tile, rotated_step(&p->partition, &work, step), ring.stage);
+            load_stage(p, tile, rotated_step(&p->partition, &work, step), ring.stage, TO_STAGE);
             ring_advance(&ring);
         }
         more = next_work(&p->partition, &cursor, &work);

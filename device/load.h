@@ -62,6 +62,7 @@ DEVICE void load_matrix(const Params *p, const Operand *from, PortInfo port, Pla
     const int paired =
         port.layout == LAYOUT_PAIRS || (port.layout == LAYOUT_TMA_ROWS && port.size < 8);
     const int step = paired ? 2 : 1;
+    const char *first = lane_address(from, at);
     UNROLL
     for (int i = 0; i < SLAB_VALUES; i += step) {
         u64 bits = 0;
@@ -69,7 +70,7 @@ DEVICE void load_matrix(const Params *p, const Operand *from, PortInfo port, Pla
             bits = shared_load(slot + staged_offset(port, value_row(i), value_col(i)),
                                step * port.size);
         else if (needed && value_in_range(p, at, i))
-            bits = global_load(value_address(from, port, at, i), step * port.size);
+            bits = global_load(first + value_offset(from, port, i), step * port.size);
         values[i] = decode(bits, port.dtype);
         if (paired)
             values[i | 1] = decode(bits >> (8 * port.size % 64), port.dtype);

@@ -32,6 +32,15 @@ DEVICE void load_relay(Relay *relay, Tile to, Source from, u32 thread) {
     }
 }
 
+// The thread's first. That also has its address worked out by the time that the copy may begin.
+DEVICE void prefetch_piece(Tile to, Source from, u32 align, u32 thread) {
+    if (align == 0)
+        return;
+    const Sweep sweep = begin_sweep(to, from, is_relayed(align) ? UNIT_BYTES : align, thread);
+    if (is_in_tile(to, sweep, 0) && is_in_source(from, sweep, 0, 0))
+        global_prefetch(sweep.first);
+}
+
 // A copy begins with this, or else is made of parts.
 DEVICE void start_copy(Relay *relay, Tile to, Source from, u32 align, u32 thread) {
     if (is_relayed(align))

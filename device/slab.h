@@ -85,18 +85,26 @@ DEVICE Place slab_place(Place warp, int slab, int across) {
 
 // ---- Global memory ----
 
+// No index is negative, and saying so halves the instructions.
 DEVICE char *element_address(const Operand *operand, const int *batch, int row, int col) {
-    s64 offset = row * operand->row + col * operand->col;
+    s64 offset = (u32)row * operand->row + (u32)col * operand->col;
     UNROLL
     for (int i = 0; i < BATCH_DIMS; i++)
-        offset += batch[i] * operand->batch[i];
+        offset += (u32)batch[i] * operand->batch[i];
     return operand->data + offset;
 }
 
-DEVICE char *value_address(const Operand *operand, PortInfo port, Place at, int value) {
-    char *first = element_address(operand, at.batch, at.row + value_row(0), at.col + value_col(0));
+// Of a lane's first value in a slab. Unless it is settled, each value's bounds check gets a copy
+// of this arithmetic.
+DEVICE char *lane_address(const Operand *operand, Place at) {
+    return (char *)settled_wide(
+        (s64)element_address(operand, at.batch, at.row + value_row(0), at.col + value_col(0)));
+}
+
+// From there to another value.
+DEVICE s64 value_offset(const Operand *operand, PortInfo port, int value) {
     const s64 col_stride = port.layout == LAYOUT_ANY ? operand->col : port.size;
-    return first + value / 2 % 2 * 8 * operand->row + (value / 4 * 8 + value % 2) * col_stride;
+    return value / 2 % 2 * 8 * operand->row + (value / 4 * 8 + value % 2) * col_stride;
 }
 
 // The batch coordinates for TMA, or none. A map has extent 1 where its operand is broadcast.

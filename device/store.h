@@ -6,12 +6,13 @@
 DEVICE void store_direct(const Params *p, const Operand *to, PortInfo port, Place at,
                          const real *values) {
     const int step = port.layout == LAYOUT_PAIRS ? 2 : 1;
+    char *first = lane_address(to, at);
     UNROLL
     for (int i = 0; i < SLAB_VALUES; i += step) {
         const u64 bits = step == 2 ? encode_pair(values[i], values[i | 1], port.dtype)
                                    : encode(values[i], port.dtype);
         if (value_in_range(p, at, i))
-            global_store(value_address(to, port, at, i), bits, step * port.size);
+            global_store(first + value_offset(to, port, i), bits, step * port.size);
     }
 }
 
@@ -141,16 +142,24 @@ DEVICE void drain_rows(const Params *p, const Operand *to, PortInfo port, Staged
     }
 }
 
-// Staging gains nothing for other strides, but a schedule may insist on it.
+// Neighbouring lanes write neighbouring elements. This takes any strides.
 DEVICE void drain_elements(const Params *p, const Operand *to, PortInfo port, Staged slab) {
-    NO_UNROLL
-    for (int i = lane_index(); i < SLAB_M * SLAB_N; i += WARP_SIZE) {
-        const int row = i / SLAB_N;
-        const int col = i % SLAB_N;
-        if (row < p->m - slab.at.row && col < p->n - slab.at.col)
-            global_store(element_address(to, slab.at.batch, slab.at.row + row, slab.at.col + col),
-                         shared_load(slab.slot + staged_offset(port, row, col), port.size),
-                         port.size);
+    enum { ACROSS = SLAB_N < WARP_SIZE ? SLAB_N : WARP_SIZE, DOWN = WARP_SIZE / ACROSS };
+    const int top = lane_index() / ACROSS;
+    const int left = lane_index() % ACROSS;
+    const s64 stride = port.layout == LAYOUT_ROWS ? port.size : to->col;
+    char *first = element_address(to, slab.at.batch, slab.at.row + top, slab.at.col + left);
+    UNROLL
+    for (int row = 0; row < SLAB_M; row += DOWN) {
+        UNROLL
+        for (int col = 0; col < SLAB_N; col += ACROSS) {
+            const u64 bits =
+                shared_load(slab.slot + staged_offset(port, top + row, left + col), port.size);
+            const int rows = left + col < p->n - slab.at.col ? p->m - slab.at.row - top : 0;
+            if (row < rows)
+                global_store(first + col * stride, bits, port.size);
+        }
+        first += DOWN * to->row;
     }
 }
 
@@ -169,9 +178,9 @@ DEVICE void store_output(const Params *p, const Operand *to, PortInfo port, Plac
 }
 
 DEVICE void drain_output(const Params *p, const Operand *to, PortInfo port, Staged slab) {
-    if (port.route != ROUTE_DIRECT && port.layout == LAYOUT_ROWS)
+    if (port.route != ROUTE_DIRECT && port.layout == LAYOUT_ROWS && REALIGNS)
         drain_rows(p, to, port, slab);
-    else if (port.route != ROUTE_DIRECT && port.layout == LAYOUT_ANY)
+    else if (port.route != ROUTE_DIRECT && !uses_tma(port))
         drain_elements(p, to, port, slab);
     else if (uses_tma(port) && elect_one())
         drain_by_tma(p, to, port, slab.at, slab.slot);

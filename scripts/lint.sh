@@ -54,6 +54,7 @@ check_device() {
     epilogue='y[m,n] = gelu(acc + bias[n]) * c[m,n]; total[m] = sum(y); y'
     emit_kernel hopper 90 sm_90a --schedule split=stream-k --epilogue "$epilogue" &&
         emit_kernel portable 80 sm_80 --epilogue "$epilogue" &&
+        emit_kernel dot 80 sm_80 --schedule kernel=dot --epilogue "$epilogue" &&
         find "$build/kernels" -name '*.c' | tidy --config-file=.clang-tidy --checks="$by_constants" -- -std=c11 -I. \
             -Wall -Wextra -Wno-unused-function -Wno-unused-parameter
 }

@@ -13,6 +13,24 @@
     extern "C" __global__ void __launch_bounds__(threads, ctas) \
         name(const __grid_constant__ Params params)
 
+// These two only hide where a value came from. The compiler then keeps it in a register,
+// where it would otherwise work it out again at each use.
+DEVICE u32 settled(u32 value) {
+    asm("" : "+r"(value));
+    return value;
+}
+
+DEVICE s64 settled_wide(s64 value) {
+    asm("" : "+l"(value));
+    return value;
+}
+
+// The same, and also keeps what is made from the value from being worked out any earlier.
+DEVICE u32 settled_here(u32 value) {
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
 // ---- Threads ----
 
 DEVICE int thread_index(void) {
@@ -41,7 +59,8 @@ DEVICE u32 shuffle(u32 value, int from_lane) {
 }
 
 // Programmatic dependent launch: a kernel may start before the previous one in its stream has
-// ended, and must touch no global memory until this returns. Before sm_90 it cannot start early.
+// ended, and must read or write no global memory until this returns. Before sm_90 it cannot start
+// early.
 DEVICE void wait_for_previous_kernel(void) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -68,6 +87,26 @@ DEVICE u64 global_load(const char *from, int bytes) {
     if (bytes == 8)
         asm volatile("ld.global.u64 %0, [%1];" : "=l"(wide) : "l"(from));
     return bytes == 8 ? wide : word;
+}
+
+// The same, and has L2 fetch the 256 bytes around it.
+DEVICE u64 global_load_ahead(const char *from, int bytes) {
+    u32 word = 0;
+    u64 wide = 0;
+    if (bytes == 1)
+        asm volatile("ld.global.L2::256B.u8 %0, [%1];" : "=r"(word) : "l"(from));
+    if (bytes == 2)
+        asm volatile("ld.global.L2::256B.u16 %0, [%1];" : "=r"(word) : "l"(from));
+    if (bytes == 4)
+        asm volatile("ld.global.L2::256B.u32 %0, [%1];" : "=r"(word) : "l"(from));
+    if (bytes == 8)
+        asm volatile("ld.global.L2::256B.u64 %0, [%1];" : "=l"(wide) : "l"(from));
+    return bytes == 8 ? wide : word;
+}
+
+// Into L2, which is never stale. So this may come before wait_for_previous_kernel.
+DEVICE void global_prefetch(const char *at) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(at) : "memory");
 }
 
 DEVICE void global_store(char *to, u64 bits, int bytes) {

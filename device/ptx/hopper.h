@@ -66,6 +66,21 @@ DEVICE void tma_prefetch_map(const TensorMap *map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(map));
 }
 
+// Brings a box into L2, as global_prefetch does a line.
+DEVICE void tma_prefetch(const TensorMap *map, int inner, int outer, const int *batch, u64 policy) {
+    if (batch)
+        asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global.L2::cache_hint"
+                     " [%0, {%2, %3, %4, %5, %6}], %1;" ::"l"(map),
+                     "l"(policy), "r"(inner), "r"(outer), "r"(batch[0]), "r"(batch[1]),
+                     "r"(batch[2])
+                     : "memory");
+    else
+        asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global.L2::cache_hint"
+                     " [%0, {%2, %3}], %1;" ::"l"(map),
+                     "l"(policy), "r"(inner), "r"(outer)
+                     : "memory");
+}
+
 // Copies a box to shared memory, and counts its bytes at `barrier`. `policy` is an L2 cache policy.
 DEVICE void tma_load(u32 to, const TensorMap *map, int inner, int outer, const int *batch,
                      u32 barrier, u64 policy) {

@@ -71,6 +71,16 @@ DEVICE float f64_to_f32_toward_zero(double x) {
     return __double2float_rz(x);
 }
 
+// To nearest. Ties go to even from sm_90 on, and away from zero before.
+DEVICE u32 tf32_bits(u32 bits) {
+#if __CUDA_ARCH__ >= 900
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+#else
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+#endif
+    return bits;
+}
+
 // ---- Arithmetic ----
 
 DEVICE float f32_fma(float a, float b, float c) {

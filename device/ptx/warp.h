@@ -6,24 +6,6 @@ DEVICE u32 shared_address(const void *pointer) {
     return (u32)__cvta_generic_to_shared(pointer);
 }
 
-// These two only hide where a value came from. The compiler then keeps it in a register through a
-// loop, where it would otherwise work it out again at each use.
-DEVICE u32 settled(u32 value) {
-    asm("" : "+r"(value));
-    return value;
-}
-
-DEVICE s64 settled_wide(s64 value) {
-    asm("" : "+l"(value));
-    return value;
-}
-
-// The same, and also keeps what is made from the value from being worked out any earlier.
-DEVICE u32 settled_here(u32 value) {
-    asm volatile("" : "+r"(value));
-    return value;
-}
-
 // ---- cp.async: from global to shared memory, past the registers ----
 
 // Starts to write `bytes`, a constant: 4, 8 or 16. The first `valid` of them are read, and the rest
@@ -116,16 +98,6 @@ DEVICE void mma_f64(double *sums, const double *a, double b) {
                      : "+d"(sums[2 * i]), "+d"(sums[2 * i + 1])
                      : "d"(a[i]), "d"(b));
 #endif
-}
-
-// To nearest. Ties go to even from sm_90 on, and away from zero before.
-DEVICE u32 tf32_bits(u32 bits) {
-#if __CUDA_ARCH__ >= 900
-    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
-#else
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
-#endif
-    return bits;
 }
 
 #endif

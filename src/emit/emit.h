@@ -28,6 +28,7 @@ void emit_epilogue(const Blueprint *blueprint, const Program *program, Text *sou
 void emit_hopper_constants(const Blueprint *blueprint, Text *source);
 void emit_portable_constants(const Blueprint *blueprint, Text *source);
 void emit_portable_loop(const Blueprint *blueprint, Text *source);
+void emit_dot_constants(const Blueprint *blueprint, Text *source);
 
 // The same two for the micro-kernels, beyond the dtypes and the geometry.
 void emit_micro_constants(const Micro *micro, Text *source);

@@ -24,10 +24,10 @@ void emit_constant(const char *name, int value, Text *source) {
 
 void emit_name(const Blueprint *b, const Program *program, Text *name) {
     const Variant *v = &b->variant;
-    text_printf(name, "tilewright_%s_%s_%c%c_%dx%dx%d",
-                v->family == FAMILY_HOPPER ? "hopper" : "portable",
+    static const char *const FAMILIES[] = {"hopper", "portable", "dot"};
+    text_printf(name, "tilewright_%s_%s_%c%c_%dx%dx%d", FAMILIES[v->family - FAMILY_HOPPER],
                 v->tf32 ? "tf32" : DTYPES[b->a_dtype].name, v->a_mn_major ? 't' : 'n',
-                v->b_mn_major ? 'n' : 't', v->tile_m, v->tile_n, v->step_k);
+                v->b_mn_major ? 'n' : 't', v->tile_m, variant_columns(v), v->step_k);
     if (variant_cluster(v) > 1)
         text_printf(name, "_cluster%dx%d", v->cluster_m, v->cluster_n);
     text_add(name, v->teams > 1 ? "_pingpong" : "");
@@ -94,6 +94,7 @@ static void emit_geometry(const Blueprint *b, Text *source) {
     emit_constant("BANDS", b->bands, source);
     emit_constant("WARP_N", v->warp_n, source);
     emit_constant("SLAB_N", v->slab_n, source);
+    emit_constant("REALIGNS", v->realigns, source);
 }
 
 static void emit_shared(const Blueprint *b, Text *source) {
@@ -131,8 +132,10 @@ void emit_kernel(const Blueprint *b, const Program *program, Text *source) {
     emit_constant("OPERAND_CAPACITY", v->output_count + v->input_count, source);
     if (v->family == FAMILY_HOPPER)
         emit_hopper_constants(b, source);
-    else
+    else if (v->family == FAMILY_PORTABLE)
         emit_portable_constants(b, source);
+    else
+        emit_dot_constants(b, source);
 
     emit_files((const char *[]){"device/ptx/base.h", "device/ptx/number.h", "device/ptx/hopper.h",
                                 "device/axes.h", "device/schedule.h", "device/params.h",
@@ -145,8 +148,10 @@ void emit_kernel(const Blueprint *b, const Program *program, Text *source) {
                source);
     if (v->family == FAMILY_HOPPER)
         emit_file("device/hopper.h", source);
-    else
+    else if (v->family == FAMILY_PORTABLE)
         emit_portable_loop(b, source);
+    else
+        emit_file("device/dot.h", source);
     if (v->fixup == FIXUP_KERNEL)
         emit_file("device/finish.h", source);
     if (v->repacks)

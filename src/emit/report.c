@@ -89,8 +89,10 @@ static void plans_as_text(const Task *task, const Plan *plans, int count, Text *
     schedule_print(v, &plans->tactic, text);
     text_add(text, "\nkernel      ");
     add_name(task, &plans->blueprint, text);
-    text_printf(text, "\nresources   %d threads, %d stages, %d bytes of shared memory", v->threads,
-                v->stages, v->shared_bytes);
+    text_printf(text, "\nresources   %d threads, ", v->threads);
+    if (v->stages > 0)
+        text_printf(text, "%d stages, ", v->stages);
+    text_printf(text, "%d bytes of shared memory", v->shared_bytes);
     text_printf(text, "\nstore       %s, in slabs of %dx%d", route_text(&v->ports[0]), SLAB_M,
                 v->slab_n);
     text_printf(text, "\nwaves       %" PRId64 " tiles on %d CTAs; wave efficiency ",

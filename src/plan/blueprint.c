@@ -121,6 +121,8 @@ tw_status blueprints_visit(const Task *task, BlueprintVisitor *visit, void *cont
         offer_family(&draft, hopper_offer);
     if (setting_allows(schedule->family, FAMILY_PORTABLE))
         offer_family(&draft, portable_offer);
+    if (setting_allows(schedule->family, FAMILY_DOT))
+        offer_family(&draft, dot_offer);
     if (draft.offered > 0)
         return TW_OK;
     return FAIL(error, TW_ERROR_VALUE, "schedule: %s",

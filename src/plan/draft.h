@@ -4,6 +4,8 @@
 
 #include "plan/blueprint.h"
 
+#include <stdlib.h>
+
 // Why a blueprint is illegal, in words that follow "schedule: "; or NULL if it is legal.
 typedef const char *Refusal;
 
@@ -31,6 +33,12 @@ bool draft_wants(const Draft *draft, bool finishing);
 // Each family offers its menu, or what the schedule asks for.
 void hopper_offer(Draft *draft);
 void portable_offer(Draft *draft);
+void dot_offer(Draft *draft);
+
+// Whether an input's nearest elements lie across K. A stride of 0 says nothing about that.
+static inline bool view_runs_across_k(const View *view) {
+    return view->row != 0 && (view->col == 0 || llabs(view->row) < llabs(view->col));
+}
 
 // ---- The epilogue's part of a blueprint, in the order in which a family calls these ----
 
@@ -41,6 +49,9 @@ Refusal ports_route(const Draft *draft, bool has_tma, Blueprint *blueprint);
 // warps.
 Refusal ports_choose_slab(const Draft *draft, int spare_registers, bool finishing,
                           Blueprint *blueprint);
+
+// Those that the epilogue holds beside the accumulators, once the slab is chosen.
+int ports_registers(const Draft *draft, const Blueprint *blueprint);
 
 // Divides `budget` bytes among barriers, slots and stages of `stage_bytes`, narrowing the slab if
 // it must. Sets the stages, at most `most_stages`, the shared sizes, and the epilogue's cost.

@@ -3,8 +3,6 @@
 #include "plan/gpus.h"
 #include "plan/micro.h"
 
-#include <stdlib.h>
-
 enum {
     FEWEST_STAGES = 3,
     MOST_STAGES = 6,
@@ -40,13 +38,12 @@ static bool is_aligned(const Draft *draft, int operand, bool mn_major) {
     return lines_are_aligned(draft->call, &lines, VECTOR_BYTES);
 }
 
-// A tile's lines run the way that the operand's do. A stride of 0 says nothing about that.
+// A tile's lines run the way that the operand's do.
 static bool choose_major(const Draft *draft, int operand) {
     const View *view = operand == 0 ? &draft->call->a : &draft->call->b[0];
     if (draft->call->k == 0 || is_aligned(draft, operand, false))
         return false;
-    return is_aligned(draft, operand, true) ||
-           (view->row != 0 && (view->col == 0 || llabs(view->row) < llabs(view->col)));
+    return is_aligned(draft, operand, true) || view_runs_across_k(view);
 }
 
 static int choose_align(const Draft *draft, int operand, bool mn_major) {
@@ -70,6 +67,8 @@ static Refusal prepare(const Draft *draft, Blueprint *b) {
     Variant *v = &b->variant;
     if (draft->schedule->cluster > 1 || draft->schedule->teams > 1)
         return "the portable kernel has no clusters, and only one team";
+    if (draft->schedule->groups > MOST_WARPS)
+        return "the portable kernel has at most 32 groups";
     if (draft->schedule->groups > 1 && draft->task->batch_invariant)
         return "groups would change the order of a sum, which batch_invariant forbids";
     // The menu has tiles of both shapes, and only contiguous rows are stored quickly.
@@ -178,6 +177,8 @@ static int choose_depth(const Draft *draft, const Micro *micro, const Variant *v
         return draft->schedule->depth;
     if (v->k_groups > 1)
         return LINE_BYTES / step_bytes(micro, 1);
+    if (!draft->task->any_size && draft->call->k * v->input_size <= step_bytes(micro, 1))
+        return 1;
     // Where fp8 is converted to f16, a longer step of a large tile spills.
     if (converts_fp8(draft->task->gpu, micro) && micro_sum_registers(micro) >= MANY_SUMS)
         return 1;

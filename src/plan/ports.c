@@ -5,9 +5,11 @@ enum {
     MOST_STAGED = 4, // outputs, and inputs; more would crowd out the stages
     WIDEST_SLAB = 64,
     NARROWEST_SLAB = 8,
-    FINISHING_SLAB = 16,  // narrow slabs spread a deep split's sum over more SMs
-    INVARIANT_SLAB = 16,  // the slab fixes a reduction's order
-    COPY_CODE = 500,      // what the ends of a copied slab count for in the next
+    FINISHING_SLAB = 16, // narrow slabs spread a deep split's sum over more SMs
+    INVARIANT_SLAB = 16, // the slab fixes a reduction's order
+    NARROW_BAND = 96,
+    HIDING_K = 640,
+    COPY_CODE = 500,      // what the ends of a realigned slab count for in the next
     MOST_UNROLLED = 1800, // instructions; beyond that, compiling takes too long
     SLAB_OVERHEAD = 110   // what each output's addresses and barriers count for in that
 };
@@ -40,7 +42,7 @@ Refusal ports_route(const Draft *draft, bool has_tma, Blueprint *blueprint) {
         if (port->axes != AXES_MN)
             continue;
         port->layout = staged_layout(draft, i, has_tma);
-        const bool direct = is_output && store == 1 + ROUTE_DIRECT;
+        const bool direct = is_output && (store == 1 + ROUTE_DIRECT || v->family == FAMILY_DOT);
         // Staging gains nothing where no axis is contiguous, where rows are shorter than a sector,
         // or for the few results of groups. But a schedule may insist on it.
         const bool is_small = !draft->task->any_size &&
@@ -64,7 +66,7 @@ Refusal ports_route(const Draft *draft, bool has_tma, Blueprint *blueprint) {
 }
 
 // Instructions for each element.
-static int port_cost(const PortInfo *port) {
+static int port_cost(const Variant *v, const PortInfo *port) {
     if (port->reduction != REDUCE_NONE)
         return port->axes == AXES_N ? 5 : 3;
     if (port->axes != AXES_MN)
@@ -72,14 +74,14 @@ static int port_cost(const PortInfo *port) {
     if (port->route == ROUTE_DIRECT)
         return port->layout == LAYOUT_PAIRS ? 8 : 16;
     if (port->layout == LAYOUT_ROWS)
-        return 9;
+        return v->realigns ? 9 : 6;
     return port->route == ROUTE_STMATRIX ? 1 : 2;
 }
 
 static int element_cost(const Draft *draft, const Variant *v) {
     int cost = draft->cost.instructions;
     for (int i = 0; i < v->output_count + v->input_count; i++)
-        cost += port_cost(&v->ports[i]);
+        cost += port_cost(v, &v->ports[i]);
     return cost;
 }
 
@@ -87,11 +89,10 @@ static int lane_values(const Blueprint *blueprint) {
     return blueprint->bands * SLAB_M * blueprint->variant.warp_n / WARP_SIZE;
 }
 
-// Registers that the epilogue holds beside the accumulators, with this slab.
-static int slab_registers(const Draft *draft, const Blueprint *blueprint, int slab_n) {
+int ports_registers(const Draft *draft, const Blueprint *blueprint) {
     const Variant *v = &blueprint->variant;
     const int words = v->sum_size / 4;
-    const int values = SLAB_M * slab_n / WARP_SIZE * words;
+    const int values = SLAB_M * v->slab_n / WARP_SIZE * words;
     int registers = (draft->cost.live_values + draft->program->slot_count[AXES_NONE]) * words;
     registers +=
         2 * (draft->program->slot_count[AXES_M] + draft->program->slot_count[AXES_N]) * words;
@@ -122,10 +123,23 @@ static bool slab_is_legal(const Variant *v, int slab_n) {
     return v->warp_n % slab_n == 0;
 }
 
+// Realigned rows take fewer stores, but their ends take many instructions, and they need a second
+// slot. That pays only in a wide band, and where no main loop would hide the stores.
+static bool choose_realigning(const Draft *draft, const Variant *v) {
+    bool has_rows = false;
+    for (int i = 0; i < v->output_count; i++)
+        has_rows |= v->ports[i].layout == LAYOUT_ROWS;
+    if (draft->schedule->realign > 0)
+        return has_rows && draft->schedule->realign - 1;
+    const bool is_hidden = v->teams > 1 && draft->call->k >= HIDING_K;
+    return has_rows && v->warp_n > NARROW_BAND && !is_hidden;
+}
+
 Refusal ports_choose_slab(const Draft *draft, int spare_registers, bool finishing,
                           Blueprint *blueprint) {
     Variant *v = &blueprint->variant;
     const Schedule *schedule = draft->schedule;
+    v->realigns = choose_realigning(draft, v);
     const int cost = element_cost(draft, v);
     int widest = finishing ? FINISHING_SLAB : WIDEST_SLAB;
     while (widest > 2 * NARROWEST_SLAB && cost * widest / 2 > MOST_UNROLLED / 2)
@@ -144,7 +158,7 @@ Refusal ports_choose_slab(const Draft *draft, int spare_registers, bool finishin
         if (slab_n == NARROWEST_SLAB && v->slab_n > 0)
             break;
         v->slab_n = slab_n;
-        if (slab_registers(draft, blueprint, slab_n) <= spare_registers)
+        if (ports_registers(draft, blueprint) <= spare_registers)
             return NULL;
     }
     if (v->slab_n == 0)
@@ -158,8 +172,7 @@ Refusal ports_choose_slab(const Draft *draft, int spare_registers, bool finishin
 // The longest run that divides the warp's slabs, and that compiles quickly.
 static int choose_run(const Draft *draft, const Variant *v, int slabs) {
     const int each = element_cost(draft, v) * SLAB_M * v->slab_n / WARP_SIZE +
-                     SLAB_OVERHEAD * v->output_count +
-                     (v->ports[0].layout == LAYOUT_ROWS ? COPY_CODE : 0);
+                     SLAB_OVERHEAD * v->output_count + v->realigns * COPY_CODE;
     // The portable main loop is long, and leaves less of a second for the epilogue.
     const int budget = v->family == FAMILY_PORTABLE ? MOST_UNROLLED / 4 : MOST_UNROLLED;
     int run = (int)max64(budget / each, 1);

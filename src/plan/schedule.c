@@ -23,9 +23,9 @@ typedef struct {
 static const Setting SETTINGS[] = {
     {"kernel",
      FIELD(family),
-     "hopper or portable",
+     "hopper, portable or dot",
      0,
-     {{"hopper", FAMILY_HOPPER}, {"portable", FAMILY_PORTABLE}}},
+     {{"hopper", FAMILY_HOPPER}, {"portable", FAMILY_PORTABLE}, {"dot", FAMILY_DOT}}},
     {"tile", FIELD(tile_m), "rows and columns, such as 128x256", 0, {{0}}},
     {"cluster", FIELD(cluster), "1, 2, 4, or rows and columns such as 2x1", 4, {{0}}},
     {"split",
@@ -44,10 +44,11 @@ static const Setting SETTINGS[] = {
      0,
      {{"owner", FIXUP_OWNER}, {"kernel", FIXUP_KERNEL}}},
     {"swap", FIELD(swap), "0 or 1", 0, {{"0", 1}, {"1", 2}}},
+    {"realign", FIELD(realign), "0 or 1", 0, {{"0", 1}, {"1", 2}}},
     {"run", FIELD(run), "a count up to 64", 64, {{0}}},
     {"teams", FIELD(teams), "1 or 2", 2, {{0}}},
     {"warps", FIELD(warps), "a count up to 32", 32, {{0}}},
-    {"groups", FIELD(groups), "a count up to 16", 16, {{0}}},
+    {"groups", FIELD(groups), "a count up to 1024", 1024, {{0}}},
     {"stages", FIELD(stages), "a count up to 32", 32, {{0}}},
     {"depth", FIELD(depth), "a count up to 4", 4, {{0}}},
     {"slab", FIELD(slab), "8, 16, 32 or 64", 64, {{0}}},
@@ -163,13 +164,16 @@ static void print_word(size_t field, int value, Text *text) {
 
 void schedule_print(const Variant *v, const Tactic *tactic, Text *text) {
     print_word(FIELD(family), v->family, text);
-    text_printf(text, ",tile=%dx%d,swap=%d", v->tile_m, v->tile_n, v->swapped);
+    text_printf(text, ",tile=%dx%d,swap=%d", v->tile_m, variant_columns(v), v->swapped);
     if (v->family == FAMILY_HOPPER)
         text_printf(text, ",cluster=%dx%d,teams=%d,ctas=%d", v->cluster_m, v->cluster_n, v->teams,
                     v->ctas_per_sm);
+    else if (v->family == FAMILY_DOT)
+        text_printf(text, ",warps=%d,groups=%d,depth=%d", v->threads / WARP_SIZE, v->k_threads,
+                    v->step_k / v->k_threads / DOT_DEPTH);
     else
         text_printf(text, ",warps=%d", v->tile_warps);
-    if (v->k_groups > 1)
+    if (v->family == FAMILY_PORTABLE && v->k_groups > 1)
         text_printf(text, ",groups=%d", v->k_groups);
     if (!tactic) {
         print_word(FIELD(limits.fixup), v->fixup, text);

@@ -39,7 +39,9 @@ static int lay_out(Blueprint *blueprint, int stage_bytes) {
     map->turn_barriers = 2 * v->stages * BARRIER_BYTES;
     map->load_barriers = map->turn_barriers + v->teams * BARRIER_BYTES;
     const int load_barriers = map->load_slot > 0 ? warps * v->load_slots * BARRIER_BYTES : 0;
-    const int group_sums = (v->k_groups - 1) * v->tile_m * v->tile_n * v->sets * v->sum_size;
+    // The portable kernel's first group keeps its sums in registers.
+    const int groups = v->family == FAMILY_DOT ? v->k_groups : v->k_groups - 1;
+    const int group_sums = groups * v->tile_m * v->tile_n * v->sets * v->sum_size;
     map->slots = (int)round_up(has_barriers ? map->load_barriers + load_barriers
                                             : map->group_sums + group_sums,
                                SWIZZLE_PERIOD);
@@ -75,15 +77,14 @@ static bool divide_for_slab(const Division *d, int forced_stages, int most_stage
     SharedMap *map = &d->blueprint->shared;
     map->store_slot = lay_out_slot(v, 0, v->output_count);
     map->load_slot = lay_out_slot(v, v->output_count, v->output_count + v->input_count);
-    v->stages = forced_stages > 0 ? forced_stages : 2;
+    v->stages = forced_stages > 0 ? forced_stages : (int)min64(2, most_stages);
     v->store_slots = v->load_slots = 1;
 
     const int slabs = d->blueprint->bands * v->warp_n / v->slab_n;
     const bool waits =
         v->ports[0].layout == LAYOUT_TMA_ROWS || v->ports[0].layout == LAYOUT_TMA_COLUMNS;
-    const int64_t stores = waits ? max64(STORE_BYTES_PER_WARP / max64(map->store_slot, 1), 2)
-                           : v->ports[0].layout == LAYOUT_ROWS ? 2
-                                                               : 1;
+    const int64_t stores =
+        waits ? max64(STORE_BYTES_PER_WARP / max64(map->store_slot, 1), 2) : 1 + v->realigns;
     const int64_t loads =
         map->load_slot > 0 ? min64(max64(LOAD_BYTES_PER_WARP / map->load_slot, 2), slabs) : 1;
     const int64_t enough = min64(ENOUGH_STAGES, most_stages);

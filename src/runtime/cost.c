@@ -114,15 +114,42 @@ static double portable_step(const Model *m) {
     return both(m->sharing > 1 ? r->portable_friction : 0, busy, larger(alone, waiting));
 }
 
+// Its warps wait for each step's loads, and only other warps hide that.
+static double dot_step(const Model *m) {
+    const Variant *v = m->v;
+    const Rates *r = m->rates;
+    const double passes = (double)ceil_div(min64(m->work->n, v->tile_n), v->dot_columns);
+    const double own = v->step_clocks * r->dot_issue + v->step_traffic * r->dot_line / LINE_BYTES;
+    return passes * both(r->dot_friction, m->sharing * own, own + r->dot_latency);
+}
+
+static double step_time(const Model *m) {
+    if (m->v->family == FAMILY_HOPPER)
+        return hopper_step(m);
+    return m->v->family == FAMILY_PORTABLE ? portable_step(m) : dot_step(m);
+}
+
 // ---- An SM's tiles ----
+
+// Where tiles share a sector, L2 must fetch it from DRAM, unless the whole result stays there.
+static double element_waste(const Model *m) {
+    const Rates *r = m->rates;
+    const Workload *w = m->work;
+    const double missing =
+        w->epilogue_bytes / (w->epilogue_bytes + r->element_room * m->gpu->l2_bytes);
+    const double ends = (w->columns * m->v->cluster_n > 1) * missing * r->element_ends;
+    return r->element_store + ends / (m->v->tile_n * m->v->ports[0].size);
+}
 
 // What the epilogue's matrices cost, for their bytes, beyond those in long aligned lines.
 static double store_waste(const Model *m) {
     const PortInfo *result = &m->v->ports[0];
     if (result->route == ROUTE_DIRECT)
         return m->rates->direct_store;
-    if (result->layout == LAYOUT_ROWS) // each row of a tile ends in a part of a sector
+    if (result->layout == LAYOUT_ROWS && m->v->realigns) // each row ends in a part of a sector
         return 1 + m->rates->copied_ends / (m->v->warp_n * result->size);
+    if (result->layout == LAYOUT_ROWS)
+        return element_waste(m);
     const int line = (result->layout == LAYOUT_TMA_COLUMNS ? SLAB_M : m->v->slab_n) * result->size;
     const double pieces = larger((double)LINE_BYTES / line, 1) *
                           (1 + m->work->skewed_result * m->rates->skewed_store);
@@ -146,15 +173,24 @@ static double epilogue_time(const Model *m) {
     return both(r->step_friction, issuing, stored_bytes(m) / r->store_burst);
 }
 
+static double between_tiles(const Model *m) {
+    const Rates *r = m->rates;
+    if (m->v->family == FAMILY_HOPPER)
+        return r->tile;
+    if (m->v->family == FAMILY_PORTABLE)
+        return m->sharing * r->portable_tile;
+    // Its main loop keeps the schedulers busy, so no epilogue hides behind that.
+    const double warps = (double)ceil_div(m->v->threads, 4LL * WARP_SIZE);
+    return m->sharing * (warps * r->dot_tile + m->v->epilogue_instructions * r->dot_epilogue);
+}
+
 static double busiest_sm(const Model *m) {
     const Tactic *t = m->tactic;
     double tiles = (double)ceil_div(m->work->tiles - t->split_tiles, t->units);
     if (t->pieces > 0 && m->v->fixup == FIXUP_OWNER)
         tiles += (double)ceil_div(t->split_tiles, t->pieces);
-    const bool is_hopper = m->v->family == FAMILY_HOPPER;
-    const double step = is_hopper ? hopper_step(m) : portable_step(m);
-    const double between = is_hopper ? m->rates->tile : m->rates->portable_tile * m->sharing;
-    const double loops = (double)busiest_steps(m->work, t) * step + larger(tiles - 1, 0) * between;
+    const double loops =
+        (double)busiest_steps(m->work, t) * step_time(m) + larger(tiles - 1, 0) * between_tiles(m);
     const double epilogue = tiles > 0 ? epilogue_time(m) : 0;
     // Hidden or not, results leave an SM only so fast.
     const double stores = m->sharing * tiles * stored_bytes(m) / m->rates->store_rate;
@@ -209,8 +245,8 @@ static double dram_reads(const Model *m, int operand) {
 static double dram_time(const Model *m, double bytes) {
     const Rates *r = m->rates;
     const double time = bytes / m->gpu->dram_rate;
-    if (m->v->family == FAMILY_PORTABLE)
-        return time * r->portable_dram;
+    if (m->v->family != FAMILY_HOPPER)
+        return time * (m->v->family == FAMILY_PORTABLE ? r->portable_dram : r->dot_dram);
     const int cluster = variant_cluster(m->v);
     const double filled =
         (double)m->tactic->units * cluster / (double)usable_sms(m->gpu, m->gpu->sms, cluster);
@@ -264,21 +300,27 @@ static double repacking(const Model *m) {
 }
 
 // The next kernel sets up during this one only if there is room for it, on these SMs or on others.
+// Behind a repacking kernel, room on an SM only lets a launch's own CTAs double up.
 static double launch(const Model *m) {
     const Variant *v = m->v;
     const Rates *r = m->rates;
     const double ctas = (double)m->tactic->units * variant_cluster(v);
-    const bool has_room = 2 * ctas <= (double)m->gpu->sms * v->ctas_per_sm;
+    if (v->family == FAMILY_DOT)
+        return r->dot_launch + ctas * r->dot_cta_launch;
+    const bool has_room = 2 * ctas <= (double)m->gpu->sms * (v->repacks ? 1 : v->ctas_per_sm);
+    const double start = r->launch + !has_room * r->late_launch;
+    if (v->family == FAMILY_HOPPER)
+        return start + ctas * r->cta_launch + m->doublings * r->cluster_launch;
     const double warps = m->sharing * v->threads / WARP_SIZE;
-    return r->launch + !has_room * r->late_launch + ctas * r->cta_launch +
-           m->doublings * r->cluster_launch +
-           (v->family == FAMILY_PORTABLE ? r->portable_launch + warps * r->warp_launch : 0);
+    return start + r->portable_launch + ctas * r->portable_cta_launch + warps * r->warp_launch;
 }
 
 // ---- The whole ----
 
 static int brought_lines(const Variant *v, int64_t size, int tile, bool mn_major) {
-    return v->family == FAMILY_HOPPER ? staged_lines((int)min64(size, tile), mn_major) : tile;
+    if (v->family == FAMILY_PORTABLE)
+        return tile;
+    return staged_lines((int)min64(size, tile), mn_major && v->family == FAMILY_HOPPER);
 }
 
 double least_clocks(const Gpu *gpu, const Variant *v, const Workload *work) {
@@ -287,7 +329,8 @@ double least_clocks(const Gpu *gpu, const Variant *v, const Workload *work) {
     const double step =
         larger(v->step_clocks, (double)lines * v->step_k * v->input_size / gpu->rates->sm_rate);
     const double steps = (double)work->tiles * (double)work->steps * variant_cluster(v);
-    return steps * step / gpu->sms + gpu->rates->launch;
+    const Rates *r = gpu->rates;
+    return steps * step / gpu->sms + (v->family == FAMILY_DOT ? r->dot_launch : r->launch);
 }
 
 Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const Tactic *tactic) {

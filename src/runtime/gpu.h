@@ -5,12 +5,15 @@
 // Fitted to timings on one GPU. Times are in clocks of an SM, and rates in bytes a clock.
 typedef struct {
     // A launch
-    double launch;          // from one kernel's last store to the next one's first multiply
-    double late_launch;     // more if the next kernel has no room to set up meanwhile
-    double cta_launch;      // for each CTA
-    double cluster_launch;  // for each doubling of the cluster
-    double portable_launch; // more for the portable kernel,
-    double warp_launch;     // and for each of its warps on an SM
+    double launch;              // from one kernel's last store to the next one's first multiply
+    double late_launch;         // more if the next kernel has no room to set up meanwhile
+    double cta_launch;          // for each CTA of the Hopper kernel,
+    double cluster_launch;      // and each doubling of its cluster
+    double portable_launch;     // more for the portable kernel,
+    double portable_cta_launch; // for each of its CTAs,
+    double warp_launch;         // and for each of its warps on an SM
+    double dot_launch;          // the whole of it for the dot kernel,
+    double dot_cta_launch;      // and for each of its CTAs
 
     // A step of the Hopper kernel
     double step;            // the least that it takes, for its barriers
@@ -36,9 +39,16 @@ typedef struct {
     double cut_line;         // for each line across K that is longer than the tile
     double lone_copy;        // how many times longer all that takes one warp alone
 
+    // A step of the dot kernel
+    double dot_latency; // of its loads
+    double dot_issue;   // for an instruction
+    double dot_line;    // for each line that a warp's load touches
+
     // An epilogue
     double tile;          // to go on to the next tile,
     double portable_tile; // and in the portable kernel
+    double dot_tile;      // and for each warp on a scheduler in the dot kernel,
+    double dot_epilogue;  // to which each instruction of its epilogue adds this
     double slab;          // for a slab's fence and barriers
     double instruction;   // for a warp alone on its scheduler,
     double issue;         // and for each warp where they share one
@@ -47,13 +57,17 @@ typedef struct {
     double short_store;   // the share of a whole line's cost that each further piece of it adds
     double skewed_store;  // how many more pieces skewed lines come in
     double direct_store;  // what stores straight from registers cost, in whole lines
-    double copied_ends;   // the bytes that the two ends of a copied row cost
+    double copied_ends;   // the bytes that the two ends of a realigned row cost
+    double element_store; // what rows cost that go element by element, in whole lines,
+    double element_ends;  // and the bytes for their ends, in a large result
+    double element_room;  // the share of L2 that a result fills when those cost half as much
 
     // Memory
     double l2_rate;       // into each SM, when all of them load
     double l2_writes;     // what a written byte costs, in bytes read
     double dram_writes;   // likewise
     double portable_dram; // what a byte costs the portable kernel, whose loads are less orderly
+    double dot_dram;      // and the dot kernel
     double sparse_fours;  // the fraction more for clusters of four that leave the chip empty,
     double crowded_fours; // and for those that share SMs
     double many_readers;  // the fraction more for a byte from DRAM that many clusters ask for
@@ -85,6 +99,7 @@ typedef struct {
     double load_friction;     // multiplying and loading
     double step_friction;     // working and waiting
     double portable_friction; // the same, in the portable kernel
+    double dot_friction;      // and in the dot kernel
     double memory_friction;   // the SMs and memory
 } Rates;
 

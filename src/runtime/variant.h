@@ -10,7 +10,7 @@ _Static_assert(MAX_PORTS == OPERAND_CAPACITY, "Params must hold every port");
 
 enum { LINE_BYTES = 128, BOX_SIDE = 64, SLAB_M = 16, WORD_BYTES = 4 }; // as in device/
 
-typedef enum { FAMILY_HOPPER = 1, FAMILY_PORTABLE } Family;
+typedef enum { FAMILY_HOPPER = 1, FAMILY_PORTABLE, FAMILY_DOT } Family;
 
 // Only ints, so that two can be compared as bytes. If `swapped`, the kernel computes the transposed
 // product, and the rest is in its terms: its M is the caller's N.
@@ -26,7 +26,7 @@ typedef struct {
     int sets;    // of accumulators: 2 with a second B
     int a_mn_major;
     int b_mn_major;
-    // For A and B. Unless it is 0, the portable kernel assumes that the operand's lines are
+    // For A and B. Unless it is 0, a kernel without TMA assumes that the operand's lines are
     // contiguous, and start and end at multiples of so many bytes.
     int input_align[2];
 
@@ -36,10 +36,13 @@ typedef struct {
     int cluster_m;
     int cluster_n;
     int teams;
-    int k_groups;   // of warps in the portable kernel, which divide each step
-    int tile_warps; // in a team, or in a group
-    int warp_n;     // the columns that each of them holds
+    int k_groups;    // of warps, which divide each step
+    int k_threads;   // that divide each step of the dot kernel,
+    int dot_columns; // and the columns that it takes in a pass
+    int tile_warps;  // in a team, or in a group
+    int warp_n;      // the columns that each of them holds
     int slab_n;
+    int realigns; // staged rows that start anywhere leave as vectors, and not as elements
     int stages;
     int store_slots;
     int load_slots;
@@ -62,6 +65,11 @@ typedef struct {
 
 static inline int variant_cluster(const Variant *v) {
     return v->cluster_m * v->cluster_n;
+}
+
+// Those that the main loop takes at once.
+static inline int variant_columns(const Variant *v) {
+    return v->family == FAMILY_DOT ? v->dot_columns : v->tile_n;
 }
 
 // Whether operand 0 or 1 passes through registers, being too finely aligned for cp.async.

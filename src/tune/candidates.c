@@ -17,7 +17,8 @@ enum {
 
 // Other ways to run the best plan's tile.
 static const char *const VARIATIONS[] = {"store=stmatrix", "store=smem", "store=direct",
-                                         "stripe=1",       "stripe=4",   "stripe=16"};
+                                         "stripe=1",       "stripe=4",   "stripe=16",
+                                         "realign=0",      "realign=1"};
 
 static const char *const KINDS[] = {"split=none",
                                     "split=stream-k",
@@ -34,6 +35,7 @@ static const char *const KINDS[] = {"split=none",
                                     "ctas=1",
                                     "ctas=2",
                                     "kernel=portable",
+                                    "kernel=dot",
                                     "groups=4"};
 
 typedef struct {

@@ -142,6 +142,14 @@ u64 global_load(const char *from, int bytes) {
     return bits;
 }
 
+u64 global_load_ahead(const char *from, int bytes) {
+    return global_load(from, bytes);
+}
+
+void global_prefetch(const char *at) {
+    checked_allocation(at, 1, "prefetch");
+}
+
 void global_store(char *to, u64 bits, int bytes) {
     check_access(to, (size_t)bytes);
     global_write(to, &bits, (size_t)bytes);

@@ -47,6 +47,8 @@ void wait_for_previous_kernel(void);
 void let_next_kernel_start(void);
 
 u64 global_load(const char *from, int bytes);
+u64 global_load_ahead(const char *from, int bytes);
+void global_prefetch(const char *at);
 void global_store(char *to, u64 bits, int bytes);
 Vector global_load_vector(const char *from);
 void global_store_vector(char *to, Vector v);
@@ -76,6 +78,7 @@ u32 pack_e5m2(float low, float high);
 int f32_to_s32(float x);
 int f64_to_s32(double x);
 float f64_to_f32_toward_zero(double x);
+u32 tf32_bits(u32 bits);
 float f32_fma(float a, float b, float c);
 float f32_abs(float x);
 float f32_min(float a, float b);
@@ -102,7 +105,6 @@ void copy_async_wait(int pending);
 void load_matrices(u32 *words, u32 row, int count, int transposed);
 void mma_sync(void *sums, const u32 *a, const u32 *b, int a_dtype, int b_dtype);
 void mma_f64(double *sums, const double *a, double b);
-u32 tf32_bits(u32 bits);
 
 #define shared_load_alone(from) f32_from_bits((u32)shared_load(from, 4))
 #define SHORT_FP8_SUMS (EMULATED_CAPABILITY == 89)
@@ -127,6 +129,7 @@ void barrier_wait(u32 barrier, u32 parity);
 
 void fence_async_proxy(void);
 void tma_prefetch_map(const TensorMap *map);
+void tma_prefetch(const TensorMap *map, int inner, int outer, const int *batch, u64 policy);
 void tma_load(u32 to, const TensorMap *map, int inner, int outer, const int *batch, u32 barrier,
               u64 policy);
 void tma_multicast(u32 to, const TensorMap *map, int inner, int outer, const int *batch,

@@ -28,6 +28,7 @@ PUBLISH = """
 CASES = {
     "global-overrun": ("outside every", "global_load(p->out + %s, 4);", "1020", "1024", {}),
     "global-underrun": ("outside every", "global_store(p->out - %s, 0, 1);", "0", "1", {}),
+    "prefetch-overrun": ("outside every", "global_prefetch(p->out + %s);", "1023", "1024", {}),
     "global-misaligned": ("misaligned", "global_load_vector(p->out + %s);", "16", "8", {}),
     "shared-overrun": ("outside shared", "shared_store(s + %s, 0, 8);", "16376", "16384", {}),
     "shared-misaligned": ("misaligned", "shared_load(s + %s, 4);", "4", "2", {}),

@@ -43,16 +43,20 @@ static MapFields checked_map(const TensorMap *map) {
     return fields;
 }
 
+static void check_box(const MapFields *map, int inner, const int *batch) {
+    int rank = batch ? MAX_MAP_RANK : 2;
+    if (map->rank != rank)
+        fault(ILLEGAL_INSTRUCTION, "TMA of rank %d through a map of rank %d", rank, map->rank);
+    if ((u64)inner * map->strides[0] % CHUNK_BYTES != 0)
+        fault(ILLEGAL_INSTRUCTION, "TMA's inner coordinate %d is not on a 16-byte boundary", inner);
+}
+
 static TmaCopy *begin_copy(const TensorMap *map, int inner, int outer, const int *batch,
                            u32 address) {
     TmaCopy *copy = cluster_allocate(self->cta->cluster, sizeof *copy);
     copy->map = checked_map(map);
     global_require_previous_kernel();
-    int rank = batch ? MAX_MAP_RANK : 2;
-    if (copy->map.rank != rank)
-        fault(ILLEGAL_INSTRUCTION, "TMA of rank %d through a map of rank %d", rank, copy->map.rank);
-    if ((u64)inner * copy->map.strides[0] % CHUNK_BYTES != 0)
-        fault(ILLEGAL_INSTRUCTION, "TMA's inner coordinate %d is not on a 16-byte boundary", inner);
+    check_box(&copy->map, inner, batch);
     copy->start[0] = inner;
     copy->start[1] = outer;
     if (batch)
@@ -60,7 +64,7 @@ static TmaCopy *begin_copy(const TensorMap *map, int inner, int outer, const int
 
     copy->row_bytes = (u32)(copy->map.box[0] * copy->map.strides[0]);
     copy->rows = 1;
-    for (int i = 1; i < rank; i++)
+    for (int i = 1; i < copy->map.rank; i++)
         copy->rows *= copy->map.box[i];
     u32 alignment = SWIZZLE_ROWS * copy->map.swizzle_span;
     copy->cta = self->cta;
@@ -95,6 +99,13 @@ static RowPart row_inside(const TmaCopy *copy, u32 row, s64 granule) {
 
 void tma_prefetch_map(const TensorMap *map) {
     checked_map(map);
+}
+
+void tma_prefetch(const TensorMap *map, int inner, int outer, const int *batch, u64 policy) {
+    (void)outer;
+    (void)policy;
+    const MapFields fields = checked_map(map);
+    check_box(&fields, inner, batch);
 }
 
 // ---- Loads ----

@@ -22,6 +22,7 @@ DEEP = "every_piece_of_a_deep_split"
 PORTABLE = "any_tile_and_layout and bf16"
 GROUPS = "groups_divide and bf16"
 RELAYED = "test_path and portable-unaligned"
+DOT = "any_grid_layout and bf16"
 ADDEND = "accumulating_in_place and bf16"
 TWO_BS = "test_recipe and swiglu and split"
 IDLE_CTA = "nothing_to_do and 2x1"
@@ -92,6 +93,7 @@ MUTANTS = {
     "carry-into-first-slab": Mutant(
         "store.h", "is_leftmost && slab.is_first && byte < 0", "0", UNALIGNED
     ),
+    "elements-overrun-rows": Mutant("store.h", "if (row < rows)", "if (row <= rows)", UNALIGNED),
     "last-carry-dropped": Mutant("store.h", "pitch >= SECTOR_BYTES", "0", UNALIGNED),
     "edge-slab-not-last": Mutant("epilogue.h", "|| p->n - at.col <= SLAB_N", "", UNALIGNED),
     "addend-parity": Mutant("load.h", "ring->taken / LOAD_SLOTS % 2", "1", ADDEND),
@@ -107,6 +109,10 @@ MUTANTS = {
     "relay-overruns-line": Mutant("relay.h", "pass, i * INPUT_SIZE))", "pass, 0))", RELAYED),
     "copy-overruns-lines": Mutant("micro/copy.h", "pass) < lines;", "pass) <= lines;", PORTABLE),
     "swizzle-added": Mutant("micro/tile.h", "(home ^ chunk)", "(home + chunk)", PORTABLE),
+    # ---- The dot kernel ----
+    "dot-overruns-k": Mutant("dot.h", "< reader->depth", "<= reader->depth", DOT),
+    "dot-sums-not-awaited": Mutant("dot.h", "sync_block(); if (has_slab)", "if (has_slab)", DOT),
+    "dot-sums-overwritten": Mutant("dot.h", "sync_block(); // the sums", "// the sums", DOT),
     # ---- Stream-K ----
     "flag-not-awaited": Mutant("fixup.h", "flag_wait(flag, p->token);", "", DEEP),
     "flag-raised-early": Mutant("fixup.h", "FIXUP_OWNER) { sync_warp();", "FIXUP_OWNER) {", PLAIN),

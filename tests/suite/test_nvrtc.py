@@ -40,6 +40,12 @@ FORCED = [
     ("--arch sm_100 --dtype s8 --layout tn", PORTABLE, "acc"),
     ("--arch sm_120 --dtype f16 -k 4095", PORTABLE, "acc"),
     ("--arch sm_120 --dtype e5m2", "tile=64x128", AMAX),
+    ("--arch sm_80 --dtype f64 -n 1", "kernel=dot", "acc"),
+    ("--arch sm_86 --dtype s8 --layout nn -m 3", "kernel=dot", "acc * sb[n]"),
+    ("--arch sm_89 --dtype e4m3 -n 2", "kernel=dot,split=stream-k", AMAX),
+    ("-m 1 -k 4095", "kernel=dot", GELU),
+    ("--arch sm_100 --dtype tf32 -n 4", "kernel=dot", "silu(acc) * acc2"),
+    ("--arch sm_120 --dtype f16 --layout tn -n 1", "kernel=dot,split=4,fixup=kernel", SQUARES),
 ]
 PLANNED = """
     square-4k square-8k weight-grad one-wave-and-a-bit deep-256 qkv-1 down-64 scores-512 many-32

@@ -31,15 +31,17 @@ def test_padding_after_each_row_keeps_its_values(backend, rng, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "f32"])
-def test_unaligned_results(backend, rng, dtype):
+@pytest.mark.parametrize("realign", ["realign=0", "realign=1"])
+def test_unaligned_results(backend, rng, dtype, realign):
     for n, offset in [(131, 0), (131, 1), (130, 3), (128, 1), (133, 7)]:
         a, b = data.factors(rng, 140, n, 72)
-        backend.check(a, b, out=data.output((140, n), dtype, multiple=1, offset=offset))
+        out = data.output((140, n), dtype, multiple=1, offset=offset)
+        backend.check(a, b, out=out, schedule=realign)
     # Rows that end near the end of a slab, in the middle of a tile.
     for n in (61, 63, 191):
         a, b = data.factors(rng, 40, n, 72)
         out = data.output((40, n), dtype, multiple=1)
-        backend.check(a, b, out=out, schedule="tile=64x128,swap=0,store=smem")
+        backend.check(a, b, out=out, schedule=f"tile=64x128,swap=0,store=smem,{realign}")
 
 
 def test_an_odd_extent_with_a_padded_stride(backend, rng):

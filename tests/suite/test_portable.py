@@ -125,6 +125,7 @@ def test_other_gpus(backend, capability, dtype):
         ("cluster=2", "no clusters"),
         ("tile=40x64,swap=0", "multiple of 16 rows"),
         ("tile=64x64,warps=3,swap=0", "cannot share the tile"),
+        ("groups=1024", "at most 32 groups"),
         ("tile=16x16,groups=4,depth=1,swap=0", "the depth must be"),
         ("tile=256x256,swap=0", "registers"),
         ("tile=128x128,stages=16,swap=0", "shared memory"),

@@ -7,8 +7,8 @@ import tilewright as tw
 from tilewright import _core
 
 SETTING = "TILEWRIGHT_TEST_KERNEL"  # in the environment, so that child processes follow
-HOPPERS_OWN = {
-    "kernel": ("hopper",),
+NOT_PORTABLE = {
+    "kernel": ("hopper", "dot"),
     "cluster": ("2", "4", "2x1", "1x2", "2x2", "4x1", "1x4"),
     "teams": ("2",),
 }
@@ -24,9 +24,9 @@ def _settings(schedule):
 
 
 def allows(schedule):
-    """False if the schedule asks for what only the Hopper kernel has, and the other is forced."""
+    """False if the schedule asks for what the forced kernel lacks."""
     settings = _settings(schedule)
-    return not kernel() or all(settings.get(key) not in own for key, own in HOPPERS_OWN.items())
+    return not kernel() or all(settings.get(key) not in own for key, own in NOT_PORTABLE.items())
 
 
 def forced(schedule):
@@ -34,7 +34,7 @@ def forced(schedule):
     if not allows(schedule):
         import pytest  # few child processes need it
 
-        pytest.skip("it names the Hopper kernel, its clusters or its teams")
+        pytest.skip("it names another kernel, clusters or teams")
     if not kernel() or "kernel" in _settings(schedule):
         return schedule
     return f"kernel={kernel()},{schedule or ''}"

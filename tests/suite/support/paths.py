@@ -63,7 +63,8 @@ _SHARED = {
     "owner": Path(f"tile=128x192,cluster=1,{OWNER}", GELU),
     "finish": Path(f"tile=64x64,{FINISH}", ADDEND, batch=(2,)),
     "reduce": Path(f"tile=64x64,cluster=1,{STREAM_K}", REDUCTIONS, batch=(2,)),
-    "unaligned": Path(f"tile=64x128,{WHOLE}", ADDEND, aligned=False),
+    "unaligned": Path(f"tile=64x128,realign=1,{WHOLE}", ADDEND, aligned=False),
+    "elements": Path(f"tile=64x128,realign=0,{WHOLE}", SECOND_OUTPUT, aligned=False),
     "unaligned-split": Path(f"tile=64x64,{FINISH}", REDUCTIONS, layout="tn", aligned=False),
     "two-bs": Path(f"tile=128x64,cluster=1,{STREAM_K}", GATED),
     "fp8": Path(f"tile=128x64,{WHOLE}", QUANTISED, "e4m3"),
@@ -87,4 +88,12 @@ _PORTABLE = {
     "f64-unaligned": Path(f"tile=64x32,{WHOLE}", dtype="f64", layout="tn", aligned=False),
     "fp8-unaligned": Path(f"tile=64x64,{WHOLE}", dtype="e5m2", layout="tt", aligned=False),
 }
-PATHS = _family("hopper", _SHARED | _HOPPER) | _family("portable", _SHARED | _PORTABLE)
+_DOT = {
+    "along-k": Path(f"tile=16x4,warps=4,groups=64,depth=1,swap=0,{STREAM_K}", GELU, aligned=False),
+    "across-k": Path(f"tile=32x8,warps=4,groups=8,depth=2,swap=0,{WHOLE}", GATED, "f32", "tn"),
+}
+PATHS = (
+    _family("hopper", _SHARED | _HOPPER)
+    | _family("portable", _SHARED | _PORTABLE)
+    | _family("dot", _DOT)
+)

@@ -1,0 +1,188 @@
+// The dot kernel's blueprints: its menu of grids, and what makes one legal.
+#include "plan/draft.h"
+#include "plan/micro.h"
+
+enum {
+    MOST_COLUMNS = 4, // of B, in a pass
+    DEEPEST = 4,
+    MOST_BANDS = 4,
+    MOST_SM_WARPS = 48, // that every GPU holds
+    MOST_CTAS = 8,
+    LOOP_REGISTERS = 28, // that a thread needs beside its sums, loads and addresses
+    SLAB_REGISTERS = 16  // and that an epilogue needs beside its own values
+};
+
+typedef struct {
+    int rows;
+    int warps;
+    int k_threads;
+} Grid;
+
+// For an A whose lines run along K, and across it.
+static const Grid MENUS[2][6] = {
+    {{16, 16, 128}, {16, 8, 32}, {16, 4, 32}, {16, 4, 8}, {256, 4, 2}, {256, 4, 1}},
+    {{16, 8, 16}, {64, 16, 16}, {64, 8, 8}, {64, 4, 4}, {256, 4, 2}, {256, 4, 1}},
+};
+
+static bool is_power_of_two(int x) {
+    return x > 0 && (x & (x - 1)) == 0;
+}
+
+static bool runs_along_k(const Draft *draft, int operand) {
+    const Lines lines = input_lines(draft->call, operand, draft->base.variant.input_size, false);
+    return !draft->task->any_layout && lines_are_contiguous(&lines);
+}
+
+static Refusal prepare(const Draft *draft, Blueprint *b) {
+    Variant *v = &b->variant;
+    const Schedule *schedule = draft->schedule;
+    if (schedule->cluster > 1 || schedule->teams > 1 || schedule->stages > 0)
+        return "the dot kernel has no clusters or stages, and only one team";
+    if (!setting_allows(schedule->store, 1 + ROUTE_DIRECT))
+        return "the dot kernel has only store=direct";
+    if (draft->task->batch_invariant)
+        return "the dot kernel would change the order of a sum, which batch_invariant forbids";
+    v->family = FAMILY_DOT;
+    v->a_mn_major = view_runs_across_k(&draft->call->a);
+    v->input_align[0] = !v->a_mn_major && runs_along_k(draft, 0) ? v->input_size : 0;
+    v->input_align[1] = runs_along_k(draft, 1) && runs_along_k(draft, v->sets) ? v->input_size : 0;
+    v->tile_n = v->warp_n = BLOCK_N;
+    b->group_warps = 1;
+    return ports_route(draft, false, b);
+}
+
+static Refusal set_grid(const Draft *draft, Grid grid, Blueprint *b) {
+    Variant *v = &b->variant;
+    const Schedule *schedule = draft->schedule;
+    v->threads = grid.warps * WARP_SIZE;
+    const int row_threads = v->threads / grid.k_threads;
+    if (!is_power_of_two(grid.warps) || !is_power_of_two(row_threads) ||
+        !is_power_of_two(grid.k_threads) || !is_power_of_two(grid.rows) ||
+        grid.rows < max64(row_threads, SLAB_M) || grid.rows > grid.warps * MOST_BANDS * SLAB_M)
+        return "the dot kernel's rows, warps and groups are powers of two; it has a row for each "
+               "thread of a group, 16 at least, and 64 at most for each warp";
+    if (schedule->tile_n > BLOCK_N || (schedule->tile_n > 0 && !is_power_of_two(schedule->tile_n)))
+        return "a dot tile has 1, 2, 4 or 8 columns";
+    v->dot_columns = schedule->tile_n > 0 ? schedule->tile_n
+                     : draft->call->n > 2 ? MOST_COLUMNS
+                                          : (int)max64(draft->call->n, 1);
+    v->tile_m = grid.rows;
+    v->tile_warps = (int)min64(grid.rows / SLAB_M, grid.warps);
+    b->bands = grid.rows / SLAB_M / v->tile_warps;
+    v->k_threads = grid.k_threads;
+    const int k_lanes = v->a_mn_major ? (int)ceil_div(WARP_SIZE, row_threads) : WARP_SIZE;
+    v->k_groups = (int)ceil_div(grid.k_threads, k_lanes);
+    v->step_k = grid.k_threads * b->depth * DOT_DEPTH;
+    return NULL;
+}
+
+static int thread_rows(const Variant *v) {
+    return v->tile_m * v->k_threads / v->threads;
+}
+
+static int loop_registers(const Variant *v) {
+    const int columns = v->sets * v->dot_columns;
+    const int lines = thread_rows(v) + columns;
+    const int values = thread_rows(v) * columns + lines * v->step_k / v->k_threads;
+    return LOOP_REGISTERS + 2 * lines + values * v->sum_size / WORD_BYTES;
+}
+
+static int epilogue_registers(const Draft *draft, const Blueprint *b) {
+    const Variant *v = &b->variant;
+    const int later_sums = (b->bands - 1) * v->sets * SLAB_M * BLOCK_N / WARP_SIZE;
+    return LOOP_REGISTERS + SLAB_REGISTERS + later_sums * v->sum_size / WORD_BYTES +
+           ports_registers(draft, b);
+}
+
+// Instructions that a warp issues in a step.
+static int step_instructions(const Blueprint *b) {
+    const Variant *v = &b->variant;
+    const int columns = v->sets * v->dot_columns;
+    const int decoding = dtype_is_fp8((tw_dtype)b->a_dtype) ? 5 : v->input_size < 4 || v->tf32;
+    const int strided =
+        (v->input_align[0] == 0) * thread_rows(v) + (v->input_align[1] == 0) * columns;
+    const int each = 1 + (thread_rows(v) + columns) * (2 + decoding) + 2 * strided +
+                     thread_rows(v) * columns * v->sum_size / WORD_BYTES;
+    return each * v->step_k / v->k_threads;
+}
+
+// The lines of L1 that a warp's loads touch in a step.
+static int step_lines(const Variant *v) {
+    const int k_lanes = v->k_threads / v->k_groups;
+    const int a = v->a_mn_major ? k_lanes : WARP_SIZE / k_lanes;
+    return (thread_rows(v) * a + v->sets * v->dot_columns) * v->step_k / v->k_threads;
+}
+
+// Shuffles in every warp, and then the first warps' sums of what they all left.
+static int summing_instructions(const Blueprint *b) {
+    const Variant *v = &b->variant;
+    int shuffles = 0;
+    for (int lanes = v->k_threads / v->k_groups; lanes > 1; lanes /= 2)
+        shuffles++;
+    const int sums = thread_rows(v) * v->dot_columns * (int)ceil_div(v->threads, 4 * WARP_SIZE);
+    return 2 * v->sets * (sums * (shuffles + 1) + 4 * b->bands * v->k_groups);
+}
+
+static Refusal complete(const Draft *draft, Grid grid, bool finishing, Blueprint *b) {
+    Variant *v = &b->variant;
+    Refusal refusal = set_grid(draft, grid, b);
+    if (!refusal)
+        refusal = ports_choose_slab(draft, MOST_REGISTERS, finishing, b);
+    if (refusal)
+        return refusal;
+    const int64_t needed = max64(loop_registers(v), epilogue_registers(draft, b));
+    int ctas = (int)min64(MOST_SM_WARPS / grid.warps, MOST_CTAS);
+    while (ctas > 1 && needed > registers_for_warps(ctas * grid.warps))
+        ctas--;
+    v->ctas_per_sm = draft->schedule->ctas > 0 ? draft->schedule->ctas : ctas;
+    if (v->ctas_per_sm * grid.warps > MOST_SM_WARPS)
+        return "the dot kernel has at most 48 warps on an SM";
+    if (loop_registers(v) > registers_for_warps(v->ctas_per_sm * grid.warps))
+        return "a step of this tile does not fit in the registers";
+    v->step_clocks = step_instructions(b) * (int)ceil_div(grid.warps, 4);
+    v->step_traffic = step_lines(v) * grid.warps * LINE_BYTES;
+    const int budget = shared_budget(draft->task->gpu, v->ctas_per_sm);
+    refusal = shared_divide(draft, budget, 0, 0, finishing, b);
+    v->epilogue_instructions += summing_instructions(b);
+    return refusal;
+}
+
+static int or_else(int setting, int otherwise) {
+    return setting > 0 ? setting : otherwise;
+}
+
+static void offer_grid(Draft *draft, const Blueprint *prepared, Grid grid) {
+    for (int depth = 1; depth <= DEEPEST; depth++) {
+        for (int finishing = 0; finishing < 2; finishing++) {
+            if (!setting_allows(draft->schedule->depth, depth) || !draft_wants(draft, finishing))
+                continue;
+            Blueprint b = *prepared;
+            b.depth = depth;
+            const Refusal refusal = complete(draft, grid, finishing, &b);
+            draft_offer(draft, &b, refusal);
+        }
+    }
+}
+
+void dot_offer(Draft *draft) {
+    const Schedule *schedule = draft->schedule;
+    const bool is_named = schedule->family == FAMILY_DOT;
+    // Unless it is named, the settings of a grid are meant for another kernel.
+    if (!is_named && (draft->call->n > MOST_COLUMNS || draft->task->any_layout ||
+                      schedule->tile_m > 0 || schedule->warps > 0 || schedule->groups > 0))
+        return;
+    Blueprint prepared = draft->base;
+    const Refusal refusal = prepare(draft, &prepared);
+    if (refusal) {
+        draft_offer(draft, NULL, refusal);
+        return;
+    }
+    const Grid *menu = MENUS[prepared.variant.a_mn_major];
+    const bool is_fixed = schedule->tile_m > 0 && schedule->warps > 0 && schedule->groups > 0;
+    for (size_t i = 0; i < (is_fixed ? 1 : sizeof MENUS[0] / sizeof *menu); i++) {
+        const Grid grid = {or_else(schedule->tile_m, menu[i].rows),
+                           or_else(schedule->warps, menu[i].warps),
+                           or_else(schedule->groups, menu[i].k_threads)};
+        offer_grid(draft, &prepared, grid);
+    }
+}
