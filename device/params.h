@@ -21,7 +21,8 @@ typedef enum {
     LAYOUT_ANY,
     LAYOUT_ROWS,       // each row is contiguous
     LAYOUT_PAIRS,      // and is made of aligned pairs of elements
-    LAYOUT_TMA_ROWS,   // and is made of aligned 16-byte units
+    LAYOUT_VECTORS,    // and is made of aligned 16-byte units
+    LAYOUT_TMA_ROWS,   // the same, and TMA moves it
     LAYOUT_TMA_COLUMNS // each column is contiguous, and is made of such units
 } Layout;
 

@@ -84,13 +84,20 @@ typedef struct {
 
 enum { ROW_LANES = 4 };
 
+// Rows start and end at multiples of this.
+DEVICE int row_grain(PortInfo port) {
+    return port.layout == LAYOUT_VECTORS ? VECTOR_BYTES : port.size;
+}
+
 // Writes the vector at `byte`, an aligned address, if all of it is this slab's to write.
 DEVICE void copy_vector(PortInfo port, Staged slab, Row row, int byte, int is_leftmost) {
     const int low = byte & -VECTOR_BYTES;
-    const Vector vector = realign(
-        shared_load_vector(staged_address(port, slab, row.index, low, is_leftmost)),
-        shared_load_vector(staged_address(port, slab, row.index, low + VECTOR_BYTES, is_leftmost)),
-        (u32)(byte & (VECTOR_BYTES - port.size)));
+    Vector vector = shared_load_vector(staged_address(port, slab, row.index, low, is_leftmost));
+    if (row_grain(port) < VECTOR_BYTES) {
+        const u32 next = staged_address(port, slab, row.index, low + VECTOR_BYTES, is_leftmost);
+        vector =
+            realign(vector, shared_load_vector(next), (u32)(byte & (VECTOR_BYTES - port.size)));
+    }
     if (byte + VECTOR_BYTES <= row.end && !(is_leftmost && slab.is_first && byte < 0))
         global_store_vector(row.data + byte, vector);
 }
@@ -98,7 +105,7 @@ DEVICE void copy_vector(PortInfo port, Staged slab, Row row, int byte, int is_le
 // Writes the part of a vector from `begin` up to `end`, element by element.
 DEVICE void copy_end(PortInfo port, Staged slab, Row row, int lanes, int begin, int end) {
     UNROLL
-    for (int i = 0; i < VECTOR_BYTES - port.size; i += lanes * port.size) {
+    for (int i = 0; i < VECTOR_BYTES - row_grain(port); i += lanes * port.size) {
         const int byte = begin + i + row.lane * port.size;
         if (byte < end)
             global_store(row.data + byte,
@@ -107,7 +114,7 @@ DEVICE void copy_end(PortInfo port, Staged slab, Row row, int lanes, int begin, 
     }
 }
 
-// For rows that TMA cannot write, since they start anywhere.
+// For rows that start anywhere, and for those that TMA would cut in the middle of sectors.
 //
 // To write part of a sector, L2 must first fetch it from DRAM. So each row lags: it is written from
 // the sector boundary before the slab up to the one before its end, and the rest is left to the
@@ -178,7 +185,8 @@ DEVICE void store_output(const Params *p, const Operand *to, PortInfo port, Plac
 }
 
 DEVICE void drain_output(const Params *p, const Operand *to, PortInfo port, Staged slab) {
-    if (port.route != ROUTE_DIRECT && port.layout == LAYOUT_ROWS && REALIGNS)
+    const int has_rows = port.layout == LAYOUT_ROWS || port.layout == LAYOUT_VECTORS;
+    if (port.route != ROUTE_DIRECT && has_rows && REALIGNS)
         drain_rows(p, to, port, slab);
     else if (port.route != ROUTE_DIRECT && !uses_tma(port))
         drain_elements(p, to, port, slab);

@@ -7,7 +7,8 @@ static void write_descriptions(const Variant *v, Text *source) {
     static const char *const AXES[] = {"NONE", "M", "N", "MN"};
     static const char *const REDUCTIONS[] = {"NONE", "SUM", "MAX"};
     static const char *const ROUTES[] = {"DIRECT", "SMEM", "STMATRIX"};
-    static const char *const LAYOUTS[] = {"ANY", "ROWS", "PAIRS", "TMA_ROWS", "TMA_COLUMNS"};
+    static const char *const LAYOUTS[] = {"ANY",     "ROWS",     "PAIRS",
+                                          "VECTORS", "TMA_ROWS", "TMA_COLUMNS"};
     for (int i = 0; i < v->output_count + v->input_count; i++) {
         const PortInfo *port = &v->ports[i];
         text_printf(source, "#define PORT_%d {AXES_%s, ", i, AXES[port->axes]);
@@ -30,7 +31,7 @@ static void write_list(const Variant *v, const char *name, int first, int end, i
 
 static bool any_uses_tma(const Variant *v, int first, int end) {
     for (int i = first; i < end; i++)
-        if (v->ports[i].layout == LAYOUT_TMA_ROWS || v->ports[i].layout == LAYOUT_TMA_COLUMNS)
+        if (port_uses_tma(&v->ports[i]))
             return true;
     return false;
 }

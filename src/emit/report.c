@@ -34,7 +34,7 @@ static const char *route_text(const PortInfo *port) {
     if (port->route == ROUTE_DIRECT)
         return port->layout == LAYOUT_PAIRS ? "direct from registers, in pairs"
                                             : "direct from registers";
-    return STAGED[port->route == ROUTE_STMATRIX][port->layout != LAYOUT_ROWS];
+    return STAGED[port->route == ROUTE_STMATRIX][port_uses_tma(port)];
 }
 
 static void describe_split(const Plan *plan, Text *text) {

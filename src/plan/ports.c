@@ -20,7 +20,13 @@ static bool fits(const Draft *draft, int index, Layout layout) {
            (!draft->task->any_layout && layout_fits(draft->call, index, port->size, layout));
 }
 
+static bool wants_vectors(const Draft *draft, int index) {
+    return index < draft->call->output_count && draft->schedule->realign == 1 + true;
+}
+
 static Layout staged_layout(const Draft *draft, int index, bool has_tma) {
+    if (wants_vectors(draft, index) && fits(draft, index, LAYOUT_VECTORS))
+        return LAYOUT_VECTORS;
     if (has_tma && fits(draft, index, LAYOUT_TMA_ROWS))
         return LAYOUT_TMA_ROWS;
     if (has_tma && fits(draft, index, LAYOUT_TMA_COLUMNS))
@@ -48,7 +54,7 @@ Refusal ports_route(const Draft *draft, bool has_tma, Blueprint *blueprint) {
         const bool is_small = !draft->task->any_size &&
                               (v->k_groups > 1 || draft->call->n * port->size < SECTOR_BYTES);
         const bool pointless =
-            (port->layout == LAYOUT_ANY || (port->layout == LAYOUT_ROWS && is_small)) &&
+            (port->layout == LAYOUT_ANY || (port_copies_rows(port) && is_small)) &&
             (i > 0 || store == 0);
         if (direct || pointless || staged[is_output]++ >= MOST_STAGED) {
             port->route = ROUTE_DIRECT;
@@ -73,6 +79,8 @@ static int port_cost(const Variant *v, const PortInfo *port) {
         return port->axes == AXES_N;
     if (port->route == ROUTE_DIRECT)
         return port->layout == LAYOUT_PAIRS ? 8 : 16;
+    if (port->layout == LAYOUT_VECTORS)
+        return 3;
     if (port->layout == LAYOUT_ROWS)
         return v->realigns ? 9 : 6;
     return port->route == ROUTE_STMATRIX ? 1 : 2;
@@ -103,7 +111,7 @@ int ports_registers(const Draft *draft, const Blueprint *blueprint) {
         // Results take the place of the sums that they come from.
         if (port->axes == AXES_MN || !is_input)
             registers += (i > 0 ? values / 2 : 4) +
-                         (port->route == ROUTE_DIRECT || port->layout == LAYOUT_ROWS ? 12 : 0);
+                         (port->route == ROUTE_DIRECT || port_copies_rows(port) ? 12 : 0);
         else if (port->axes == AXES_N)
             registers += (int)ceil_div(v->warp_n, WARP_SIZE);
         else if (port->axes == AXES_M)
@@ -127,8 +135,11 @@ static bool slab_is_legal(const Variant *v, int slab_n) {
 // slot. That pays only in a wide band, and where no main loop would hide the stores.
 static bool choose_realigning(const Draft *draft, const Variant *v) {
     bool has_rows = false;
-    for (int i = 0; i < v->output_count; i++)
+    for (int i = 0; i < v->output_count; i++) {
+        if (v->ports[i].layout == LAYOUT_VECTORS)
+            return true;
         has_rows |= v->ports[i].layout == LAYOUT_ROWS;
+    }
     if (draft->schedule->realign > 0)
         return has_rows && draft->schedule->realign - 1;
     const bool is_hidden = v->teams > 1 && draft->call->k >= HIDING_K;

@@ -81,8 +81,7 @@ static bool divide_for_slab(const Division *d, int forced_stages, int most_stage
     v->store_slots = v->load_slots = 1;
 
     const int slabs = d->blueprint->bands * v->warp_n / v->slab_n;
-    const bool waits =
-        v->ports[0].layout == LAYOUT_TMA_ROWS || v->ports[0].layout == LAYOUT_TMA_COLUMNS;
+    const bool waits = port_uses_tma(&v->ports[0]);
     const int64_t stores =
         waits ? max64(STORE_BYTES_PER_WARP / max64(map->store_slot, 1), 2) : 1 + v->realigns;
     const int64_t loads =

@@ -146,7 +146,7 @@ static double store_waste(const Model *m) {
     const PortInfo *result = &m->v->ports[0];
     if (result->route == ROUTE_DIRECT)
         return m->rates->direct_store;
-    if (result->layout == LAYOUT_ROWS && m->v->realigns) // each row ends in a part of a sector
+    if (port_copies_rows(result) && m->v->realigns) // each row ends in a part of a sector
         return 1 + m->rates->copied_ends / (m->v->warp_n * result->size);
     if (result->layout == LAYOUT_ROWS)
         return element_waste(m);

@@ -87,6 +87,8 @@ bool layout_fits(const Call *call, int port, int size, Layout layout) {
         return lines_are_contiguous(&lines);
     if (layout == LAYOUT_PAIRS)
         return size < 8 && lines_are_whole(call, &lines, 2 * size);
+    if (layout == LAYOUT_VECTORS)
+        return lines_are_whole(call, &lines, VECTOR_BYTES);
     // TMA clips a store only to whole vectors, and would overwrite what follows a ragged line.
     const bool ragged = lines.length * size % VECTOR_BYTES != 0;
     return tma_can_read(call, &lines) && !(ragged && port < call->output_count);

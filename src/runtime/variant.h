@@ -72,6 +72,15 @@ static inline int variant_columns(const Variant *v) {
     return v->family == FAMILY_DOT ? v->dot_columns : v->tile_n;
 }
 
+static inline bool port_uses_tma(const PortInfo *port) {
+    return port->layout == LAYOUT_TMA_ROWS || port->layout == LAYOUT_TMA_COLUMNS;
+}
+
+// Whether a warp copies its staged rows out itself.
+static inline bool port_copies_rows(const PortInfo *port) {
+    return port->layout == LAYOUT_ROWS || port->layout == LAYOUT_VECTORS;
+}
+
 // Whether operand 0 or 1 passes through registers, being too finely aligned for cp.async.
 static inline bool variant_relays(const Variant *v, int operand) {
     return v->input_align[operand] > 0 && v->input_align[operand] < WORD_BYTES;

@@ -44,6 +44,15 @@ def test_unaligned_results(backend, rng, dtype, realign):
         backend.check(a, b, out=out, schedule=f"tile=64x128,swap=0,store=smem,{realign}")
 
 
+@pytest.mark.parametrize("dtype", ["bf16", "f32", "e4m3"])
+def test_rows_of_whole_vectors_that_start_inside_sectors(backend, rng, dtype):
+    vector = 16 // np.dtype(data.DTYPES[dtype]).itemsize
+    for vectors, offset in [(1, 0), (7, 0), (9, 1), (16, 1), (17, 0), (41, 3)]:
+        a, b = data.factors(rng, 70, vectors * vector, 24)
+        out = data.output((70, vectors * vector), dtype, multiple=1, offset=offset * vector)
+        backend.check(a, b, out=out, schedule="tile=64x128,swap=0,realign=1")
+
+
 def test_an_odd_extent_with_a_padded_stride(backend, rng):
     m = backend.pick(1105, 50257)
     a = data.laid_out(data.normal(rng, (m, 72)), "t", multiple=64)

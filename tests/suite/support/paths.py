@@ -64,6 +64,7 @@ _SHARED = {
     "finish": Path(f"tile=64x64,{FINISH}", ADDEND, batch=(2,)),
     "reduce": Path(f"tile=64x64,cluster=1,{STREAM_K}", REDUCTIONS, batch=(2,)),
     "unaligned": Path(f"tile=64x128,realign=1,{WHOLE}", ADDEND, aligned=False),
+    "vectors": Path(f"tile=64x128,realign=1,{WHOLE}", SECOND_OUTPUT),
     "elements": Path(f"tile=64x128,realign=0,{WHOLE}", SECOND_OUTPUT, aligned=False),
     "unaligned-split": Path(f"tile=64x64,{FINISH}", REDUCTIONS, layout="tn", aligned=False),
     "two-bs": Path(f"tile=128x64,cluster=1,{STREAM_K}", GATED),
