@@ -30,13 +30,20 @@ class Turnstile:
         self.function = function
         self.lock = lock
         self.seconds_waited = 0.0
+        self.has_turn = False
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if self.has_turn:  # what Inductor times may tune kernels of its own
+            return self.function(*args, **keywords)
         with self.lock.open("w") as file:
             start = time.perf_counter()
             fcntl.flock(file, fcntl.LOCK_EX)
             self.seconds_waited += time.perf_counter() - start
-            return self.function(*args, **keywords)
+            self.has_turn = True
+            try:
+                return self.function(*args, **keywords)
+            finally:
+                self.has_turn = False
 
 
 def take_turns_at_tuning(lock: Path) -> Turnstile:

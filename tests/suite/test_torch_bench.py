@@ -29,6 +29,14 @@ def test_tuning_takes_turns(tmp_path):
     assert all(turnstile.seconds_waited > 0 for turnstile in turnstiles)
 
 
+@pytest.mark.timeout(30)
+def test_a_turn_within_a_turn_does_not_wait(tmp_path):
+    from bench.model_worker import Turnstile
+
+    turnstile = Turnstile(lambda depth: depth and 1 + turnstile(depth - 1), tmp_path / "lock")
+    assert turnstile(2) == 2
+
+
 def test_a_stopped_run_reports_what_it_has(tmp_path):
     pytest.importorskip("transformers")
     saved = tmp_path / "rows.json"
