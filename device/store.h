@@ -74,15 +74,13 @@ DEVICE u32 staged_address(PortInfo port, Staged slab, int row, int byte, int may
     return slot + (u32)port.offset + swizzle(row % SLAB_M, byte & (pitch - 1), pitch);
 }
 
-// A row of the slab in global memory, which ROW_LANES lanes write together.
+// A row of the slab in global memory. It has a lane for each of its vectors.
 typedef struct {
     char *data;
     int index;
     int lane; // among those
     int end;  // in bytes; far below 0 for a row past the matrix's last
 } Row;
-
-enum { ROW_LANES = 4 };
 
 // Rows start and end at multiples of this.
 DEVICE int row_grain(PortInfo port) {
@@ -116,12 +114,12 @@ DEVICE void copy_end(PortInfo port, Staged slab, Row row, int lanes, int begin, 
 
 // For rows that start anywhere, and for those that TMA would cut in the middle of sectors.
 //
-// To write part of a sector, L2 must first fetch it from DRAM. So each row lags: it is written from
-// the sector boundary before the slab up to the one before its end, and the rest is left to the
-// next slab. Only the two ends of a band go element by element.
+// To write part of a sector, L2 must first fetch it from DRAM. So each row lags: it is written in
+// aligned pieces as long as a slab, and what is left over goes with the next slab. Only the two
+// ends of a band are ragged.
 DEVICE void drain_rows(const Params *p, const Operand *to, PortInfo port, Staged slab) {
     const int pitch = SLAB_N * port.size;
-    const int lanes = smaller(ROW_LANES, pitch / VECTOR_BYTES);
+    const int lanes = pitch / VECTOR_BYTES;
     const int end = smaller(p->n - slab.at.col, SLAB_N) * port.size;
     if (STORE_SLOTS == 1) {
         slab.is_first = 1;
@@ -134,14 +132,12 @@ DEVICE void drain_rows(const Params *p, const Operand *to, PortInfo port, Staged
         const int exists = index < smaller(p->m - slab.at.row, SLAB_M);
         const Row row = {first + index * to->row, index, lane_index() % lanes,
                          exists ? end : -pitch - SECTOR_BYTES};
-        const int lag = (int)((u32)(u64)row.data % (u32)smaller(pitch, SECTOR_BYTES));
-        UNROLL
-        for (int byte = 0; byte < pitch; byte += lanes * VECTOR_BYTES)
-            copy_vector(port, slab, row, byte + row.lane * VECTOR_BYTES - lag, byte == 0);
+        const int lag = (int)((u32)(u64)row.data % (u32)pitch);
+        copy_vector(port, slab, row, row.lane * VECTOR_BYTES - lag, 1);
         if (slab.is_first)
             copy_end(port, slab, row, lanes, 0, smaller(-lag & (VECTOR_BYTES - 1), row.end));
         if (slab.is_last) {
-            if (pitch >= SECTOR_BYTES)
+            if (lanes > 1)
                 copy_vector(port, slab, row, pitch + row.lane * VECTOR_BYTES - lag, 0);
             const int begin = end - (end + lag) % VECTOR_BYTES;
             copy_end(port, slab, row, lanes, slab.is_first && begin < 0 ? end : begin, row.end);

@@ -8,6 +8,8 @@ enum {
     FINISHING_SLAB = 16, // narrow slabs spread a deep split's sum over more SMs
     INVARIANT_SLAB = 16, // the slab fixes a reduction's order
     NARROW_BAND = 96,
+    LONG_ROW = 256,
+    SHORT_K = 128,
     HIDING_K = 640,
     COPY_CODE = 500,      // what the ends of a realigned slab count for in the next
     MOST_UNROLLED = 1800, // instructions; beyond that, compiling takes too long
@@ -20,12 +22,23 @@ static bool fits(const Draft *draft, int index, Layout layout) {
            (!draft->task->any_layout && layout_fits(draft->call, index, port->size, layout));
 }
 
-static bool wants_vectors(const Draft *draft, int index) {
-    return index < draft->call->output_count && draft->schedule->realign == 1 + true;
+// TMA cuts skewed rows inside a sector at every slab, which costs a third of DRAM's rate. A warp's
+// own copy cuts them only at a band's ends. Its instructions pay where the writes are the limit.
+static bool wants_vectors(const Draft *draft, int index, bool has_tma) {
+    const Call *call = draft->call;
+    if (index >= call->output_count)
+        return false;
+    if (draft->schedule->realign > 0)
+        return draft->schedule->realign - 1;
+    const Lines rows = lines_of(&call->outputs[index], draft->base.variant.ports[index].size,
+                                call->m, call->n, false);
+    const double bytes = (double)call_batches(call) * (double)call->m * (double)call->n * rows.size;
+    return has_tma && !draft->task->any_size && lines_are_skewed(&rows) && call->k <= SHORT_K &&
+           call->n > LONG_ROW && bytes > draft->task->gpu->l2_bytes / 2;
 }
 
 static Layout staged_layout(const Draft *draft, int index, bool has_tma) {
-    if (wants_vectors(draft, index) && fits(draft, index, LAYOUT_VECTORS))
+    if (wants_vectors(draft, index, has_tma) && fits(draft, index, LAYOUT_VECTORS))
         return LAYOUT_VECTORS;
     if (has_tma && fits(draft, index, LAYOUT_TMA_ROWS))
         return LAYOUT_TMA_ROWS;

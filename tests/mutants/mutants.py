@@ -94,7 +94,7 @@ MUTANTS = {
         "store.h", "is_leftmost && slab.is_first && byte < 0", "0", UNALIGNED
     ),
     "elements-overrun-rows": Mutant("store.h", "if (row < rows)", "if (row <= rows)", UNALIGNED),
-    "last-carry-dropped": Mutant("store.h", "pitch >= SECTOR_BYTES", "0", UNALIGNED),
+    "last-carry-dropped": Mutant("store.h", "lanes > 1", "0", UNALIGNED),
     "edge-slab-not-last": Mutant("epilogue.h", "|| p->n - at.col <= SLAB_N", "", UNALIGNED),
     "addend-parity": Mutant("load.h", "ring->taken / LOAD_SLOTS % 2", "1", ADDEND),
     # ---- The portable kernel ----

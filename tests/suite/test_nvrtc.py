@@ -26,6 +26,7 @@ FORCED = [
     ("--layout nn", "tile=192x128,teams=1,split=4,fixup=kernel", SQUARES),
     ("--batch 8", "tile=64x64,teams=2,ctas=2", "pre[m,n] = acc + bias[m]; silu(pre)"),
     ("--out-dtype f32", "tile=64x16,swap=1,depth=2", "top[n] = max(acc); tanh(acc)"),
+    ("-n 4104 -k 64", "tile=128x256,realign=1", GELU),
     ("--dtype e4m3,e5m2", "tile=128x128", AMAX),
     ("--dtype e4m3 --fast-accum", "tile=128x256", "acc"),
     ("--dtype s8 --out-dtype s8", "tile=128x128,teams=2", "acc * sb[n]"),
