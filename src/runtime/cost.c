@@ -219,6 +219,20 @@ static void count_traffic(Model *m) {
     m->inputs[1].loaded = line * (double)(w->n * w->rows) * m->v->sets;
 }
 
+// Stream-K's units drift apart in K. And a piece that is longer than a tile takes neighbouring
+// tiles one after the other, so what they share comes from DRAM again unless it stays in L2.
+static double stream_k_rereads(const Model *m, const Input *in, double reads) {
+    const Tactic *t = m->tactic;
+    const double l2 = m->gpu->l2_bytes;
+    const double share = t->split_tiles / (double)m->work->tiles;
+    const double shared = larger(in->loaded - reads, 0);
+    const double drifted =
+        m->rates->scatter * shared * lesser((m->inputs[0].fetched + m->inputs[1].fetched) / l2, 1);
+    const double later_passes = in->readers > 1 ? t->split_tiles / larger(t->pieces, 1) - 1 : 0;
+    const double missing = lesser(share * in->fetched / (2 * l2), 1);
+    return share * larger(drifted, missing * missing * lesser(shared, reads * later_passes));
+}
+
 // What an input's bytes from DRAM cost, in bytes that one cluster reads in whole lines.
 static double dram_reads(const Model *m, int operand) {
     const Variant *v = m->v;
@@ -234,10 +248,7 @@ static double dram_reads(const Model *m, int operand) {
     const double beside =
         mn_major * m->work->straddling[operand] * (drifts ? r->scattered_overfetch : r->overfetch);
     const double reads = in->fetched * trips * (1 + beside / (side * v->input_size));
-    const double scattered =
-        drifts * r->scatter * m->tactic->split_tiles / (double)m->work->tiles *
-        lesser((m->inputs[0].fetched + m->inputs[1].fetched) / m->gpu->l2_bytes, 1);
-    return reads + scattered * larger(in->loaded - reads, 0);
+    return reads + (drifts ? stream_k_rereads(m, in, reads) : 0);
 }
 
 // Each group of SMs has only so much of DRAM's rate. Clusters of four fall evenly on the groups

@@ -24,13 +24,14 @@ static double straddling(const Lines *lines, int step) {
     return (double)max64(min64(bytes, LINE_BYTES) - (starts & -starts), 0) / LINE_BYTES;
 }
 
-// K's remainder ends in zeros. So does M's or N's, but that counts only where one tile has the
-// whole length: other tiles go no faster for it.
+// K's remainder ends in zeros. So does M's or N's, but that counts only where even the first tile's
+// boxes pass the end: other tiles go no faster for it.
 static double zeroed(const Lines *lines, bool mn_major, int step, int step_k) {
     const int64_t side = LINE_BYTES / lines->size;
     const int64_t full_boxes = lines->length / side;
     const int64_t boxes = ceil_div(mn_major ? lines->length : round_up(lines->length, step), side);
-    const double along = mn_major && lines->length > step ? 1 : (double)full_boxes / (double)boxes;
+    const bool passes = !mn_major || lines->length < round_up(step, side);
+    const double along = passes ? (double)full_boxes / (double)boxes : 1;
     const double across =
         mn_major ? (double)lines->count / (double)round_up(lines->count, step_k) : 1;
     return 1 - along * across;

@@ -1,0 +1,53 @@
+"""Choices that the planner must make on an H100, since timings there left no doubt about them."""
+
+import json
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from bench.problem import Problem
+from bench.shapes import Row
+from support import data
+
+pytestmark = pytest.mark.host
+
+
+def explain(batch, m, n, k, layout, **keywords):
+    problem = Problem(Row("", "", batch, m, n, k, layout=layout), {})
+    operands = problem.operands(lambda shape, dtype: np.empty(shape, data.DTYPES[dtype]))
+    return problem.call(tw.explain, operands, arch="sm_90a", **keywords)
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "k", "store"),
+    [
+        (9592, 5336, 16, "then a copy"),
+        (9592, 5344, 16, "then TMA"),  # rows start at sectors
+        (9592, 5336, 512, "then TMA"),  # the main loop hides the stores
+        (2048, 2056, 16, "then TMA"),  # the result stays in L2
+        (500_000, 104, 16, "then TMA"),  # a row has too few slabs
+    ],
+)
+def test_only_skewed_results_that_wait_for_dram_are_copied(m, n, k, store):
+    assert store in explain(1, m, n, k, "nt")
+
+
+NARROW = "swap=1,teams=1,tile="
+PORTABLE = "kernel=portable,tile=128x64,swap=0,split="
+
+
+@pytest.mark.parametrize(
+    ("problem", "quick", "slow"),
+    [
+        ((1, 24, 3568, 4140, "tn"), f"{NARROW}64x24,cluster=4x1", f"{NARROW}64x16,cluster=2x2"),
+        ((49, 570, 97, 7395, "tt"), f"{PORTABLE}none", f"{PORTABLE}stream-k"),
+    ],
+    ids=["narrow tiles load as many zeros", "long pieces read a shared operand again"],
+)
+def test_the_model_knows_which_is_quicker(problem, quick, slow):
+    def predicted(schedule):
+        plan = json.loads(explain(*problem, format="json", schedule=schedule))
+        return plan["candidates"][0]["predicted_us"]
+
+    assert 1.1 * predicted(quick) < predicted(slow)
