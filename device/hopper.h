@@ -251,13 +251,15 @@ DEVICE void pass_turn(int team) {
 }
 
 // Keeps one stage's wgmmas queued behind another's, so that the tensor cores never run dry.
+// A loop that might run no step would leave the sums unset, and ptxas may then serialise wgmma.
 DEVICE void main_loop(Ring *ring, u32 steps, int team, int first_band, accum *sums) {
     u32 previous = 0;
+    u32 step = 0;
     UNROLL
     for (int i = 0; i < (WGMMA_NEEDS_ZEROS ? WARP_SUMS : 0); i++)
         sums[i] = 0;
     NO_UNROLL
-    for (u32 step = 0; step < steps; step++) {
+    do {
         barrier_wait(full_barrier(ring->stage), ring->phase);
         multiply(sums, ring->stage, first_band, BANDS, step > 0);
         wgmma_wait(1);
@@ -265,7 +267,7 @@ DEVICE void main_loop(Ring *ring, u32 steps, int team, int first_band, accum *su
             release_stage(previous);
         previous = ring->stage;
         ring_advance(ring);
-    }
+    } while (++step < steps);
     pass_turn(team);
     wait_for_sums(sums, BANDS);
     release_stage(previous);

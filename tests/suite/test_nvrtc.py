@@ -26,7 +26,10 @@ FORCED = [
     ("--layout nn", "tile=192x128,teams=1,split=4,fixup=kernel", SQUARES),
     ("--batch 8", "tile=64x64,teams=2,ctas=2", "pre[m,n] = acc + bias[m]; silu(pre)"),
     ("--out-dtype f32", "tile=64x16,swap=1,depth=2", "top[n] = max(acc); tanh(acc)"),
+    # Rolled epilogues with no fix-up, which are the first to have their wgmmas serialised.
     ("-n 4104 -k 64", "tile=128x256,realign=1", GELU),
+    ("--batch 3", "tile=128x208,teams=2,swap=1,split=none", "acc"),
+    ("--layout tn", "tile=64x176,teams=1,swap=0,split=none", "s[m] = sum(acc * acc); acc"),
     ("--dtype e4m3,e5m2", "tile=128x128", AMAX),
     ("--dtype e4m3 --fast-accum", "tile=128x256", "acc"),
     ("--dtype s8 --out-dtype s8", "tile=128x128,teams=2", "acc * sb[n]"),
