@@ -107,9 +107,9 @@ static int set_port(const Job *job, int index, int64_t part, Operand *operand) {
     if (job->drafted && view.data && operand->data == view.data)
         return 0;
     set_operand(call, &view, size, operand);
-    const bool by_columns = port->layout == LAYOUT_TMA_COLUMNS;
-    if (!by_columns && port->layout != LAYOUT_TMA_ROWS)
+    if (!port_uses_tma(port))
         return 0;
+    const bool by_columns = port->layout == LAYOUT_TMA_COLUMNS;
     const Lines lines = lines_of(&view, size, call->m, call->n, by_columns);
     const Box box = {by_columns ? v->slab_n : SLAB_M, by_columns ? SLAB_M : v->slab_n, false,
                      CUDA_PROMOTE_256B};
