@@ -7,12 +7,14 @@ import argparse
 import ctypes
 import dataclasses
 import importlib
+import itertools
 import json
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +34,16 @@ DTYPES = {
     "e5m2": ml_dtypes.float8_e5m2,
     "s8": np.int8,
 }
-TIE = 0.005  # predictions this close, as a fraction, share a choice
-TRIALS = 300
-ELITE = 40
+TIE = 0.012  # predictions this close, as a fraction, share a choice
+# What counts in a fit, beside the error in relative times within a problem.
+REGRET = 0.35
+CLIFF = 5  # a loss counts once, and its square this many times
+OFFSET = 0.1  # the error that all of a problem's schedules share
+INERTIA = 1e-4  # keeps a rate that the timings say little about near its present value
+# The model is full of kinks, so slopes are taken over several widths, and many steps are tried.
+WIDTHS = (0.02, 0.06, 0.01, 0.12)
+STRIDES = (1, 0.4, 0.15, 0.05, 0.02)
+DAMPINGS = (0, 0.003, 0.03)
 
 
 def load_package(build: Path, folder: Path) -> tuple[Any, ctypes.CDLL]:
@@ -77,7 +86,7 @@ def note_timings(tw: Any, records: list[dict[str, Any]], arch: str) -> list[list
 
 
 class Fit:
-    """Rates are searched for as logarithms of their ratios to today's."""
+    """Rates are searched for as logarithms of their ratios to today's. Times are logarithms too."""
 
     def __init__(self, library: ctypes.CDLL, timings: list[list[float]], free: list[bool]) -> None:
         self.library = library
@@ -86,16 +95,19 @@ class Fit:
         self.measured = np.log(np.concatenate(timings))
         self.loss = self.above_best(self.measured)
         # Only the candidates that might be chosen need be predicted well.
-        self.weight = np.exp(-3 * self.loss) + 0.02
+        weight = np.exp(-3 * self.loss) + 0.02
+        self.weight = weight / weight.sum()
+        self.share = weight / self.problem_sum(weight)
         self.free = np.array(free)
         self.current = np.zeros(len(free))
         library.fit_current_rates(self.current.ctypes)
 
-    def above_best(self, logs: Any) -> Any:
-        return logs - np.minimum.reduceat(logs, self.starts)[self.problem]
+    def above_best(self, times: Any) -> Any:
+        return times - np.minimum.reduceat(times, self.starts)[self.problem]
 
-    def mean_by_problem(self, values: Any, weights: Any) -> Any:
-        return np.bincount(self.problem, values * weights) / np.bincount(self.problem, weights)
+    def problem_sum(self, values: Any) -> Any:
+        """For each schedule, the sum over all of its problem's."""
+        return np.add.reduceat(values, self.starts)[self.problem]
 
     def predict(self, change: Any) -> Any:
         rates = self.current * np.exp(change)
@@ -103,31 +115,48 @@ class Fit:
         self.library.fit_predict(rates.ctypes, times.ctypes)
         return np.log(times)
 
-    def regret(self, predicted: Any) -> Any:
-        """What each problem loses by running the schedule that is predicted to be best."""
-        return self.mean_by_problem(self.loss, np.exp(-self.above_best(predicted) / TIE))
+    def chances(self, change: Any) -> Any:
+        """That each schedule is chosen, over the number of problems."""
+        odds = np.exp(-self.above_best(self.predict(change)) / TIE)
+        return odds / self.problem_sum(odds) / len(self.starts)
+
+    def errors(self, differences: Any) -> Any:
+        """What is squared, for each column of differences between times."""
+        offsets = self.problem_sum(differences * self.share[:, None])
+        relative = (differences - offsets) * np.sqrt(self.weight)[:, None]
+        return np.vstack([relative, offsets[self.starts] * np.sqrt(OFFSET / len(self.starts))])
+
+    def regret(self, change: Any) -> float:
+        return float(REGRET * self.chances(change) @ (self.loss + CLIFF * self.loss**2))
+
+    def residuals(self, change: Any) -> Any:
+        return self.errors((self.predict(change) - self.measured)[:, None])[:, 0]
 
     def badness(self, change: Any) -> float:
-        predicted = self.predict(change)
-        regret = self.regret(predicted)
-        error = predicted - self.measured
-        offset = self.mean_by_problem(error, self.weight)
-        relative = np.average((error - offset[self.problem]) ** 2, weights=self.weight)
-        # The last term keeps a rate that the timings say little about near its present value.
-        terms = (regret + 20 * regret**2).mean(), relative, (offset**2).mean(), (change**2).sum()
-        return float(np.dot(terms, (1, 1.2, 0.1, 2e-4)))
+        squares = (self.residuals(change) ** 2).sum() + INERTIA * (change**2).sum()
+        return self.regret(change) + float(squares)
+
+    def improve(self, change: Any, width: float) -> Any:
+        """A step of Gauss and Newton. Regret adds to the gradient, but not to the curvature."""
+        identity = np.eye(len(change))
+
+        def slopes(function: Callable[[Any], Any]) -> Any:
+            nudges = width * identity * self.free
+            rises = [function(change + nudge) - function(change - nudge) for nudge in nudges]
+            return np.array(rises).T / (2 * width)
+
+        jacobian = self.errors(slopes(self.predict))
+        gradient = jacobian.T @ self.residuals(change) + INERTIA * change + slopes(self.regret) / 2
+        curvature = jacobian.T @ jacobian + INERTIA * identity
+        steps = [np.linalg.solve(curvature + each * identity, gradient) for each in DAMPINGS]
+        trials = [change - stride * step for step in steps for stride in STRIDES]
+        return min([change, *trials], key=self.badness)
 
     def search(self, rounds: int) -> Any:
-        """The cross-entropy method, since the model is full of kinks."""
-        generator = np.random.default_rng(0)
-        centre = np.zeros(len(self.current))
-        spread = np.eye(len(centre)) * 0.1**2
-        for _ in range(rounds):
-            trials = generator.multivariate_normal(centre, spread, TRIALS) * self.free
-            elite = trials[np.argsort([self.badness(trial) for trial in trials])[:ELITE]]
-            spread = 0.8 * spread + 0.2 * (elite - centre).T @ (elite - centre) / ELITE
-            centre = elite.mean(axis=0)
-        return centre
+        change = np.zeros(len(self.current))
+        for width in itertools.islice(itertools.cycle(WIDTHS), rounds):
+            change = self.improve(change, width)
+        return change
 
 
 def main() -> None:
@@ -135,7 +164,7 @@ def main() -> None:
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="an up-to-date one")
     parser.add_argument("--arch", default="sm_90a", help="of the GPU that was timed")
-    parser.add_argument("--rounds", type=int, default=90)
+    parser.add_argument("--rounds", type=int, default=28)
     parser.add_argument("--only", default="", help="a pattern for the names of the rates to fit")
     arguments = parser.parse_args()
     records = [row for path in arguments.files for row in json.loads(path.read_text())["rows"]]
@@ -150,7 +179,7 @@ def main() -> None:
     change = fit.search(arguments.rounds)
     for name, rate in zip(names, fit.current * np.exp(change), strict=True):
         print(f"    .{name} = {float(f'{rate:.3g}'):g},")
-    before, after = (np.exp(-fit.regret(fit.predict(x)).mean()) for x in (0 * change, change))
+    before, after = (np.exp(-fit.chances(x) @ fit.loss) for x in (0 * change, change))
     print(f"// On these {len(timings)} problems, choice over best: {before:.3f} to {after:.3f}")
 
 

@@ -117,14 +117,18 @@ def serve(
             pipe.send(steps(count)[0])
 
 
-def work(pipe: Connection, folder: Path, *details: Any) -> None:
+def work(
+    pipe: Connection, folder: Path, case: str, mode: str, arguments: argparse.Namespace
+) -> None:
     # Its own group, so that stopping it stops Inductor's compile workers too.
     os.setpgrp()
     for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TILEWRIGHT_CACHE_DIR"):
         os.environ[name] = f"{folder}/{name.lower()}"
+    if mode == "max-autotune" and arguments.autotune_cache:
+        os.environ["TRITON_CACHE_DIR"] = str(arguments.autotune_cache.resolve())
     os.environ["HF_HUB_OFFLINE"] = "1"
     os.dup2(os.open(f"{folder}/log", os.O_WRONLY | os.O_CREAT), sys.stderr.fileno())
     try:
-        serve(pipe, folder.parent / "tuning.lock", *details)
+        serve(pipe, folder.parent / "tuning.lock", case, mode, arguments)
     except Exception:
         pipe.send(RuntimeError(traceback.format_exc()))

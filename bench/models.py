@@ -184,6 +184,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--step-limit", type=float, default=30, help="seconds for a check or a turn"
     )
+    parser.add_argument(
+        "--autotune-cache",
+        type=Path,
+        metavar="FOLDER",
+        help="max-autotune keeps Triton's kernels here between runs, so its compile is not cold",
+    )
     parser.add_argument("--json", type=Path, help="also save the rows, with each worker's log")
     arguments = parser.parse_args()
     if min(arguments.turns, arguments.layers) < 1:

@@ -50,7 +50,8 @@ KERNEL(FINISH_KERNEL, Params, FINISH_THREADS, 1) {
     const Params *p = &params;
     const int own = warp_index();
     Epilogue epilogue;
-    let_next_kernel_start();
+    if (!p->holds_next)
+        let_next_kernel_start();
     wait_for_previous_kernel();
     epilogue_open(p, &epilogue, own);
     const int slabs = (int)p->partition.split_tiles * TILE_SLABS;

@@ -69,8 +69,9 @@ typedef struct {
     int m;
     int n;
     int k;
-    int k_origin; // 0; but where K is 0, past the end of the maps, so that TMA brings zeros
-    u64 a_policy; // for L2
+    int k_origin;   // 0; but where K is 0, past the end of the maps, so that TMA brings zeros
+    int holds_next; // whether the finishing kernel keeps the next one from starting early
+    u64 a_policy;   // for L2
     u64 b_policy;
     u64 result_policy;
     char *partials;

@@ -304,11 +304,16 @@ static bool groups_wanted(const Draft *draft, Sides tile, int groups) {
            call->k > groups * LINE_BYTES / draft->base.variant.input_size / 2;
 }
 
+// Where wgmma can read the inputs as they lie, mma.sync has only its groups to offer, and a step
+// that is shorter than wgmma's line.
+static bool is_outclassed(const Draft *draft) {
+    const bool is_short = draft->call->k * draft->base.variant.input_size < LINE_BYTES;
+    return draft->offered_in_place && (draft->task->any_size || !is_short);
+}
+
 static void offer_menus(Draft *draft, const Blueprint *prepared) {
     const int asked = draft->schedule->groups;
-    // Where wgmma can read the inputs as they lie, mma.sync has only its groups to offer.
-    for (size_t i = 0; i < sizeof MENU / sizeof *MENU && asked <= 1 && !draft->offered_in_place;
-         i++)
+    for (size_t i = 0; i < sizeof MENU / sizeof *MENU && asked <= 1 && !is_outclassed(draft); i++)
         offer_tile(draft, prepared, MENU[i], 1);
     for (size_t i = 0; i < sizeof DEEP_MENU / sizeof *DEEP_MENU; i++) {
         if (asked > 1)

@@ -8,8 +8,8 @@ enum {
     FINISHING_SLAB = 16, // narrow slabs spread a deep split's sum over more SMs
     INVARIANT_SLAB = 16, // the slab fixes a reduction's order
     NARROW_BAND = 96,
-    LONG_ROW = 256,
-    SHORT_K = 128,
+    LONG_ROW = 192,
+    SHORT_K = 320,
     HIDING_K = 640,
     COPY_CODE = 500,      // what the ends of a realigned slab count for in the next
     MOST_UNROLLED = 1800, // instructions; beyond that, compiling takes too long

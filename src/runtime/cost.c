@@ -8,7 +8,8 @@ typedef struct {
     double loaded;   // that all clusters together ask L2 for
     double fetched;  // that L2 must get from DRAM
     int64_t readers; // clusters that need each line
-    int sharers;     // CTAs of one that do
+    int64_t crowd;   // those of them that run at the same time
+    int sharers;     // CTAs of one cluster that need it
 } Input;
 
 typedef struct {
@@ -57,10 +58,17 @@ static double asking_time(const Model *m, int operand) {
     const Workload *w = m->work;
     const Input *in = &m->inputs[operand];
     const double reuse = larger(in->loaded / larger(in->fetched, 1), 1);
+    const double missing = r->missing_line + w->straddling[operand] * r->missing_halves;
     const double line = r->line + w->straddling[operand] * r->straddling_line +
                         w->skewed[operand] * r->skewed_line + w->zeroed[operand] * r->zeroed_line +
-                        r->missing_line / (1 + (reuse - 1) / r->missing_readers);
+                        missing / (1 + (reuse - 1) / r->missing_readers);
     return in->step / in->sharers / LINE_BYTES * line;
+}
+
+// L2 answers those who ask for the same part of a line one by one, however many SMs they are on.
+static double queueing_time(const Model *m, double each) {
+    return each * larger(m->work->queued[0] * (double)m->inputs[0].crowd,
+                         m->work->queued[1] * (double)m->inputs[1].crowd);
 }
 
 static double arrival_time(const Model *m) {
@@ -76,7 +84,8 @@ static double hopper_step(const Model *m) {
     const Rates *r = m->rates;
     const double multiplying =
         larger(v->step_clocks, (v->step_traffic + step_bytes(m)) / r->shared_rate);
-    const double loading = larger(asking_time(m, 0) + asking_time(m, 1), arrival_time(m));
+    const double loading = larger(asking_time(m, 0) + asking_time(m, 1),
+                                  larger(queueing_time(m, r->queued_line), arrival_time(m)));
     const double busy = (m->sharing + (m->sharing - 1) * r->crowding) *
                         both(r->load_friction, multiplying, loading);
     // A stage is loaded, multiplied, and let go only once the next one has come.
@@ -111,7 +120,8 @@ static double portable_step(const Model *m) {
     const double alone = v->step_clocks + r->portable_step + copying * r->lone_copy / warps;
     const bool runs_ahead = min64(v->input_align[0], v->input_align[1]) >= WORD_BYTES;
     const double waiting = (alone + r->portable_latency) / (runs_ahead ? v->stages - 1 : 1);
-    return both(m->sharing > 1 ? r->portable_friction : 0, busy, larger(alone, waiting));
+    const double friction = m->sharing > 1 ? r->portable_friction : 0;
+    return larger(both(friction, busy, larger(alone, waiting)), queueing_time(m, r->queued_copy));
 }
 
 // Its warps wait for each step's loads, and only other warps hide that.
@@ -132,28 +142,33 @@ static double step_time(const Model *m) {
 // ---- An SM's tiles ----
 
 // Where tiles share a sector, L2 must fetch it from DRAM, unless the whole result stays there.
-static double element_waste(const Model *m) {
-    const Rates *r = m->rates;
-    const Workload *w = m->work;
-    const double missing =
-        w->epilogue_bytes / (w->epilogue_bytes + r->element_room * m->gpu->l2_bytes);
-    const double ends = (w->columns * m->v->cluster_n > 1) * missing * r->element_ends;
-    return r->element_store + ends / (m->v->tile_n * m->v->ports[0].size);
+// `bytes` is what that costs, for each piece of a line that is `side` elements long.
+static double ends_waste(const Model *m, double bytes, int64_t side, int64_t length) {
+    const double result = m->work->epilogue_bytes;
+    const double missing = result / (result + m->rates->result_room * m->gpu->l2_bytes);
+    return side < length ? missing * bytes / (double)(side * m->v->ports[0].size) : 0;
 }
 
 // What the epilogue's matrices cost, for their bytes, beyond those in long aligned lines.
 static double store_waste(const Model *m) {
-    const PortInfo *result = &m->v->ports[0];
+    const Variant *v = m->v;
+    const Rates *r = m->rates;
+    const Workload *w = m->work;
+    const PortInfo *result = &v->ports[0];
     if (result->route == ROUTE_DIRECT)
-        return m->rates->direct_store;
-    if (port_copies_rows(result) && m->v->realigns) // each row ends in a part of a sector
-        return 1 + m->rates->copied_ends / (m->v->warp_n * result->size);
+        return r->direct_store;
+    if (port_copies_rows(result) && v->realigns) // each row ends in a part of a sector
+        return 1 + r->copied_ends / (v->tile_n * result->size);
     if (result->layout == LAYOUT_ROWS)
-        return element_waste(m);
-    const int line = (result->layout == LAYOUT_TMA_COLUMNS ? SLAB_M : m->v->slab_n) * result->size;
-    const double pieces = larger((double)LINE_BYTES / line, 1) *
-                          (1 + m->work->skewed_result * m->rates->skewed_store);
-    return 1 + (pieces - 1) * m->rates->short_store;
+        return r->element_store + ends_waste(m, r->element_ends, v->tile_n, w->n);
+    const bool by_columns = result->layout == LAYOUT_TMA_COLUMNS;
+    const int line = (by_columns ? SLAB_M : v->slab_n) * result->size;
+    const double pieces =
+        larger((double)LINE_BYTES / line, 1) * (1 + w->skewed_result * r->skewed_store);
+    // A cluster's CTAs keep in step, so the sectors between them are soon whole.
+    const int side = by_columns ? v->tile_m * v->cluster_m : v->tile_n * v->cluster_n;
+    return 1 + (pieces - 1) * r->short_store +
+           ends_waste(m, w->skewed_result * r->skewed_ends, side, by_columns ? w->m : w->n);
 }
 
 static double stored_bytes(const Model *m) {
@@ -357,9 +372,12 @@ Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const 
         .doublings = variant_cluster(v) == 4 ? 2 : variant_cluster(v) - 1,
         .inputs = {{.step = line * brought_lines(v, work->m, v->tile_m, v->a_mn_major),
                     .readers = work->columns,
+                    .crowd = min64(work->columns, ceil_div(tactic->units, tactic->stripe)),
                     .sharers = v->cluster_n},
                    {.step = line * v->sets * brought_lines(v, work->n, v->tile_n, v->b_mn_major),
                     .readers = work->rows,
+                    .crowd =
+                        min64(work->rows, max64(tactic->stripe, tactic->units / work->columns)),
                     .sharers = v->cluster_m}},
         .live = (double)(min64(v->tile_m, round_up(work->m, SLAB_M)) *
                          min64(v->tile_n, round_up(work->n, v->slab_n))),

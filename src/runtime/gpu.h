@@ -28,7 +28,9 @@ typedef struct {
     double skewed_line;     // if lines are skewed,
     double zeroed_line;     // if TMA fills all or part of it with zeros,
     double missing_line;    // and if it has yet to come from DRAM
-    double missing_readers; // how many more readers than one it takes to halve that
+    double missing_halves;  // and more again if it also straddles
+    double missing_readers; // how many more readers than one it takes to halve those
+    double queued_line;     // for L2 to answer one reader of a line that ends inside a sector
 
     // A step of the portable kernel
     double portable_step;    // more for a CTA that is alone on its SM
@@ -37,6 +39,7 @@ typedef struct {
     double relayed_copy;     // an element through registers,
     double gathered_copy;    // or an element that lies anyhow
     double cut_line;         // for each line across K that is longer than the tile
+    double queued_copy;      // for L2 to answer one reader of a line that is shorter
     double lone_copy;        // how many times longer all that takes one warp alone
 
     // A step of the dot kernel
@@ -56,11 +59,12 @@ typedef struct {
     double store_rate;    // and of all an SM's
     double short_store;   // the share of a whole line's cost that each further piece of it adds
     double skewed_store;  // how many more pieces skewed lines come in
+    double skewed_ends;   // and the bytes for their ends, in a large result
     double direct_store;  // what stores straight from registers cost, in whole lines
     double copied_ends;   // the bytes that the two ends of a realigned row cost
     double element_store; // what rows cost that go element by element, in whole lines,
     double element_ends;  // and the bytes for their ends, in a large result
-    double element_room;  // the share of L2 that a result fills when those cost half as much
+    double result_room;   // the share of L2 that a result fills when ends cost half as much
 
     // Memory
     double l2_rate;       // into each SM, when all of them load

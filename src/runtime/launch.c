@@ -116,6 +116,13 @@ static int set_port(const Job *job, int index, int64_t part, Operand *operand) {
     return set_map(job, &lines, box, &operand->map);
 }
 
+// A kernel that starts beside both of a split's finds room on only some SMs. Small CTAs pile up
+// there, and take up to 1.6 times as long. Holding them back costs half a microsecond.
+static bool holds_next(const Launch *launch) {
+    enum { LONG_LAUNCH = 15000 }; // clocks
+    return launch->variant->family != FAMILY_HOPPER && launch->tactic->clocks > LONG_LAUNCH;
+}
+
 static void set_sizes(const Job *job, Params *params) {
     const Tactic *tactic = job->launch->tactic;
     const Call *call = job->call;
@@ -126,6 +133,7 @@ static void set_sizes(const Job *job, Params *params) {
     params->n = (int)call->n;
     params->k = (int)call->k;
     params->k_origin = call->k == 0 ? LINE_BYTES : 0;
+    params->holds_next = holds_next(job->launch);
     params->a_policy = tactic->hints & STREAM_A ? POLICY_EVICT_FIRST : POLICY_NORMAL;
     params->b_policy = tactic->hints & STREAM_B ? POLICY_EVICT_FIRST : POLICY_NORMAL;
     params->result_policy = tactic->hints & STREAM_RESULT ? POLICY_EVICT_FIRST : POLICY_NORMAL;

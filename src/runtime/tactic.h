@@ -40,6 +40,7 @@ typedef struct {
     bool skewed[2];        // for A and B, as lines_are_skewed says
     double straddling[2];  // the share of their boxes' lines that lie in two of L2's
     double zeroed[2];      // and that TMA fills with zeros, wholly or in part
+    double queued[2];      // lines in a step that are cut short, so that their readers take turns
     bool skewed_result;
 } Workload;
 

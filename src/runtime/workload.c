@@ -37,6 +37,17 @@ static double zeroed(const Lines *lines, bool mn_major, int step, int step_k) {
     return 1 - along * across;
 }
 
+// TMA's lines are cut short where they end inside a sector, and cp.async's where the tile is wider.
+static double queued(const Variant *v, const Lines *lines, bool mn_major, int operand) {
+    const int side = operand == 0 ? v->tile_m : v->tile_n;
+    const int64_t bytes = lines->length * lines->size;
+    const bool is_narrow =
+        mn_major && lines->length < side && v->input_align[operand] == VECTOR_BYTES;
+    const bool is_cut = v->family == FAMILY_HOPPER ? bytes % SECTOR_BYTES != 0 : is_narrow;
+    const int64_t count = mn_major ? lines->count : min64(lines->count, side);
+    return is_cut ? (double)count / (double)ceil_div(bytes, LINE_BYTES) : 0;
+}
+
 static bool measure_inputs(const Variant *v, const Call *call, Workload *work) {
     for (int i = 0; i <= call->b_count && call->k > 0; i++) {
         const bool mn_major = i == 0 ? v->a_mn_major : v->b_mn_major;
@@ -56,6 +67,7 @@ static bool measure_inputs(const Variant *v, const Call *call, Workload *work) {
         const int step = mn_major ? (i == 0 ? v->tile_m : v->tile_n) : v->step_k;
         work->straddling[i > 0] = straddling(&lines, step * lines.size);
         work->zeroed[i > 0] = zeroed(&lines, mn_major, step, v->step_k);
+        work->queued[i > 0] = queued(v, &lines, mn_major, i > 0) / (double)work->steps;
         *(i == 0 ? &work->a_bytes : &work->b_bytes) += bytes;
     }
     return true;

@@ -23,6 +23,7 @@ def explain(batch, m, n, k, layout, **keywords):
     ("m", "n", "k", "store"),
     [
         (9592, 5336, 16, "then a copy"),
+        (9592, 5336, 256, "then a copy"),
         (9592, 5344, 16, "then TMA"),  # rows start at sectors
         (9592, 5336, 512, "then TMA"),  # the main loop hides the stores
         (2048, 2056, 16, "then TMA"),  # the result stays in L2
@@ -30,7 +31,12 @@ def explain(batch, m, n, k, layout, **keywords):
     ],
 )
 def test_only_skewed_results_that_wait_for_dram_are_copied(m, n, k, store):
-    assert store in explain(1, m, n, k, "nt")
+    assert store in explain(1, m, n, k, "nt", schedule="kernel=hopper")
+
+
+def test_a_k_far_shorter_than_a_line_goes_to_the_portable_kernel():
+    plan = json.loads(explain(205, 21, 6296, 8, "nt", format="json"))
+    assert plan["schedule"].startswith("kernel=portable")
 
 
 NARROW = "swap=1,teams=1,tile="
@@ -42,8 +48,13 @@ PORTABLE = "kernel=portable,tile=128x64,swap=0,split="
     [
         ((1, 24, 3568, 4140, "tn"), f"{NARROW}64x24,cluster=4x1", f"{NARROW}64x16,cluster=2x2"),
         ((49, 570, 97, 7395, "tt"), f"{PORTABLE}none", f"{PORTABLE}stream-k"),
+        ((1, 8, 5600, 236, "tn"), f"{NARROW}64x16,cluster=2x1", f"{NARROW}64x16,cluster=1x1"),
     ],
-    ids=["narrow tiles load as many zeros", "long pieces read a shared operand again"],
+    ids=[
+        "narrow tiles load as many zeros",
+        "long pieces read a shared operand again",
+        "the readers of a short line take turns",
+    ],
 )
 def test_the_model_knows_which_is_quicker(problem, quick, slow):
     def predicted(schedule):
