@@ -37,12 +37,12 @@ static double zeroed(const Lines *lines, bool mn_major, int step, int step_k) {
     return 1 - along * across;
 }
 
-// TMA's lines are cut short where they end inside a sector, and cp.async's where the tile is wider.
+// TMA's lines are cut short where they end inside a sector, and cp.async's where a stage is wider.
 static double queued(const Variant *v, const Lines *lines, bool mn_major, int operand) {
     const int side = operand == 0 ? v->tile_m : v->tile_n;
     const int64_t bytes = lines->length * lines->size;
     const bool is_narrow =
-        mn_major && lines->length < side && v->input_align[operand] == VECTOR_BYTES;
+        lines->length < (mn_major ? side : v->step_k) && v->input_align[operand] == VECTOR_BYTES;
     const bool is_cut = v->family == FAMILY_HOPPER ? bytes % SECTOR_BYTES != 0 : is_narrow;
     const int64_t count = mn_major ? lines->count : min64(lines->count, side);
     return is_cut ? (double)count / (double)ceil_div(bytes, LINE_BYTES) : 0;

@@ -49,11 +49,13 @@ PORTABLE = "kernel=portable,tile=128x64,swap=0,split="
         ((1, 24, 3568, 4140, "tn"), f"{NARROW}64x24,cluster=4x1", f"{NARROW}64x16,cluster=2x2"),
         ((49, 570, 97, 7395, "tt"), f"{PORTABLE}none", f"{PORTABLE}stream-k"),
         ((1, 8, 5600, 236, "tn"), f"{NARROW}64x16,cluster=2x1", f"{NARROW}64x16,cluster=1x1"),
+        ((1, 500_000, 104, 16, "nt"), "kernel=hopper", "kernel=portable,tile=32x128,swap=0"),
     ],
     ids=[
         "narrow tiles load as many zeros",
         "long pieces read a shared operand again",
         "the readers of a short line take turns",
+        "and so do those of a short K",
     ],
 )
 def test_the_model_knows_which_is_quicker(problem, quick, slow):
