@@ -17,7 +17,7 @@ EMULATOR = LD_LIBRARY_PATH="$(TILEWRIGHT_BUILD)/emulator$${LD_LIBRARY_PATH:+:$$L
 
 .NOTPARALLEL:
 .PHONY: all demo test test-build test-unit test-cpu test-emulator-itself test-emulator \
-	gpu-build test-gpu test-sanitizer test-torch test-mutants bench lint fuzz clean
+	gpu-build test-gpu sweep test-sanitizer test-torch test-mutants bench lint fuzz clean
 
 all:
 	@$(PREPARE) --need cmake -- cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS) \
@@ -56,6 +56,10 @@ gpu-build:
 
 test-gpu: gpu-build
 	$(PYTEST) tests/suite --backend gpu --maxschedchunk 1 $(ARGS)
+
+sweep: gpu-build
+	PYTHONPATH="$(TILEWRIGHT_BUILD)/python:tests/suite" $(PREPARE) --need pytest -- \
+		{python} -m sweep --jobs $(JOBS) $(ARGS)
 
 test-sanitizer: gpu-build
 	$(PACKAGE) TILEWRIGHT_CACHE_DIR="$${TILEWRIGHT_CACHE_DIR:-$(TILEWRIGHT_BUILD)/sanitizer/cache}" \

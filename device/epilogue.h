@@ -179,7 +179,10 @@ DEVICE void finish_slab(const Params *p, Epilogue *e, const Slab *slab, Place wa
         store_slab(p, staged, results);
     }
     if (TMA_LOADS) {
-        sync_warp(); // every lane has read the slot
+        // TMA may refill the slot only once every lane has read it. Stores by TMA had a fence.
+        if (!TMA_STORES)
+            fence_async_proxy();
+        sync_warp();
         if (index + LOAD_SLOTS < count && elect_one())
             request_slab(p, &e->loads, e->scalars, slab_place(warp, index + LOAD_SLOTS, across),
                          LOAD_SLOTS - 1);

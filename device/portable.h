@@ -163,6 +163,7 @@ DEVICE void multiply_stage(const Params *p, Feed *feed, u32 *stage, Fragments *f
     load_slice(&fragments[0], *stage, 0);
     multiply_fragments(sums, &fragments[1]);
     feed_advance(p, feed);
+    await_products(sums);
 }
 
 DEVICE void main_loop(const Params *p, Feed *feed, u32 *stage, u32 steps, accum *sums) {

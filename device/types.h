@@ -23,8 +23,8 @@ typedef struct {
     u32 word[4];
 } Vector;
 
-// A CUtensorMap. It must lie on a 64-byte boundary of the kernel's parameters.
-typedef struct __attribute__((aligned(64))) {
+// A CUtensorMap, with the alignment that CUDA 13 gives it.
+typedef struct __attribute__((aligned(128))) {
     u64 opaque[16];
 } TensorMap;
 

@@ -104,6 +104,7 @@ DEVICE void multiply(accum *acc, const void *a, int lda, const void *b, int ldb,
         load_b(&fragments, 0, from_b, seat, slice);
         multiply_fragments(acc, &fragments);
     }
+    await_products(acc);
 }
 
 // ---- From the accumulators to shared or global memory ----

@@ -34,3 +34,12 @@ DEVICE void multiply_fragments(accum *sums, Fragments *from) {
                     from->b[block]);
     }
 }
+
+// ptxas (13.0 and 13.2 at least) can forget to wait for an f64 product whose next use lies across a
+// branch, such as a loop's. That use then reads the old sums. Between two branches its waits are
+// right, so we use every block of sums here, before the caller can branch.
+DEVICE void await_products(accum *sums) {
+    UNROLL
+    for (int i = 0; i < LANE_SUMS; i += BLOCK_SUMS)
+        await_mma_f64(sums + i);
+}

@@ -58,3 +58,7 @@ DEVICE void multiply_fragments(accum *sums, Fragments *from) {
         }
     }
 }
+
+// These instructions take a fixed time, which the compiler allows for.
+DEVICE void await_products(MAYBE_UNUSED const accum *sums) {
+}

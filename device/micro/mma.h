@@ -2,8 +2,8 @@
 //
 // This file, dmma.h and fma.h each define the same things, and a kernel has one of them. A slice is
 // SLICE_K elements of K. load_a and load_b bring a warp's part of one into registers, as Fragments,
-// and multiply_fragments adds its product to the sums. Slices are summed in order, so the result's
-// bits depend on neither the tile nor its layout.
+// and multiply_fragments adds its product to the sums. await_products follows the last slice before
+// any branch. Slices are summed in order, so the result's bits depend on neither tile nor layout.
 
 enum { SLICE_K = 32 / INPUT_SIZE, CHUNK_K = SLICE_K / 2, WORD_K = 4 / INPUT_SIZE };
 
@@ -104,4 +104,8 @@ DEVICE void multiply_fragments(accum *sums, Fragments *from) {
                            &from->b[block / BLOCKS][block % BLOCKS * 2]);
         }
     }
+}
+
+// These instructions take a fixed time, which the compiler allows for.
+DEVICE void await_products(MAYBE_UNUSED const accum *sums) {
 }

@@ -100,4 +100,13 @@ DEVICE void mma_f64(double *sums, const double *a, double b) {
 #endif
 }
 
+// Makes the warp wait for the mma_f64 that last wrote these four sums, by adding -0 to one result
+// of each instruction that it became. That changes no value, not even the sign of a zero.
+DEVICE void await_mma_f64(double *sums) {
+    asm volatile("add.rn.f64 %0, %0, 0d8000000000000000;" : "+d"(sums[0]));
+#if __CUDA_ARCH__ != 900
+    asm volatile("add.rn.f64 %0, %0, 0d8000000000000000;" : "+d"(sums[2]));
+#endif
+}
+
 #endif

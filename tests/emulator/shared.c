@@ -12,21 +12,25 @@ enum {
     SWIZZLE_ROW_BYTES = 128,
 };
 
+typedef enum { READ, WRITE, ACCESS_KINDS } Access;
+
 typedef struct {
-    unsigned short readers;      // asynchronous, in flight
-    bool loading;                // TMA is writing it
-    unsigned char written_words; // a mask of ordinary writes that may lack a proxy fence
+    unsigned short readers; // asynchronous, in flight
+    bool loading;           // TMA is writing it
+    // By Access, a mask of the words with an ordinary access that may lack a proxy fence.
+    unsigned char unfenced[ACCESS_KINDS];
 } Chunk;
 
+// The latest ordinary access of one kind to each word.
 typedef struct {
     Time time[CHUNK_WORDS];
     unsigned short thread[CHUNK_WORDS];
-} ChunkWrites;
+} Latest;
 
 struct SharedMemory {
     unsigned char *bytes;
     Chunk *chunks;
-    ChunkWrites *writes;
+    Latest (*latest)[ACCESS_KINDS];
 };
 
 void shared_create(Cta *cta) {
@@ -34,7 +38,7 @@ void shared_create(Cta *cta) {
     SharedMemory *shared = cluster_allocate(cta->cluster, sizeof *shared);
     shared->bytes = cluster_allocate(cta->cluster, chunks * CHUNK_BYTES);
     shared->chunks = cluster_allocate(cta->cluster, chunks * sizeof(Chunk));
-    shared->writes = cluster_allocate(cta->cluster, chunks * sizeof(ChunkWrites));
+    shared->latest = cluster_allocate(cta->cluster, chunks * sizeof *shared->latest);
     memset(shared->bytes, POISON, chunks * CHUNK_BYTES);
     cta->shared = shared;
 }
@@ -99,21 +103,22 @@ static Chunk *chunk_to_write(const Cta *cta, u32 offset, const char *writer) {
     return chunk;
 }
 
-// The fence may be the writer's, or the running thread's after it has synchronised with the writer.
-static void require_proxy_fence(const Cta *cta, u32 offset, const char *user) {
-    Chunk *chunk = &cta->shared->chunks[offset / CHUNK_BYTES];
-    const ChunkWrites *writes = &cta->shared->writes[offset / CHUNK_BYTES];
-    for (int word = 0; chunk->written_words && word < CHUNK_WORDS; word++) {
-        const Thread *writer = &cta->threads[writes->thread[word]];
-        Time written = writes->time[word];
-        if (!(chunk->written_words >> word & 1) || writer->proxy_fenced_at > written)
+// The fence may be that of the thread that made the access, or the running thread's after the two
+// have synchronised.
+static void require_proxy_fence(const Cta *cta, u32 offset, Access access, const char *user) {
+    unsigned char *unfenced = &cta->shared->chunks[offset / CHUNK_BYTES].unfenced[access];
+    const Latest *latest = &cta->shared->latest[offset / CHUNK_BYTES][access];
+    for (int word = 0; *unfenced && word < CHUNK_WORDS; word++) {
+        const Thread *other = &cta->threads[latest->thread[word]];
+        Time time = latest->time[word];
+        if (!(*unfenced >> word & 1) || other->proxy_fenced_at > time)
             continue;
-        if (writer->synchronised_at <= written || self->proxy_fenced_at <= writer->synchronised_at)
+        if (other->synchronised_at <= time || self->proxy_fenced_at <= other->synchronised_at)
             fault(LAUNCH_FAILED,
-                  "%s uses shared offset %u with no proxy fence since thread %d wrote it", user,
-                  offset, writer->index);
+                  "%s uses shared offset %u with no proxy fence since thread %d %s it", user,
+                  offset, other->index, access == READ ? "read" : "wrote");
     }
-    chunk->written_words = 0;
+    *unfenced = 0;
 }
 
 void fence_async_proxy(void) {
@@ -124,7 +129,7 @@ void fence_async_proxy(void) {
 
 void shared_begin_read(Cta *cta, u32 offset, const char *reader) {
     chunk_to_read(cta, offset, reader)->readers++;
-    require_proxy_fence(cta, offset, reader);
+    require_proxy_fence(cta, offset, WRITE, reader);
 }
 
 void shared_end_read(Cta *cta, u32 offset) {
@@ -133,7 +138,8 @@ void shared_end_read(Cta *cta, u32 offset) {
 
 void shared_begin_write(Cta *cta, u32 offset) {
     chunk_to_write(cta, offset, "a TMA load")->loading = true;
-    require_proxy_fence(cta, offset, "a TMA load");
+    require_proxy_fence(cta, offset, WRITE, "a TMA load");
+    require_proxy_fence(cta, offset, READ, "a TMA load");
 }
 
 void shared_end_write(Cta *cta, u32 offset) {
@@ -142,22 +148,25 @@ void shared_end_write(Cta *cta, u32 offset) {
 
 // ---- Ordinary accesses ----
 
+static void note_access(Chunk *chunk, u32 offset, u32 bytes, Access access) {
+    Latest *latest = &self->cta->shared->latest[offset / CHUNK_BYTES][access];
+    for (u32 byte = 0; byte < bytes; byte += WORD_BYTES) {
+        u32 word = (offset + byte) % CHUNK_BYTES / WORD_BYTES;
+        chunk->unfenced[access] |= (unsigned char)(1U << word);
+        latest->time[word] = launch.clock;
+        latest->thread[word] = (unsigned short)self->index;
+    }
+}
+
 void shared_read(void *to, u32 address, u32 bytes) {
     u32 offset = shared_offset(address, bytes, bytes, "load");
-    chunk_to_read(self->cta, offset, "a load");
+    note_access(chunk_to_read(self->cta, offset, "a load"), offset, bytes, READ);
     memcpy(to, shared_bytes(self->cta, offset), bytes);
 }
 
 void shared_write(u32 address, const void *from, u32 bytes) {
     u32 offset = shared_offset(address, bytes, bytes, "store");
-    Chunk *chunk = chunk_to_write(self->cta, offset, "a store");
-    ChunkWrites *writes = &self->cta->shared->writes[offset / CHUNK_BYTES];
-    for (u32 byte = 0; byte < bytes; byte += WORD_BYTES) {
-        u32 word = (offset + byte) % CHUNK_BYTES / WORD_BYTES;
-        chunk->written_words |= (unsigned char)(1U << word);
-        writes->time[word] = launch.clock;
-        writes->thread[word] = (unsigned short)self->index;
-    }
+    note_access(chunk_to_write(self->cta, offset, "a store"), offset, bytes, WRITE);
     memcpy(shared_bytes(self->cta, offset), from, bytes);
 }
 

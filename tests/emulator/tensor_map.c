@@ -53,7 +53,7 @@ static Result check_box(const MapFields *fields) {
 
 static Result check_addresses(const void *map, const void *address) {
     if (!map || (uintptr_t)map % MAP_ALIGNMENT != 0)
-        return refuse(INVALID_VALUE, "tensor map: the map is not on a 64-byte boundary");
+        return refuse(INVALID_VALUE, "tensor map: the map is not on a 128-byte boundary");
     if (!address || (uintptr_t)address % GRANULE != 0)
         return refuse(INVALID_VALUE, "tensor map: the base is null or not on a 16-byte boundary");
     return SUCCESS;

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { MAX_MAP_RANK = 5, MAP_ALIGNMENT = 64, MAP_MAGIC = 0x70616D74 };
+enum { MAX_MAP_RANK = 5, MAP_ALIGNMENT = 128, MAP_MAGIC = 0x70616D74 };
 
 typedef struct {
     char *base;

@@ -24,6 +24,7 @@ GROUPS = "groups_divide and bf16"
 RELAYED = "test_path and portable-unaligned"
 DOT = "any_grid_layout and bf16"
 ADDEND = "accumulating_in_place and bf16"
+REFILLED = "test_path and hopper-refill"
 TWO_BS = "test_recipe and swiglu and split"
 IDLE_CTA = "nothing_to_do and 2x1"
 ANY_SMS = "any_number_of_sms and stream-k"
@@ -80,6 +81,7 @@ MUTANTS = {
     "descriptor-keeps-rank": Mutant("hopper.h", " & 0x3FFFF", "", CLUSTERED),
     # ---- The epilogue ----
     "no-proxy-fence": Mutant("store.h", "fence_async_proxy();", "{}", PLAIN),
+    "no-fence-before-refill": Mutant("epilogue.h", "fence_async_proxy();", "{}", REFILLED),
     "slot-reused-early": Mutant(
         "store.h", "tma_store_wait(STORE_SLOTS - 1);", "tma_store_wait(STORE_SLOTS);", PLAIN
     ),

@@ -4,12 +4,11 @@ main loop. It needs NVRTC, but no GPU."""
 import os
 import re
 import shutil
-import subprocess
 
 import pytest
 
 from bench.shapes import read_shapes, select
-from support import kernels
+from support import kernels, machine_code
 
 pytestmark = pytest.mark.host
 
@@ -75,16 +74,8 @@ def emit(flags, schedule, epilogue, *more):
 
 def main_loop(cubin):
     """The instructions of the shortest loop that waits and multiplies."""
-    listing = subprocess.check_output(["cuobjdump", "-sass", cubin], text=True)
-    signs = ["SYNCS", "GMMA"] if "GMMA" in listing else ["BAR", "[HIDQ]MMA|FFMA"]
-    loops = []
-    for function in listing.split("Function :"):
-        code = {int(at, 16): text for at, text in re.findall(r"/\*(\w{4,5})\*/\s+(.*?);", function)}
-        loops += (
-            " ".join(text for at, text in code.items() if int(jump[1], 16) <= at <= end)
-            for end, last in code.items()
-            if (jump := re.search(r"BRA.*0x(\w+)", last))
-        )
+    loops = machine_code.loops(cubin)
+    signs = ["SYNCS", "GMMA"] if "GMMA" in "".join(loops) else ["BAR", "[HIDQ]MMA|FFMA"]
     return min((loop for loop in loops if all(re.search(sign, loop) for sign in signs)), key=len)
 
 

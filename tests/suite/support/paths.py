@@ -78,6 +78,7 @@ _HOPPER = {
     "cluster-2x2": Path(f"tile=64x64,cluster=2x2,{WHOLE}", batch=(3,)),
     "ping-pong": Path(f"tile=64x128,teams=2,cluster=1,{WHOLE}", GELU),
     "ping-pong-split": Path(f"tile=64x64,teams=2,cluster=2x1,{STREAM_K}", ADDEND),
+    "refill": Path(f"tile=64x128,store=direct,slab=8,{WHOLE}", ADDEND),
     "two-ctas": Path(f"tile=64x64,ctas=2,{WHOLE}", batch=(3,)),
     "256-rows": Path(f"tile=256x128,cluster=1,{WHOLE}", SECOND_OUTPUT),
 }

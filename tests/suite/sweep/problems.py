@@ -1,0 +1,183 @@
+"""Draws the sweep's problems, and works out their right results in NumPy.
+
+A new feature joins the sweep as an entry in one of these tables, or as a field of Problem.
+"""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from support import data
+
+# A's dtype, then B's.
+FACTORS = {name: (name, name) for name in data.INPUT_DTYPES} | {
+    "tf32": ("f32", "f32"),
+    "e4m3,e5m2": ("e4m3", "e5m2"),
+}
+# Up to these, each dtype holds every whole number. Hopper sums fp8 in 14 bits, so that stays small.
+LARGEST_WHOLE = {"f64": 2**14, "f32": 2**11, "f16": 2**11, "bf16": 2**8, "s8": 127}
+SMALL_WHOLE = 3
+LARGEST_EXACT_SUM = 2**22  # in f32, with room for an epilogue's additions
+LONGEST_FAST_ACCUM = 2**13 // SMALL_WHOLE**2
+SATURATION = {"e4m3": (-448, 448), "e5m2": (-57344, 57344), "s8": (-128, 127)}
+
+# Lines are padded to a multiple of so many bytes, and the first starts so many elements in.
+ALIGNMENTS = {"128 bytes": (128, 0), "16 bytes": (16, 0), "dense": (1, 0), "offset": (16, 1)}
+GAPPED = "gaps"  # between the elements of each line
+
+# The range of M, N and K, and of the batch, on a real GPU. Sizes are uniform in the logarithm.
+SHAPES = {
+    "tiny": ((1, 16), (1, 16), (1, 64), (1, 1)),
+    "small": ((1, 200), (1, 200), (1, 600), (1, 1)),
+    "medium": ((100, 900), (100, 900), (30, 2000), (1, 1)),
+    "large": ((900, 2400), (900, 2400), (16, 400), (1, 1)),
+    "short K": ((100, 2000), (100, 2000), (1, 24), (1, 1)),
+    "long K": ((1, 64), (1, 64), (4000, 100_000), (1, 1)),
+    "few rows": ((1, 32), (200, 4000), (200, 2000), (1, 1)),
+    "few columns": ((200, 4000), (1, 32), (200, 2000), (1, 1)),
+    "batch": ((1, 200), (1, 200), (1, 400), (2, 60)),
+}
+# The emulator is thousands of times slower, and has few SMs to fill.
+EMULATED_LIMITS = (150, 150, 700, 3)
+
+
+def _reductions(acc, **_):
+    return acc, acc.clip(-3, 3).sum(-1), acc.max(-2), (acc > 0).sum((-2, -1))
+
+
+# Each text's outputs, the main one first. Every operation here is exact on whole numbers.
+EPILOGUES = {
+    "none": ("acc", lambda acc: (acc,)),
+    "bias": ("relu(acc + bias[n])", lambda acc, bias: (np.maximum(acc + bias, 0),)),
+    "addend": ("2 * acc + c[m,n]", lambda acc, c: (2 * acc + c,)),
+    "two outputs": (
+        "pre[m,n] = acc + row[m]; abs(pre) - scalar",
+        lambda acc, row, scalar: (abs(acc + row[:, None]) - scalar, acc + row[:, None]),
+    ),
+    "comparison": (
+        "mask[m,n] = acc < c[m,n]; where(mask, acc, bias[n])",
+        lambda acc, c, bias: (np.where(acc < c, acc, bias), acc < c),
+    ),
+    "reductions": (
+        "rows[m] = sum(clamp(acc, -3, 3)); columns[n] = max(acc); count[] = sum(acc > 0); acc",
+        _reductions,
+    ),
+    "two Bs": ("acc - 2 * acc2", lambda acc, acc2: (acc - 2 * acc2,)),
+}
+OPTIONS = ({"batch_invariant": True}, {"max_sms": 5}, {"workspace_limit": 0}, {"fast_accum": True})
+
+
+def pick(rng, choices):
+    choices = list(choices)
+    return choices[rng.integers(len(choices))]
+
+
+def rounded(values, dtype):
+    """As a store rounds: to nearest even, saturating in 8 bits."""
+    with np.errstate(over="ignore"):
+        values = np.asarray(values, np.float64).clip(*SATURATION.get(dtype, (-np.inf, np.inf)))
+        return values.astype(data.DTYPES[dtype])
+
+
+def laid_out(values, letter, alignment):
+    if alignment == GAPPED:
+        doubled = np.repeat(values, 2, -1 if letter == "n" else -2)
+        wide = data.laid_out(doubled, letter)
+        return wide[..., ::2] if letter == "n" else wide[..., ::2, :]
+    line_bytes, offset = ALIGNMENTS[alignment]
+    return data.laid_out(values, letter, max(1, line_bytes // values.itemsize), offset)
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    shape: str
+    sizes: tuple  # M, N, K and the batch
+    dtype: str
+    out: str
+    layout: str  # of A, B, and the epilogue's matrices
+    alignments: tuple  # likewise
+    shares_b: bool  # across the batch
+    epilogue: str
+    options: dict
+
+    @staticmethod
+    def draw(rng, is_emulated):
+        shape = pick(rng, SHAPES)
+        sizes = [round(math.exp(rng.uniform(*np.log(span)))) for span in SHAPES[shape]]
+        if is_emulated:
+            sizes = [(n - 1) % most + 1 for n, most in zip(sizes, EMULATED_LIMITS, strict=True)]
+        dtype = pick(rng, FACTORS)
+        # A narrow result would round small errors away, so half of them are as wide as the sums.
+        widest = {"f64": "f64", "s8": "s32"}.get(dtype, "f32")
+        out = pick(rng, [widest] * 5 + ["bf16", "bf16", "f16", "f32", pick(rng, data.DTYPES)])
+        alignments = [pick(rng, [*ALIGNMENTS, GAPPED]) for _ in range(3)]
+        if rng.random() < 0.5:
+            alignments = [pick(rng, ["128 bytes", "16 bytes"])] * 3
+            sizes[:3] = [n if rng.random() < 0.3 else -(-n // 16) * 16 for n in sizes[:3]]
+        layout = pick(rng, data.LAYOUTS) + pick(rng, "nnnt")
+        epilogue = pick(rng, ["none"] * 3 + list(EPILOGUES))
+        options = pick(rng, [{}] * 16 + list(OPTIONS))
+        shares_b = rng.random() < 0.2
+        return Problem(
+            shape, tuple(sizes), dtype, out, layout, tuple(alignments), shares_b, epilogue, options
+        )
+
+    def resized(self, rng):
+        """Other sizes with the same alignment, which the same kernel must take too."""
+        sizes = [n + 16 * int(rng.integers(-(n // 32), n // 64 + 1)) for n in self.sizes[:3]]
+        return dataclasses.replace(self, sizes=(*sizes, self.sizes[3]))
+
+    def _largest_factor(self):
+        """As large as keeps the sums exact and the result in range, so that every bit counts."""
+        a_dtype = FACTORS[self.dtype][0]
+        if self.out not in ("f64", "f32", "s32") or a_dtype not in LARGEST_WHOLE:
+            return SMALL_WHOLE
+        if (self.dtype, self.out) == ("f64", "f64") or (self.dtype, self.epilogue) == (
+            "s8",
+            "none",
+        ):
+            return LARGEST_WHOLE[a_dtype]
+        return min(math.isqrt(LARGEST_EXACT_SUM // self.sizes[2]), LARGEST_WHOLE[a_dtype])
+
+    def make(self, rng):
+        """tw.matmul's arguments and keywords, and its right results."""
+        m, n, k, entries = self.sizes
+        batch = (entries,) if entries > 1 else ()
+        text, evaluate = EPILOGUES[self.epilogue]
+
+        def whole(shape, largest):
+            return rng.integers(-largest, largest + 1, shape, np.int32).astype(np.float64)
+
+        def place(values, dtype, which):
+            return laid_out(rounded(values, dtype), self.layout[which], self.alignments[which])
+
+        a = whole((*batch, m, k), self._largest_factor())
+        b_shape = (k, n) if self.shares_b else (*batch, k, n)
+        bs = [whole(b_shape, self._largest_factor()) for _ in range(1 + ("acc2" in text))]
+        # Adding 0 turns the -0 of a lone product into the +0 that a sum gives.
+        values = {name: a @ b + 0 for name, b in zip(("acc", "acc2"), bs, strict=False)}
+        shapes = {"bias": (n,), "row": (m,), "c": (*batch, m, n)}
+        operands = {name: whole(shape, 8) for name, shape in shapes.items() if f" {name}[" in text}
+        values |= operands
+
+        keywords = dict(self.options)
+        if k > LONGEST_FAST_ACCUM:
+            keywords.pop("fast_accum", None)
+        if self.dtype == "tf32":
+            keywords["precision"] = "tf32"
+        if "scalar" in text:
+            values["scalar"] = keywords["scalar"] = 5
+        for name, x in operands.items():
+            dtype = self.out if self.out in LARGEST_WHOLE else "bf16"
+            keywords[name] = place(x, dtype, 2) if name == "c" else rounded(x, dtype)
+        out = data.poisoned((*batch, m, n), self.out)
+        keywords["out"] = laid_out(out, self.layout[2], self.alignments[2])
+
+        reduced = "f64" if self.dtype == "f64" else "f32"
+        right = [
+            rounded(x, self.out if np.ndim(x) == out.ndim else reduced) for x in evaluate(**values)
+        ]
+        a_dtype, b_dtype = FACTORS[self.dtype]
+        b = tuple(place(x, b_dtype, 1) for x in bs)
+        return (place(a, a_dtype, 0), b if len(b) > 1 else b[0], text), keywords, right
