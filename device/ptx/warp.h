@@ -100,13 +100,23 @@ DEVICE void mma_f64(double *sums, const double *a, double b) {
 #endif
 }
 
-// Makes the warp wait for the mma_f64 that last wrote these four sums, by adding -0 to one result
-// of each instruction that it became. That changes no value, not even the sign of a zero.
-DEVICE void await_mma_f64(double *sums) {
-    asm volatile("add.rn.f64 %0, %0, 0d8000000000000000;" : "+d"(sums[0]));
-#if __CUDA_ARCH__ != 900
-    asm volatile("add.rn.f64 %0, %0, 0d8000000000000000;" : "+d"(sums[2]));
+// The sums that one machine instruction writes, of mma_f64's four.
+#if __CUDA_ARCH__ == 900
+#define DMMA_SUMS 4
+#else
+#define DMMA_SUMS 2
 #endif
+
+// Makes the warp wait for the mma_f64 that last wrote these four sums, by an XOR with 0 on one
+// result of each instruction that it became. The compiler would drop a 0 that it could see, so ours
+// comes from the launch. An f64 addition would do, but takes time from the tensor cores.
+DEVICE void await_mma_f64(double *sums) {
+    UNROLL
+    for (int i = 0; i < 4; i += DMMA_SUMS)
+        asm volatile("{.reg .b32 low, high, zero; mov.u32 zero, %%dynamic_smem_size;"
+                     "shr.u32 zero, zero, 31; mov.b64 {low, high}, %0; xor.b32 low, low, zero;"
+                     "mov.b64 %0, {low, high};}"
+                     : "+d"(sums[i]));
 }
 
 #endif

@@ -14,12 +14,12 @@ pytestmark = [pytest.mark.device, pytest.mark.unforced]
 
 
 def test_the_sweep_passes_and_reports_what_it_covered(backend, seed):
-    words = ["-m", "sweep", "--backend", backend.name, "--seed", seed, "--count", 40, "--jobs", 2]
+    words = ["-m", "sweep", "--backend", backend.name, "--seed", seed, "--count", 16, "--jobs", 2]
     settings = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run([sys.executable, *map(str, words)], env=settings, capture_output=True)
     report = done.stdout.decode()
     assert done.returncode == 0, report + done.stderr.decode()
-    assert report.endswith("40 passed, 0 failed\n")
+    assert report.endswith("64 passed, 0 failed\n")
     assert all(f"\nlayout    {layout}" in report for layout in ("nn", "nt", "tn", "tt"))
 
 
@@ -34,5 +34,5 @@ def test_one_wrong_bit_is_found(backend, monkeypatch):
         return results
 
     monkeypatch.setattr(tw, "matmul", flip_a_bit)
-    for outcome in draws.run_draw(backend.name, seed=1, draw=0):
+    for outcome in draws.run_draw(backend.name, seed=1, draw=1):
         assert outcome.fault.startswith("1 of ")

@@ -12,7 +12,8 @@ import time
 # Before NumPy loads: the workers already fill the cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-from sweep.draws import PROBLEMS_PER_DRAW, run_draw
+from sweep.draws import dtype_of, run_draw
+from sweep.problems import FACTORS
 from sweep.schedules import SETTINGS, kinds_of
 
 SILENT_SECONDS = 120  # after which a kernel is taken to hang
@@ -50,12 +51,14 @@ def sweep(arguments, draws):
 def main():
     parser = argparse.ArgumentParser(prog="make sweep", description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--count", type=int, default=2400, help="of problems; 2400 by default")
-    parser.add_argument("--draw", type=int, action="append", help="repeat only this one")
+    parser.add_argument("--count", type=int, default=750, help="of draws; 750 by default")
+    parser.add_argument("--draw", type=int, action="append", help="run only this one")
+    parser.add_argument("--dtype", choices=FACTORS, help="run only the draws that have it")
     parser.add_argument("--backend", choices=("gpu", "emulator"), default="gpu")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     arguments = parser.parse_args()
-    draws = set(arguments.draw or range(-(-arguments.count // PROBLEMS_PER_DRAW)))
+    draws = set(arguments.draw or range(arguments.count))
+    draws = {draw for draw in draws if arguments.dtype in (None, dtype_of(draw))}
 
     start = time.monotonic()
     outcomes = []

@@ -1,4 +1,8 @@
-"""Runs one draw of the sweep: a problem and its schedule, and then the same at other sizes."""
+"""Runs one draw of the sweep: a few problems that have a dtype and a layout in common.
+
+Most draws are one problem of any kind, and then its schedule again at other sizes, which needs no
+second compile. The rest are several ordinary problems, whose kernels most users will meet.
+"""
 
 import dataclasses
 import functools
@@ -7,12 +11,13 @@ import json
 import numpy as np
 
 import tilewright as tw
+from support import data
 from support.backend import Backend
-from sweep.problems import Problem
+from sweep.problems import FACTORS, Problem
 from sweep.schedules import draw_schedule
 
-# Compiling takes longer than all else, so each kernel is given a second problem.
-PROBLEMS_PER_DRAW = 2
+ORDINARY_PERIOD = 5  # which shares no factor with the counts of dtypes and layouts
+ORDINARY_PROBLEMS = 10
 
 
 @dataclasses.dataclass
@@ -60,23 +65,32 @@ def run_problem(backend, rng, problem, choose):
     return chooser, plan, fault
 
 
+def dtype_of(draw):
+    return list(FACTORS)[draw % len(FACTORS)]
+
+
 def run_draw(backend_name, seed, draw):
+    """Draws go round the dtypes and layouts, so that any few hundred have them all alike."""
     rng = np.random.default_rng([seed, draw])
     backend = Backend(backend_name, draw)
+    layout = data.LAYOUTS[draw % len(data.LAYOUTS)]
+    kind = (rng, dtype_of(draw), layout, backend_name == "emulator")
 
     def attempt(problem, choose):
         return Outcome(draw, problem, *run_problem(backend, rng, problem, choose))
 
-    problem = Problem.draw(rng, backend_name == "emulator")
+    if draw % ORDINARY_PERIOD == 0:
+        problems = [Problem.ordinary(*kind) for _ in range(ORDINARY_PROBLEMS)]
+        return [attempt(problem, lambda _: ("planner", None)) for problem in problems]
+
+    def attempt_or_redraw(problem, choose):
+        try:
+            return attempt(problem, choose)
+        except (tw.ArgumentValueError, tw.UnsupportedError):
+            # An option can rule a problem out, as having no workspace does a reduction.
+            return attempt(dataclasses.replace(problem, options={}), fresh)
+
     fresh = functools.partial(draw_schedule, rng)
-    try:
-        first = attempt(problem, fresh)
-    except (tw.ArgumentValueError, tw.UnsupportedError):
-        # An option can rule a problem out, as having no workspace does a reduction.
-        problem = dataclasses.replace(problem, options={})
-        first = attempt(problem, fresh)
+    first = attempt_or_redraw(Problem.varied(*kind), fresh)
     same = first.plan["asked"] or first.plan["schedule"]
-    try:
-        return [first, attempt(problem.resized(rng), lambda _: ("reused", same))]
-    except (tw.ArgumentValueError, tw.UnsupportedError):
-        return [first, attempt(dataclasses.replace(problem.resized(rng), options={}), fresh)]
+    return [first, attempt_or_redraw(first.problem.resized(rng), lambda _: ("reused", same))]

@@ -73,6 +73,16 @@ def pick(rng, choices):
     return choices[rng.integers(len(choices))]
 
 
+def draw_sizes(rng, shape, is_emulated):
+    sizes = [round(math.exp(rng.uniform(*np.log(span)))) for span in SHAPES[shape]]
+    limits = EMULATED_LIMITS if is_emulated else sizes
+    return tuple((size - 1) % most + 1 for size, most in zip(sizes, limits, strict=True))
+
+
+def widest(dtype):
+    return {"f64": "f64", "s8": "s32"}.get(dtype, "f32")
+
+
 def rounded(values, dtype):
     """As a store rounds: to nearest even, saturating in 8 bits."""
     with np.errstate(over="ignore"):
@@ -97,25 +107,30 @@ class Problem:
     out: str
     layout: str  # of A, B, and the epilogue's matrices
     alignments: tuple  # likewise
-    shares_b: bool  # across the batch
-    epilogue: str
-    options: dict
+    shares_b: bool = False  # across the batch
+    epilogue: str = "none"
+    options: dict = dataclasses.field(default_factory=dict)
 
     @staticmethod
-    def draw(rng, is_emulated):
+    def ordinary(rng, dtype, layout, is_emulated):
+        """A small product of dense matrices, as most programs make."""
+        shape = pick(rng, ["small"] * 7 + ["long K"])
+        sizes = draw_sizes(rng, shape, is_emulated)
+        return Problem(shape, sizes, dtype, widest(dtype), f"{layout}n", ("dense",) * 3)
+
+    @staticmethod
+    def varied(rng, dtype, layout, is_emulated):
         shape = pick(rng, SHAPES)
-        sizes = [round(math.exp(rng.uniform(*np.log(span)))) for span in SHAPES[shape]]
-        if is_emulated:
-            sizes = [(n - 1) % most + 1 for n, most in zip(sizes, EMULATED_LIMITS, strict=True)]
-        dtype = pick(rng, FACTORS)
+        sizes = list(draw_sizes(rng, shape, is_emulated))
         # A narrow result would round small errors away, so half of them are as wide as the sums.
-        widest = {"f64": "f64", "s8": "s32"}.get(dtype, "f32")
-        out = pick(rng, [widest] * 5 + ["bf16", "bf16", "f16", "f32", pick(rng, data.DTYPES)])
+        out = pick(
+            rng, [widest(dtype)] * 5 + ["bf16", "bf16", "f16", "f32", pick(rng, data.DTYPES)]
+        )
         alignments = [pick(rng, [*ALIGNMENTS, GAPPED]) for _ in range(3)]
         if rng.random() < 0.5:
             alignments = [pick(rng, ["128 bytes", "16 bytes"])] * 3
             sizes[:3] = [n if rng.random() < 0.3 else -(-n // 16) * 16 for n in sizes[:3]]
-        layout = pick(rng, data.LAYOUTS) + pick(rng, "nnnt")
+        layout += pick(rng, "nnnt")
         epilogue = pick(rng, ["none"] * 3 + list(EPILOGUES))
         options = pick(rng, [{}] * 16 + list(OPTIONS))
         shares_b = rng.random() < 0.2
