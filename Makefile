@@ -5,6 +5,7 @@ PYTHON ?= python3
 TARGET ?= all
 UNIT_TESTS ?= .
 FUZZ_SECONDS ?= 10
+BASE ?= HEAD
 
 export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
 export TILEWRIGHT_BUILD = $(abspath $(BUILD))
@@ -17,7 +18,7 @@ EMULATOR = LD_LIBRARY_PATH="$(TILEWRIGHT_BUILD)/emulator$${LD_LIBRARY_PATH:+:$$L
 
 .NOTPARALLEL:
 .PHONY: all demo test test-build test-unit test-cpu test-emulator-itself test-emulator \
-	gpu-build test-gpu sweep test-sanitizer test-torch test-mutants bench lint fuzz clean
+	gpu-build test-gpu sweep test-sanitizer test-torch test-mutants replay bench lint fuzz clean
 
 all:
 	@$(PREPARE) --need cmake -- cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS) \
@@ -73,6 +74,10 @@ test-torch: test-build
 
 test-mutants: test-build
 	$(PACKAGE) $(PREPARE) --need pytest -- {python} tests/mutants/run.py --build $(BUILD) $(ARGS)
+
+replay: test-build
+	$(PREPARE) --need nvrtc pytest -- {python} tests/replay/run.py --build $(BUILD) \
+		--base $(BASE) $(ARGS)
 
 bench: all
 	$(PACKAGE) $(PREPARE) --need pytest -- {python} -m bench $(ARGS)

@@ -35,7 +35,7 @@ static Repack plan_copy(const Call *call, const Lines *lines, bool mn_major, cha
 int launch_repack(const Launch *launch, const Call *call, const Workload *work, char *const *to,
                   View *inputs) {
     const Variant *v = launch->variant;
-    RepackParams params;
+    RepackParams params = {0};
     Grid grid = {.role = KERNEL_REPACK, .threads = REPACK_THREADS, .cluster = 1};
     Repack *copy = params.copies;
     for (int i = 0; i <= call->b_count; i++) {

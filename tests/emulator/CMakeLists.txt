@@ -9,8 +9,8 @@ endforeach()
 
 add_library(emulator_driver SHARED EXCLUDE_FROM_ALL
   async_copy.c driver_context.c driver_graph.c driver_launch.c driver_module.c driver_stream.c
-  fibre.c global.c matrices.c mbarrier.c memory.c mma.c number.c report.c result.c scheduler.c
-  settings.c shared.c sync.c tensor_map.c tma.c wgmma.c wgmma_operand.c)
+  fibre.c global.c launch_log.c matrices.c mbarrier.c memory.c mma.c number.c report.c result.c
+  scheduler.c settings.c shared.c sync.c tensor_map.c tma.c wgmma.c wgmma_operand.c)
 target_include_directories(emulator_driver PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(emulator_driver PRIVATE -O2 -fno-semantic-interposition)
 target_link_libraries(emulator_driver PRIVATE ${system_libraries})

@@ -4,6 +4,7 @@
 
 #include "driver.h"
 #include "driver_module.h"
+#include "launch_log.h"
 #include "runtime/driver.h"
 
 enum {
@@ -84,7 +85,7 @@ static Result launch_locked(const CudaLaunchConfig *config, const Function *func
     launch.clusters_that_fit = clusters_that_fit();
     if (launch.clusters_that_fit < 1)
         return refuse(LAUNCH_OUT_OF_RESOURCES, "no cluster of %s fits on this GPU", launch.name);
-    return run_launch();
+    return log_launch() ? SUCCESS : run_launch();
 }
 
 EXPORT Result cuLaunchKernelEx(const CudaLaunchConfig *config, const Function *function,

@@ -5,14 +5,9 @@ import re
 import pytest
 
 import tilewright as tw
-from support.paths import PATHS
+from support.paths import PATHS, SIZES, SMS
 
 pytestmark = pytest.mark.device
-
-# Ragged in every tile, with enough steps of K that pipelines wrap around.
-SIZES = (208, 176, 592)
-# So few that a CTA takes several tiles, and the last wave is partial.
-SMS = 5
 
 
 @pytest.mark.parametrize("name", PATHS)

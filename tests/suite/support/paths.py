@@ -4,6 +4,11 @@ from typing import NamedTuple
 
 from support import data
 
+# Ragged in every tile, with enough steps of K that pipelines wrap around.
+SIZES = (208, 176, 592)
+# So few that a CTA takes several tiles, and the last wave is partial.
+SMS = 5
+
 GELU = "gelu(acc + bias[n])"
 ADDEND = "acc + c[m,n]"
 SECOND_OUTPUT = "pre[m,n] = acc + row[m]; relu(pre)"
