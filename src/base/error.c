@@ -21,9 +21,16 @@ void error_set(tw_error *error, const char *format, ...) {
     memcpy(error->message, fresh.message, strlen(fresh.message) + 1);
 }
 
-void log_line(const char *format, ...) {
+int log_level(void) {
     const char *setting = setting_text("TILEWRIGHT_LOG");
     if (!setting || strcmp(setting, "0") == 0)
+        return 0;
+    const int level = (int)strtol(setting, NULL, 10);
+    return level > 1 ? level : 1;
+}
+
+void log_line(const char *format, ...) {
+    if (log_level() == 0)
         return;
     char line[LOG_LINE_SIZE];
     va_list args;

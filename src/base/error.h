@@ -21,7 +21,10 @@ void error_set(tw_error *error, const char *format, ...) PRINTF_LIKE(2, 3);
             return status_;         \
     } while (0)
 
-// Writes one line to stderr if TILEWRIGHT_LOG is set to anything but "" or "0".
+// From TILEWRIGHT_LOG: 0 for "" or "0", the number if it is a larger one, and otherwise 1.
+int log_level(void);
+
+// Writes one line to stderr, unless the level is 0.
 void log_line(const char *format, ...) PRINTF_LIKE(1, 2);
 
 #endif

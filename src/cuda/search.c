@@ -13,10 +13,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
-enum { NEW_MAJOR = 13, OLD_MAJOR = 12 };
+enum { NEW_MAJOR = 13, OLD_MAJOR = 12, LAST_MINOR = 9 };
 
 typedef struct {
+    int major;
+    int least_version;
     char name[32];            // such as libnvrtc.so.13
     const char *wheel_folder; // where NVIDIA's wheel puts it, under site-packages
     char *found;
@@ -27,18 +30,31 @@ static bool resolve_file(const char *path, char found[PATH_MAX]) {
     return realpath(path, found) && stat(found, &status) == 0 && S_ISREG(status.st_mode);
 }
 
-// A toolkit's file ends in its full version, as in libnvrtc.so.12.1.105. A wheel's does not.
-static bool named_too_old(const char *path) {
-    static const char prefix[] = "/libnvrtc.so.12.";
-    const char *name = strstr(path, prefix);
-    if (!name)
-        return false;
-    long minor = strtol(name + strlen(prefix), NULL, 10);
-    return minor < OLDEST_CUDA_VERSION % VERSION_PER_MAJOR / VERSION_PER_MINOR;
+void search_builtins_path(const char *library, int major, int minor, char path[PATH_MAX]) {
+    snprintf(path, PATH_MAX, "%.*s/libnvrtc-builtins.so.%d.%d",
+             (int)(strrchr(library, '/') - library), library, major, minor);
+}
+
+// A toolkit's file ends in its full version, as in libnvrtc.so.12.1.105. A wheel's does not, but
+// the built-ins beside it do. If neither tells, it may be the newest.
+static int minor_version(const Search *search) {
+    const char *name = strrchr(search->found, '/') + 1;
+    const size_t length = strlen(search->name);
+    if (strncmp(name, search->name, length) == 0 && name[length] == '.')
+        return (int)strtol(name + length + 1, NULL, 10);
+    for (int minor = LAST_MINOR; minor >= 0; minor--) {
+        char builtins[PATH_MAX];
+        search_builtins_path(search->found, search->major, minor, builtins);
+        if (access(builtins, F_OK) == 0)
+            return minor;
+    }
+    return LAST_MINOR;
 }
 
 static bool try_file(Search *search, const char *path) {
-    return resolve_file(path, search->found) && !named_too_old(search->found);
+    return resolve_file(path, search->found) &&
+           search->major * VERSION_PER_MAJOR + minor_version(search) * VERSION_PER_MINOR >=
+               search->least_version;
 }
 
 static bool try_folder(Search *search, const char *root, const char *folder) {
@@ -150,8 +166,10 @@ static bool try_beside_program(Search *search) {
            try_environment(search, path);
 }
 
-static bool try_everywhere(int major, char found[PATH_MAX]) {
-    Search search = {.wheel_folder =
+static bool try_everywhere(int major, int least_version, char found[PATH_MAX]) {
+    Search search = {.major = major,
+                     .least_version = least_version,
+                     .wheel_folder =
                          major == OLD_MAJOR ? "nvidia/cuda_nvrtc/lib" : "nvidia/cu13/lib"};
     search.found = found;
     snprintf(search.name, sizeof search.name, "libnvrtc.so.%d", major);
@@ -172,7 +190,8 @@ const char *search_install_command(int driver_version) {
                                          : "pip install --upgrade 'nvidia-cuda-nvrtc==13.*'";
 }
 
-tw_status search_nvrtc(int driver_version, char path[PATH_MAX], tw_error *error) {
+tw_status search_nvrtc(int driver_version, int least_version, char path[PATH_MAX],
+                       tw_error *error) {
     const char *chosen = setting_text("TILEWRIGHT_NVRTC");
     if (chosen) {
         if (resolve_file(chosen, path))
@@ -184,11 +203,13 @@ tw_status search_nvrtc(int driver_version, char path[PATH_MAX], tw_error *error)
     }
     // One that is too new for the driver still serves to emit code.
     bool old_first = driver_is_old(driver_version);
-    if (try_everywhere(old_first ? OLD_MAJOR : NEW_MAJOR, path) ||
-        try_everywhere(old_first ? NEW_MAJOR : OLD_MAJOR, path))
+    if (try_everywhere(old_first ? OLD_MAJOR : NEW_MAJOR, least_version, path) ||
+        try_everywhere(old_first ? NEW_MAJOR : OLD_MAJOR, least_version, path))
         return TW_OK;
-    return FAIL(error, TW_ERROR_MISSING,
-                "NVRTC 12.4 or later, the compiler for GPU kernels, was not found. Install it (%s) "
-                "or the CUDA toolkit, or set TILEWRIGHT_NVRTC to the path of libnvrtc.so",
-                search_install_command(driver_version));
+    return FAIL(
+        error, TW_ERROR_MISSING,
+        "NVRTC %d.%d or later, the compiler for this GPU's kernels, was not found. Install it (%s) "
+        "or the CUDA toolkit, or set TILEWRIGHT_NVRTC to the path of libnvrtc.so",
+        least_version / VERSION_PER_MAJOR, least_version % VERSION_PER_MAJOR / VERSION_PER_MINOR,
+        search_install_command(driver_version));
 }

@@ -67,7 +67,7 @@ def emit(flags, schedule, epilogue, *more):
     words = flags.split()
     words += [word for pair in defaults.items() if pair[0] not in words for word in pair]
     words += ["--schedule", schedule, "--epilogue", epilogue, *more]
-    done = kernels.tilewright("emit", *words, TILEWRIGHT_LOG="1", TILEWRIGHT_CACHE_DIR=os.devnull)
+    done = kernels.tilewright("emit", *words, TILEWRIGHT_LOG="2", TILEWRIGHT_CACHE_DIR=os.devnull)
     assert done.returncode == 0, done.stderr
     return done
 

@@ -1,8 +1,10 @@
 // Finding NVRTC, and compiling with the real one where it is installed.
+#include "cuda/abi.h"
 #include "cuda/nvrtc.h"
 #include "cuda/search.h"
 #include "tests/unit/scratch.h"
 
+#include <dlfcn.h>
 #include <elf.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -18,7 +20,7 @@ static tw_error error;
 static char found[PATH_MAX];
 
 static void expect_to_find(int driver_version, const char *name) {
-    assert_int_equal(search_nvrtc(driver_version, found, &error), TW_OK);
+    assert_int_equal(search_nvrtc(driver_version, OLDEST_CUDA_VERSION, found, &error), TW_OK);
     assert_string_equal(found, in_scratch(name));
 }
 
@@ -28,7 +30,8 @@ CHILD_TEST(the_setting_comes_first) {
     setenv("TILEWRIGHT_NVRTC", "link.so", 1);
     expect_to_find(0, "real.so");
     setenv("TILEWRIGHT_NVRTC", "absent.so", 1);
-    assert_int_equal(search_nvrtc(OLD_DRIVER, found, &error), TW_ERROR_MISSING);
+    assert_int_equal(search_nvrtc(OLD_DRIVER, OLDEST_CUDA_VERSION, found, &error),
+                     TW_ERROR_MISSING);
     ASSERT_CONTAINS(error.message, "'absent.so'");
     ASSERT_CONTAINS(error.message, "pip install --upgrade nvidia-cuda-nvrtc-cu12");
 }
@@ -36,7 +39,8 @@ CHILD_TEST(the_setting_comes_first) {
 // A toolkit of CUDA 12 on this machine would be found before the test's own files.
 static bool has_cuda_12(void) {
     unsetenv("TILEWRIGHT_NVRTC");
-    return search_nvrtc(OLD_DRIVER, found, NULL) == TW_OK && strstr(found, ".so.12");
+    return search_nvrtc(OLD_DRIVER, OLDEST_CUDA_VERSION, found, NULL) == TW_OK &&
+           strstr(found, ".so.12");
 }
 
 CHILD_TEST(an_old_driver_gets_an_old_nvrtc) {
@@ -45,10 +49,10 @@ CHILD_TEST(an_old_driver_gets_an_old_nvrtc) {
     make_file("toolkit/lib64", "libnvrtc.so.13");
     make_file("[env]/lib/python3.12/site-packages/nvidia/cuda_nvrtc/lib", "libnvrtc.so.12");
     setenv("CUDA_HOME", in_scratch("toolkit"), 1);
-    assert_int_equal(search_nvrtc(OLD_DRIVER, found, &error), TW_OK);
+    assert_int_equal(search_nvrtc(OLD_DRIVER, OLDEST_CUDA_VERSION, found, &error), TW_OK);
     ASSERT_CONTAINS(found, ".so.13");
     setenv("VIRTUAL_ENV", in_scratch("[env]"), 1);
-    assert_int_equal(search_nvrtc(NEW_DRIVER, found, &error), TW_OK);
+    assert_int_equal(search_nvrtc(NEW_DRIVER, OLDEST_CUDA_VERSION, found, &error), TW_OK);
     ASSERT_CONTAINS(found, ".so.13");
     const char *wheel = "[env]/lib/python3.12/site-packages/nvidia/cuda_nvrtc/lib/libnvrtc.so.12";
     expect_to_find(OLD_DRIVER, wheel);
@@ -58,6 +62,35 @@ CHILD_TEST(an_old_driver_gets_an_old_nvrtc) {
     expect_to_find(OLD_DRIVER, wheel);
     make_file("toolkit/lib64", "libnvrtc.so.12");
     expect_to_find(OLD_DRIVER, "toolkit/lib64/libnvrtc.so.12");
+}
+
+#define WHEEL "env/lib/python3.12/site-packages/nvidia/cuda_nvrtc/lib"
+
+static void expect_compiler(const char *arch, const char *name) {
+    Text identity = {0};
+    assert_int_equal(nvrtc_identity(arch, &identity, &error), TW_OK);
+    ASSERT_CONTAINS(identity.data, name);
+    text_free(&identity);
+}
+
+CHILD_TEST(each_gpu_gets_the_first_that_can_compile_for_it) {
+    if (has_cuda_12())
+        return;
+    setenv("TILEWRIGHT_EMULATOR_DRIVER", "12080", 1);
+    assert_non_null(dlopen(BUILD_FOLDER "/emulator/libcuda.so.1", RTLD_NOW));
+    make_file("toolkit/lib64", "libnvrtc.so.12.4.127");
+    assert_int_equal(symlink("libnvrtc.so.12.4.127", "toolkit/lib64/libnvrtc.so.12"), 0);
+    make_file("toolkit/lib64", "libnvrtc.so.13");
+    make_file(WHEEL, "libnvrtc.so.12");
+    make_file(WHEEL, "libnvrtc-builtins.so.12.8");
+    setenv("CUDA_HOME", in_scratch("toolkit"), 1);
+    setenv("VIRTUAL_ENV", in_scratch("env"), 1);
+    expect_compiler("sm_90a", "toolkit/lib64/libnvrtc.so.12.4.127 ");
+    expect_compiler("sm_120", WHEEL "/libnvrtc.so.12 ");
+    expect_compiler("sm_100", WHEEL "/libnvrtc.so.12 ");
+    expect_compiler("sm_121", "/libnvrtc.so.13");
+    expect_compiler("sm_110", "/libnvrtc.so.13");
+    expect_compiler("sm_80", "toolkit/lib64/libnvrtc.so.12.4.127 ");
 }
 
 CHILD_TEST(the_identity_needs_no_loading) {
@@ -94,6 +127,9 @@ static void compile_with_the_real_one(void) {
     int errors = dup(STDERR_FILENO);
     dup2(creat("log", S_IRWXU), STDERR_FILENO);
     setenv("TILEWRIGHT_LOG", "1", 1);
+    compile(SOURCE, "sm_80", TW_FORMAT_CUBIN, TW_OK);
+    assert_int_equal(lseek(STDERR_FILENO, 0, SEEK_CUR), 0);
+    setenv("TILEWRIGHT_LOG", "2", 1);
     Text cubin = compile(SOURCE, "sm_80", TW_FORMAT_CUBIN, TW_OK);
     dup2(errors, STDERR_FILENO);
     assert_memory_equal(cubin.data, ELFMAG, SELFMAG);
@@ -105,7 +141,7 @@ static void compile_with_the_real_one(void) {
 
 static void test_the_real_one_compiles(void **state) {
     (void)state;
-    if (search_nvrtc(0, found, NULL) != TW_OK)
+    if (search_nvrtc(0, OLDEST_CUDA_VERSION, found, NULL) != TW_OK)
         skip();
     wait_for_child(start_child(compile_with_the_real_one));
 }
@@ -114,6 +150,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(test_the_setting_comes_first),
         SCRATCH_TEST(test_an_old_driver_gets_an_old_nvrtc),
+        SCRATCH_TEST(test_each_gpu_gets_the_first_that_can_compile_for_it),
         SCRATCH_TEST(test_the_identity_needs_no_loading),
         SCRATCH_TEST(test_the_real_one_compiles),
     };
