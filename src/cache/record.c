@@ -14,7 +14,9 @@
 #define MAGIC "tilewright tuning record 1"
 #define SUFFIX ".txt"
 #define PLANNER "planner"
-#define BLANKS " \t\r"
+#define BLANKS " \t"
+#define LINE_ENDS "\r\n"
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 enum { NAME_WIDTH = 11, MAX_RECORD_BYTES = 1 << 20 };
 
@@ -55,25 +57,31 @@ void record_print(const Text *key, const Record *record, Text *text) {
     text_add(text, record->complete ? "complete\n" : "partial\n");
 }
 
-// Cuts the next line out of *rest, without the blanks at its end. NULL if no whole one is left.
+// Cuts the next line that is not blank out of *rest, without the blanks at its ends. NULL if there
+// is none.
 static char *take_line(char **rest) {
-    char *line = *rest;
-    char *end = strchr(line, '\n');
-    if (!end)
-        return NULL;
-    *rest = end + 1;
+    char *line = *rest + strspn(*rest, BLANKS LINE_ENDS);
+    char *end = line + strcspn(line, LINE_ENDS);
+    *rest = end + (*end != '\0');
     while (end > line && strchr(BLANKS, end[-1]))
         end--;
     *end = '\0';
-    return line;
+    return *line ? line : NULL;
 }
 
 // NULL unless the line has this name.
 static const char *value_of(const char *line, const char *name) {
     const size_t length = strlen(name);
-    if (!line || strncmp(line, name, length) != 0 || line[length] != ' ')
+    if (!line || strcspn(line, BLANKS) != length || strncmp(line, name, length) != 0)
         return NULL;
     return line + length + strspn(line + length, BLANKS);
+}
+
+// With the spacing that the key's hash was taken of.
+static void add_key_line(const char *line, Text *key) {
+    const int length = (int)strcspn(line, BLANKS);
+    text_printf(key, "%-*.*s %s\n", NAME_WIDTH, length, line,
+                line + length + strspn(line + length, BLANKS));
 }
 
 static bool read_time(const char *value, double *microseconds) {
@@ -84,11 +92,13 @@ static bool read_time(const char *value, double *microseconds) {
 }
 
 static bool parse_lines(char *rest, Text *key, Record *record) {
+    if (strncmp(rest, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+        rest += strlen(BYTE_ORDER_MARK);
     const char *line = take_line(&rest);
     if (!line || strcmp(line, MAGIC) != 0)
         return false;
     while ((line = take_line(&rest)) && !value_of(line, "schedule"))
-        text_printf(key, "%s\n", line);
+        add_key_line(line, key);
     const char *schedule = value_of(line, "schedule");
     if (!schedule || strlen(schedule) >= sizeof record->schedule || key->size == 0 ||
         !read_time(value_of(take_line(&rest), "tuned_us"), &record->tuned_us) ||

@@ -18,9 +18,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         require(strcmp(key.data, key_again.data) == 0 && record.complete == again.complete);
         require(strcmp(record.schedule, again.schedule) == 0);
         require(fabs(record.tuned_us - again.tuned_us) <= 0.01);
-        // A record that lacks its end is no record.
+        // A record that lacks the end of its last word is no record.
         key_again.size = 0;
-        require(!record_parse(printed.data, printed.size - 1, &key_again, &again));
+        require(!record_parse(printed.data, printed.size - 2, &key_again, &again));
     }
     text_free(&key);
     text_free(&printed);

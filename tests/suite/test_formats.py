@@ -23,13 +23,32 @@ def samples(kind):
 @samples("record")
 def test_a_tuning_record_is_found_and_obeyed(sample):
     (path,) = sample.iterdir()
-    schedule = re.search(r"(?m)^schedule +(.*)", path.read_text())[1]
+    schedule = re.search(r"schedule\s+(.*)", path.read_text())[1]
     sizes = ["-m", 1280, "-n", 3584, "-k", 8192]
     done = command("explain", *sizes, *PROBLEM, settings={"TILEWRIGHT_TUNING_DIR": str(sample)})
     report = done.stdout.decode()
     assert "a tuning record chose this schedule, which took 100.00 us" in report
     chosen = re.search(r"(?m)^schedule +(.*)", report)[1]
     assert set(schedule.split(",")) <= set(chosen.split(","))
+
+
+EDITS = {
+    "no last newline": lambda text: text.rstrip(),
+    "a byte-order mark and CRLF": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "CR": lambda text: text.replace("\n", "\r"),
+    "blank lines": lambda text: "\n" + text.replace("\n", "\n \n"),
+    "indented": lambda text: re.sub(r"(?m)^", "    ", text),
+    "tabs": lambda text: re.sub(r"(?m)^(\w+)  +", r"\1\t", text),
+    "single spaces": lambda text: re.sub(" +", " ", text),
+}
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("edit", EDITS)
+def test_a_record_that_an_editor_saved(tmp_path, edit):
+    (path,) = (SAMPLES / "record-1").iterdir()
+    (tmp_path / path.name).write_bytes(EDITS[edit](path.read_text()).encode())
+    test_a_tuning_record_is_found_and_obeyed(tmp_path)
 
 
 @pytest.mark.host
