@@ -15,6 +15,7 @@ enum {
     DRIVER_NO_DEVICE = 100,
     DRIVER_INVALID_IMAGE = 200,
     DRIVER_NO_BINARY_FOR_GPU = 209,
+    DRIVER_NOT_SUPPORTED = 801,
 };
 
 enum {
@@ -53,47 +54,48 @@ typedef struct {
 } PoolProperties;
 
 // X(name, parameters...). Each returns a CUresult.
-#define DRIVER_FUNCTIONS(X)                                                            \
-    X(cuInit, unsigned)                                                                \
-    X(cuGetErrorName, unsigned, const char **)                                         \
-    X(cuGetErrorString, unsigned, const char **)                                       \
-    X(cuDeviceGetCount, int *)                                                         \
-    X(cuDeviceGet, int *, int)                                                         \
-    X(cuDeviceGetName, char *, int, int)                                               \
-    X(cuDeviceGetAttribute, int *, unsigned, int)                                      \
-    X(cuDevicePrimaryCtxRetain, CudaContext *, int)                                    \
-    X(cuCtxGetCurrent, CudaContext *)                                                  \
-    X(cuCtxGetDevice, int *)                                                           \
-    X(cuCtxGetId, CudaContext, unsigned long long *)                                   \
-    X(cuCtxPushCurrent_v2, CudaContext)                                                \
-    X(cuCtxPopCurrent_v2, CudaContext *)                                               \
-    X(cuThreadExchangeStreamCaptureMode, unsigned *)                                   \
-    X(cuModuleLoadData, CudaModule *, const void *)                                    \
-    X(cuModuleGetFunction, CudaFunction *, CudaModule, const char *)                   \
-    X(cuFuncLoad, CudaFunction)                                                        \
-    X(cuFuncSetAttribute, CudaFunction, unsigned, int)                                 \
-    X(cuMemPoolCreate, CudaPool *, const CudaPoolDescription *)                        \
-    X(cuMemPoolSetAttribute, CudaPool, unsigned, void *)                               \
-    X(cuMemAllocFromPoolAsync, unsigned long long *, size_t, CudaPool, CudaStream)     \
-    X(cuMemFreeAsync, unsigned long long, CudaStream)                                  \
-    X(cuMemAlloc_v2, unsigned long long *, size_t)                                     \
-    X(cuMemFree_v2, unsigned long long)                                                \
-    X(cuMemcpyHtoD_v2, unsigned long long, const void *, size_t)                       \
-    X(cuMemcpyDtoH_v2, void *, unsigned long long, size_t)                             \
-    X(cuMemcpyDtoD_v2, unsigned long long, unsigned long long, size_t)                 \
-    X(cuMemsetD8_v2, unsigned long long, unsigned char, size_t)                        \
-    X(cuStreamCreate, CudaStream *, unsigned)                                          \
-    X(cuStreamDestroy_v2, CudaStream)                                                  \
-    X(cuStreamSynchronize, CudaStream)                                                 \
-    X(cuStreamBeginCapture_v2, CudaStream, unsigned)                                   \
-    X(cuStreamEndCapture, CudaStream, CudaGraph *)                                     \
-    X(cuGraphInstantiateWithFlags, CudaGraphInstance *, CudaGraph, unsigned long long) \
-    X(cuGraphLaunch, CudaGraphInstance, CudaStream)                                    \
-    X(cuGraphDestroy, CudaGraph)                                                       \
-    X(cuGraphExecDestroy, CudaGraphInstance)                                           \
-    X(cuEventCreate, CudaEvent *, unsigned)                                            \
-    X(cuEventDestroy_v2, CudaEvent)                                                    \
-    X(cuEventRecord, CudaEvent, CudaStream)                                            \
+#define DRIVER_FUNCTIONS(X)                                                             \
+    X(cuInit, unsigned)                                                                 \
+    X(cuGetErrorName, unsigned, const char **)                                          \
+    X(cuGetErrorString, unsigned, const char **)                                        \
+    X(cuDeviceGetCount, int *)                                                          \
+    X(cuDeviceGet, int *, int)                                                          \
+    X(cuDeviceGetName, char *, int, int)                                                \
+    X(cuDeviceGetAttribute, int *, unsigned, int)                                       \
+    X(cuDevicePrimaryCtxRetain, CudaContext *, int)                                     \
+    X(cuCtxGetCurrent, CudaContext *)                                                   \
+    X(cuCtxGetDevice, int *)                                                            \
+    X(cuCtxGetId, CudaContext, unsigned long long *)                                    \
+    X(cuCtxPushCurrent_v2, CudaContext)                                                 \
+    X(cuCtxPopCurrent_v2, CudaContext *)                                                \
+    X(cuThreadExchangeStreamCaptureMode, unsigned *)                                    \
+    X(cuModuleLoadData, CudaModule *, const void *)                                     \
+    X(cuModuleGetFunction, CudaFunction *, CudaModule, const char *)                    \
+    X(cuFuncLoad, CudaFunction)                                                         \
+    X(cuFuncSetAttribute, CudaFunction, unsigned, int)                                  \
+    X(cuMemPoolCreate, CudaPool *, const CudaPoolDescription *)                         \
+    X(cuMemPoolSetAttribute, CudaPool, unsigned, void *)                                \
+    X(cuMemAllocFromPoolAsync, unsigned long long *, size_t, CudaPool, CudaStream)      \
+    X(cuMemFreeAsync, unsigned long long, CudaStream)                                   \
+    X(cuMemAlloc_v2, unsigned long long *, size_t)                                      \
+    X(cuMemFree_v2, unsigned long long)                                                 \
+    X(cuMemcpyHtoDAsync_v2, unsigned long long, const void *, size_t, CudaStream)       \
+    X(cuMemcpyDtoHAsync_v2, void *, unsigned long long, size_t, CudaStream)             \
+    X(cuMemcpyDtoDAsync_v2, unsigned long long, unsigned long long, size_t, CudaStream) \
+    X(cuMemsetD8_v2, unsigned long long, unsigned char, size_t)                         \
+    X(cuMemsetD8Async, unsigned long long, unsigned char, size_t, CudaStream)           \
+    X(cuStreamCreate, CudaStream *, unsigned)                                           \
+    X(cuStreamDestroy_v2, CudaStream)                                                   \
+    X(cuStreamSynchronize, CudaStream)                                                  \
+    X(cuStreamBeginCapture_v2, CudaStream, unsigned)                                    \
+    X(cuStreamEndCapture, CudaStream, CudaGraph *)                                      \
+    X(cuGraphInstantiateWithFlags, CudaGraphInstance *, CudaGraph, unsigned long long)  \
+    X(cuGraphLaunch, CudaGraphInstance, CudaStream)                                     \
+    X(cuGraphDestroy, CudaGraph)                                                        \
+    X(cuGraphExecDestroy, CudaGraphInstance)                                            \
+    X(cuEventCreate, CudaEvent *, unsigned)                                             \
+    X(cuEventDestroy_v2, CudaEvent)                                                     \
+    X(cuEventRecord, CudaEvent, CudaStream)                                             \
     X(cuEventElapsedTime, float *, CudaEvent, CudaEvent)
 
 // Each returns an nvrtcResult.

@@ -20,7 +20,7 @@ typedef struct {
 // One for each context, since resetting a device destroys its pools.
 typedef struct Pool {
     uint64_t context_id;
-    CudaPool handle;
+    CudaPool handle; // NULL if the driver has none
     struct Pool *next;
 } Pool;
 
@@ -36,15 +36,13 @@ static Pool *pools;
             return result_;        \
     } while (0)
 
-// While any thread captures a graph in global mode, the driver refuses to load code or map memory,
-// and ruins that capture, unless the calling thread says that it knows what it is doing.
-static unsigned relax_capture_mode(void) {
+unsigned cuda_relax_capture_mode(void) {
     unsigned mode = CAPTURE_MODE_RELAXED;
     cuda.cuThreadExchangeStreamCaptureMode(&mode);
     return mode;
 }
 
-static void restore_capture_mode(unsigned mode) {
+void cuda_restore_capture_mode(unsigned mode) {
     cuda.cuThreadExchangeStreamCaptureMode(&mode);
 }
 
@@ -117,9 +115,9 @@ static unsigned push_primary_context(DeviceState *state, unsigned long long *id)
     CudaContext context = state->primary;
     // After cudaDeviceReset the context has no id until it is retained again.
     if (!context || cuda.cuCtxGetId(context, id) != 0) {
-        unsigned mode = relax_capture_mode();
+        unsigned mode = cuda_relax_capture_mode();
         unsigned result = cuda.cuDevicePrimaryCtxRetain(&context, state->handle);
-        restore_capture_mode(mode);
+        cuda_restore_capture_mode(mode);
         TRY_DRIVER(result);
         TRY_DRIVER(cuda.cuCtxGetId(context, id));
         state->primary = context;
@@ -149,9 +147,9 @@ void cuda_leave(const CudaScope *scope) {
 
 tw_status cuda_load_module(const Text *cubin, void **module, tw_error *error) {
     CudaModule loaded = NULL;
-    unsigned mode = relax_capture_mode();
+    unsigned mode = cuda_relax_capture_mode();
     unsigned result = cuda.cuModuleLoadData(&loaded, cubin->data);
-    restore_capture_mode(mode);
+    cuda_restore_capture_mode(mode);
     *module = loaded;
     if (result != DRIVER_INVALID_IMAGE && result != DRIVER_NO_BINARY_FOR_GPU)
         return cuda_check(result, "loading the kernel", error);
@@ -174,9 +172,9 @@ static unsigned prepare_function(CudaModule module, const char *name, int shared
 tw_status cuda_function(void *module, const char *name, int shared_bytes, void **function,
                         tw_error *error) {
     CudaFunction found = NULL;
-    unsigned mode = relax_capture_mode();
+    unsigned mode = cuda_relax_capture_mode();
     unsigned result = prepare_function(module, name, shared_bytes, &found);
-    restore_capture_mode(mode);
+    cuda_restore_capture_mode(mode);
     *function = found;
     return cuda_check(result, "preparing the kernel", error);
 }
@@ -194,15 +192,14 @@ static unsigned create_pool(const CudaScope *scope, CudaPool *handle) {
     return cuda.cuMemPoolSetAttribute(*handle, POOL_RELEASE_THRESHOLD, &keep_everything);
 }
 
-// The caller holds the lock.
-static unsigned find_pool(const CudaScope *scope, CudaPool *handle) {
-    for (const Pool *pool = pools; pool; pool = pool->next) {
-        if (pool->context_id == scope->context_id) {
-            *handle = pool->handle;
-            return 0;
-        }
-    }
-    TRY_DRIVER(create_pool(scope, handle));
+static unsigned add_pool(const CudaScope *scope, CudaPool *handle) {
+    const unsigned mode = cuda_relax_capture_mode();
+    const unsigned result = create_pool(scope, handle);
+    cuda_restore_capture_mode(mode);
+    if (result == DRIVER_NOT_SUPPORTED)
+        *handle = NULL;
+    else
+        TRY_DRIVER(result);
     Pool *pool = malloc(sizeof *pool);
     if (!pool)
         return DRIVER_OUT_OF_MEMORY;
@@ -211,25 +208,39 @@ static unsigned find_pool(const CudaScope *scope, CudaPool *handle) {
     return 0;
 }
 
+static unsigned find_pool(const CudaScope *scope, CudaPool *handle) {
+    pthread_mutex_lock(&lock);
+    const Pool *pool = pools;
+    while (pool && pool->context_id != scope->context_id)
+        pool = pool->next;
+    *handle = pool ? pool->handle : NULL;
+    const unsigned result = pool ? 0 : add_pool(scope, handle);
+    pthread_mutex_unlock(&lock);
+    return result == 0 && !*handle ? DRIVER_NOT_SUPPORTED : result;
+}
+
+bool cuda_lacks_pools(const CudaScope *scope) {
+    CudaPool pool = NULL;
+    return find_pool(scope, &pool) == DRIVER_NOT_SUPPORTED;
+}
+
 tw_status cuda_allocate(const CudaScope *scope, size_t bytes, void *stream, void **memory,
                         tw_error *error) {
     CudaPool pool = NULL;
     unsigned long long address = 0;
-    unsigned mode = relax_capture_mode();
-    pthread_mutex_lock(&lock);
+    unsigned mode = cuda_relax_capture_mode();
     unsigned result = find_pool(scope, &pool);
-    pthread_mutex_unlock(&lock);
     // On a stream that is being captured, this adds a node, and the memory is the graph's.
     if (result == 0)
         result = cuda.cuMemAllocFromPoolAsync(&address, bytes, pool, stream);
-    restore_capture_mode(mode);
+    cuda_restore_capture_mode(mode);
     *memory = (void *)(uintptr_t)address;
     return cuda_check(result, "allocating the workspace", error);
 }
 
 tw_status cuda_release(void *memory, void *stream, tw_error *error) {
-    unsigned mode = relax_capture_mode();
+    unsigned mode = cuda_relax_capture_mode();
     unsigned result = cuda.cuMemFreeAsync((uintptr_t)memory, stream);
-    restore_capture_mode(mode);
+    cuda_restore_capture_mode(mode);
     return cuda_check(result, "releasing the workspace", error);
 }

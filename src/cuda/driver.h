@@ -31,11 +31,18 @@ tw_status cuda_device(int index, const CudaDevice **device, tw_error *error);
 tw_status cuda_enter(int index, CudaScope *scope, tw_error *error);
 void cuda_leave(const CudaScope *scope);
 
+// While any thread captures a graph in global mode, the driver refuses to load code, map memory or
+// wait, and ruins that capture, unless the calling thread says that it knows what it is doing.
+unsigned cuda_relax_capture_mode(void);
+void cuda_restore_capture_mode(unsigned mode);
+
 // These work within a scope, also while any stream is being captured in any mode.
 tw_status cuda_load_module(const Text *cubin, void **module, tw_error *error);
 // The function is fully loaded, and may be launched with `shared_bytes` of dynamic shared memory.
 tw_status cuda_function(void *module, const char *name, int shared_bytes, void **function,
                         tw_error *error);
+// Some virtual GPUs do, and there cuda_allocate fails.
+bool cuda_lacks_pools(const CudaScope *scope);
 // From a pool of the library's own that keeps its memory, or the graph's under capture.
 tw_status cuda_allocate(const CudaScope *scope, size_t bytes, void *stream, void **memory,
                         tw_error *error);

@@ -76,9 +76,11 @@ static tw_status compare_output(const Checker *checker, int output, bool whole, 
         const int64_t bytes = min64(CHUNK_BYTES, buffer->bytes - offset);
         for (int copy = CHECKING_COPY; copy <= FIRST_RACING_COPY; copy++) {
             const uintptr_t from = (uintptr_t)buffer_copy(buffer, copy) + offset;
-            TRY(cuda_check((int)cuda.cuMemcpyDtoH_v2(host + copy * CHUNK_BYTES, from, bytes),
+            TRY(cuda_check((int)cuda.cuMemcpyDtoHAsync_v2(host + copy * CHUNK_BYTES, from, bytes,
+                                                          checker->scratch->stream),
                            "reading a candidate's result", error));
         }
+        TRY(scratch_wait(checker->scratch, error));
         *right =
             chunks_agree(buffer->dtype, host, host + CHUNK_BYTES, bytes, terms_of(checker, output));
     }

@@ -82,18 +82,21 @@ static double normal_number(int index) {
 }
 
 // `memory` gets `bytes` of random picks from the palette.
-static unsigned fill(char *memory, int64_t bytes, const char *palette, int size, uint64_t seed) {
+static unsigned fill(CudaStream stream, char *memory, int64_t bytes, const char *palette, int size,
+                     uint64_t seed) {
     const int64_t first = min64(bytes, (int64_t)PATTERN_SIZE * size);
     char *pattern = malloc((size_t)first);
     if (!pattern)
         return DRIVER_OUT_OF_MEMORY;
     for (int64_t i = 0; i < first; i += size)
         memcpy(pattern + i, palette + hash_bytes(&i, sizeof i, seed) % PALETTE_SIZE * size, size);
-    unsigned result = cuda.cuMemcpyHtoD_v2((uintptr_t)memory, pattern, (size_t)first);
+    unsigned result = cuda.cuMemcpyHtoDAsync_v2((uintptr_t)memory, pattern, (size_t)first, stream);
+    if (result == 0)
+        result = cuda.cuStreamSynchronize(stream);
     free(pattern);
     for (int64_t done = first; done < bytes && result == 0; done *= 2)
-        result = cuda.cuMemcpyDtoD_v2((uintptr_t)memory + done, (uintptr_t)memory,
-                                      (size_t)min64(done, bytes - done));
+        result = cuda.cuMemcpyDtoDAsync_v2((uintptr_t)memory + done, (uintptr_t)memory,
+                                           (size_t)min64(done, bytes - done), stream);
     return result;
 }
 
@@ -108,17 +111,18 @@ static unsigned fill_input(const Scratch *scratch, int index) {
     const double scale =
         is_factor && !is_integer ? ldexp(1, (int)max64(exponent, SMALLEST_SCALE)) : 1;
     const double integer_deviation = 32;
-    char whole[PALETTE_SIZE * sizeof(double)];
-    char normal[PALETTE_SIZE * sizeof(double)];
-    for (int i = 0; i < PALETTE_SIZE; i++) {
-        dtype_store(buffer->dtype, whole + i * size, whole_number(i) * scale);
-        dtype_store(buffer->dtype, normal + i * size,
+    char palette[PALETTE_SIZE * sizeof(double)];
+    for (int i = 0; i < PALETTE_SIZE; i++)
+        dtype_store(buffer->dtype, palette + i * size, whole_number(i) * scale);
+    const unsigned result =
+        fill(scratch->stream, buffer->memory, buffer->pitch, palette, size, index);
+    if (result != 0)
+        return result;
+    for (int i = 0; i < PALETTE_SIZE; i++)
+        dtype_store(buffer->dtype, palette + i * size,
                     normal_number(i) * (is_integer ? integer_deviation : scale));
-    }
-    const unsigned result = fill(buffer->memory, buffer->pitch, whole, size, index);
-    return result != 0 ? result
-                       : fill(buffer->memory + buffer->pitch,
-                              buffer->pitch * scratch->racing_copies, normal, size, index);
+    return fill(scratch->stream, buffer->memory + buffer->pitch,
+                buffer->pitch * scratch->racing_copies, palette, size, index);
 }
 
 // ---- Life cycle ----
@@ -149,8 +153,7 @@ tw_status scratch_open(Scratch *scratch, const CudaScope *scope, const Request *
         if (memory && i >= call.output_count)
             TRY(cuda_check((int)fill_input(scratch, i), PREPARING, error));
     }
-    // Copies go on the default stream, which ours does not wait for.
-    return cuda_check((int)cuda.cuStreamSynchronize(NULL), PREPARING, error);
+    return TW_OK;
 }
 
 void scratch_close(Scratch *scratch) {
@@ -185,10 +188,11 @@ tw_status scratch_poison(const Scratch *scratch, int outputs, tw_error *error) {
     for (int i = 0; i < scratch->request->problem.call.output_count; i++) {
         const Buffer *buffer = &scratch->buffers[i];
         const uintptr_t start = (uintptr_t)buffer_copy(buffer, outputs);
-        TRY(cuda_check((int)cuda.cuMemsetD8_v2(start, UINT8_MAX, (size_t)buffer->bytes), PREPARING,
-                       error));
+        TRY(cuda_check(
+            (int)cuda.cuMemsetD8Async(start, UINT8_MAX, (size_t)buffer->bytes, scratch->stream),
+            PREPARING, error));
     }
-    return cuda_check((int)cuda.cuStreamSynchronize(NULL), PREPARING, error);
+    return TW_OK;
 }
 
 tw_status scratch_wait(const Scratch *scratch, tw_error *error) {

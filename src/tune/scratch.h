@@ -1,4 +1,5 @@
 // The tuner's own operands on the GPU, laid out like the caller's, and a stream to run them on.
+// All work goes there, since any on the default stream would ruin another thread's capture.
 #ifndef TW_TUNE_SCRATCH_H
 #define TW_TUNE_SCRATCH_H
 
@@ -42,7 +43,7 @@ static inline char *buffer_copy(const Buffer *buffer, int copy) {
 tw_status scratch_launch(const Scratch *scratch, const Decision *decision, int inputs, int outputs,
                          tw_error *error);
 
-// Fills one copy of the outputs with NaN, and waits.
+// Fills one copy of the outputs with NaN, in stream order.
 tw_status scratch_poison(const Scratch *scratch, int outputs, tw_error *error);
 
 tw_status scratch_wait(const Scratch *scratch, tw_error *error);

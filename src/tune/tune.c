@@ -191,10 +191,12 @@ static tw_status search(Tuner *t, const char *incumbent, tw_error *error) {
         return TW_OK;
     CudaScope scope;
     TRY(cuda_enter(t->request.problem.device - TW_CUDA(0), &scope, error));
+    const unsigned mode = cuda_relax_capture_mode();
     const tw_status status = run_races(t, &scope, error);
     for (int i = 0; i < t->count; i++)
         runner_release(&t->runners[i]);
     scratch_close(&t->scratch);
+    cuda_restore_capture_mode(mode);
     cuda_leave(&scope);
     return status;
 }

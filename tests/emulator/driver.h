@@ -32,6 +32,13 @@ void unlock_driver(void);
 
 // Also refuses a stream that is being captured, on which only launches are modelled.
 Result check_stream(const void *stream);
+// Whether it waits for the legacy default stream, and that for it.
+bool stream_is_blocking(const void *stream);
+
+// These fail, and ruin the captures, if those under way forbid what the call does: to allocate,
+// free or wait, and to use that stream. NULL is the legacy default stream.
+Result check_unsafe_call(const char *name);
+Result check_implicit_wait(const void *stream);
 
 struct Function;
 EXPORT Result cuLaunchKernelEx(const CudaLaunchConfig *config, const struct Function *function,

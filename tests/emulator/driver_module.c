@@ -36,7 +36,8 @@ static size_t image_bytes(const void *image) {
 static Result open_image(const void *image, void **library) {
     size_t bytes = image_bytes(image);
     if (bytes == 0)
-        return refuse(INVALID_IMAGE, "the module does not come from the stand-in NVRTC");
+        return refuse(INVALID_IMAGE, "the emulator cannot run a real GPU's code; to run an export "
+                                     "here, make it under the emulator too");
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/tilewright-module-XXXXXX", setting_temporary_folder());
     int file = mkstemp(path);

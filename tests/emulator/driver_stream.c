@@ -7,13 +7,18 @@
 
 enum { LAST_DEFAULT_STREAM = 2 }; // 0, the legacy stream and the thread's own
 
-// The rest of a handle is the id of its context.
-enum { STREAM_NUMBER_BITS = 32 };
+// A handle has the id of its context, then a number, whose last bit is the stream's flag.
+enum { STREAM_NUMBER_BITS = 32, NON_BLOCKING = 1 };
 
 static uint32_t last_stream;
 
+bool stream_is_blocking(const void *stream) {
+    return !((uintptr_t)stream & NON_BLOCKING);
+}
+
 Result check_stream(const void *stream) {
     uint64_t handle = (uintptr_t)stream;
+    TRY(check_implicit_wait(stream));
     if (stream_is_captured(stream))
         return refuse(NOT_SUPPORTED, "only launches can be captured");
     if (handle <= LAST_DEFAULT_STREAM || handle >> STREAM_NUMBER_BITS == current_context()->id)
@@ -22,10 +27,10 @@ Result check_stream(const void *stream) {
 }
 
 EXPORT Result cuStreamCreate(uint64_t *stream, unsigned flags) {
-    (void)flags;
     TRY(begin_in_context(__func__));
     lock_driver();
-    *stream = current_context()->id << STREAM_NUMBER_BITS | ++last_stream;
+    *stream =
+        current_context()->id << STREAM_NUMBER_BITS | ++last_stream << 1 | (flags & NON_BLOCKING);
     unlock_driver();
     return SUCCESS;
 }
@@ -38,17 +43,10 @@ EXPORT Result cuStreamDestroy_v2(void *stream) {
 EXPORT Result cuStreamSynchronize(void *stream) {
     if (stream_is_captured(stream))
         return refuse(NOT_SUPPORTED, "a stream that is being captured cannot be waited for");
+    TRY(check_unsafe_call(__func__));
+    TRY(check_implicit_wait(stream));
     return (uintptr_t)stream > LAST_DEFAULT_STREAM ? begin_call(__func__)
                                                    : begin_in_context(__func__);
-}
-
-EXPORT Result cuThreadExchangeStreamCaptureMode(unsigned *mode) {
-    static _Thread_local unsigned current;
-    TRY(begin_call(__func__));
-    unsigned previous = current;
-    current = *mode;
-    *mode = previous;
-    return SUCCESS;
 }
 
 // ---- An event is the host's time ----

@@ -90,11 +90,13 @@ static Result release(void *address) {
 
 EXPORT Result cuMemAlloc_v2(void **address, size_t bytes) {
     TRY(begin_in_context(__func__));
+    TRY(check_unsafe_call(__func__));
     return allocate(address, bytes);
 }
 
 EXPORT Result cuMemFree_v2(void *address) {
     TRY(begin_call(__func__));
+    TRY(check_unsafe_call(__func__));
     return release(address);
 }
 
@@ -148,8 +150,9 @@ static Result check_range(const void *address, size_t bytes) {
 }
 
 static Result copy(const char *call, void *to, const void *from, size_t bytes,
-                   const void *on_device) {
+                   const void *on_device, const void *stream) {
     TRY(begin_in_context(call));
+    TRY(check_stream(stream));
     TRY(check_range(on_device, bytes));
     if (bytes > 0)
         memmove(to, from, bytes);
@@ -157,22 +160,45 @@ static Result copy(const char *call, void *to, const void *from, size_t bytes,
 }
 
 EXPORT Result cuMemcpyHtoD_v2(void *to, const void *from, size_t bytes) {
-    return copy(__func__, to, from, bytes, to);
+    return copy(__func__, to, from, bytes, to, NULL);
+}
+
+EXPORT Result cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t bytes, void *stream) {
+    return copy(__func__, to, from, bytes, to, stream);
 }
 
 EXPORT Result cuMemcpyDtoH_v2(void *to, const void *from, size_t bytes) {
-    return copy(__func__, to, from, bytes, from);
+    return copy(__func__, to, from, bytes, from, NULL);
+}
+
+EXPORT Result cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t bytes, void *stream) {
+    return copy(__func__, to, from, bytes, from, stream);
 }
 
 EXPORT Result cuMemcpyDtoD_v2(void *to, const void *from, size_t bytes) {
     TRY(check_range(from, bytes));
-    return copy(__func__, to, from, bytes, to);
+    return copy(__func__, to, from, bytes, to, NULL);
 }
 
-EXPORT Result cuMemsetD8_v2(void *to, unsigned char value, size_t bytes) {
-    TRY(begin_in_context(__func__));
+EXPORT Result cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t bytes, void *stream) {
+    TRY(check_range(from, bytes));
+    return copy(__func__, to, from, bytes, to, stream);
+}
+
+static Result fill(const char *call, void *to, unsigned char value, size_t bytes,
+                   const void *stream) {
+    TRY(begin_in_context(call));
+    TRY(check_stream(stream));
     TRY(check_range(to, bytes));
     if (bytes > 0)
         memset(to, value, bytes);
     return SUCCESS;
+}
+
+EXPORT Result cuMemsetD8_v2(void *to, unsigned char value, size_t bytes) {
+    return fill(__func__, to, value, bytes, NULL);
+}
+
+EXPORT Result cuMemsetD8Async(void *to, unsigned char value, size_t bytes, void *stream) {
+    return fill(__func__, to, value, bytes, stream);
 }

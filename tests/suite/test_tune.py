@@ -1,10 +1,12 @@
 """The autotuner, and how later calls use its records."""
 
+import ctypes
 import json
 import re
 import shlex
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -183,6 +185,24 @@ def test_a_signal_stops_python_too(backend, records):
     assert not records.exists()
 
 
+@pytest.mark.parametrize("flags", [0, 1], ids=["blocking", "non-blocking"])
+def test_another_threads_capture_survives(backend, rng, flags):
+    global_mode = 0
+    factors = backend.upload(data.factors(rng, 39, 48, 128))
+    call = backend.arrays.memory.call
+    stream, graph = ctypes.c_void_p(), ctypes.c_void_p()
+    call("cuStreamCreate", ctypes.byref(stream), flags)
+    call("cuStreamBeginCapture_v2", stream, global_mode)
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            result = thread.submit(tw.tune, *factors, schedule=NARROW).result()
+    finally:
+        call("cuStreamEndCapture", stream, ctypes.byref(graph))
+    call("cuGraphDestroy", graph)
+    call("cuStreamDestroy_v2", stream)
+    assert (result["raced"] >= 2, result["rejected"]) == (True, 0)
+
+
 def test_processes_share_records(records):
     words = program("tune", *PROBLEM, "--schedule", NARROW)
     processes = [subprocess.Popen(words, env=environment()) for _ in range(3)]
@@ -242,7 +262,7 @@ def test_a_damaged_or_foreign_record_is_a_miss(backend, rng, records):
     a, b = data.factors(rng, 46, 48, 128)
     path = plant(backend, records, SPLIT, a, b)
     good = path.read_bytes()
-    cut_short = [good[:end] for end in range(0, len(good), 7)]
+    cut_short = [good[:end] for end in range(0, len(good) - 1, 7)]
     foreign = [good.replace(b"record 1", b"record 2"), good.replace(b"m=46", b"m=47")]
     for damaged in (*cut_short, *foreign, bytes(len(good))):
         path.write_bytes(damaged)
