@@ -1,5 +1,6 @@
 // tilewright: matrix products with a fused epilogue, compiled at run time for NVIDIA GPUs, or run
-// on the CPU. This header is the whole public API. Any thread may call any function.
+// on the CPU. This header is the whole public API. Any thread may call any function, and needs
+// 64 KiB of stack to do so.
 #ifndef TILEWRIGHT_H
 #define TILEWRIGHT_H
 
@@ -51,7 +52,7 @@ enum {
     TW_BF16 = 4,
     TW_E4M3 = 5,
     TW_E5M2 = 6,
-    TW_S8 = 7,
+    TW_S8 = 7, // its products are summed in s32, which K over 131,071 can overflow
     TW_S32 = 8
 };
 
@@ -77,8 +78,8 @@ typedef struct tw_arg {
 
 // ---- Calls ----
 
-// Supplies memory that a call lacks. `wanted` describes a dense tensor, and lasts until this
-// returns. `name` is a stored output's name, TW_RESULT or TW_WORKSPACE. Return the address, or NULL
+// Supplies memory that a call lacks. `wanted` describes a dense tensor. `name` is a stored output's
+// name, TW_RESULT or TW_WORKSPACE. Both last until this returns. Return the address, or NULL
 // to fail the call; an empty tensor needs no address. The workspace may be released, in stream
 // order, as soon as the call returns.
 typedef void *tw_allocator(void *context, const char *name, const tw_tensor *wanted);
@@ -132,7 +133,8 @@ typedef struct tw_options {
 } tw_options;
 
 // Plans, compiles if need be, and runs. On a GPU the work is queued on call->stream. Without a
-// workspace or an allocator, it takes what it needs from the driver in stream order.
+// workspace or an allocator, it takes what it needs from the driver in stream order; if the driver
+// has no memory pools, it picks a schedule that needs none.
 TW_API tw_status tw_matmul(const tw_call *call, const tw_options *options, tw_error *error);
 
 // ---- Compile now, launch later ----
@@ -182,7 +184,8 @@ TW_API tw_status tw_tune(const tw_call *call, const tw_options *options, tw_tuni
                          tw_error *error);
 
 // What tw_compile would make, as the text of `name`.h and `name`.c, which need only the CUDA
-// driver. options->arch may be a list, such as "sm_80,sm_90a". Give both texts to tw_free.
+// driver. options->arch may be a list, such as "sm_80,sm_90a". It refuses an example with a
+// layout that the exported arguments cannot describe. Give both texts to tw_free.
 TW_API tw_status tw_export(const tw_call *example, const tw_options *options, const char *name,
                            char **header, char **source, tw_error *error);
 
@@ -211,7 +214,7 @@ TW_API void tw_free(void *text);
 #define TW_AXIS_N 2
 
 // What an epilogue's name stands for. `axes` has a TW_AXIS bit for each index after the name.
-// Ignore any other bit.
+// Ignore any other bit. `name` lasts until this returns.
 typedef void tw_name_visitor(void *context, const char *name, int32_t axes, int32_t is_output);
 
 // Visits an epilogue's operands ("acc2" too, if it is used), then its stored outputs in order.

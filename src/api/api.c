@@ -202,6 +202,7 @@ tw_status tw_epilogue_names(const char *epilogue, tw_name_visitor *visit, void *
         visit(context, signature->inputs[i].name, signature->inputs[i].axes, false);
     for (int i = 1; i < signature->output_count; i++)
         visit(context, signature->outputs[i].name, signature->outputs[i].axes, true);
+    epilogue_release(compiled);
     return TW_OK;
 }
 

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 // The umask trims the two modes.
-enum { FILE_MODE = 0666, DIRECTORY_MODE = 0777, CHUNK_SIZE = 16384, NAME_ATTEMPTS = 100 };
+enum { FILE_MODE = 0666, DIRECTORY_MODE = 0777, CHUNK_SIZE = 4096, NAME_ATTEMPTS = 100 };
 
 // The helpers here return 0, or the errno of what failed.
 static tw_status report(int code, const char *action, const char *path, tw_error *error) {

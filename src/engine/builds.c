@@ -4,6 +4,7 @@
 #include "cpu/machine.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 
 typedef struct {
     Build *builds;
@@ -50,14 +51,18 @@ void builds_run(Build *builds, int count, const Epilogue *epilogue, const char *
 
 tw_status builds_of_set(const SetPlan *set, const Epilogue *epilogue, const char *arch,
                         Kernel **kernels, tw_error *error) {
-    Build builds[MAX_SET_SIZE] = {0};
+    Build *builds = calloc(MAX_SET_SIZE, sizeof *builds);
+    if (!builds)
+        return FAIL_MEMORY(error);
     for (int i = 0; i < set->count; i++)
         builds[i].blueprint = &set->blueprints[i];
     builds_run(builds, set->count, epilogue, arch, NULL, NULL);
-    for (int i = 0; i < set->count; i++) {
+    tw_status status = TW_OK;
+    for (int i = 0; i < set->count && status == TW_OK; i++) {
         if (builds[i].status != TW_OK)
-            return FAIL(error, builds[i].status, "%s", builds[i].error.message);
+            status = FAIL(error, builds[i].status, "%s", builds[i].error.message);
         kernels[i] = builds[i].kernel;
     }
-    return TW_OK;
+    free(builds);
+    return status;
 }

@@ -30,6 +30,15 @@ static tw_status ask_allocator(const Request *request, const tw_call *call, int6
                           "could not allocate %" PRId64 " bytes of workspace", bytes);
 }
 
+static int64_t lacking_bytes(const Decision *decision, const Request *request,
+                             const tw_call *call) {
+    return call->workspace || request_is_empty(request) ? 0 : decision->tactic.workspace;
+}
+
+bool dispatch_borrows(const Decision *decision, const Request *request, const tw_call *call) {
+    return !call->allocator && lacking_bytes(decision, request, call) > 0;
+}
+
 tw_status dispatch(const CudaScope *scope, const Decision *decision, const Request *request,
                    const tw_call *call, tw_error *error) {
     Launch launch = {
@@ -41,9 +50,8 @@ tw_status dispatch(const CudaScope *scope, const Decision *decision, const Reque
         .overlap = scope->device->capability >= HOPPER,
     };
     TRY(kernel_functions(decision->kernel, scope, &launch.functions, error));
-    const int64_t lacking =
-        call->workspace || request_is_empty(request) ? 0 : decision->tactic.workspace;
-    const bool borrows = lacking > 0 && !call->allocator;
+    const int64_t lacking = lacking_bytes(decision, request, call);
+    const bool borrows = dispatch_borrows(decision, request, call);
     if (borrows)
         TRY(cuda_allocate(scope, (size_t)lacking, call->stream, &launch.workspace, error));
     else if (lacking > 0)

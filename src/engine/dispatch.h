@@ -5,7 +5,10 @@
 #include "engine/memo.h"
 #include "engine/request.h"
 
-// Workspace that the call neither brings nor can allocate comes from the driver.
+// Whether the call needs workspace that it neither brings nor can allocate. That comes from the
+// driver.
+bool dispatch_borrows(const Decision *decision, const Request *request, const tw_call *call);
+
 tw_status dispatch(const CudaScope *scope, const Decision *decision, const Request *request,
                    const tw_call *call, tw_error *error);
 

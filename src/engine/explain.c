@@ -121,6 +121,7 @@ tw_status engine_explain(const tw_call *call, const tw_options *options, tw_form
     if (!study)
         return FAIL_MEMORY(error);
     const tw_status status = explain(study, call, options, format, text, error);
+    epilogue_release(study->request.epilogue);
     free(study);
     return status;
 }

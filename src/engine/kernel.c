@@ -1,6 +1,7 @@
 // Compiled kernels, in memory: builds each once, and loads it once into each context.
 #include "engine/kernel.h"
 
+#include "base/stack.h"
 #include "cache/cache.h"
 #include "cuda/nvrtc.h"
 #include "emit/emit.h"
@@ -68,26 +69,42 @@ static tw_status read_or_compile(const Key *key, const Text *name, const Text *s
         return TW_OK;
     }
     TRY(nvrtc_compile(name->data, source->data, key->arch, TW_FORMAT_CUBIN, cubin, error));
+    log_line("%s: compiled", name->data);
     stat_add(STAT_COMPILES);
     cache_write(&digest, name->data, cubin);
     return TW_OK;
 }
 
-static tw_status build(const Key *key, tw_format format, Text *binary, tw_error *error) {
+typedef struct {
+    const Key *key;
+    tw_format format;
+    Text *binary;
+    tw_error *error;
+} Order;
+
+static tw_status fill_order(void *context) {
+    const Order *order = context;
+    const Key *key = order->key;
     Text name = {0};
     Text source = {0};
     emit_name(&key->blueprint, program_of(key), &name);
     emit_kernel(&key->blueprint, program_of(key), &source);
-    tw_status status = name.failed || source.failed ? FAIL_MEMORY(error) : TW_OK;
-    if (status == TW_OK && format == TW_FORMAT_CUBIN)
-        status = read_or_compile(key, &name, &source, binary, error);
+    tw_status status = name.failed || source.failed ? FAIL_MEMORY(order->error) : TW_OK;
+    if (status == TW_OK && order->format == TW_FORMAT_CUBIN)
+        status = read_or_compile(key, &name, &source, order->binary, order->error);
     else if (status == TW_OK)
-        status = nvrtc_compile(name.data, source.data, key->arch, format, binary, error);
+        status = nvrtc_compile(name.data, source.data, key->arch, order->format, order->binary,
+                               order->error);
     if (status != TW_OK)
-        text_free(binary);
+        text_free(order->binary);
     text_free(&name);
     text_free(&source);
     return status;
+}
+
+// NVRTC recurses as deeply as it likes, which a caller's stack may not allow.
+static tw_status build(const Key *key, tw_format format, Text *binary, tw_error *error) {
+    return on_large_stack(fill_order, &(Order){key, format, binary, error}, error);
 }
 
 tw_status kernel_text(const Blueprint *blueprint, const Epilogue *epilogue, const char *arch,
@@ -118,6 +135,7 @@ static Kernel *find_or_add(const Key *key) {
 
 tw_status kernel_get(const Blueprint *blueprint, const Epilogue *epilogue, const char *arch,
                      Kernel **found, tw_error *error) {
+    TRY(epilogue_keep(epilogue, &epilogue, error));
     const Key key = {epilogue, arch, *blueprint};
     Kernel *kernel = find_or_add(&key);
     if (!kernel)

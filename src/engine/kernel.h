@@ -1,4 +1,5 @@
-// Compiled kernels, in memory. Each is built once, and lasts as long as the process.
+// Compiled kernels, in memory. Each is built once, and lasts as long as the process, since a
+// captured graph may launch it at any time.
 #ifndef TW_ENGINE_KERNEL_H
 #define TW_ENGINE_KERNEL_H
 

@@ -54,19 +54,56 @@ static tw_status decide(const Request *request, const tw_options *options, int64
     return kernel_get(&plan.blueprint, request->epilogue, gpu.arch, &decision->kernel, error);
 }
 
+static tw_status recall_or_decide(const Request *request, const tw_options *options,
+                                  int64_t workspace, Decision *decision, tw_error *error) {
+    // Only a kept epilogue's address can never come to be another's.
+    const Epilogue *kept = NULL;
+    TRY(epilogue_keep(request->epilogue, &kept, error));
+    const MemoKey key =
+        memo_key((uintptr_t)kept, &request->problem, hash_settings(options, workspace));
+    if (memo_find(&key, decision)) {
+        stat_add(STAT_CACHE_HITS);
+        return TW_OK;
+    }
+    TRY(decide(request, options, workspace, decision, error));
+    memo_store(&key, decision);
+    return TW_OK;
+}
+
 static tw_status run_on_gpu(const CudaScope *scope, const Request *request, const tw_call *call,
                             const tw_options *options, tw_error *error) {
-    const int64_t workspace = workspace_at_hand(call, options, UNLIMITED_WORKSPACE);
-    const MemoKey key = memo_key((uintptr_t)request->epilogue, &request->problem,
-                                 hash_settings(options, workspace));
     Decision decision;
-    if (memo_find(&key, &decision)) {
-        stat_add(STAT_CACHE_HITS);
-    } else {
-        TRY(decide(request, options, workspace, &decision, error));
-        memo_store(&key, &decision);
+    TRY(recall_or_decide(request, options, workspace_at_hand(call, options, UNLIMITED_WORKSPACE),
+                         &decision, error));
+    if (dispatch_borrows(&decision, request, call) && cuda_lacks_pools(scope)) {
+        const int64_t wanted = decision.tactic.workspace;
+        const tw_status status = recall_or_decide(request, options, 0, &decision, error);
+        if (status == TW_ERROR_VALUE)
+            return FAIL(error, status,
+                        "workspace: this call needs one, and the driver has no memory pools to "
+                        "lend it from; give a workspace of %lld bytes, or an allocator",
+                        (long long)wanted);
+        TRY(status);
     }
     return dispatch(scope, &decision, request, call, error);
+}
+
+static tw_status bind_and_run(Request *request, const tw_call *call, const tw_options *options,
+                              tw_error *error) {
+    TRY(request_bind(call, NULL, BIND_TO_RUN, options->align, request, error));
+    problem_fold_batch(&request->problem, request->signature);
+    if (request->problem.device == TW_CPU || !needs_dispatch(request)) {
+        // A schedule means nothing here, but a mistake in one should not wait for a GPU to show.
+        Schedule schedule;
+        if (options->schedule)
+            TRY(schedule_parse(options->schedule, &schedule, error));
+        return dispatch_to_cpu(request, options, error);
+    }
+    CudaScope scope;
+    TRY(cuda_enter(request->problem.device - TW_CUDA(0), &scope, error));
+    const tw_status status = run_on_gpu(&scope, request, call, options, error);
+    cuda_leave(&scope);
+    return status;
 }
 
 tw_status engine_matmul(const tw_call *call, const tw_options *options, tw_error *error) {
@@ -75,18 +112,7 @@ tw_status engine_matmul(const tw_call *call, const tw_options *options, tw_error
                     "tw_matmul takes neither ranges nor an arch: it runs one problem on its own "
                     "device");
     Request request;
-    TRY(request_bind(call, NULL, BIND_TO_RUN, options->align, &request, error));
-    problem_fold_batch(&request.problem, request.signature);
-    if (request.problem.device == TW_CPU || !needs_dispatch(&request)) {
-        // A schedule means nothing here, but a mistake in one should not wait for a GPU to show.
-        Schedule schedule;
-        if (options->schedule)
-            TRY(schedule_parse(options->schedule, &schedule, error));
-        return dispatch_to_cpu(&request, options, error);
-    }
-    CudaScope scope;
-    TRY(cuda_enter(request.problem.device - TW_CUDA(0), &scope, error));
-    const tw_status status = run_on_gpu(&scope, &request, call, options, error);
-    cuda_leave(&scope);
+    const tw_status status = bind_and_run(&request, call, options, error);
+    epilogue_release(request.epilogue);
     return status;
 }

@@ -45,11 +45,11 @@ static tw_status check_promise(const Request *request, bool gave_out, int64_t al
 
 tw_status request_bind(const tw_call *call, const Epilogue *epilogue, BindMode mode, int64_t align,
                        Request *request, tw_error *error) {
+    request->epilogue = epilogue;
     if (!epilogue)
         TRY(epilogue_get(call->epilogue, dtype_arithmetic(call->a ? call->a->dtype : TW_F32),
-                         &epilogue, error));
-    request->epilogue = epilogue;
-    request->signature = &epilogue->programs[0]->signature;
+                         &request->epilogue, error));
+    request->signature = &request->epilogue->programs[0]->signature;
     TRY(problem_bind(call, request->signature, mode, &request->problem, error));
     return align > 1 ? check_promise(request, call->out != NULL, align, error) : TW_OK;
 }

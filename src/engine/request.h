@@ -13,7 +13,8 @@ typedef struct {
     Problem problem;
 } Request;
 
-// `epilogue` is NULL to take the call's own. `align` is the caller's promise, or 0.
+// `epilogue` is NULL to take the call's own: then, whatever this returns, end by giving
+// request->epilogue to epilogue_release. `align` is the caller's promise, or 0.
 tw_status request_bind(const tw_call *call, const Epilogue *epilogue, BindMode mode, int64_t align,
                        Request *request, tw_error *error);
 

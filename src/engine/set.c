@@ -34,11 +34,13 @@ static tw_status fill(tw_kernels *set, const tw_call *example, const tw_options 
     Request request;
     Domain domain;
     Task task;
-    TRY(request_bind(example, NULL, BIND_TO_DESCRIBE, options->align, &request, error));
+    const tw_status bound =
+        request_bind(example, NULL, BIND_TO_DESCRIBE, options->align, &request, error);
+    set->epilogue = request.epilogue;
+    TRY(bound);
     TRY(request_domain(&request, options, &domain, error));
     TRY(request_task(&request, options, &set->gpu,
                      workspace_at_hand(NULL, options, UNLIMITED_WORKSPACE), &task, error));
-    set->epilogue = request.epilogue;
     set->dtypes = request.problem.dtypes;
     set->device = request.problem.device;
     set->options = *options;
@@ -74,11 +76,13 @@ tw_status engine_compile(const tw_call *example, const tw_options *options, tw_k
     if (status == TW_OK)
         *kernels = set;
     else
-        free(set);
+        engine_release(set);
     return status;
 }
 
 // The kernels themselves stay in the process's cache, so launches in flight are safe.
 void engine_release(tw_kernels *kernels) {
+    if (kernels)
+        epilogue_release(kernels->epilogue);
     free(kernels);
 }

@@ -1,8 +1,30 @@
 // Runs the epilogue compiler's passes in order.
+#include "base/stack.h"
 #include "expr/passes.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+// The parser takes about 500 bytes of stack for each level of parentheses.
+enum { MOST_LEVELS_IN_PLACE = 16 };
+
+typedef struct {
+    const Source *source;
+    const Token *tokens;
+    Syntax *syntax;
+} Parsing;
+
+static bool nests_deeply(const Token *token) {
+    int depth = 0;
+    for (; token->kind != TOKEN_END && depth <= MOST_LEVELS_IN_PLACE; token++)
+        depth += span_is(token->span, "(") - span_is(token->span, ")");
+    return depth > MOST_LEVELS_IN_PLACE;
+}
+
+static tw_status parse(void *context) {
+    const Parsing *parsing = context;
+    return expr_parse(parsing->source, parsing->tokens, parsing->syntax);
+}
 
 static tw_status read_syntax(const Source *source, size_t length, Syntax *syntax) {
     Token *tokens = calloc(length + 1, sizeof *tokens);
@@ -10,8 +32,10 @@ static tw_status read_syntax(const Source *source, size_t length, Syntax *syntax
     syntax->items = calloc(length + 1, sizeof *syntax->items);
     tw_status status =
         tokens && syntax->items ? expr_lex(source, tokens) : FAIL_MEMORY(source->error);
+    Parsing parsing = {source, tokens, syntax};
     if (status == TW_OK)
-        status = expr_parse(source, tokens, syntax);
+        status =
+            nests_deeply(tokens) ? on_large_stack(parse, &parsing, source->error) : parse(&parsing);
     free(tokens);
     return status;
 }

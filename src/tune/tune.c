@@ -243,6 +243,7 @@ tw_status tune_call(const tw_call *call, const tw_options *options, tw_tuning *t
     t->tuning = tuning;
     t->start = clock_seconds();
     const tw_status status = tune(t, call, error);
+    epilogue_release(t->request.epilogue);
     text_free(&t->key);
     free(t);
     return status;

@@ -11,6 +11,20 @@ from support import data, reference
 from support.backend import output_of, start_python
 
 
+@pytest.mark.device
+def test_a_text_past_the_bound_finds_its_own_kernel(backend):
+    code = """
+        a, b = data.factors(rng, 8, 8, 16, "f32")
+        for number in range(2):
+            for other in range(5000):
+                tw.matmul(a, b, f"acc * {number} + {other}")
+            for text in ("acc + 0.5", "acc - 0.5"):
+                backend.check(a, b, text)
+        print(tw.stats()["compiles"] <= 2)
+    """
+    assert output_of(backend.start_python(code)) == "True\n"
+
+
 def test_many_threads_at_once(backend, rng):
     size = 96 if backend.name == "emulator" else 500
     count = 20
