@@ -13,6 +13,7 @@ typedef struct {
     const Blueprint *blueprint; // the one being weighed
     Workload work;
     int64_t least_workspace; // that any blueprint needs unsplit; -1 if none can take the call
+    tw_error uncopyable;     // why an input could not be repacked, if one could not
 } Ranking;
 
 static void rank_tactic(void *context, const Tactic *tactic) {
@@ -38,11 +39,39 @@ static void rank_tactic(void *context, const Tactic *tactic) {
         r->plans[place].blueprint.variant.fixup = FIXUP_NONE;
 }
 
+// After a blueprint has failed to measure the call.
+static void note_uncopyable(Ranking *r, const Variant *v, const Call *call) {
+    for (int i = 0; i <= call->b_count && !r->uncopyable.message[0]; i++) {
+        if (r->work.repacked[i] >= 0)
+            continue;
+        const Lines lines =
+            input_lines(call, i, v->input_size, i == 0 ? v->a_mn_major : v->b_mn_major);
+        const bool is_broadcast = (lines.line_stride == 0 && lines.count > 1) ||
+                                  (lines.element_stride == 0 && lines.length > 1);
+        const double vectors = (double)distinct_entries(call, lines.view) * (double)lines.count *
+                               (double)repacked_pitch(&lines) / VECTOR_BYTES;
+        error_set(&r->uncopyable,
+                  "'%s' %s, so the Hopper kernel, which %s needs, can neither read it nor copy it; "
+                  "give a dense, aligned copy",
+                  i == 2            ? "b2"
+                  : i == v->swapped ? "a"
+                                    : "b",
+                  is_broadcast           ? "is broadcast (it has a stride of 0)"
+                  : vectors >= INT32_MAX ? "is unaligned, and has 32 GiB or more"
+                                         : "is unaligned, and overlaps itself",
+                  r->task->schedule.family == 0 && r->task->batch_invariant
+                      ? "fp8 with batch_invariant"
+                      : "this schedule");
+    }
+}
+
 static void rank_blueprint(void *context, const Blueprint *blueprint, const Call *call) {
     Ranking *r = context;
     const Variant *v = &blueprint->variant;
-    if (!workload_measure(v, call, &r->work))
+    if (!workload_measure(v, call, &r->work)) {
+        note_uncopyable(r, v, call);
         return;
+    }
     const int64_t workspace = workspace_map(v, &r->work, 0).size;
     r->least_workspace = r->least_workspace < 0 ? workspace : min64(r->least_workspace, workspace);
     if (r->count == r->capacity &&
@@ -53,17 +82,20 @@ static void rank_blueprint(void *context, const Blueprint *blueprint, const Call
 }
 
 // Says why no blueprint had a tactic.
-static tw_status plan_refuse(const Task *task, int64_t least_workspace, tw_error *error) {
+static tw_status plan_refuse(const Ranking *r, tw_error *error) {
+    const Task *task = r->task;
+    const int64_t least_workspace = r->least_workspace;
     const Limits *limits = &task->schedule.limits;
     const Call *call = task->call;
     if (max64(max64(call->m, call->n), call->k) > GPU_SIZE_LIMIT)
         return FAIL(error, TW_ERROR_UNSUPPORTED, "M, N or K over %d is unsupported on a GPU",
                     GPU_SIZE_LIMIT);
+    if (least_workspace < 0 && r->uncopyable.message[0])
+        return FAIL(error, TW_ERROR_UNSUPPORTED, "%s", r->uncopyable.message);
     if (least_workspace < 0)
-        return FAIL(
-            error, TW_ERROR_UNSUPPORTED,
-            "these operands are unsupported by this schedule: they overlap themselves and are "
-            "unaligned, or have 2^31 tiles or more");
+        return FAIL(error, TW_ERROR_UNSUPPORTED,
+                    "the result is too large for a GPU: it has 2^31 or more tiles, or partial "
+                    "results of reductions");
     if (least_workspace > limits->workspace)
         return FAIL(error, TW_ERROR_VALUE,
                     "workspace: this call needs %" PRId64 " bytes, and has %" PRId64,
@@ -81,5 +113,5 @@ tw_status plan_best(const Task *task, Plan *plans, int *count, tw_error *error) 
     Ranking ranking = {.task = task, .plans = plans, .capacity = *count, .least_workspace = -1};
     TRY(blueprints_visit(task, rank_blueprint, &ranking, error));
     *count = ranking.count;
-    return ranking.count > 0 ? TW_OK : plan_refuse(task, ranking.least_workspace, error);
+    return ranking.count > 0 ? TW_OK : plan_refuse(&ranking, error);
 }

@@ -128,3 +128,24 @@ def test_an_error_points_at_the_column():
     source, caret = re.search(r"^(.*acc \+ gleu.*)\n(.*\^)", str(caught.value), re.M).groups()
     assert caret.index("^") == source.index("gleu")
     assert type(pickle.loads(pickle.dumps(caught.value))) is tw.ArgumentValueError
+
+
+@pytest.mark.host
+@pytest.mark.parametrize(
+    ("name", "strides", "cause"),
+    [
+        ("a", (0, 1), "is broadcast"),
+        ("a", (1, 0), "is broadcast"),
+        ("b", (1, 0), "is broadcast"),
+        ("b2", (0, 0), "is broadcast"),
+        ("b", (1, 1), "is unaligned, and overlaps itself"),
+    ],
+)
+def test_invariant_fp8_names_the_input_that_it_cannot_take(name, strides, cause):
+    factors = dict.fromkeys(("a", "b", "b2"), zeros(64, 64, dtype="e4m3"))
+    factors[name] = data.strided(factors[name], strides)
+    a, b, b2 = factors.values()
+    problem = (a, (b, b2), "acc * acc2") if name == "b2" else (a, b)
+    assert tw.explain(*problem, arch="sm_90a")
+    with pytest.raises(tw.Error, match=f"'{name}' {cause}.* fp8 with batch_invariant needs"):
+        tw.explain(*problem, arch="sm_90a", batch_invariant=True)
