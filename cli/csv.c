@@ -79,6 +79,7 @@ bool csv_take_row(char **rest, char delimiter, CsvRow *row, int *line) {
             *end++ = *from++;
         ending = *from;
         from += ending != '\0';
+        row->ends_line = ending == '\n';
         while (end > cell && is_blank(end[-1], 0))
             end--;
         *end = '\0';

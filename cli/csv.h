@@ -9,6 +9,7 @@ enum { MAX_CELLS = 256 };
 
 typedef struct {
     int count;
+    bool ends_line;         // false if the text stops with no newline
     char *cells[MAX_CELLS]; // without quotes or surrounding blanks; any further ones are dropped
 } CsvRow;
 

@@ -4,6 +4,7 @@
 #include "cli/status.h"
 
 #include <dlfcn.h>
+#include <stdbool.h>
 #include <string.h>
 #include <time.h>
 
@@ -72,10 +73,27 @@ static tw_status count_gpus(int *count, tw_error *error) {
     return check(cuda.cuDeviceGetCount(count), "counting the GPUs", error);
 }
 
-bool device_gpu_is_present(void) {
+// Explaining has the library look at the driver and the GPU, and opens neither.
+static tw_status ask_library(int device, tw_error *error) {
+    const int64_t shape[] = {1, 1};
+    const tw_tensor one = {NULL, TW_F32, 2, shape, NULL, device};
+    const tw_call call = {.size = sizeof call, .a = &one, .b = &one};
+    char *text = NULL;
+    const tw_status status = tw_explain(&call, NULL, TW_FORMAT_IR, &text, NULL, error);
+    tw_free(text);
+    return status;
+}
+
+int device_default(void) {
     int count = 0;
-    tw_error ignored;
-    return count_gpus(&count, &ignored) == TW_OK && count > 0;
+    tw_error reason;
+    if (count_gpus(&count, &reason) != TW_OK || count == 0)
+        return TW_CPU;
+    const tw_status status = ask_library(TW_CUDA(0), &reason);
+    if (status != TW_ERROR_MISSING && status != TW_ERROR_UNSUPPORTED)
+        return TW_CUDA(0);
+    fprintf(stderr, "tilewright: using the CPU, because %s\n", reason.message);
+    return TW_CPU;
 }
 
 tw_status device_open(int device, tw_error *error) {

@@ -4,9 +4,8 @@
 
 #include "tilewright.h"
 
-#include <stdbool.h>
-
-bool device_gpu_is_present(void);
+// The first GPU if the library can use it, else the CPU. It says why it passes a GPU over.
+int device_default(void);
 
 // `device` is TW_CPU or TW_CUDA(index).
 tw_status device_open(int device, tw_error *error);

@@ -35,7 +35,7 @@ static tw_status with_callback_error(const Job *job, tw_status status, tw_error 
 static bool is_assigned(const Operand *operands, int count, const Assignment *assignment,
                         const Request *request) {
     for (int i = 0; i < count; i++) {
-        if (request_argument(request, operands[i].name) == assignment->value)
+        if (request_assignment(request, operands[i].name, assignment->is_dtype) == assignment)
             return true;
     }
     return false;
@@ -46,10 +46,16 @@ static tw_status check_assignments(const Job *job, tw_error *error) {
     int output_count = request->form == FORM_RUN_FILES ? job->output_count - 1 : 0;
     for (int i = 0; i < request->assignment_count; i++) {
         const Assignment *assignment = &request->assignments[i];
+        if (assignment->is_dtype &&
+            is_assigned(job->outputs, job->output_count, assignment, request))
+            return WRONG_CALL(
+                error, "--dtype %.*s names an output; cast it in the epilogue, as in %s(...)",
+                assignment->name_length, assignment->name, assignment->value);
         if (!is_assigned(job->inputs, job->input_count, assignment, request) &&
             !is_assigned(job->outputs + 1, output_count, assignment, request))
-            return WRONG_CALL(error, "--arg %.*s is given twice, or the epilogue does not read it",
-                              assignment->name_length, assignment->name);
+            return WRONG_CALL(error, "%s %.*s is given twice, or the epilogue does not read it",
+                              assignment->is_dtype ? "--dtype" : "--arg", assignment->name_length,
+                              assignment->name);
     }
     return TW_OK;
 }
@@ -91,6 +97,13 @@ void job_destroy(Job *job) {
 
 const char *job_output_name(const Operand *output) {
     return strcmp(output->name, TW_RESULT) == 0 ? "the result" : output->name;
+}
+
+tw_status operand_hold_value(Operand *scalar, tw_dtype dtype, tw_error *error) {
+    scalar->array = (Array){.dtype = dtype, .count = 1};
+    TRY(array_allocate(&scalar->array, error));
+    number_store(dtype, scalar->array.data, scalar->value);
+    return TW_OK;
 }
 
 // ---- The call ----

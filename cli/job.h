@@ -37,6 +37,9 @@ typedef struct {
 tw_status job_create(const Request *request, Job **created, tw_error *error);
 void job_destroy(Job *job);
 
+// Makes a scalar a tensor of one element, which holds its value.
+tw_status operand_hold_value(Operand *scalar, tw_dtype dtype, tw_error *error);
+
 // Completes job->call. For a GPU, it copies there whatever has data.
 tw_status job_bind(Job *job, int device, tw_error *error);
 

@@ -71,7 +71,7 @@ static tw_status serve(const Command *command, char **words, tw_error *error) {
         return TW_OK;
     }
     if (request.device == UNSET && !(request.form & (FORM_MICRO | FORM_CACHE)))
-        request.device = request.options.arch || device_gpu_is_present() ? TW_CUDA(0) : TW_CPU;
+        request.device = request.options.arch ? TW_CUDA(0) : device_default();
     return command->serve(&request, error);
 }
 

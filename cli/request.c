@@ -1,6 +1,7 @@
 // Turns the command line into a Request, from one table of flags that also gives the help.
 #include "cli/request.h"
 
+#include "cli/number.h"
 #include "cli/status.h"
 #include "cli/values.h"
 
@@ -13,12 +14,14 @@ enum {
     SIZED = FORM_RUN_RANDOM | FORM_TUNE_SIZES | DESCRIBE,
     ALL = RUN | TUNE | DESCRIBE,
     WITH_FILES = FORM_RUN_FILES | FORM_TUNE_FILE | FORM_CACHE,
+    // The rest of ALL take such a flag too, so that one command line serves them all.
+    TOLERATED = 1 << 16,
 };
 
 typedef struct {
     const char *name;
     const char *placeholder;
-    unsigned forms;
+    unsigned forms; // that have a use for it
     const ValueKind *kind;
     size_t offset; // of its field in a Request
     const char *help;
@@ -31,17 +34,20 @@ static const Flag FLAGS[] = {
     {"-n", "N", SIZED, &VALUE_SIZE, FIELD(n), "columns of the result"},
     {"-k", "K", SIZED, &VALUE_SIZE, FIELD(k), "length of each dot product"},
     {"--batch", "B", SIZED, &VALUE_SIZE, FIELD(batch), "number of products"},
-    {"--dtype", "T", ALL | FORM_MICRO, &VALUE_DTYPES, 0,
+    {"--dtype", "T", ALL | FORM_MICRO, &VALUE_ANY_DTYPE, 0,
      "of A and B: f64 f32 tf32 f16 bf16 (default) e4m3 e5m2 s8"},
+    // The row above reads this one too.
+    {"--dtype", "NAME=T", ALL, &VALUE_ANY_DTYPE, 0, "of an operand of the epilogue, such as c=f32"},
     {"--out-dtype", "T", ALL, &VALUE_DTYPE, FIELD(out_dtype), "of the result: those, or s32"},
     {"--layout", "L", SIZED | TUNE | FORM_MICRO, &VALUE_LAYOUT, FIELD(layout),
      "nn (default) nt tn tt; nt is a[m,k] times w[n,k].T"},
     {"--epilogue", "E", ALL, &VALUE_TEXT, FIELD(epilogue), "such as 'gelu(acc + bias[n])'"},
-    {"--arg", "NAME=V", ALL, &VALUE_ASSIGNMENT, 0, "a scalar's value; with files, also a file"},
+    {"--arg", "NAME=V", RUN | TOLERATED, &VALUE_ASSIGNMENT, 0,
+     "a scalar's value; with files, also a file"},
     {"--schedule", "S", ALL, &VALUE_TEXT, FIELD(options.schedule),
      "such as tile=128x256,cluster=2,split=stream-k"},
     {"--device", "D", ALL, &VALUE_DEVICE, FIELD(device),
-     "cpu, cuda or cuda:N (default: the GPU if there is one)"},
+     "cpu, cuda or cuda:N (default: the GPU if it can be used)"},
     {"--arch", "A", DESCRIBE | FORM_MICRO, &VALUE_ARCH, 0, "such as sm_90a; needs no GPU"},
     {"--precision", "P", ALL | FORM_MICRO, &VALUE_PRECISION, FIELD(options.precision),
      "tf32 lets a GPU round f32 inputs"},
@@ -52,11 +58,12 @@ static const Flag FLAGS[] = {
     {"--workspace-limit", "BYTES", ALL, &VALUE_LIMIT, FIELD(options.workspace_limit),
      "such as 32M; 0 for none"},
     {"--max-sms", "N", ALL, &VALUE_COUNT, FIELD(options.max_sms), "use at most this many SMs"},
-    {"--max-kernels", "N", ALL, &VALUE_COUNT, FIELD(options.max_kernels),
+    {"--max-kernels", "N", RUN | DESCRIBE | TOLERATED, &VALUE_COUNT, FIELD(options.max_kernels),
      "cover the ranges with at most this many kernels"},
     {"--align", "BYTES", ALL, &VALUE_ALIGNMENT, FIELD(options.align),
      "promise that this divides every pointer and stride"},
-    {"--threads", "N", ALL, &VALUE_COUNT, FIELD(options.threads), "on the CPU"},
+    {"--threads", "N", RUN | FORM_EXPLAIN | TOLERATED, &VALUE_COUNT, FIELD(options.threads),
+     "on the CPU"},
     {"--seed", "N", FORM_RUN_RANDOM, &VALUE_SEED, FIELD(seed), "of the random inputs"},
     {"--tile", "MxNxK", FORM_MICRO, &VALUE_TILE, FIELD(tile), "such as 128x64x32"},
     {"--warps", "MxN", FORM_MICRO, &VALUE_GRID, FIELD(warps),
@@ -167,11 +174,14 @@ static tw_status check_form(const Request *request, const bool given[], tw_error
         return WRONG_CALL(error, "%s takes no files, so '%s' is out of place",
                           form_name(request->form), request->files[0]);
     for (size_t i = 0; i < COUNT(FLAGS); i++) {
-        if (given[i] && !(FLAGS[i].forms & request->form))
+        const unsigned takers = FLAGS[i].forms & TOLERATED ? ALL : FLAGS[i].forms;
+        if (given[i] && !(takers & request->form))
             return WRONG_CALL(error, "%s does not apply to %s%s%s", FLAGS[i].name,
                               form_name(request->form), request->file_count ? ", such as " : "",
                               request->file_count ? request->files[0] : "");
     }
+    if (request->form == FORM_MICRO && request->assignment_count > 0)
+        return WRONG_CALL(error, "micro has no epilogue, so --dtype takes no NAME=");
     if (request->options.arch && request->device == TW_CPU)
         return WRONG_CALL(error, "--arch names a GPU, so it cannot go with --device cpu");
     return request->form & SIZED ? check_sizes(request, error) : TW_OK;
@@ -221,12 +231,22 @@ tw_dtype request_dtype(const Request *request, int factor) {
     return request->dtypes[factor] ? request->dtypes[factor] : TW_BF16;
 }
 
-const char *request_argument(const Request *request, const char *name) {
+const Assignment *request_assignment(const Request *request, const char *name, bool is_dtype) {
     for (int i = 0; i < request->assignment_count; i++) {
         const Assignment *assignment = &request->assignments[i];
-        if ((size_t)assignment->name_length == strlen(name) &&
+        if (assignment->is_dtype == is_dtype && (size_t)assignment->name_length == strlen(name) &&
             memcmp(assignment->name, name, strlen(name)) == 0)
-            return assignment->value;
+            return assignment;
     }
     return NULL;
+}
+
+const char *request_argument(const Request *request, const char *name) {
+    const Assignment *given = request_assignment(request, name, false);
+    return given ? given->value : NULL;
+}
+
+tw_dtype request_operand_dtype(const Request *request, const char *name) {
+    const Assignment *given = request_assignment(request, name, true);
+    return given ? number_type_find(given->value, strlen(given->value)) : TW_DTYPE_DEFAULT;
 }

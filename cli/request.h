@@ -21,10 +21,12 @@ typedef enum {
 
 enum { MAX_FILES = 3, MAX_ASSIGNMENTS = 64, ARCHES_SIZE = 256, UNSET = -1 };
 
+// An --arg NAME=VALUE, or a --dtype NAME=VALUE.
 typedef struct {
     const char *name; // not ended by a NUL
     int name_length;
     const char *value;
+    bool is_dtype;
 } Assignment;
 
 typedef struct {
@@ -70,6 +72,12 @@ tw_dtype request_dtype(const Request *request, int factor);
 
 // What --arg gives for `name`, or NULL.
 const char *request_argument(const Request *request, const char *name);
+
+// What --dtype gives for the operand `name`, or TW_DTYPE_DEFAULT.
+tw_dtype request_operand_dtype(const Request *request, const char *name);
+
+// The first of that kind for `name`, or NULL.
+const Assignment *request_assignment(const Request *request, const char *name, bool is_dtype);
 
 tw_status run_random(const Request *request, tw_error *error);
 tw_status run_files(const Request *request, tw_error *error);

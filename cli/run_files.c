@@ -33,8 +33,8 @@ static tw_status load(const char *path, Array *array, tw_error *error) {
     return TW_OK;
 }
 
-static tw_status load_factor(const char *path, tw_dtype dtype, Array *array, bool *untyped,
-                             tw_error *error) {
+static tw_status load_as(const char *path, tw_dtype dtype, Array *array, bool *untyped,
+                         tw_error *error) {
     TRY(load(path, array, error));
     *untyped = npy_is_untyped(array->dtype);
     // A file of single untyped bytes does not say which fp8 it holds.
@@ -64,15 +64,17 @@ static tw_status check_arguments(const Job *job, tw_error *error) {
 static tw_status load_inputs(Job *job, bool *a_is_untyped, tw_error *error) {
     const Request *request = job->request;
     bool ignored = false;
-    TRY(load_factor(request->files[0], request->dtypes[0], &job->a.array, a_is_untyped, error));
+    TRY(load_as(request->files[0], request->dtypes[0], &job->a.array, a_is_untyped, error));
     for (int i = 0; i < job->b_count; i++)
-        TRY(load_factor(request->files[1 + i], request->dtypes[1], &job->b[i].array, &ignored,
-                        error));
+        TRY(load_as(request->files[1 + i], request->dtypes[1], &job->b[i].array, &ignored, error));
     for (int i = 0; i < job->input_count; i++) {
         Operand *input = &job->inputs[i];
         const char *given = request_argument(request, input->name);
+        const tw_dtype dtype = request_operand_dtype(request, input->name);
         if (!value_read_number(given, &input->value))
-            TRY(load(given, &input->array, error));
+            TRY(load_as(given, dtype, &input->array, &ignored, error));
+        else if (dtype)
+            TRY(operand_hold_value(input, dtype, error));
     }
     return TW_OK;
 }

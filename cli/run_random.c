@@ -19,6 +19,8 @@ typedef struct {
     tw_kernels *kernels; // if the request has a range
     Verdict verdict;
     double first_seconds; // of the first call, with whatever it compiled
+    int64_t compiles;     // by then too, since each later call counts as a hit
+    int64_t cache_hits;
     double seconds;
     int samples;
 } Trial;
@@ -114,8 +116,8 @@ static void report_json(const Trial *trial) {
     json_add_number("wrong", (double)verdict->wrong);
     json_add_number("max_error", verdict->max_error);
     json_add_number("first_call_ms", trial->first_seconds * 1e3);
-    json_add_number("compiles", (double)tw_stat("compiles"));
-    json_add_number("cache_hits", (double)tw_stat("cache_hits"));
+    json_add_number("compiles", (double)trial->compiles);
+    json_add_number("cache_hits", (double)trial->cache_hits);
     json_add_number("time_us", verdict->wrong ? NAN : trial->seconds * 1e6);
     json_add_number("tflops", verdict->wrong ? NAN : flops_of(trial) / trial->seconds * 1e-12);
     printf("}\n");
@@ -143,7 +145,7 @@ static void report_text(const Trial *trial) {
     if (trial->job->request->device != TW_CPU)
         printf("kernels   %" PRId64 " compiled, %" PRId64
                " from the cache; the first call took %.0f ms\n",
-               tw_stat("compiles"), tw_stat("cache_hits"), trial->first_seconds * 1e3);
+               trial->compiles, trial->cache_hits, trial->first_seconds * 1e3);
     printf("check     %s: %" PRId64 " of %" PRId64 " elements against f64%s, largest error %.3g\n",
            verdict->wrong ? "FAILED" : "ok", verdict->checked, verdict->total,
            trial->kernels ? " at both ends of the range" : "", verdict->max_error);
@@ -169,6 +171,8 @@ static tw_status run_trial(const Request *request, Trial *trial, tw_error *error
         TRY(tw_compile(&trial->job->call, &request->options, &trial->kernels, error));
     TRY(job_run(trial->job, trial->kernels, error));
     TRY(device_stop_timer(&trial->first_seconds, error));
+    trial->compiles = tw_stat("compiles");
+    trial->cache_hits = tw_stat("cache_hits");
     TRY(check_run(trial, error));
     if (trial->kernels && !trial->verdict.wrong)
         TRY(check_smallest(request, trial, error));

@@ -12,6 +12,7 @@
 #include <strings.h>
 
 #define DIGITS "0123456789"
+#define DELIMITERS ",;\t|"
 
 typedef enum { CELL_NUMBER, CELL_WORD, CELL_DTYPE, CELL_EPILOGUE, CELL_TEXT } CellType;
 
@@ -96,6 +97,16 @@ typedef struct {
     int places[COUNT(COLUMNS)]; // -1 for a column that the file lacks
     const char *repeated;
 } Header;
+
+typedef struct {
+    const Request *defaults;
+    FILE *notes;
+    Shapes *shapes;
+    Header header;
+    char *rest;
+    int line;
+    int rows; // that are not empty
+} Reader;
 
 // ---- Cells ----
 
@@ -199,7 +210,7 @@ static bool read_header(char *line, char delimiter, Header *header) {
 // Any line may be a header, so that files can be joined. This leaves the text as it was.
 static bool find_header(const char *rest, Header *header) {
     bool found = false;
-    for (const char *delimiter = ",;\t|"; *delimiter && !found; delimiter++) {
+    for (const char *delimiter = DELIMITERS; *delimiter && !found; delimiter++) {
         Header tried;
         char *line = strndup(rest, strcspn(rest, "\n"));
         found = line && read_header(line, *delimiter, &tried);
@@ -227,12 +238,12 @@ static tw_status read_row(const Header *header, const CsvRow *row, Shape *shape,
     return TW_OK;
 }
 
-// An empty row, or a spreadsheet's sum of the others.
-static bool is_filler(const CsvRow *row) {
+// NULL if the row is empty.
+static const char *first_cell(const CsvRow *row) {
     for (int i = 0; i < row->count; i++)
         if (*row->cells[i])
-            return strcasecmp(row->cells[i], "total") == 0;
-    return true;
+            return row->cells[i];
+    return NULL;
 }
 
 static tw_status add_shape(const Shape *shape, Shapes *shapes, tw_error *error) {
@@ -247,33 +258,88 @@ static tw_status add_shape(const Shape *shape, Shapes *shapes, tw_error *error) 
     return TW_OK;
 }
 
+// ---- The file ----
+
+static void note_row(const Reader *reader, int line, const char *text, const char *reason) {
+    enum { QUOTED = 40 };
+    const size_t length = strcspn(text, "\n");
+    fprintf(reader->notes, "tilewright: line %d: ignored '%.*s%s', %s\n", line,
+            length < QUOTED ? (int)length : QUOTED, text, length > QUOTED ? "..." : "", reason);
+}
+
+static bool is_read(const Header *header, int place) {
+    for (size_t i = 0; i < COUNT(COLUMNS); i++)
+        if (header->places[i] == place)
+            return true;
+    return false;
+}
+
+static tw_status take_header(Reader *reader, tw_error *error) {
+    const Header *header = &reader->header;
+    const int line = reader->line;
+    if (header->repeated)
+        return WRONG_CALL(error, "line %d: two columns are called %s", line, header->repeated);
+    CsvRow row;
+    csv_take_row(&reader->rest, header->delimiter, &row, &reader->line);
+    for (int i = 0; i < row.count; i++)
+        if (!is_read(header, i))
+            fprintf(reader->notes, "tilewright: line %d: ignored column %d, '%.40s', %s\n", line,
+                    i + 1, row.cells[i],
+                    *row.cells[i] ? "whose name is unknown" : "which has no name");
+    return TW_OK;
+}
+
+static tw_status take_row(Reader *reader, tw_error *error) {
+    const Header *header = &reader->header;
+    const int line = reader->line;
+    CsvRow row;
+    if (!csv_take_row(&reader->rest, header->delimiter, &row, &reader->line))
+        return WRONG_CALL(error, "line %d: a quote is never closed", line);
+    const char *first = first_cell(&row);
+    if (!first)
+        return TW_OK;
+    if (strcasecmp(first, "total") == 0) {
+        note_row(reader, line, first, "as a row of totals");
+        return TW_OK;
+    }
+    if (!row.ends_line && row.count < header->width)
+        return WRONG_CALL(error,
+                          "line %d is cut short: the file ends after %d of its %d cells. If the "
+                          "row is whole, end it with a newline",
+                          line, row.count, header->width);
+    Shape shape = {.request = *reader->defaults, .line = line};
+    TRY(read_row(header, &row, &shape, error));
+    return add_shape(&shape, reader->shapes, error);
+}
+
+static tw_status take_line(Reader *reader, tw_error *error) {
+    const char *text = reader->rest + strspn(reader->rest, " ");
+    const bool is_empty = strspn(text, " " DELIMITERS) == strcspn(text, "\n");
+    if (!is_empty && ++reader->rows > MOST_SHAPES_ROWS)
+        return WRONG_CALL(error, "line %d: a shapes file may have %d rows at most; split it",
+                          reader->line, MOST_SHAPES_ROWS);
+    if (!is_empty && find_header(reader->rest, &reader->header))
+        return take_header(reader, error);
+    if (!is_empty && reader->header.delimiter && *text != '#')
+        return take_row(reader, error);
+    if (!is_empty)
+        note_row(reader, reader->line, text,
+                 *text == '#' ? "as a comment" : "which comes before the header");
+    reader->rest += strcspn(reader->rest, "\n");
+    reader->rest += *reader->rest == '\n';
+    reader->line++;
+    return TW_OK;
+}
+
 tw_status shapes_parse(const unsigned char *bytes, size_t size, const Request *defaults,
-                       Shapes *shapes, tw_error *error) {
+                       FILE *notes, Shapes *shapes, tw_error *error) {
     *shapes = (Shapes){.text = csv_decode(bytes, size)};
     if (!shapes->text)
         return FAIL_MEMORY(error);
-    Header header = {0};
-    int line = 1;
-    for (char *rest = shapes->text; *rest;) {
-        if (find_header(rest, &header) || !header.delimiter || rest[strspn(rest, " ")] == '#') {
-            if (header.repeated)
-                return WRONG_CALL(error, "line %d: two columns are called %s", line,
-                                  header.repeated);
-            rest += strcspn(rest, "\n");
-            rest += *rest == '\n';
-            line++;
-            continue;
-        }
-        Shape shape = {.request = *defaults, .line = line};
-        CsvRow row;
-        if (!csv_take_row(&rest, header.delimiter, &row, &line))
-            return WRONG_CALL(error, "line %d: a quote is never closed", shape.line);
-        if (is_filler(&row))
-            continue;
-        TRY(read_row(&header, &row, &shape, error));
-        TRY(add_shape(&shape, shapes, error));
-    }
-    if (!header.delimiter)
+    Reader reader = {defaults, notes, shapes, .rest = shapes->text, .line = 1};
+    while (*reader.rest)
+        TRY(take_line(&reader, error));
+    if (!reader.header.delimiter)
         return WRONG_CALL(error, "no line names the columns m, n and k; a shapes file is CSV text");
     return TW_OK;
 }

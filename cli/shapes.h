@@ -4,7 +4,9 @@
 
 #include "cli/request.h"
 
-#include <stddef.h>
+#include <stdio.h>
+
+enum { MOST_SHAPES_ROWS = 10000 }; // that are not empty
 
 typedef struct {
     Request request; // the command line's, with the row's cells put in
@@ -20,9 +22,10 @@ typedef struct {
     char *text; // which the shapes point into
 } Shapes;
 
-// Whatever this returns, end with shapes_free. A message starts with the line at fault.
+// Whatever this returns, end with shapes_free. A message starts with the line at fault. `notes`
+// gets a line for each column and row that is ignored.
 tw_status shapes_parse(const unsigned char *bytes, size_t size, const Request *defaults,
-                       Shapes *shapes, tw_error *error);
+                       FILE *notes, Shapes *shapes, tw_error *error);
 void shapes_free(Shapes *shapes);
 
 #endif

@@ -40,17 +40,20 @@ static tw_status describe_input(const Job *job, Operand *input, Sizes sizes, uin
         return WRONG_CALL(error,
                           "--arg %s: without .npy files, only a scalar can be given, as a number",
                           input->name);
+    const tw_dtype own = request_operand_dtype(job->request, input->name);
     if (!input->axes) {
         // From 0.5 to 1.5, which serves as a scale, a divisor or an offset.
         if (!given)
             input->value = 0.5 + (double)(random_bits(random) % 1024) / 1024;
+        input->array = (Array){.dtype = own, .count = 1};
         return TW_OK;
     }
     bool has_m = input->axes & TW_AXIS_M;
     bool has_n = input->axes & TW_AXIS_N;
     const int64_t shape[] = {has_m && has_n ? sizes.batch : UNSET, has_m ? sizes.m : UNSET,
                              has_n ? sizes.n : UNSET};
-    return describe_array(&input->array, operand_dtype(job->a.array.dtype), shape, 'n', error);
+    return describe_array(&input->array, own ? own : operand_dtype(job->a.array.dtype), shape, 'n',
+                          error);
 }
 
 tw_status job_describe(Job *job, Sizes sizes, tw_error *error) {
@@ -72,6 +75,10 @@ static tw_status fill_operands(Operand *operands, int count, uint64_t *random, t
     for (int i = 0; i < count; i++) {
         if (!operands[i].array.dtype)
             continue;
+        if (operands[i].array.rank == 0) {
+            TRY(operand_hold_value(&operands[i], operands[i].array.dtype, error));
+            continue;
+        }
         TRY(array_allocate(&operands[i].array, error));
         random_fill(&operands[i].array, random);
     }

@@ -157,6 +157,21 @@ static tw_status tune_rows(const Request *request, const Shapes *shapes, tw_erro
     return interrupted ? FAIL(error, TW_ERROR_IO, "interrupted") : TW_OK;
 }
 
+// What was ignored is told only of a file that could be read, so that it never buries a refusal.
+static tw_status parse_and_tell(const unsigned char *bytes, size_t size, const Request *request,
+                                Shapes *shapes, tw_error *error) {
+    char *told = NULL;
+    size_t length = 0;
+    FILE *notes = open_memstream(&told, &length);
+    if (!notes)
+        return FAIL_MEMORY(error);
+    const tw_status status = shapes_parse(bytes, size, request, notes, shapes, error);
+    if (fclose(notes) == 0 && status == TW_OK)
+        fputs(told, stderr);
+    free(told);
+    return status;
+}
+
 static tw_status read_shapes(const Request *request, Shapes *shapes, tw_error *error) {
     const char *path = request->files[0];
     unsigned char *bytes = malloc(LARGEST_FILE + 1);
@@ -168,7 +183,7 @@ static tw_status read_shapes(const Request *request, Shapes *shapes, tw_error *e
         status = FAIL(error, TW_ERROR_IO, "cannot read '%s': %s", path, strerror(errno));
     else if (size > LARGEST_FILE)
         status = WRONG_CALL(error, "%s: a shapes file may have 16 MiB at most", path);
-    else if ((status = shapes_parse(bytes, size, request, shapes, &reason)) != TW_OK)
+    else if ((status = parse_and_tell(bytes, size, request, shapes, &reason)) != TW_OK)
         status = FAIL(error, status, "%.200s: %.800s", path, reason.message);
     else if (shapes->count == 0)
         status = WRONG_CALL(error, "%s has no rows below its header", path);

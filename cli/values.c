@@ -186,7 +186,19 @@ static bool read_assignment(const char *text, void *field) {
     if (!equals || equals == text || !equals[1] || request->assignment_count == MAX_ASSIGNMENTS)
         return false;
     request->assignments[request->assignment_count++] =
-        (Assignment){text, (int)(equals - text), equals + 1};
+        (Assignment){text, (int)(equals - text), equals + 1, false};
+    return true;
+}
+
+static bool read_any_dtype(const char *text, void *field) {
+    Request *request = field;
+    const char *equals = strchr(text, '=');
+    if (!equals)
+        return read_dtypes(text, request);
+    tw_dtype dtype = TW_DTYPE_DEFAULT;
+    if (!read_dtype(equals + 1, &dtype) || !read_assignment(text, request))
+        return false;
+    request->assignments[request->assignment_count - 1].is_dtype = true;
     return true;
 }
 
@@ -202,6 +214,8 @@ const ValueKind VALUE_LIMIT = {read_limit, "a number of bytes such as 0, 65536 o
 const ValueKind VALUE_ALIGNMENT = {read_alignment, "a power of two such as 16"};
 const ValueKind VALUE_DTYPE = {read_dtype, DTYPE_NAMES};
 const ValueKind VALUE_DTYPES = {read_dtypes, DTYPE_NAMES ", or a pair such as e4m3,e5m2"};
+const ValueKind VALUE_ANY_DTYPE = {read_any_dtype, DTYPE_NAMES
+                                   ", a pair such as e4m3,e5m2, or an operand's, as in c=f32"};
 const ValueKind VALUE_TILE = {read_tile, "rows, columns and depth, such as 128x64x32"};
 const ValueKind VALUE_GRID = {read_grid, "rows and columns, such as 2x2"};
 const ValueKind VALUE_LAYOUT = {read_layout, "nn, nt, tn or tt (cuBLAS's TN is nt)"};

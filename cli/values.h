@@ -19,6 +19,7 @@ extern const ValueKind VALUE_LIMIT;      // size_t
 extern const ValueKind VALUE_ALIGNMENT;  // int64_t
 extern const ValueKind VALUE_DTYPE;      // tw_dtype
 extern const ValueKind VALUE_DTYPES;     // the whole Request
+extern const ValueKind VALUE_ANY_DTYPE;  // the whole Request
 extern const ValueKind VALUE_TILE;       // int32_t[3]
 extern const ValueKind VALUE_GRID;       // int32_t[2]
 extern const ValueKind VALUE_LAYOUT;     // const char *

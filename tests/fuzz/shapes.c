@@ -9,7 +9,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const Request defaults = {.m = unset, .n = unset, .k = unset, .batch = unset, .layout = "nn"};
     Shapes shapes;
     tw_error error = {{0}};
-    require(shapes_parse(data, size, &defaults, &shapes, &error) == TW_OK || error.message[0]);
+    FILE *notes = fopen("/dev/null", "w");
+    require(notes != NULL);
+    require(shapes_parse(data, size, &defaults, notes, &shapes, &error) == TW_OK ||
+            error.message[0]);
+    fclose(notes);
     for (size_t i = 0; i < shapes.count; i++) {
         const Request *row = &shapes.all[i].request;
         require(row->m.min >= 0 && row->n.min >= 0 && row->k.min >= 0);

@@ -58,6 +58,58 @@ def test_help_and_version():
 
 
 @pytest.mark.host
+def test_flags_of_no_use_are_accepted_but_not_listed():
+    idle = ["--threads", 2, "--arg", "alpha=2"]
+    for name in ("export", "emit", "tune"):
+        listed = command(name, "--help").stdout.decode()
+        assert "--epilogue" in listed
+        assert not [flag for flag in idle[::2] if f"  {flag} " in listed]
+    problem = [*HOPPER, "--epilogue", "alpha * acc"]
+    assert command("emit", *problem, *idle).stdout == command("emit", *problem).stdout
+    assert "export needs --name" in refusal("export", *problem, *idle)
+    command("tune", *SIZES, "--device", "cpu", "--max-kernels", 1, "--threads", 2)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(
+    ("setting", "value", "reason"), [("ARCH", "75", "sm_75"), ("DRIVER", "12020", "CUDA 12.2")]
+)
+def test_an_unfit_gpu_is_passed_over(backend, setting, value, reason):
+    if backend.name != "emulator":
+        pytest.skip("only the emulator can be another GPU")
+    settings = {f"TILEWRIGHT_EMULATOR_{setting}": value}
+    done = command("run", *SIZES, "--json", settings=settings)
+    assert json.loads(done.stdout).items() >= {"ok": True, "device": "cpu"}.items()
+    (line,) = done.stderr.decode().splitlines()
+    assert line.startswith("tilewright: using the CPU, because ")
+    assert reason in line
+    assert reason in refusal("run", *SIZES, "--device", "cuda", settings=settings, status=1)
+
+
+def test_an_operand_has_its_own_dtype(on_device):
+    problem = ["--epilogue", "acc * scale + c[m,n] + bias[n]", *on_device]
+    dtypes = ["--dtype", "c=f32", "--dtype", "f16", "--dtype=scale=bf16", "--dtype", "bias=s8"]
+    assert report("run", *SIZES, *problem, *dtypes).items() >= {"ok": True, "dtype": "f16"}.items()
+
+    product = save("a.npy", (5, 4)) @ save("b.npy", (4, 3))
+    np.save("c.npy", np.full((5, 3), 257, "f8"))
+    np.save("bias.npy", np.full(3, 2.25, "f4"))
+    values = ["--arg", "scale=1.001", "--arg", "c=c.npy", "--arg", "bias=bias.npy"]
+    command(*FILES, *problem, *values, *dtypes)
+    assert np.array_equal(np.load("d.npy"), product + 257 + 2)
+
+
+@pytest.mark.host
+def test_mistakes_in_an_operands_dtype():
+    words = ["explain", *SIZES, "--epilogue", "y[m,n] = acc + c[m,n]; y", "--dtype"]
+    assert "as in c=f32, not 'c=f33'" in refusal(*words, "c=f33")
+    assert "--dtype d is given twice, or the epilogue does not read it" in refusal(*words, "d=f32")
+    assert "--dtype c is given twice" in refusal(*words, "c=f32", "--dtype", "c=f16")
+    assert "cast it in the epilogue, as in f32(...)" in refusal(*words, "y=f32")
+    assert "micro has no epilogue" in refusal("micro", "--dtype", "c=f32")
+
+
+@pytest.mark.host
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
@@ -147,7 +199,8 @@ def test_a_second_process_finds_the_kernel_on_disk(tmp_path):
     cache = {"TILEWRIGHT_CACHE_DIR": str(tmp_path / "cold")}
     first, second = (report("run", *SIZES, settings=cache) for _ in range(2))
     assert second["compiles"] == 0
-    assert second["cache_hits"] >= first["compiles"] > 0
+    assert (first["compiles"], first["cache_hits"], second["cache_hits"]) == (1, 0, 1)
+    assert b"0 compiled, 1 from the cache" in command("run", *SIZES, settings=cache).stdout
 
 
 # ---- Files ----

@@ -20,7 +20,8 @@ FORMS = {
     "long dtype": PLAIN.replace("bf16", "torch.bfloat16").encode(),
     "title and empty rows": ("Our shapes, v2\n\n" + PLAIN.replace("\n", "\n,,,\n\n")).encode(),
     "extra columns": "".join(f"é;{line}\n" for line in SEMICOLONS.splitlines()).encode("cp1252"),
-    "spaces, no last newline": SEMICOLONS.replace(";", " ; ").strip().encode(),
+    "spaces": SEMICOLONS.replace(";", " ; ").encode(),
+    "no last newline": PLAIN.strip().encode(),
     "thousands": SEMICOLONS.replace("4096", "4.096").replace("64", "64,0").encode(),
     "exponents": PLAIN.replace("4096", "4.096E+03").replace("64", "6.40e1").encode(),
     "totals": (PLAIN + "Total,24,4120,96\n").encode(),
@@ -52,6 +53,8 @@ def test_flags_fill_empty_cells():
         ("m,n,k\n", "no rows"),
         ("m,n,k,M\n1,2,3,4\n", "line 1: two columns are called m"),
         ("m,n,k\n1,2,3\n1,2\n", "line 3: k is missing"),
+        ("m,n,k,dtype,layout\n1,2,3,f16,nt\n1,2,40", "line 3 is cut short: the file ends after 3"),
+        ("m,n,k,dtype,layout\n1,2,3,f16", "line 2 is cut short"),
         ("m,n,k\n1,2,4,096\n", "line 2 has more cells"),
         ("m,n,k\n1,2,4.000\n", "line 2: k takes a whole number such as 4096, not '4.000'"),
         ("m,n,k\n1,2,3.5\n", "not '3.5'"),
@@ -66,6 +69,29 @@ def test_flags_fill_empty_cells():
 )
 def test_mistakes_are_named_before_any_work(content, message):
     assert message in refusal("tune", "-", input=content.encode())
+
+
+def test_what_is_ignored_is_told():
+    content = "Our model\nname,m,n,k,dtpye,\n#1 up,1,2,3,f16\n,,,\ntotal,4,5,6\ndown,7,8,9,f16\n"
+    done = command("tune", "-", "--device", "cpu", input=content.encode())
+    assert done.stdout.startswith(b"[1/1] down, 7x8x9 bf16 nn")
+    assert done.stderr.decode().splitlines()[:-1] == [
+        "tilewright: line 1: ignored 'Our model', which comes before the header",
+        "tilewright: line 2: ignored column 5, 'dtpye', whose name is unknown",
+        "tilewright: line 2: ignored column 6, '', which has no name",
+        "tilewright: line 3: ignored '#1 up,1,2,3,f16', as a comment",
+        "tilewright: line 5: ignored 'total', as a row of totals",
+    ]
+    assert b"ignored" not in command("tune", "-", "--device", "cpu", input=PLAIN.encode()).stderr
+
+
+def test_the_limits():
+    header, row = b"m,n,k\n", b"1,1,1\n"
+    assert len(rows(header + (row + b",,\n") * 9999)) == 9999
+    for filler in (row, b"# ...\n"):
+        message = refusal("tune", "-", input=header + filler * 2_500_000)
+        assert "line 10001: a shapes file may have 10000 rows at most" in message
+    assert "16 MiB at most" in refusal("tune", "-", input=header + row * 3_000_000)
 
 
 def test_wrong_calls(tmp_path):
