@@ -90,9 +90,13 @@ static void write_index(const Exporter *e, Text *source) {
     text_printf(
         source, "\nstatic const Export TABLES = {TARGETS, %d, SLOTS, %d, %d, %d, %" PRId64 ", {",
         e->gpu_count, call->b_count, call->output_count, call->input_count, e->domain.align);
-    for (int i = 0; i < SIZE_COUNT; i++)
-        text_printf(source, "{%" PRId64 ", %" PRId64 "},", e->domain.ranges[i].min,
-                    e->domain.ranges[i].max);
+    for (int i = 0; i < SIZE_COUNT; i++) {
+        const tw_range range = e->domain.ranges[i];
+        text_printf(source,
+                    "\n    {%" PRId64 ", %" PRId64 ", \"%s is outside the exported range, %" PRId64
+                    " to %" PRId64 "\"},",
+                    range.min, range.max, SIZE_NAMES[i], range.min, range.max);
+    }
     text_add(source, "}};\n");
 }
 
@@ -111,9 +115,9 @@ static tw_status write_files(Exporter *e, const tw_call *example, Text *header, 
                 "Apache License 2.0.\n#include \"%s.h\"\n",
                 e->name);
     text_add_launcher(source);
+    TRY(slots_write(&e->domain, e->name, source, &e->members, error));
     for (int i = 0; i < e->gpu_count; i++)
         TRY(write_target(e, &e->gpus[i], source, error));
-    slots_write(&e->domain, e->name, source, &e->members);
     if (e->summary.failed || e->members.failed || e->targets.failed)
         return FAIL_MEMORY(error);
     write_index(e, source);
@@ -134,6 +138,7 @@ tw_status export_write(const tw_call *example, const tw_options *options, const 
     e->options = options;
     e->name = name;
     const tw_status status = write_files(e, example, header, source, error);
+    epilogue_release(e->request.epilogue);
     text_free(&e->summary);
     text_free(&e->members);
     text_free(&e->targets);

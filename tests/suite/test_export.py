@@ -2,13 +2,14 @@
 
 import ctypes
 import os
+import re
 import subprocess
 from ctypes import byref, c_char_p, c_size_t, c_void_p
 from pathlib import Path
 
 import pytest
 
-from support import data, reference
+from support import data, kernels, reference
 from support.backend import output_of
 from support.command import BUILD, command, environment, refusal
 
@@ -143,9 +144,12 @@ def test_a_batch_with_two_bs_and_a_reduction(backend, rng, load, batch, m, n, k)
     assert gated.workspace(args) <= gated.workspace()
     reference.assert_matches((out.fetch(), total.fetch()), a, (b[0], b2), GATED, on_gpu=True, c=c)
 
-    assert "workspace" in gated.launch(args, 0)
+    assert gated.launch(args, 1).startswith("workspace_size is too small")
+    args.tensors[4].shared = 1
+    assert batch == 1 or gated.launch(args).startswith("output1.shared is set")
+    args.tensors[4].shared = 0
     args.tensors[3].data += 2
-    assert "alignment" in gated.launch(args)
+    assert gated.launch(args).startswith("out.data or a stride of it breaks the alignment")
 
 
 @pytest.mark.device
@@ -154,15 +158,18 @@ def test_refusals_write_nothing(backend, rng, load):
     linear = load("linear")
     out = backend.upload(data.poisoned((8, 128), "bf16"))
     for message, spoil in {
-        "m is outside": lambda args: args.sizes.__setitem__(0, 4097),
-        "k is outside": lambda args: args.sizes.__setitem__(2, 511),
-        "NULL": lambda args: setattr(args.tensors[3], "data", None),
-        "stride": lambda args: setattr(args.tensors[2], "stride", 95),
+        "m is outside the exported range, 0 to 4096": lambda args: args.sizes.__setitem__(0, 4097),
+        "k is outside the exported range, 512 to 512": lambda args: args.sizes.__setitem__(2, 511),
+        "input1.data is NULL": lambda args: setattr(args.tensors[3], "data", None),
+        "b.data is not aligned": lambda args: setattr(args.tensors[1], "data", 1),
+        "a.batch_stride is negative": lambda args: setattr(args.tensors[0], "batch_stride", -1),
+        "a.stride or .batch_stride is too": lambda args: setattr(args.tensors[0], "stride", 2**60),
+        "out.stride is less": lambda args: setattr(args.tensors[2], "stride", 95),
     }.items():
         args, _ = linear_call(backend, rng, 8)
         args.tensors[2] = tensor(out, 128)
         spoil(args)
-        assert message in linear.launch(args)
+        assert linear.launch(args).startswith(message)
     assert (out.image() == data.POISON).all()
 
 
@@ -190,8 +197,56 @@ def test_the_files_show_only_four_names(library):
     wanted = {f"{name}_{function}" for name in PROBLEMS for function in functions}
     assert {line.split()[2] for line in symbols.splitlines()} == wanted
     header, source = (library.with_name(f"linear.{end}") for end in "hc")
-    assert "secret" not in header.read_text() + source.read_text()
+    assert "secret" not in re.sub("//.*", "", header.read_text()) + source.read_text()
     subprocess.run(["c++", "-fsyntax-only", "-pedantic", "-Werror", "-xc++", header], check=True)
+
+
+@pytest.mark.device
+def test_the_header_says_what_each_member_is(tmp_path, library):
+    members = library.with_name("gated.h").read_text()
+    assert "output1; // the epilogue's total: f32, stored as [batch, n]\n" in members
+    epilogue = ["--epilogue", "acc * s + t + residual[m,n]"]
+    dtypes = ["--dtype", "residual=f32", "--dtype", "s=f32"]
+    command("export", *PROBLEMS["elsewhere"], *epilogue, *dtypes, "--name", "x", "-o", tmp_path)
+    assert re.findall(r"x_tensor (.*)", (tmp_path / "x.h").read_text())[-4:] == [
+        "out; // bf16, stored as [m, n]",
+        "input1; // the epilogue's s: f32, stored as []",
+        "input2; // the epilogue's t: a scalar, by value",
+        "input3; // the epilogue's residual: f32, stored as [m, n]",
+    ]
+
+
+def build_alone(folder, *problem, settings=None):
+    command("export", *problem, "--name", "x", "-o", folder, settings=settings)
+    link = [*STRICT, "-shared", "-fPIC", "x.c", "-ldl", "-o", "x.so"]
+    subprocess.run(link, cwd=folder, check=True, env=environment())
+    return ctypes.CDLL(folder / "x.so")
+
+
+SMALL = ["-m", 16, "-n", 16, "-k", 16, "--max-kernels", 1, "--arch", "sm_90a"]
+
+
+@pytest.mark.device
+@pytest.mark.unforced
+def test_the_tensor_that_no_kernel_takes_is_named(backend, rng, tmp_path):
+    library = build_alone(tmp_path, *SMALL, "--layout", "nt", "--schedule", "kernel=hopper")
+    export = Export(library, "x", backend)
+    a, b = data.factors(rng, 16, 16, 16)
+    arrays = backend.upload((a, data.laid_out(b, "t", offset=1), data.output((16, 16))))
+    failure = export.launch(Args((0, 0, 0, 0), tuple(map(tensor, arrays))))
+    export.unload()
+    assert failure.startswith("b or its rows are not aligned to 16 bytes")
+
+
+@pytest.mark.device
+def test_the_emulator_says_that_an_export_must_be_made_there(backend, tmp_path):
+    if backend.name != "emulator":
+        pytest.skip("it is the emulator's message")
+    real = {"LD_LIBRARY_PATH": ""}
+    if kernels.tilewright("emit", *SMALL, "--format", "ptx", **real).returncode:
+        pytest.skip("needs the real NVRTC")
+    export = Export(build_alone(tmp_path, *SMALL, settings=real), "x", backend)
+    assert b"make it under the emulator too" in export.failure
 
 
 @pytest.mark.device

@@ -28,16 +28,22 @@ static uint64_t export_mix(uint64_t hash, uint64_t word) {
 // ---- Binding ----
 
 static const char *export_bind_sizes(const Export *tables, const int64_t *given, int64_t *sizes) {
-    static const char *const REFUSALS[EXPORT_SIZES] = {
-        "m is outside the exported range", "n is outside the exported range",
-        "k is outside the exported range", "batch is outside the exported range"};
     for (int i = 0; i < EXPORT_SIZES; i++) {
-        const int64_t *range = tables->ranges[i];
-        sizes[i] = given[i] == 0 && range[0] == range[1] ? range[0] : given[i];
-        if (sizes[i] < range[0] || sizes[i] > range[1])
-            return REFUSALS[i];
+        const int64_t min = tables->ranges[i].min;
+        const int64_t max = tables->ranges[i].max;
+        sizes[i] = given[i] == 0 && min == max ? min : given[i];
+        if (sizes[i] < min || sizes[i] > max)
+            return tables->ranges[i].refusal;
     }
     return NULL;
+}
+
+// Only matrices have to be.
+static bool export_is_aligned(const ExportSlot *slot, const View *view, int64_t bytes) {
+    const int64_t line_stride = slot->by_columns ? view->col : view->row;
+    const uint64_t bits = (uintptr_t)view->data | (uint64_t)(view->batch[0] * slot->size) |
+                          (line_stride == 1 ? 0 : (uint64_t)(line_stride * slot->size));
+    return slot->rows < 0 || slot->cols < 0 || bits % (uint64_t)bytes == 0;
 }
 
 static const char *export_bind_view(const Export *tables, const ExportSlot *slot, bool is_output,
@@ -52,13 +58,16 @@ static const char *export_bind_view(const Export *tables, const ExportSlot *slot
     const int64_t stride = tensor->stride ? tensor->stride : max64(length, 1);
     const bool shared = slot->shared || tensor->shared;
     const int64_t entries = shared ? 1 : sizes[EXPORT_BATCH];
-    if (stride < length || tensor->batch_stride < 0 ||
-        ((double)stride * (double)lines + (double)tensor->batch_stride) * (double)entries *
-                slot->size >
-            EXPORT_LARGEST_SPAN)
-        return "a stride is negative, too short for what it steps over, or too long";
+    if (stride < length)
+        return slot->faults.stride;
+    if (tensor->batch_stride < 0)
+        return slot->faults.batch_stride;
+    if (((double)stride * (double)lines + (double)tensor->batch_stride) * (double)entries *
+            slot->size >
+        EXPORT_LARGEST_SPAN)
+        return slot->faults.span;
     if (is_output && tensor->shared && !slot->shared && sizes[EXPORT_BATCH] > 1)
-        return "an output cannot be shared by the batch";
+        return slot->faults.shared;
     const int64_t line_stride = lines == 1 ? 0 : stride;
     const int64_t element_stride = length != 1;
     view->data = (char *)tensor->data;
@@ -68,14 +77,11 @@ static const char *export_bind_view(const Export *tables, const ExportSlot *slot
         view->batch[0] = tensor->batch_stride ? tensor->batch_stride : max64(lines, 1) * stride;
     if (rows == 0 || cols == 0 || entries == 0)
         return NULL;
-    if (!view->data || (uintptr_t)view->data % (unsigned)slot->size != 0)
-        return "a tensor's data is NULL, or is not aligned to its elements";
-    const uint64_t bits = (uintptr_t)view->data | (uint64_t)(view->batch[0] * slot->size) |
-                          (line_stride == 1 ? 0 : (uint64_t)(line_stride * slot->size));
-    const bool is_matrix = slot->rows >= 0 && slot->cols >= 0;
-    if (is_matrix && tables->align > 1 && bits % (uint64_t)tables->align != 0)
-        return "a matrix's address or stride breaks the alignment that was promised at export";
-    return NULL;
+    if (!view->data)
+        return slot->faults.null;
+    if ((uintptr_t)view->data % (unsigned)slot->size != 0)
+        return slot->faults.misaligned;
+    return export_is_aligned(slot, view, max64(tables->align, 1)) ? NULL : slot->faults.promise;
 }
 
 static View *export_view(Call *call, int index) {
@@ -148,6 +154,22 @@ size_t export_bytes(const ExportState *state, const ExportArgs *args) {
     return (size_t)(choice.index < 0 ? state->workspace : choice.tactic.workspace);
 }
 
+// Says why no kernel was chosen.
+static const char *export_refusal(const ExportState *state, ExportCall *bound,
+                                  const void *workspace) {
+    Call *call = &bound->call;
+    if (export_choose(state, bound, state->limits.workspace).index >= 0)
+        return workspace ? "workspace_size is too small for this call; the _workspace function "
+                           "gives enough"
+                         : "workspace is NULL, and this call needs one; the _workspace function "
+                           "gives its size";
+    for (int i = 0; i < 1 + call->b_count + call->output_count + call->input_count; i++)
+        if (!export_is_aligned(&state->tables->slots[i], export_view(call, i), VECTOR_BYTES))
+            return state->tables->slots[i].faults.unserved;
+    return "no exported kernel takes these sizes and strides; export more kernels, with no "
+           "schedule";
+}
+
 // ---- Launching ----
 
 static int export_queue(const ExportState *state, const Launch *launch, const Call *call) {
@@ -176,9 +198,7 @@ const char *export_run(const ExportState *state, const ExportArgs *args, void *w
                                      : (int64_t)workspace_size;
     const ExportChoice choice = export_choose(state, &bound, bytes);
     if (choice.index < 0)
-        return export_choose(state, &bound, state->limits.workspace).index >= 0
-                   ? "this call needs more workspace"
-                   : "no exported kernel takes these addresses and strides";
+        return export_refusal(state, &bound, workspace);
     Draft draft;
     draft.ready = false;
     const Launch launch = {

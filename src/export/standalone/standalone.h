@@ -9,6 +9,29 @@ enum { EXPORT_SIZES = 4, EXPORT_TENSORS = 3 + MAX_PORTS }; // m, n, k and batch
 
 // ---- The tables that `tilewright export` writes ----
 
+// What can be wrong with a tensor. A message must outlast the call, so each has its own literals.
+typedef struct {
+    const char *stride;
+    const char *batch_stride;
+    const char *span;
+    const char *shared;
+    const char *null;
+    const char *misaligned;
+    const char *promise;
+    const char *unserved;
+} ExportFaults;
+
+#define EXPORT_FAULTS(field)                                                                     \
+    {                                                                                            \
+        field ".stride is less than the length of the rows that it steps over",                  \
+            field ".batch_stride is negative",                                                   \
+            field ".stride or .batch_stride is too long for any memory",                         \
+            field ".shared is set, but the batch cannot share an output", field ".data is NULL", \
+            field ".data is not aligned to its elements",                                        \
+            field ".data or a stride of it breaks the alignment that was promised at export",    \
+            field " or its rows are not aligned to 16 bytes, and no exported kernel takes that"  \
+    }
+
 // One of the arguments' tensors: A, the Bs, the outputs, then the inputs.
 typedef struct {
     int size; // of an element; 0 for a scalar given by value
@@ -16,6 +39,7 @@ typedef struct {
     int cols;
     int by_columns; // its columns are contiguous, not its rows
     int shared;     // by all batch entries
+    ExportFaults faults;
 } ExportSlot;
 
 typedef struct {
@@ -44,7 +68,11 @@ typedef struct {
     int output_count;
     int input_count;
     int64_t align;
-    int64_t ranges[EXPORT_SIZES][2];
+    struct {
+        int64_t min;
+        int64_t max;
+        const char *refusal;
+    } ranges[EXPORT_SIZES];
 } Export;
 
 // ---- The arguments: the exported header's structs start like these ----
