@@ -117,3 +117,19 @@ def test_batch_invariance(backend, rng, dtype):
     assert data.same_bits(backend.run(unaligned, b, **options), whole[:50])
     # With nowhere to repack it, that operand goes to the portable kernel.
     assert data.same_bits(backend.run(unaligned, b, workspace_limit=0, **options), whole[:50])
+
+
+def test_s8_sums_are_exact_up_to_the_stated_k(backend):
+    def product(k):
+        a = np.full((2, k), -128, np.int8)
+        return backend.run(a, a.T)
+
+    assert (product(131_071) == 131_071 << 14).all()
+    assert (product(131_072) == -(1 << 31)).all()
+
+
+def test_an_infinite_alpha_with_no_k_is_nan(backend, rng):
+    a, b = data.factors(rng, 2, 2, 0, "f32")
+    c = np.ones((2, 2), np.float32)
+    assert np.isnan(backend.run(a, b, BLAS, alpha=np.inf, beta=2.0, c=c)).all()
+    assert (backend.run(a, b, BLAS, alpha=0.0, beta=2.0, c=c) == 2).all()
