@@ -32,15 +32,15 @@ typedef struct {
 
 // The NVRTC for the architectures that need one of at least this version.
 typedef struct {
-    int least_version;
     const char *arches; // NULL for all the rest
-    Step finding;
+    int least_version;
     int driver_version;
+    int version;
+    Step finding;
+    Step loading;
     char path[PATH_MAX];
     struct stat file;
-    Step loading;
     NvrtcFunctions nvrtc;
-    int version;
 } Compiler;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

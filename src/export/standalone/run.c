@@ -95,7 +95,7 @@ static const char *export_bind(const ExportState *state, const ExportArgs *args,
                                ExportCall *bound) {
     const Export *tables = state->tables;
     Call *call = &bound->call;
-    int64_t sizes[EXPORT_SIZES];
+    int64_t sizes[EXPORT_SIZES] = {0};
     const char *refusal = export_bind_sizes(tables, args->sizes, sizes);
     if (refusal)
         return refusal;
