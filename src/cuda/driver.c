@@ -63,6 +63,9 @@ static unsigned query_device(int index, DeviceState *state) {
         {DEVICE_SHARED_PER_BLOCK_OPT_IN, &device->shared_per_block},
         {DEVICE_SHARED_PER_SM, &device->shared_per_sm},
         {DEVICE_L2_BYTES, &l2_bytes},
+        {DEVICE_KILOHERTZ, &device->kilohertz},
+        {DEVICE_MEMORY_KILOHERTZ, &device->memory_kilohertz},
+        {DEVICE_MEMORY_BITS, &device->memory_bits},
     };
     TRY_DRIVER(cuda.cuDeviceGet(&state->handle, index));
     TRY_DRIVER(cuda.cuDeviceGetName(device->name, sizeof device->name - 1, state->handle));

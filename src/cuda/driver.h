@@ -12,6 +12,9 @@ typedef struct {
     int shared_per_block; // bytes, with opt-in
     int shared_per_sm;
     int64_t l2_bytes;
+    int kilohertz; // the peak
+    int memory_kilohertz;
+    int memory_bits; // of its bus
 } CudaDevice;
 
 // A span during which a context of one device is current.

@@ -69,6 +69,7 @@ tw_status request_gpu(const Request *request, const char *arch, Gpu *gpu, tw_err
     gpu->shared_per_block = device->shared_per_block;
     gpu->shared_per_sm = device->shared_per_sm;
     gpu->l2_bytes = (double)device->l2_bytes;
+    gpu_set_speeds(gpu, device->kilohertz, device->memory_kilohertz, device->memory_bits);
     return TW_OK;
 }
 

@@ -8,7 +8,10 @@
 #include "driver.h"
 
 enum {
+    ATTRIBUTE_KILOHERTZ = 13,
     ATTRIBUTE_SM_COUNT = 16,
+    ATTRIBUTE_MEMORY_KILOHERTZ = 36,
+    ATTRIBUTE_MEMORY_BITS = 37,
     ATTRIBUTE_L2_BYTES = 38,
     ATTRIBUTE_THREADS_PER_SM = 39,
     ATTRIBUTE_MAJOR = 75,
@@ -17,6 +20,8 @@ enum {
     ATTRIBUTE_SHARED_PER_BLOCK = 97,
     DEEPEST_STACK = 32,
 };
+
+enum { H100_KILOHERTZ = 1980000, H100_MEMORY_KILOHERTZ = 2619000 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool initialised;
@@ -96,6 +101,9 @@ EXPORT Result cuDeviceGetAttribute(int *value, int attribute, int device) {
     Gpu gpu = setting_gpu(device);
     const int answers[][2] = {
         {ATTRIBUTE_SM_COUNT, gpu.sms},
+        {ATTRIBUTE_KILOHERTZ, H100_KILOHERTZ},
+        {ATTRIBUTE_MEMORY_KILOHERTZ, H100_MEMORY_KILOHERTZ},
+        {ATTRIBUTE_MEMORY_BITS, setting_memory_bits()},
         {ATTRIBUTE_L2_BYTES, gpu.l2_bytes},
         {ATTRIBUTE_THREADS_PER_SM, gpu.threads_per_sm},
         {ATTRIBUTE_MAJOR, gpu.capability / 10},

@@ -9,7 +9,8 @@
 #include "machine.h"
 #include "memory.h"
 
-// After machine.h, whose definition of DEVICE it then takes.
+// The host's definition lets the headers' functions go unused.
+#undef DEVICE
 #include "device/params.h"
 
 static bool has_token(const char *name) {

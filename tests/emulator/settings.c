@@ -5,7 +5,12 @@
 #include <string.h>
 
 enum { KIB = 1024, MIB = 1024 * KIB };
-enum { DEFAULT_CAPABILITY = 90, DEFAULT_SMS = 132, DEFAULT_DRIVER = 13000 };
+enum {
+    DEFAULT_CAPABILITY = 90,
+    DEFAULT_SMS = 132,
+    DEFAULT_DRIVER = 13000,
+    DEFAULT_MEMORY_BITS = 5120
+};
 
 static const Gpu GPUS[] = {
     {80, 163 * KIB, 164 * KIB, 2048, 40 * MIB, 0},   {86, 99 * KIB, 100 * KIB, 1536, 6 * MIB, 0},
@@ -50,6 +55,10 @@ Gpu setting_gpu(int device) {
             gpu = GPUS[i];
     gpu.sms = list_entry("TILEWRIGHT_EMULATOR_SMS", device, DEFAULT_SMS);
     return gpu;
+}
+
+int setting_memory_bits(void) {
+    return list_entry("TILEWRIGHT_EMULATOR_MEMORY_BITS", 0, DEFAULT_MEMORY_BITS);
 }
 
 unsigned long long setting_seed(void) {

@@ -18,6 +18,7 @@ typedef struct {
 int setting_driver_version(void);
 int setting_device_count(void);
 Gpu setting_gpu(int device);
+int setting_memory_bits(void);
 unsigned long long setting_seed(void);
 // 0 leaves it to the seed.
 int setting_resident_clusters(void);

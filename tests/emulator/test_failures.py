@@ -1,6 +1,7 @@
 """When a driver or NVRTC call fails, the library says so, leaks nothing, and works afterwards."""
 
 import ctypes
+import json
 import os
 import subprocess
 import zlib
@@ -14,6 +15,7 @@ import standin
 import tilewright as tw
 from support import data
 from support.backend import Backend
+from support.command import command
 
 BUILD = Path(tw.__file__).parents[2]
 COMMAND = BUILD / "tilewright"
@@ -154,3 +156,15 @@ def test_a_borrowed_workspace_is_returned(failure, status, monkeypatch):
     assert (buffers[2].get() == 512).all()
     assert standin.cuda.emulator_allocation_count() == allocations
     standin.check(standin.cuda.cuCtxDestroy_v2(context))
+
+
+def test_the_planner_reads_the_memorys_speed_from_the_device():
+    def predicted_us(*target, bits=5120):
+        words = ["explain", "--json", "-m", 1, "-n", 16384, "-k", 16384, "--layout", "nt", *target]
+        settings = {"TILEWRIGHT_EMULATOR_MEMORY_BITS": str(bits), "TILEWRIGHT_EMULATOR_SMS": "132"}
+        return json.loads(command(*words, settings=settings).stdout)["predicted_us"]
+
+    typical = predicted_us("--arch", "sm_90a")
+    assert predicted_us("--device", "cuda") == typical
+    assert predicted_us("--device", "cuda", bits=0) == typical
+    assert predicted_us("--device", "cuda", bits=2560) == pytest.approx(2 * typical, rel=0.1)

@@ -68,7 +68,9 @@ def machine_code():
         return code_of(explain(*problem, arch=arch, max_sms=SMS, format="cubin"))
 
     def of_header(dtype):
-        header, _ = kernels.micro(f"--name mm --dtype {dtype} --tile 64x64x32 --layout nt", "sm_90a")
+        header, _ = kernels.micro(
+            f"--name mm --dtype {dtype} --tile 64x64x32 --layout nt", "sm_90a"
+        )
         example = (kernels.ROOT / "examples" / "micro" / "gemm.cu").read_text()
         source = kernels.with_headers(example, {"mm": header})
         return code_of(kernels.compile_source(source, "sm_90a")[0])

@@ -19,7 +19,9 @@ SHOWN_LINES = 8
 
 def build_commit(commit, folder):
     """The build folder of that commit, which is kept for the next replay."""
-    name = subprocess.check_output(["git", "rev-parse", "--short", f"{commit}^{{commit}}"], cwd=ROOT)
+    name = subprocess.check_output(
+        ["git", "rev-parse", "--short", f"{commit}^{{commit}}"], cwd=ROOT
+    )
     tree = folder / name.decode().strip()
     if not tree.exists():
         tree.mkdir(parents=True)
@@ -53,7 +55,11 @@ def compare(part, before, after):
     print(f"{part}: {len(changed)} of {len(after)} differ", flush=True)
     for case in changed[:SHOWN_CASES]:
         lines = difflib.unified_diff(before[case].split("\n"), after[case].split("\n"), n=0)
-        print(f"  {case}", *[line for line in lines if line[0] in "+-"][2:][:SHOWN_LINES], sep="\n    ")
+        print(
+            f"  {case}",
+            *[line for line in lines if line[0] in "+-"][2:][:SHOWN_LINES],
+            sep="\n    ",
+        )
     return not changed
 
 

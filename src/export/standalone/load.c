@@ -7,7 +7,10 @@
 #include <string.h>
 
 enum {
+    ATTRIBUTE_KILOHERTZ = 13,
     ATTRIBUTE_SMS = 16,
+    ATTRIBUTE_MEMORY_KILOHERTZ = 36,
+    ATTRIBUTE_MEMORY_BITS = 37,
     ATTRIBUTE_L2_BYTES = 38,
     ATTRIBUTE_MAJOR = 75,
     ATTRIBUTE_MINOR = 76,
@@ -86,8 +89,16 @@ static const char *export_find_target(ExportState *state) {
 static const char *export_describe_gpu(ExportState *state) {
     const int64_t typical_sms = state->gpu.sms;
     int l2_bytes = 0;
+    int clock = 0;
+    int memory_clock = 0;
+    int bits = 0;
     EXPORT_TRY(state->cuDeviceGetAttribute(&state->gpu.sms, ATTRIBUTE_SMS, state->device));
     EXPORT_TRY(state->cuDeviceGetAttribute(&l2_bytes, ATTRIBUTE_L2_BYTES, state->device));
+    EXPORT_TRY(state->cuDeviceGetAttribute(&clock, ATTRIBUTE_KILOHERTZ, state->device));
+    EXPORT_TRY(
+        state->cuDeviceGetAttribute(&memory_clock, ATTRIBUTE_MEMORY_KILOHERTZ, state->device));
+    EXPORT_TRY(state->cuDeviceGetAttribute(&bits, ATTRIBUTE_MEMORY_BITS, state->device));
+    gpu_set_speeds(&state->gpu, clock, memory_clock, bits);
     memcpy(&state->rates, state->target->rates, sizeof state->rates);
     memcpy(&state->limits, state->target->limits, sizeof state->limits);
     state->gpu.l2_bytes = l2_bytes;
