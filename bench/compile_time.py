@@ -5,12 +5,9 @@ import os
 import time
 from typing import Any
 
-import ml_dtypes
-import numpy as np
-
 import tilewright as tw
 from bench import recipes
-from bench.shapes import LONG_NAMES
+from bench.stand_ins import stand_in
 
 SIZE = 4096
 LARGEST = {
@@ -18,10 +15,6 @@ LARGEST = {
     "1,024 functions of x[n]": recipes.deepest_text("x0[n]"),
     "every limit at once": recipes.widest_text(),
 }
-
-
-def _empty(shape: tuple[int, ...], dtype: str) -> Any:
-    return np.empty(shape, getattr(ml_dtypes, LONG_NAMES[dtype], LONG_NAMES[dtype]))
 
 
 def _compile(label: str, a: Any, b: Any, epilogue: str, /, **keywords: Any) -> Any:
@@ -34,14 +27,14 @@ def _compile(label: str, a: Any, b: Any, epilogue: str, /, **keywords: Any) -> A
 
 def main() -> None:
     os.environ["TILEWRIGHT_CACHE_DIR"] = os.devnull
-    a = _empty((SIZE, SIZE), "bf16")
+    a = stand_in((SIZE, SIZE), "bf16")
     _compile("No epilogue, and loading NVRTC", a, a.T, "acc")
     for title, code in recipes.read_recipes().items():
-        recipes.run_recipe(code, functools.partial(_compile, title), _empty, (SIZE,) * 3)
+        recipes.run_recipe(code, functools.partial(_compile, title), stand_in, (SIZE,) * 3)
     for title, text in LARGEST.items():
-        operands = recipes.operands_of(text, _empty, SIZE, SIZE)
+        operands = recipes.operands_of(text, stand_in, SIZE, SIZE)
         for dtype, out in [("bf16", "bf16"), ("bf16", "f32"), ("f64", "f64")]:
-            a = _empty((SIZE, SIZE), dtype)
+            a = stand_in((SIZE, SIZE), dtype)
             _compile(f"{title}, {dtype} to {out}", a, a.T, text, out_dtype=out, **operands)
 
 

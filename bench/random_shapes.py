@@ -3,11 +3,12 @@
 import argparse
 import csv
 import dataclasses
+import itertools
 import math
 import random
 import sys
 
-from bench.shapes import LAYOUTS, Row
+from bench.shapes import ITEM_BYTES, LAYOUTS, Row
 
 MAX_SIZE = 16384
 MAX_BATCH = 256
@@ -17,6 +18,44 @@ BATCHED_SHARE = 0.15
 # An H100 needs over 20 us for either of these, even at its peak rates.
 HEAVY_FLOPS = 20e9
 HEAVY_BYTES = 70e6
+
+# ---- For --mixed ----
+
+# Each kind's weight, the ranges of its batch, M, N and K, and what aligned sizes are multiples of.
+SHAPES = {
+    "layer": (30, [(1, 1), (1, 16384), (512, 16384), (512, 16384)], 128),
+    "large": (22, [(1, 1), (256, 8192), (256, 8192), (64, 16384)], 16),
+    "any": (22, [(1, 1), (1, 16384), (1, 16384), (1, 16384)], 16),
+    "batched": (12, [(2, 512), (8, 2048), (8, 2048), (8, 2048)], 16),
+    "deep": (6, [(1, 1), (1, 1024), (1, 1024), (8192, 131072)], 16),
+    "tall": (4, [(1, 1), (16384, 1000000), (1, 128), (1, 256)], 16),
+    "many": (4, [(512, 50000), (1, 64), (1, 64), (1, 128)], 16),
+}
+DTYPE_WEIGHTS = {
+    "bf16": 48,
+    "f16": 5,
+    "e4m3": 10,
+    "e5m2": 2,
+    "s8": 7,
+    "tf32": 9,
+    "f32": 10,
+    "f64": 9,
+}
+EPILOGUE_WEIGHTS = {
+    "": 66,
+    "gelu(acc + bias[n])": 7,
+    "acc + c[m,n]": 7,
+    "silu(acc) * acc2": 4,
+    "pre[m,n] = acc + bias[n]; relu(pre)": 3,
+    "total[m] = sum(acc * acc); acc": 5,
+    "total[n] = sum(acc); acc": 5,
+    "top[] = max(abs(acc)); acc": 3,
+}
+MIXED_ALIGNED_SHARE = 0.7
+WIDE_RESULT_SHARE = 0.12
+MOST_FLOPS = 1e12
+SLOW_DTYPE_FACTOR = 10
+MOST_BYTES = 1e9
 
 
 def _draw(generator: random.Random, name: str, aligned: bool) -> Row:
@@ -59,15 +98,55 @@ def random_rows(count: int, seed: int, unaligned_share: float) -> list[Row]:
     return rows
 
 
+def _draw_mixed(generator: random.Random, name: str) -> Row:
+    def choose(weights: dict[str, int]) -> str:
+        return generator.choices(list(weights), list(weights.values()))[0]
+
+    shape = choose({kind: weight for kind, (weight, _, _) in SHAPES.items()})
+    _, ranges, multiple = SHAPES[shape]
+    batch, m, n, k = (round(math.exp(generator.uniform(*map(math.log, span)))) for span in ranges)
+    dtype = choose(DTYPE_WEIGHTS)
+    layout = generator.choice(("nt",) * (4 if shape == "layer" else 0) + LAYOUTS)
+    sizes = {"m": m, "n": n, "k": k}
+    if shape == "layer" or generator.random() < MIXED_ALIGNED_SHARE:
+        for axis in {*_contiguous_axes(layout), *("nk" if shape == "layer" else "")}:
+            sizes[axis] = -(-sizes[axis] // multiple) * multiple
+    epilogue = choose(EPILOGUE_WEIGHTS)
+    narrow = "bf16" if dtype in ("e4m3", "e5m2", "s8") else dtype.replace("tf32", "f32")
+    out = "f32" if dtype != "f64" and generator.random() < WIDE_RESULT_SHARE else narrow
+    out = "s32" if dtype == "s8" and not epilogue else out
+    return Row(shape, name, batch, sizes["m"], sizes["n"], sizes["k"], dtype, out, layout, epilogue)
+
+
+def _is_brief(row: Row) -> bool:
+    flops = 2 * row.batch * row.m * row.n * row.k
+    most = MOST_FLOPS / (SLOW_DTYPE_FACTOR if row.dtype in ("f32", "f64") else 1)
+    inputs = row.k * (row.m + row.n) * ITEM_BYTES[row.dtype]
+    return (
+        flops <= most and row.batch * (inputs + row.m * row.n * ITEM_BYTES[row.out]) <= MOST_BYTES
+    )
+
+
+def mixed_rows(count: int, seed: int) -> list[Row]:
+    """Problems of every dtype, layout and kind of epilogue, none of which takes over a few ms."""
+    generator = random.Random(seed)
+    drawn = (_draw_mixed(generator, f"mixed-{index}") for index in itertools.count())
+    return list(itertools.islice(filter(_is_brief, drawn), count))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.random_shapes", description=__doc__)
     parser.add_argument("--count", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--unaligned", type=float, default=1 / 3, help="their share; a third")
+    parser.add_argument("--mixed", action="store_true", help="all dtypes, and epilogues too")
     arguments = parser.parse_args()
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(field.name for field in dataclasses.fields(Row))
-    rows = random_rows(arguments.count, arguments.seed, arguments.unaligned)
+    if arguments.mixed:
+        rows = mixed_rows(arguments.count, arguments.seed)
+    else:
+        rows = random_rows(arguments.count, arguments.seed, arguments.unaligned)
     writer.writerows(map(dataclasses.astuple, rows))
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import tilewright as tw
 from bench.problem import Problem as BenchProblem
 from bench.shapes import read_shapes
+from bench.stand_ins import stand_in
 from support import data, kernels
 from support.backend import Backend
 from support.paths import PATHS, SIZES, SMS
@@ -37,7 +38,7 @@ def plans():
     found = {}
     for row in read_shapes(kernels.ROOT / "bench" / "shapes.csv"):
         problem = BenchProblem(row, {})
-        operands = problem.operands(lambda shape, dtype: np.empty(shape, data.DTYPES[dtype]))
+        operands = problem.operands(stand_in)
         found[row.name] = problem.call(tw.explain, operands, arch="sm_90a", format="json")
     for index in range(RANDOM_PLANS):
         rng = np.random.default_rng(index)

@@ -38,7 +38,7 @@ class Path(NamedTuple):
         )
         shapes = {"bias[n]": (n,), "row[m]": (m,), "c[m,n]": (*self.batch, m, n)}
         keywords = {
-            text.partition("[")[0]: data.normal(rng, shape)
+            text.partition("[")[0]: data.laid_out(data.normal(rng, shape))
             for text, shape in shapes.items()
             if text in self.epilogue
         }

@@ -1,0 +1,101 @@
+"""Times the likeliest schedules of each problem in a shapes file, for fitting the cost model."""
+
+import argparse
+import contextlib
+import functools
+import json
+import multiprocessing
+import os
+import random
+import time
+from pathlib import Path
+from typing import Any
+
+import tilewright as tw
+from bench import timings
+from bench.problem import Operands, Problem
+from bench.shapes import Row, read_shapes
+from bench.stand_ins import stand_in
+
+FAVOURITES = 3
+# The model errs most between kinds of plan, so the best of each kind races too.
+KINDS = (
+    *("kernel=portable", "kernel=dot", "kernel=hopper", "split=none", "split=stream-k"),
+    *("teams=1", "teams=2", "swap=0", "swap=1", "cluster=1", "cluster=2", "ctas=2"),
+)
+HOPELESS = 1.8  # times the best prediction
+
+
+def _candidates(problem: Problem, arch: str, schedule: str | None = None) -> list[dict[str, Any]]:
+    with contextlib.suppress(tw.ArgumentValueError, tw.UnsupportedError):
+        options = {"arch": arch, "schedule": schedule, "format": "json"}
+        return list(
+            json.loads(problem.call(tw.explain, problem.operands(stand_in), **options))[
+                "candidates"
+            ]
+        )
+    return []
+
+
+def prepare(arch: str, count: int, row: Row) -> list[str]:
+    """Choose a row's schedules, and leave their kernels in the cache."""
+    problem = Problem(row, {})
+    ranking = _candidates(problem, arch)
+    kinds = [best for kind in KINDS for best in _candidates(problem, arch, kind)[:1]]
+    # The next few in the ranking are near twins of the favourites, and would teach little.
+    others = random.Random(str(row)).sample(ranking, len(ranking))
+    hopeful = (
+        candidate["schedule"]
+        for candidate in [*ranking[:FAVOURITES], *kinds, *others]
+        if candidate["predicted_us"] <= HOPELESS * ranking[0]["predicted_us"]
+    )
+    schedules = list(dict.fromkeys(hopeful))[:count]
+    for schedule in schedules:
+        problem.call(
+            tw.explain, problem.operands(stand_in), arch=arch, schedule=schedule, format="cubin"
+        )
+    return schedules
+
+
+def _run(problem: Problem, schedule: str, operands: Operands) -> Any:
+    return problem.call(tw.matmul, operands, schedule=schedule)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m bench.gather", description=__doc__)
+    parser.add_argument("shapes", type=Path, help="a shapes file, or earlier timings")
+    parser.add_argument("-o", type=Path, required=True, metavar="FILE", help="add the times to it")
+    parser.add_argument("--commit", required=True, help="that this was built from")
+    parser.add_argument("--arch", default="sm_90a", help="of this machine's GPU")
+    parser.add_argument("--schedules", type=int, default=10, help="for each problem")
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after so long")
+    return parser
+
+
+def main() -> None:
+    arguments = make_parser().parse_args()
+    deadline = time.monotonic() + arguments.seconds
+    rows = list(dict.fromkeys(read_shapes(arguments.shapes)))
+    # Kernels compile on the other cores while this one times those that are ready.
+    workers = max(len(os.sched_getaffinity(0)) - 1, 1)
+    with multiprocessing.Pool(workers) as pool:
+        ready = pool.imap(functools.partial(prepare, arguments.arch, arguments.schedules), rows)
+        from bench.gpu import Gpu
+
+        gpu = Gpu(quick=True)
+        for done, (row, schedules) in enumerate(zip(rows, ready, strict=True), 1):
+            problem = Problem(row, {})
+            sets = [problem.operands(gpu.random) for _ in range(problem.set_count)]
+            contenders = {each: functools.partial(_run, problem, each) for each in schedules}
+            times = next(gpu.race(problem, dict(contenders), sets))
+            timings.append(
+                arguments.o, row, times, gpu.name.removeprefix("NVIDIA "), arguments.commit
+            )
+            print(f"\r{done} of {len(rows)} problems", end="", flush=True)
+            if not gpu.is_usable() or time.monotonic() > deadline:
+                break
+    print()
+
+
+if __name__ == "__main__":
+    main()
