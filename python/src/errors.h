@@ -11,6 +11,16 @@
 
 #include "tilewright.h"
 
+// From Python 3.12 on these take no reference, even in the limited API, so a build that then runs
+// on an older Python frees None, True or False. Return Py_NewRef of the object instead.
+#undef Py_RETURN_NONE
+#undef Py_RETURN_TRUE
+#undef Py_RETURN_FALSE
+#undef Py_RETURN_NOTIMPLEMENTED
+#undef Py_RETURN_RICHCOMPARE
+#pragma GCC poison Py_RETURN_NONE Py_RETURN_TRUE Py_RETURN_FALSE
+#pragma GCC poison Py_RETURN_NOTIMPLEMENTED Py_RETURN_RICHCOMPARE
+
 bool errors_init(void);
 
 // Raises the class that stands for `status`. The format is PyUnicode_FromFormat's. An exception

@@ -22,7 +22,7 @@ PyObject *tune_request(Request *request) {
     if (!check_status(status, &error) || PyErr_Occurred())
         return NULL;
     if (tuning.tuned_us == 0)
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     return Py_BuildValue("{szsdsdsisi}", "schedule", *tuning.schedule ? tuning.schedule : NULL,
                          "tuned_us", tuning.tuned_us, "planned_us", tuning.planned_us, "raced",
                          tuning.raced, "rejected", tuning.rejected);
