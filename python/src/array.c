@@ -29,11 +29,15 @@ static const struct {
 
 static PyObject *dtype_name;
 static PyObject *requires_grad_name;
+static PyObject *dual_level_name;
+static PyObject *no_dual_level;
 
 bool array_init(void) {
     dtype_name = PyUnicode_InternFromString("dtype");
     requires_grad_name = PyUnicode_InternFromString("requires_grad");
-    return dtype_name && requires_grad_name;
+    dual_level_name = PyUnicode_InternFromString("_current_level");
+    no_dual_level = PyLong_FromLong(-1);
+    return dtype_name && requires_grad_name && dual_level_name && no_dual_level;
 }
 
 // Gives the tensor its rank, and returns room for its shape followed by its strides.
@@ -152,6 +156,9 @@ static bool from_description(Array *array, PyObject *description, Extents *exten
 }
 
 static bool read_exported(Array *array, PyObject *object, void *stream, Extents *extents) {
+    if (array->library->is_immutable && array->use == ARRAY_OUTPUT)
+        return raise_error(TW_ERROR_VALUE, "the output '%s' is immutable; leave it out",
+                           array->name);
     PyObject *exported = PyObject_CallFunction(array->library->export, "OK", object,
                                                (unsigned long long)(uintptr_t)stream);
     if (!exported)
@@ -207,13 +214,24 @@ static bool is_true(PyObject *value) {
     return truth;
 }
 
-// The exchange table says nothing of gradients, nor of a sign that is still to be applied.
+// Python has one object for -1. Were it another, this would cost only time.
+static bool may_have_tangents(const Library *library) {
+    return PyDict_GetItemWithError(library->forward_ad, dual_level_name) != no_dual_level;
+}
+
+// The exchange table says nothing of derivatives, nor of a sign that is still to be applied.
 static bool check_torch(Array *array) {
     if (is_true(PyObject_GetAttr(array->object, requires_grad_name)) &&
         is_true(PyObject_CallNoArgs(array->library->grad_enabled)))
         return raise_error(TW_ERROR_VALUE,
                            "'%s' requires a gradient, which tilewright.matmul does not record; "
                            "use tilewright.torch, detach it, or call under torch.no_grad()",
+                           array->name);
+    if (!PyErr_Occurred() && may_have_tangents(array->library) &&
+        is_true(PyObject_CallFunctionObjArgs(array->library->has_tangent, array->object, NULL)))
+        return raise_error(TW_ERROR_VALUE,
+                           "'%s' is a dual tensor, whose tangent tilewright.matmul would drop; "
+                           "use tilewright.torch, or detach it",
                            array->name);
     if (!PyErr_Occurred() &&
         is_true(PyObject_CallFunctionObjArgs(array->library->is_negated, array->object, NULL))) {
@@ -225,26 +243,43 @@ static bool check_torch(Array *array) {
     return !PyErr_Occurred();
 }
 
-static bool ask_torch(Array *array, Extents *extents) {
-    const bool is_checked = array->use == ARRAY_INPUT || array->use == ARRAY_OUTPUT;
-    if (is_checked && !check_torch(array))
+// PyTorch adds a view's offset even to the null address of storage that was resized to nothing.
+static bool forget_freed_data(Array *array, PyObject *object) {
+    PyObject *offset = PyObject_CallFunctionObjArgs(array->library->storage_offset, object, NULL);
+    if (!offset)
         return false;
-    PyObject *object = array->keeper ? array->keeper : array->object;
+    tw_tensor *tensor = &array->tensor;
+    if ((uintptr_t)tensor->data == PyLong_AsSize_t(offset) * (DL_DTYPES[tensor->dtype].bits / 8))
+        tensor->data = NULL;
+    Py_DECREF(offset);
+    return !PyErr_Occurred();
+}
+
+static bool borrow_torch(Array *array, PyObject *object, Extents *extents) {
     if (!array->library->exchange)
         return read_exported(array, object, NULL, extents);
     DlTensor view;
     if (array->library->exchange->borrow(object, &view) != 0)
         return raise_error(TW_ERROR_TYPE, "'%s' cannot be read", array->name);
-    if (!from_dlpack(array, &view, extents))
+    return from_dlpack(array, &view, extents);
+}
+
+static bool ask_torch(Array *array, Extents *extents) {
+    const bool is_checked = array->use == ARRAY_INPUT || array->use == ARRAY_OUTPUT;
+    if (is_checked && !check_torch(array))
         return false;
-    if (array->library->may_be_plain && is_checked && !array->keeper)
-        plain_learn(object, &array->tensor, view.bits / 8);
+    PyObject *object = array->keeper ? array->keeper : array->object;
+    if (!borrow_torch(array, object, extents) || (is_checked && !forget_freed_data(array, object)))
+        return false;
+    if (array->library->may_be_plain && array->library->exchange && is_checked && !array->keeper)
+        plain_learn(object, &array->tensor, DL_DTYPES[array->tensor.dtype].bits / 8);
     return true;
 }
 
 static bool read_torch(Array *array, Extents *extents) {
     tw_tensor *tensor = &array->tensor;
-    if (!array->library->may_be_plain || !plain_read(array->object, tensor))
+    if (!array->library->may_be_plain || !plain_read(array->object, tensor) ||
+        (plain_is_known_to_autograd(array->object) && may_have_tangents(array->library)))
         return ask_torch(array, extents);
     return copy_extents(array, tensor->rank, tensor->shape, tensor->strides, extents);
 }

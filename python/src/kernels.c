@@ -50,15 +50,8 @@ static PyObject *kernels_call(PyObject *object, PyObject *tuple, PyObject *dict)
     const Kernels *self = (Kernels *)object;
     Request request;
     request_begin(&request, VERB_LAUNCH);
-    PyObject *results = NULL;
-    if (parse_launch(self, &request, tuple, dict)) {
-        tw_error error;
-        request_release_gil_to_run(&request);
-        tw_status status = tw_launch(self->kernels, &request.call, &error);
-        request_acquire_gil(&request);
-        if (check_status(status, &error))
-            results = request_results(&request);
-    }
+    PyObject *results =
+        parse_launch(self, &request, tuple, dict) ? request_run(&request, self->kernels) : NULL;
     request_end(&request);
     return results;
 }

@@ -25,11 +25,14 @@ static PyObject *field(PyObject *record, const char *name) {
 
 static bool unpack(PyObject *record, Library *library) {
     PyObject *kind = field(record, "kind");
+    PyObject *is_immutable = field(record, "is_immutable");
     PyObject *exchange = field(record, "exchange");
     PyObject *extension = field(record, "extension");
     library->export = field(record, "export");
     library->empty = field(record, "empty");
     library->stream = field(record, "stream");
+    library->is_capturing = field(record, "is_capturing");
+    library->workspace = field(record, "workspace");
     library->dtypes = field(record, "dtypes");
     library->quick_empty_cpu = field(record, "quick_empty_cpu");
     library->quick_empty_cuda = field(record, "quick_empty_cuda");
@@ -37,8 +40,12 @@ static bool unpack(PyObject *record, Library *library) {
     library->address = field(record, "address");
     library->is_negated = field(record, "is_negated");
     library->grad_enabled = field(record, "grad_enabled");
+    library->forward_ad = field(record, "forward_ad");
+    library->has_tangent = field(record, "has_tangent");
+    library->storage_offset = field(record, "storage_offset");
     library->mark_written = field(record, "mark_written");
     library->kind = kind ? (LibraryKind)PyLong_AsLong(kind) : LIBRARY_NONE;
+    library->is_immutable = is_immutable == Py_True;
     library->exchange = NULL;
     if (exchange && PyCapsule_IsValid(exchange, "dlpack_exchange_api")) {
         const DlExchangeTable *table = PyCapsule_GetPointer(exchange, "dlpack_exchange_api");
@@ -49,6 +56,7 @@ static bool unpack(PyObject *record, Library *library) {
     library->may_be_plain = path && plain_init(path);
     Py_XDECREF(extension);
     Py_XDECREF(kind);
+    Py_XDECREF(is_immutable);
     Py_XDECREF(exchange);
     return !PyErr_Occurred();
 }

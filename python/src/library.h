@@ -11,10 +11,13 @@ typedef enum { LIBRARY_NONE, LIBRARY_NUMPY, LIBRARY_TORCH, LIBRARY_OTHER } Libra
 typedef struct {
     LibraryKind kind;
     bool may_be_plain; // see plain.h
+    bool is_immutable;
     const DlExchangeTable *exchange;
     PyObject *export;
     PyObject *empty;
     PyObject *stream;
+    PyObject *is_capturing;
+    PyObject *workspace;
     PyObject *dtypes;
     PyObject *quick_empty_cpu;
     PyObject *quick_empty_cuda;
@@ -22,6 +25,9 @@ typedef struct {
     PyObject *address;
     PyObject *is_negated;
     PyObject *grad_enabled;
+    PyObject *forward_ad;
+    PyObject *has_tangent;
+    PyObject *storage_offset;
     PyObject *mark_written;
 } Library;
 

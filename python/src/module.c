@@ -5,12 +5,7 @@
 #include "tune.h"
 
 static PyObject *run(Request *request) {
-    // The GIL goes even for a GPU, because any call may compile, or wait for room in the queue.
-    tw_error error;
-    request_release_gil_to_run(request);
-    tw_status status = tw_matmul(&request->call, &request->options.library, &error);
-    request_acquire_gil(request);
-    return check_status(status, &error) ? request_results(request) : NULL;
+    return request_run(request, NULL);
 }
 
 static PyObject *describe(Request *request) {

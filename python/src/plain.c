@@ -15,7 +15,7 @@ typedef struct {
     char *data;
     uint64_t owner_and_size[4];
     bool other_flags[3];
-    bool guards_data; // it is copy-on-write, or stale
+    bool guards_data[2]; // it is copy-on-write, or stale; which one says so varies by release
 } Storage;
 
 // The start of a c10::TensorImpl.
@@ -78,7 +78,8 @@ static const Geometry *geometry_of(const Impl *impl, int slot_words) {
 }
 
 static bool has_plain_storage(const Impl *impl) {
-    return !impl->extras && impl->storage && !impl->storage->guards_data;
+    const Storage *storage = impl->storage;
+    return !impl->extras && storage && !(storage->guards_data[0] | storage->guards_data[1]);
 }
 
 // The slot that has this kind, or the free one that would.
@@ -143,6 +144,10 @@ bool plain_read(PyObject *object, tw_tensor *tensor) {
         .device = kind->device,
     };
     return true;
+}
+
+bool plain_is_known_to_autograd(PyObject *object) {
+    return impl_of(object)->autograd != NULL;
 }
 
 void *plain_address(PyObject *object) {

@@ -15,6 +15,9 @@ void plain_learn(PyObject *object, const tw_tensor *tensor, int element_size);
 // The shape and strides are the object's own.
 bool plain_read(PyObject *object, tw_tensor *tensor);
 
+// Of a plain tensor. Without a record of autograd's it has no tangent.
+bool plain_is_known_to_autograd(PyObject *object);
+
 // Of a tensor that was just allocated. NULL if it is empty or no tensor is plain yet.
 void *plain_address(PyObject *object);
 

@@ -2,6 +2,7 @@
 #include "request.h"
 
 #include "empty.h"
+#include "order.h"
 
 // ---- Arrays ----
 
@@ -45,6 +46,41 @@ static PyObject **slot_for(Request *request, const char *name) {
     return position > 0 && position < MAX_RESULTS ? result_slot(request, position) : NULL;
 }
 
+static bool is_dense_like(const tw_tensor *tensor, const tw_tensor *wanted) {
+    if (tensor->rank != wanted->rank)
+        return false;
+    bool is_dense = true;
+    uint64_t count = 1;
+    for (int i = wanted->rank - 1; i >= 0; i--) {
+        if (tensor->shape[i] != wanted->shape[i])
+            return false;
+        if (tensor->strides && tensor->shape[i] > 1)
+            is_dense &= tensor->strides[i] == (int64_t)count;
+        count *= (uint64_t)tensor->shape[i];
+    }
+    return is_dense || count == 0;
+}
+
+// The library's own copy of a name does not outlast its call.
+static const char *lasting_name(const Request *request, const char *name) {
+    PyObject *key = NULL;
+    for (Py_ssize_t i = 0; PyDict_Next(request->roles, &i, &key, NULL);)
+        if (PyUnicode_CompareWithASCIIString(key, name) == 0)
+            break;
+    return PyUnicode_AsUTF8AndSize(key, NULL);
+}
+
+// An allocator can return only dense memory, but a supplied output may have any strides. So the
+// call fails, before it has written anything, and is made again with this one supplied.
+static void supply_instead(Request *request, const char *name, const tw_tensor *tensor) {
+    if (strcmp(name, TW_RESULT) == 0)
+        request->call.out = tensor;
+    else
+        request->args[request->call.arg_count++] =
+            (tw_arg){.name = lasting_name(request, name), .tensor = tensor};
+    request->starts_again = true;
+}
+
 static void *allocate_array(Request *request, const char *name, const tw_tensor *wanted) {
     PyObject **slot = slot_for(request, name);
     if (!slot || *slot) {
@@ -52,8 +88,13 @@ static void *allocate_array(Request *request, const char *name, const tw_tensor 
         return NULL;
     }
     const Array *a = &request->arrays[0];
-    void *data;
-    *slot = empty_array(a->library, a->object, wanted, &data);
+    const bool is_workspace = slot == &request->workspace;
+    void *data = NULL;
+    if (is_workspace && a->library->workspace)
+        *slot = PyObject_CallFunction(a->library->workspace, "OL", a->object,
+                                      (long long)wanted->shape[0]);
+    else
+        *slot = empty_array(a->library, a->object, wanted, &data);
     if (data)
         return data;
     const tw_tensor *tensor = *slot ? request_add_array(request, name, *slot, ARRAY_FRESH) : NULL;
@@ -64,7 +105,14 @@ static void *allocate_array(Request *request, const char *name, const tw_tensor 
                                    "pass out=");
         return NULL;
     }
-    return tensor->data;
+    if (is_dense_like(tensor, wanted))
+        return tensor->data;
+    if (is_workspace)
+        raise_error(TW_ERROR_TYPE, "the library of 'a' allocated a workspace with gaps; "
+                                   "pass workspace_limit=0");
+    else
+        supply_instead(request, name, tensor);
+    return NULL;
 }
 
 static void *allocate(void *context, const char *name, const tw_tensor *wanted) {
@@ -118,19 +166,13 @@ void request_release_gil(Request *request) {
     request->thread = is_brief(request) ? NULL : PyEval_SaveThread();
 }
 
-void request_release_gil_to_run(Request *request) {
-    // The library allocates a missing result before it does anything slow, and that lets go.
-    if (request->call.out)
-        request_release_gil(request);
-}
-
 void request_acquire_gil(Request *request) {
     if (request->thread)
         PyEval_RestoreThread(request->thread);
     request->thread = NULL;
 }
 
-PyObject *request_results(Request *request) {
+static PyObject *collect_results(Request *request) {
     for (int i = 0; i < request->array_count; i++) {
         const Array *array = &request->arrays[i];
         if (array->use == ARRAY_OUTPUT && !library_mark_written(array->library, array->object))
@@ -145,6 +187,28 @@ PyObject *request_results(Request *request) {
     for (int i = 0; tuple && i < count; i++)
         PyTuple_SetItem(tuple, i, Py_NewRef(request->results[i]));
     return tuple;
+}
+
+PyObject *request_run(Request *request, const tw_kernels *kernels) {
+    const tw_call *call = &request->call;
+    bool is_shared;
+    if (!order_before(request->arrays, request->array_count, call->stream, &is_shared))
+        return NULL;
+    tw_error error;
+    tw_status status;
+    do {
+        request->starts_again = false;
+        // The GIL goes even for a GPU, because any call may compile, or wait for room in the queue.
+        // The library allocates a missing result before it does anything slow, and that lets go.
+        if (call->out)
+            request_release_gil(request);
+        status = kernels ? tw_launch(kernels, call, &error)
+                         : tw_matmul(call, &request->options.library, &error);
+        request_acquire_gil(request);
+    } while (status != TW_OK && request->starts_again && !PyErr_Occurred());
+    if (!check_status(status, &error) || !(is_shared || order_wait(call->a->device, call->stream)))
+        return NULL;
+    return collect_results(request);
 }
 
 void request_end(Request *request) {

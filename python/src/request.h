@@ -13,6 +13,7 @@ enum { MAX_ARRAYS = MAX_KEYWORDS + 3 + MAX_RESULTS + 1 };
 typedef struct {
     Verb verb;
     bool describes_only; // no tensor will be touched
+    bool starts_again;   // an allocation was not dense, and is now a supplied output
     tw_call call;
     Options options;
     PyObject *epilogue;             // borrowed, or NULL
@@ -23,7 +24,7 @@ typedef struct {
     int result_count;               // the later slots are not set
     int array_count;
     Array arrays[MAX_ARRAYS]; // A comes first
-    tw_arg args[MAX_KEYWORDS];
+    tw_arg args[MAX_KEYWORDS + MAX_RESULTS];
     Extents extents;
 } Request;
 
@@ -39,10 +40,10 @@ const tw_tensor *request_add_output(Request *request, const char *name, PyObject
 
 // Other threads run between release and acquire, unless the call is brief, or while it allocates.
 void request_release_gil(Request *request);
-void request_release_gil_to_run(Request *request); // before tw_matmul or tw_launch
 void request_acquire_gil(Request *request);
 
-// After a successful run: a new reference to the result, or to a tuple if outputs are stored.
-PyObject *request_results(Request *request);
+// Calls tw_launch, or tw_matmul if `kernels` is NULL. Returns a new reference to the result, or to
+// a tuple if outputs are stored.
+PyObject *request_run(Request *request, const tw_kernels *kernels);
 
 #endif

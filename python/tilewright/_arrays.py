@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from tilewright._dtypes import LONG_NAMES, SHORT_NAMES, numpy_dtype
 from tilewright._errors import ArgumentTypeError
@@ -20,7 +20,7 @@ _TW_CUDA_0 = 1
 _DLPACK_GPUS = (2, 13)  # CUDA and its managed memory
 _DLPACK_DEFAULT_STREAM = 1
 _NEWEST_KNOWN_NUMPY = 2  # the extension reads an ndarray's fields, which a later ABI may move
-_KNOWN_TORCHES = ("2.10.", "2.11.", "2.12.", "2.13.", "2.14.")  # likewise, for plain.c
+_KNOWN_TORCHES = tuple(f"2.{minor}." for minor in range(10, 17))  # likewise, for plain.c
 
 
 class Kind(IntEnum):
@@ -55,10 +55,16 @@ class Library(NamedTuple):
     kind: Kind
     # (array, stream) -> a Description or a DLPack capsule
     export: Callable[[Any, int], Any] | None = None
-    # (an array on the right device, shape, tw_dtype) -> a dense array
+    # (an array on the right device, shape, tw_dtype) -> an array
     empty: Callable[[Any, Shape, int], Any] | None = None
-    # GPU index -> its current stream; without this, the default stream is used
+    # GPU index -> its current stream; without this, a call takes the default one and waits for it
     stream: Callable[[int], int] | None = None
+    # GPU index -> whether its current stream is being captured into a graph
+    is_capturing: Callable[[int], bool] | None = None
+    # (an array on the right device, bytes) -> an array of them; without this, `empty` serves
+    workspace: Callable[[Any, int], Any] | None = None
+    # For a library whose DLPack export does not say that its arrays are read-only
+    is_immutable: bool = False
     # The capsule of the DLPack C exchange table, which replaces `export` and `stream`
     exchange: Any = None
     # The file of PyTorch's own extension, if this type's C++ objects may be read directly
@@ -75,6 +81,10 @@ class Library(NamedTuple):
     address: Callable[[Any], int] | None = None
     is_negated: Callable[[Any], bool] | None = None
     grad_enabled: Callable[[], bool] | None = None
+    # The variables of the module that counts dual levels. Outside any, no tensor has a tangent.
+    forward_ad: dict[str, Any] | None = None
+    has_tangent: Callable[[Any], bool] | None = None
+    storage_offset: Callable[[Any], int] | None = None
     # Bumps the version counters of a tuple of tensors
     mark_written: Callable[[tuple[Any, ...]], None] | None = None
 
@@ -109,6 +119,15 @@ def _torch_library(torch: Any, array_type: type) -> Library:
     def public_stream(index: int) -> int:
         return int(torch.cuda.current_stream(index).cuda_stream)
 
+    def is_capturing(index: int) -> bool:
+        with torch.cuda.device(index):
+            return bool(torch.cuda.is_current_stream_capturing())
+
+    def has_tangent(tensor: Any) -> bool:
+        # Inside an operator's kernel views may be switched off, and unpacking takes one.
+        with core._SetExcludeDispatchKeyGuard(core.DispatchKey.ADInplaceOrView, False):
+            return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
     def public_mark_written(tensors: tuple[Any, ...]) -> None:
         for tensor in tensors:
             if not tensor.is_inference():
@@ -127,6 +146,7 @@ def _torch_library(torch: Any, array_type: type) -> Library:
         export=_describe_tensor,
         empty=lambda like, shape, code: torch.empty(shape, dtype=dtypes[code], device=like.device),
         stream=getattr(core, "_cuda_getCurrentRawStream", public_stream),
+        is_capturing=is_capturing,
         exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
         extension=os.fsencode(file) if file and is_plain else None,
         dtypes=dtypes,
@@ -136,6 +156,9 @@ def _torch_library(torch: Any, array_type: type) -> Library:
         address=torch.Tensor.data_ptr,
         is_negated=torch.Tensor.is_neg,
         grad_enabled=torch.is_grad_enabled,
+        forward_ad=vars(torch.autograd.forward_ad),
+        has_tangent=has_tangent,
+        storage_offset=torch.Tensor.storage_offset,
         mark_written=mark_written or public_mark_written,
     )
 
@@ -149,9 +172,26 @@ def _cupy_library(cupy: Any) -> Library:
         with like.device:
             return cupy.empty(shape, numpy_dtype(code))
 
-    return Library(
-        Kind.OTHER, describe, empty, lambda index: cupy.cuda.get_current_stream(index).ptr
-    )
+    def stream(index: int) -> int:
+        return int(cupy.cuda.get_current_stream(index).ptr)
+
+    def is_capturing(index: int) -> bool:
+        current = cupy.cuda.get_current_stream(index)
+        return bool(current.ptr and current.is_capturing())
+
+    def workspace(like: Any, size: int) -> Any:
+        # CuPy's pool knows nothing of graphs, and would lend out memory that every replay writes.
+        # An allocation in stream order is captured, with its release, so the graph owns it.
+        device = like.device
+        with device:
+            memory = cupy.cuda.malloc_async(size) if is_capturing(device.id) else None
+            return cupy.ndarray((size,), "b", memory)
+
+    return Library(Kind.OTHER, describe, empty, stream, is_capturing, workspace)
+
+
+def _refuse_mask(_array: Any, _stream: int) -> NoReturn:
+    raise TypeError("it is a masked array, whose mask would be dropped; pass x.filled(value)")
 
 
 def _export_capsule(array: Any, stream: int) -> Any:
@@ -174,17 +214,22 @@ def _namespace_empty(like: Any, shape: Shape, code: int) -> Any:
     return namespace.empty(shape, dtype=dtype, device=like.device)
 
 
+def _derives_from(array_type: type, module: str, name: str) -> bool:
+    return issubclass(array_type, getattr(sys.modules.get(module), name, ()))
+
+
 def library_of(array_type: type) -> Library:
     """Return the library of a type of array, or one of Kind.NONE for any other type."""
     if array_type is Example:
         return Library(Kind.OTHER, lambda example, _stream: example.description)
-    if issubclass(array_type, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if _derives_from(array_type, "torch", "Tensor"):
         return _torch_library(sys.modules["torch"], array_type)
-    for module_name, build in (("numpy", _numpy_library), ("cupy", _cupy_library)):
-        module = sys.modules.get(module_name)
-        if issubclass(array_type, getattr(module, "ndarray", ())):
-            return build(module)
-    is_numpy_scalar = issubclass(array_type, getattr(sys.modules.get("numpy"), "generic", ()))
-    if hasattr(array_type, "__dlpack__") and not is_numpy_scalar:
-        return Library(Kind.OTHER, _export_capsule, _namespace_empty)
+    if _derives_from(array_type, "numpy.ma", "MaskedArray"):
+        return Library(Kind.OTHER, _refuse_mask)
+    for module, build in (("numpy", _numpy_library), ("cupy", _cupy_library)):
+        if _derives_from(array_type, module, "ndarray"):
+            return build(sys.modules[module])
+    if hasattr(array_type, "__dlpack__") and not _derives_from(array_type, "numpy", "generic"):
+        is_jax = _derives_from(array_type, "jax", "Array")
+        return Library(Kind.OTHER, _export_capsule, _namespace_empty, is_immutable=is_jax)
     return Library(Kind.NONE)

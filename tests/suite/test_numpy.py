@@ -45,6 +45,14 @@ def test_arrays_that_cannot_be_read(a, kind, message):
     assert isinstance(caught.value, tw.Error)
 
 
+@pytest.mark.parametrize("name", ["a", "b", "c", "gain", "out"])
+def test_a_masked_array_is_refused(name):
+    arrays = {"a": ONES, "b": ONES, "c": ONES, "gain": np.ones(1, "f4"), "out": ONES.copy()}
+    arrays[name] = np.ma.masked_array(arrays[name], mask=True)
+    with pytest.raises(tw.ArgumentTypeError, match=f"'{name}'.*masked.*filled"):
+        tw.matmul(arrays.pop("a"), arrays.pop("b"), "gain * acc + c[m,n]", **arrays)
+
+
 def test_a_read_only_output():
     with pytest.raises(tw.ArgumentValueError, match="'out' is read-only"):
         tw.matmul(ONES, ONES, out=np.frombuffer(bytes(64), np.float32).reshape(4, 4))

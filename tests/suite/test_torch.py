@@ -139,10 +139,51 @@ def test_a_familiar_tensor_that_changes(torch, device):
     base.requires_grad_()
     with pytest.raises(tw.ArgumentValueError, match="'b' requires a gradient"):
         tw.matmul(x, view)
-    freed = x.clone()
-    freed.untyped_storage().resize_(0)
-    with pytest.raises(tw.Error, match="'b'"):
-        tw.matmul(x, freed)
+
+
+@pytest.mark.parametrize("offset", [0, 64])
+@pytest.mark.parametrize("name", ["a", "b", "c", "pre", "out"])
+def test_a_view_of_freed_storage_is_refused(torch, device, name, offset):
+    """FSDP leaves parameters so. Only the first of these is read without asking PyTorch."""
+
+    class Subclass(torch.Tensor):
+        pass
+
+    for rank, kind in ((2, torch.Tensor), (2, Subclass), (6, torch.Tensor)):
+        shape = (1,) * (rank - 2) + (8, 8)
+        tensors = {x: torch.ones(shape, device=device) for x in ("a", "b", "c", "pre", "out")}
+        tensors[name] = torch.ones(128, device=device)[offset:][:64].view(shape).as_subclass(kind)
+        freed = tensors[name].untyped_storage()
+        arguments = tensors.pop("a"), tensors.pop("b"), "pre[m,n] = acc + c[m,n]; pre"
+        assert tw.matmul(*arguments, **tensors)[0].eq(9).all()
+        freed.resize_(0)
+        with pytest.raises(tw.ArgumentValueError, match=f"'{name}'"):
+            tw.matmul(*arguments, **tensors)
+
+
+def test_a_dual_tensor_is_refused(torch, device):
+    forward_ad = torch.autograd.forward_ad
+    x = torch.ones(8, 8, device=device)
+    assert tw.matmul(x, x.T).eq(8).all()
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x.clone(), x)
+        for name, call in {
+            "a": lambda: tw.matmul(dual, x),
+            "b": lambda: tw.compile(x, dual.T)(x, dual.T),
+            "bias": lambda: tw.matmul(x, x, "acc + bias[n]", bias=dual[0]),
+            "out": lambda: tw.matmul(x, x, out=dual),
+        }.items():
+            # Forward mode goes on under no_grad.
+            with torch.no_grad(), pytest.raises(tw.ArgumentValueError, match=f"'{name}' is a dual"):
+                call()
+        assert tw.matmul(dual.detach(), x.T).eq(8).all()
+        with torch._C._AutoDispatchBelowADInplaceOrView():  # as inside an operator's kernel
+            assert tw.matmul(x, x.view(1, 1, 1, 1, 8, 8)).eq(8).all()
+        with torch.inference_mode():
+            assert tw.matmul(x, torch.ones(1, 1, 1, 1, 8, 8, device=device)).eq(8).all()
+    assert tw.matmul(dual, x).eq(8).all()
+    with pytest.raises(tw.Error, match="'a'"):
+        torch.func.jvp(lambda a: tw.matmul(a, x), (x,), (x,))
 
 
 def test_a_copy_on_write_output_is_copied_first(torch, device):

@@ -1,11 +1,16 @@
 """A small DLPack array library, whose outputs are poisoned and guarded, and workspaces dirty."""
 
+import contextlib
 import ctypes
 import dataclasses
+import functools
+from unittest import mock
 
 import numpy as np
 
+import tilewright as tw
 from support.data import ALIGNMENT, DTYPES, NAMES, POISON, poisoned, poisoned_bytes, span
+from tilewright import _arrays
 
 GUARD_BYTES = 4 * ALIGNMENT
 _DLPACK_CODES = {"f64": 2, "f32": 2, "f16": 2, "bf16": 4, "e4m3": 10, "e5m2": 12, "s8": 0, "s32": 0}
@@ -31,6 +36,15 @@ class _VersionedTensor(ctypes.Structure):
         ("strides", ctypes.POINTER(ctypes.c_int64)),
         ("byte_offset", ctypes.c_uint64),
     )
+
+
+def introduce(array_type, **fields):
+    """Gives a type's Library these fields. The extension asks once, on first seeing the type."""
+    with (
+        mock.patch.object(_arrays, "Library", functools.partial(_arrays.Library, **fields)),
+        contextlib.suppress(tw.Error),
+    ):
+        tw.explain(object.__new__(array_type), None)
 
 
 @dataclasses.dataclass
@@ -91,9 +105,18 @@ class Array:
         assert touched.size == 0, f"{touched.size} bytes outside were written, at {touched[:8]}"
         return values
 
+    def as_type(self, array_type):
+        return array_type(**{x.name: getattr(self, x.name) for x in dataclasses.fields(self)})
+
+
+# If the library named no stream, each call would wait for its launch, and none would overlap.
+introduce(Array, stream=lambda _: ArrayLibrary.stream)
+
 
 class ArrayLibrary:
     """The arrays' namespace. It frees nothing until it is closed, so no call waits for another."""
+
+    stream = 0
 
     def __init__(self, memory, rng):
         self.memory = memory

@@ -1,14 +1,11 @@
 """Arrays whose products go on streams of our own, on the real or the emulated GPU."""
 
 import ctypes
-import dataclasses
 import functools
-from unittest import mock
 
 import tilewright as tw
 from support import data
-from support.arrays import Array
-from tilewright import _arrays
+from support.arrays import Array, ArrayLibrary, introduce
 
 BLOCKING = 0  # such a stream is ordered with the copies, which are on the default one
 
@@ -20,14 +17,11 @@ class StreamArray(Array):
         return Stream.current
 
 
+introduce(StreamArray, stream=lambda _: Stream.current.claim())
+
+
 def on_streams(array):
-    converted = StreamArray(**{x.name: getattr(array, x.name) for x in dataclasses.fields(array)})
-    # The extension asks about a type once, on first seeing it.
-    with_stream = functools.partial(_arrays.Library, stream=lambda _: Stream.current.claim())
-    with mock.patch.object(_arrays, "Library", with_stream):
-        square = converted.view(shape=(1, 1), strides=(1, 1))
-        tw.explain(square, square)
-    return converted
+    return array.as_type(StreamArray)
 
 
 class Stream:
@@ -56,7 +50,11 @@ class Stream:
 
     def matmul(self, *arguments, **keywords):
         Stream.current = self
-        tw.matmul(*arguments, **keywords)
+        ArrayLibrary.stream = self._handle.value
+        try:
+            tw.matmul(*arguments, **keywords)
+        finally:
+            ArrayLibrary.stream = 0
 
     def wait(self):
         self._memory.call("cuStreamSynchronize", self._handle)
