@@ -1,6 +1,8 @@
 """tilewright.torch's operators, beside PyTorch's own."""
 
 import functools
+import importlib
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,7 +11,7 @@ import tilewright as tw
 from support.pytorch import assert_close, launches, torch, with_gradients
 
 twt = pytest.importorskip("tilewright.torch")
-F = torch.nn.functional
+F, func, forward_ad = torch.nn.functional, torch.func, torch.autograd.forward_ad
 
 M, N, K, BATCH = 24, 40, 32, 3
 FP8 = torch.float8_e4m3fn
@@ -101,31 +103,154 @@ def test_a_gradient_has_its_weights_layout(randn):
     assert with_gradients(twt.linear, randn(M, K), weight)[1].is_contiguous()
 
 
-@pytest.mark.parametrize("name", [*SHAPES, *ACTIVATIONS])
-def test_gradcheck(randn, name):
+def small_problem(randn, name, grad=False):
+    """Our function, PyTorch's, and small f64 arguments for them."""
     small = {M: 2, N: 4, K: 3, BATCH: 2, 1: 1}
     shapes = [[small[size] for size in shape] for shape in SHAPES.get(name, SHAPES["linear"])]
-    arguments = [randn(*shape, dtype=torch.float64, grad=True) for shape in shapes]
+    arguments = tuple(randn(*shape, dtype=torch.float64, grad=grad) for shape in shapes)
+    if name in ACTIVATIONS:
+        ours = functools.partial(twt.linear, activation=name)
+        return ours, lambda *x: ACTIVATIONS[name](F.linear(*x)), arguments
     keywords = {"beta": 0.5, "alpha": 3} if "add" in name else {}
-    keywords |= {"activation": name} if name in ACTIVATIONS else {}
-    function = functools.partial(getattr(twt, name, twt.linear), **keywords)
-    assert torch.autograd.gradcheck(function, arguments)
-    assert torch.autograd.gradgradcheck(function, arguments)
+    return *(
+        functools.partial(f, **keywords) for f in (getattr(twt, name), theirs(name))
+    ), arguments
 
 
-@pytest.mark.parametrize("name", [*SHAPES, "activated", "scaled_mm"])
-def test_opcheck(randn, name):
-    if name == "scaled_mm":
-        factors = randn(M, K, dtype=FP8), randn(N, K, dtype=FP8).T
-        arguments = [*factors, randn(M, 1), randn(1, N), None, None, torch.float32]
-        # The schema's check compares inputs with allclose, which PyTorch lacks for fp8.
-        checks = ("test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic")
-        torch.library.opcheck(torch.ops.tilewright.scaled_mm.default, arguments, test_utils=checks)
-        return
-    arguments = [randn(*shape, grad=True) for shape in SHAPES.get(name, SHAPES["linear"])]
-    arguments += ["gelu"] if name == "activated" else []
-    operator = getattr(torch.ops.tilewright, name if name in SHAPES else "linear")
-    torch.library.opcheck(operator.default, arguments)
+@pytest.mark.parametrize("name", [*SHAPES, *ACTIVATIONS])
+def test_gradcheck(randn, name):
+    function, _, arguments = small_problem(randn, name, grad=True)
+    assert torch.autograd.gradcheck(function, arguments, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(function, arguments, check_fwd_over_rev=True)
+
+
+def through_duals(function, _argnums):
+    def tangent(*arguments):
+        with forward_ad.dual_level(), torch.no_grad():
+            result = function(*(forward_ad.make_dual(x, x.cos()) for x in arguments))
+            return forward_ad.unpack_dual(result).tangent
+
+    return tangent
+
+
+def summed(function):
+    return lambda *x: function(*x).sin().sum()
+
+
+def nested(outer, inner):
+    return lambda f, argnums: outer(inner(summed(f), argnums), argnums)
+
+
+TRANSFORMS = {
+    "duals": through_duals,
+    "jvp": lambda f, _: lambda *x: func.jvp(f, x, tuple(map(torch.cos, x))),
+    "grad": lambda f, argnums: func.grad(summed(f), argnums),
+    "jacrev": func.jacrev,
+    "jacfwd": func.jacfwd,
+    "jacfwd of each": lambda f, argnums: lambda *x: [func.jacfwd(f, i)(*x) for i in argnums],
+    "hessian": lambda f, argnums: func.hessian(summed(f), argnums),
+    "jacfwd of jacfwd": nested(func.jacfwd, func.jacfwd),
+    "jacrev of jacfwd": nested(func.jacrev, func.jacfwd),
+    "jacrev of jacrev": nested(func.jacrev, func.jacrev),
+}
+
+
+@pytest.mark.filterwarnings("error:.*batching rule for tilewright")
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("name", [*SHAPES, "gelu", "silu"])
+def test_torch_func(randn, name, transform):
+    *functions, arguments = small_problem(randn, name)
+    argnums = tuple(range(len(arguments)))
+    assert_close(*(TRANSFORMS[transform](f, argnums)(*arguments) for f in functions), 1e-11)
+
+
+@pytest.mark.parametrize("name", [*SHAPES, *ACTIVATIONS])
+def test_vmap_is_one_product_and_autograd_sees_through_it(randn, name):
+    ours, torchs, arguments = small_problem(randn, name)
+    for dims in itertools.product((None, 0, -1), repeat=len(arguments)):
+        if set(dims) == {None}:
+            continue
+        mapped = [
+            (x if dim is None else torch.stack([x, x.cos(), -x], dim)).clone().requires_grad_()
+            for x, dim in zip(arguments, dims, strict=True)
+        ]
+        before = launches()
+        results = with_gradients(func.vmap(ours, dims), *mapped)
+        assert launches() == before + 3
+        assert_close(results, with_gradients(func.vmap(torchs, dims), *mapped))
+        per_sample = (func.vmap(func.grad(summed(f)), dims) for f in (ours, torchs))
+        assert_close(*(with_gradients(f, *mapped) for f in per_sample), 1e-11)
+
+
+def test_tangents_keep_out_dtype_and_leave_out_a_term_whose_factor_is_zero(randn):
+    c, a, b = (randn(*shape, dtype=torch.bfloat16) for shape in SHAPES["addmm"])
+    nan = functools.partial(torch.full_like, fill_value=torch.nan)
+
+    def tangent(function, primals, tangents):
+        return func.jvp(function, primals, tangents)[1]
+
+    wide = functools.partial(twt.addmm, out_dtype=torch.float32)
+    product = a.float() @ b.float()
+    assert_close(tangent(wide, (c, a, b), (c, a, b)), c + 2 * product)
+    assert_close(tangent(functools.partial(wide, beta=0), (c, a, b), (nan(c), a, b)), 2 * product)
+    only_addend = tangent(functools.partial(wide, alpha=0), (c, a, b), (c, nan(a), nan(b)))
+    assert only_addend.equal(c.float().expand(M, N))
+    assert not tangent(lambda c: wide(c, a, b, beta=0), (c,), (nan(c),)).any()
+
+
+@pytest.mark.parametrize("transform", ["jvp", "grad", "duals"])
+def test_a_transform_inside_torch_compile(randn, transform):
+    ours, torchs, arguments = small_problem(randn, "gelu")
+    ours, torchs = (TRANSFORMS[transform](f, (0, 1, 2)) for f in (ours, torchs))
+    compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
+    assert_close(compiled(*arguments), torchs(*arguments))
+
+
+def test_a_graph_that_was_exported_without_gradients_has_them(randn):
+    class Layer(torch.nn.Module):
+        def forward(self, x, weight):
+            return twt.linear(x, weight, None, "gelu")
+
+    arguments = randn(M, K), randn(N, K)
+    exported = torch.export.export(Layer(), arguments).run_decompositions().module()
+    assert "_activated_mm.default" in exported.code
+    arguments = [x.requires_grad_() for x in arguments]
+    expected = with_gradients(lambda *x: F.gelu(F.linear(*x)), *arguments)
+    assert_close(with_gradients(exported, *arguments), expected, 1e-4)
+
+
+def test_scaled_mm_has_no_derivative(randn):
+    eights, one = randn(K, K, dtype=FP8), randn()
+
+    def function(scale):
+        return twt.scaled_mm(eights, eights, scale, one, out_dtype=torch.float32)
+
+    for transform in ("duals", "jvp", "grad"):
+        with pytest.raises(tw.UnsupportedError, match="no gradient and no tangent"):
+            TRANSFORMS[transform](function, 0)(one)
+
+
+def samples_for_opcheck(randn):
+    samples = {name: [randn(*x, grad=True) for x in shapes] for name, shapes in SHAPES.items()}
+    bias, a, b = samples["addmm"]
+    eights = randn(M, K, dtype=FP8), randn(N, K, dtype=FP8).T
+    samples["linear"].append("gelu")
+    samples["_activated_mm"] = samples["_activated_mm_saving"] = [a, b, bias, "gelu"]
+    samples["scaled_mm"] = [*eights, randn(M, 1), randn(1, N), None, None, torch.float32]
+    samples["_fused"] = [a.detach(), [b.detach()], [bias.detach()], "acc + x0[n]", ["f32"], "{}"]
+    return samples
+
+
+def test_every_operator_passes_opcheck(randn, monkeypatch):
+    importlib.import_module("tilewright.torch._lowering")
+    # The schema's check compares inputs with allclose, which PyTorch lacks for fp8.
+    allclose = torch.allclose
+    monkeypatch.setattr(torch, "allclose", lambda x, y, **k: allclose(x.double(), y.double(), **k))
+    samples = samples_for_opcheck(randn)
+    names = [x for x in torch._C._dispatch_get_all_op_names() if x.startswith("tilewright::")]
+    assert sorted(names) == sorted(f"tilewright::{name}" for name in samples)
+    for name, arguments in samples.items():
+        torch.library.opcheck(getattr(torch.ops.tilewright, name).default, arguments)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

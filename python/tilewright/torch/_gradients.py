@@ -1,9 +1,16 @@
-"""The operators' gradients. They are made of the same operators, so they differentiate again."""
+"""The operators' derivatives, in reverse and in forward mode.
 
-from typing import Any
+They are made of the same operators, so they differentiate again.
+"""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+from torch.autograd.function import Function, _SingleLevelFunction
 
 from tilewright._errors import UnsupportedError
 from tilewright.torch._operators import library, ops
@@ -12,13 +19,18 @@ aten = torch.ops.aten
 
 Gradients = tuple[Tensor | None, ...]
 
+# ---- Products ----
+
+
+def _multiply(a: Tensor, b: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return (ops.mm if a.dim() == 2 else ops.bmm).default(a, b, dtype)
+
 
 def _multiply_like(like: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """a @ b, laid out as `like` is, which saves autograd a copy of each weight's gradient."""
-    multiply = ops.mm.default if a.dim() == 2 else ops.bmm.default
     if like.stride(-2) == 1 and like.stride(-1) != 1:
-        return multiply(b.mT, a.mT).mT
-    return multiply(a, b)
+        return _multiply(b.mT, a.mT).mT
+    return _multiply(a, b)
 
 
 def _scale(x: Tensor, factor: float) -> Tensor:
@@ -33,26 +45,82 @@ def _of_factors(grad: Tensor, a: Tensor, b: Tensor, needs: tuple[bool, ...]) -> 
     )
 
 
-def _save_mm(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2])
+def _save(ctx: Any, result: Tensor, *tensors: Tensor | None) -> None:
+    ctx.shape, ctx.dtype = result.shape, result.dtype
+    ctx.save_for_backward(*tensors)
+    ctx.save_for_forward(*tensors)
+
+
+def _primals(ctx: Any) -> list[Any]:
+    return [x if x is None else forward_ad.unpack_dual(x, level=0)[0] for x in ctx.saved_tensors]
+
+
+def _tangent(ctx: Any, of_addend: Any, of_a: Any, of_b: Any, beta: float, alpha: float) -> Tensor:
+    """Of beta * addend + alpha * a @ b. Each tangent may be None, but not all."""
+    a, b, *_ = _primals(ctx)
+    total = of_addend
+    for left, right in ((of_a, b), (a, of_b)):
+        if left is None or right is None:
+            continue
+        if total is None:
+            total, beta = a.new_zeros(()), 0
+        add = ops.addmm if a.dim() == 2 else ops.baddbmm
+        # A tangent need not have its primal's dtype.
+        factors = left.to(a.dtype), right.to(a.dtype)
+        total, beta = add.default(total.to(ctx.dtype), *factors, ctx.dtype, beta, alpha), 1
+    if total is not of_addend:
+        return total
+    # The result's tangent may be written in place, so it is never the addend's own.
+    total = total.to(ctx.dtype).expand(ctx.shape)
+    return total * beta if beta else torch.zeros_like(total)
+
+
+def _save_mm(ctx: Any, result: Tensor, a: Tensor, b: Tensor, *_: Any) -> None:
+    _save(ctx, result, a, b)
 
 
 def _mm_backward(ctx: Any, grad: Tensor) -> Gradients:
     a, b = ctx.saved_tensors
-    return *_of_factors(grad, a, b, ctx.needs_input_grad), None
+    return _of_factors(grad, a, b, ctx.needs_input_grad)
 
 
-def _save_addmm(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    addend, a, b, _, ctx.beta, ctx.alpha = inputs
-    ctx.addend_shape = addend.shape
-    ctx.save_for_backward(a, b)
+def _mm_tangent(ctx: Any, of_a: Any, of_b: Any, *_: None) -> Tensor:
+    return _tangent(ctx, None, of_a, of_b, 1, 1)
+
+
+def _save_addmm(
+    ctx: Any,
+    result: Tensor,
+    addend: Tensor,
+    a: Tensor,
+    b: Tensor,
+    _out_dtype: torch.dtype | None = None,
+    beta: float = 1,
+    alpha: float = 1,
+) -> None:
+    ctx.addend_shape, ctx.beta, ctx.alpha = addend.shape, beta, alpha
+    _save(ctx, result, a, b)
 
 
 def _addmm_backward(ctx: Any, grad: Tensor) -> Gradients:
     a, b = ctx.saved_tensors
     needs = ctx.needs_input_grad
     of_addend = _scale(grad.sum_to_size(ctx.addend_shape), ctx.beta) if needs[0] else None
-    return of_addend, *_of_factors(_scale(grad, ctx.alpha), a, b, needs[1:]), None, None, None
+    return of_addend, *_of_factors(_scale(grad, ctx.alpha), a, b, needs[1:])
+
+
+def _addmm_tangent(ctx: Any, of_addend: Any, of_a: Any, of_b: Any, *_: None) -> Tensor:
+    return _tangent(ctx, of_addend, of_a, of_b, ctx.beta, ctx.alpha)
+
+
+def _refuse(*_: Any) -> NoReturn:
+    raise UnsupportedError(
+        "scaled_mm has no gradient and no tangent, as torch._scaled_mm has none: how to quantise "
+        "one is the caller's choice, so call it inside a torch.autograd.Function"
+    )
+
+
+# ---- Products with an activation ----
 
 
 def _activation_backward(activation: str, grad: Tensor, x: Tensor) -> Tensor:
@@ -62,8 +130,8 @@ def _activation_backward(activation: str, grad: Tensor, x: Tensor) -> Tensor:
         return aten.sigmoid_backward(grad, x.sigmoid())
     if activation == "tanh":
         return aten.tanh_backward(grad, x.tanh())
-    if activation == "silu" and torch.is_grad_enabled():
-        # silu_backward has no gradient of its own.
+    if activation == "silu" and (torch.is_grad_enabled() or forward_ad._current_level >= 0):
+        # silu_backward has no derivative of its own.
         sigmoid = x.sigmoid()
         return grad * sigmoid * (1 + x * (1 - sigmoid))
     if activation == "silu":
@@ -71,40 +139,103 @@ def _activation_backward(activation: str, grad: Tensor, x: Tensor) -> Tensor:
     return aten.gelu_backward(grad, x, approximate="tanh" if activation == "gelu_tanh" else "none")
 
 
-def _save_activated(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    a, b, bias, ctx.activation = inputs
+def _save_activated(
+    ctx: Any, results: Any, a: Tensor, b: Tensor, bias: Tensor | None, activation: str
+) -> None:
+    ctx.activation, ctx.saves = activation, isinstance(results, tuple)
     ctx.bias_shape = None if bias is None else bias.shape
-    ctx.set_materialize_grads(False)
-    ctx.save_for_backward(a, b, output[1])
+    if ctx.saves:
+        _save(ctx, results[0], a, b, results[1])
+    else:
+        _save(ctx, results, a, b, bias)
 
 
-def _activated_backward(ctx: Any, of_result: Tensor | None, of_saved: Tensor | None) -> Gradients:
+def _before_activation(ctx: Any, a: Tensor, b: Tensor, saved_or_bias: Any) -> Tensor:
+    """A graph that was traced with no gradient in view saved nothing, so this computes it again."""
+    if ctx.saves:
+        return saved_or_bias
+    return _multiply(a, b) if saved_or_bias is None else ops.addmm.default(saved_or_bias, a, b)
+
+
+def _activated_backward(ctx: Any, of_result: Any, of_saved: Any = None) -> Gradients:
     """The saved input of the activation has a gradient only in a second backward pass."""
-    a, b, saved = ctx.saved_tensors
+    a, b, last = ctx.saved_tensors
     grad = of_saved
     if of_result is not None:
-        grad = _activation_backward(ctx.activation, of_result, saved)
+        grad = _activation_backward(ctx.activation, of_result, _before_activation(ctx, a, b, last))
         grad = grad if of_saved is None else grad + of_saved
-    if grad is None:
-        return None, None, None, None
     of_bias = grad.sum_to_size(ctx.bias_shape) if ctx.needs_input_grad[2] else None
-    return *_of_factors(grad, a, b, ctx.needs_input_grad), of_bias, None
+    return *_of_factors(grad, a, b, ctx.needs_input_grad), of_bias
 
 
-def _scaled_mm_backward(ctx: Any, grad: Tensor) -> Gradients:
-    raise UnsupportedError(
-        "scaled_mm has no gradient, as torch._scaled_mm has none: how to quantise one is the "
-        "caller's choice, so call it inside a torch.autograd.Function"
-    )
+def _activated_tangent(ctx: Any, of_a: Any, of_b: Any, of_bias: Any, *_: None) -> Any:
+    of_saved = _tangent(ctx, of_bias, of_a, of_b, 1, 1)
+    before = _before_activation(ctx, *_primals(ctx))
+    of_result = _activation_backward(ctx.activation, of_saved, before)
+    return (of_result, of_saved) if ctx.saves else of_result
+
+
+# ---- Registration ----
+
+
+def _register(
+    operator: Any,
+    save: Callable[..., None],
+    backward: Callable[..., Gradients],
+    tangent: Callable[..., Any],
+) -> None:
+    """torch.library.register_autograd drops tangents, and does not work under torch.func.
+
+    This kernel does as PyTorch's own do. It records one level of differentiation, and leaves any
+    others to the dispatcher, which calls it again for each.
+    """
+
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        *arguments, (keys, modes) = inputs
+        keys &= torch._C._after_autograd_keyset
+        with torch._C._AutoDispatchBelowAutograd():
+            if modes is None:
+                results = operator.redispatch(keys, *arguments)
+            else:
+                # A Function turns both modes off, which would hide it from the outer levels.
+                with torch.set_grad_enabled(modes[0]), forward_ad._set_fwd_grad_enabled(modes[1]):
+                    results = operator.redispatch(keys, *arguments)
+        ctx.set_materialize_grads(False)
+        save(ctx, results, *arguments)
+        return results
+
+    def padded_backward(ctx: Any, *grads: Tensor | None) -> Gradients:
+        gradients = backward(ctx, *grads) if any(x is not None for x in grads) else ()
+        return gradients + (None,) * (len(ctx.needs_input_grad) - len(gradients))
+
+    def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
+        # Otherwise an outer jvp would find this one's result constant.
+        with forward_ad._set_fwd_grad_enabled(True):
+            return tangent(ctx, *tangents)
+
+    def define(base: type) -> Any:
+        methods = {"forward": forward, "backward": padded_backward, "jvp": jvp}
+        members = {name: staticmethod(method) for name, method in methods.items()}
+        return type(f"Tilewright_{operator._opname}_", (base,), members)
+
+    # An ordinary Function would hand the call back to torch.func, which has handed it to us.
+    ordinary, single_level = define(Function), define(_SingleLevelFunction)
+
+    def kernel(keys: Any, *arguments: Any) -> Any:
+        if not torch._C._are_functorch_transforms_active():
+            return ordinary.apply(*arguments, (keys, None))
+        modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+        with enable_single_level_autograd_function():
+            return single_level.apply(*arguments, (keys, modes))
+
+    library.impl(operator, kernel, "Autograd", with_keyset=True)
 
 
 def register() -> None:
-    for operator, backward, save in (
-        (ops.mm, _mm_backward, _save_mm),
-        (ops.bmm, _mm_backward, _save_mm),
-        (ops.addmm, _addmm_backward, _save_addmm),
-        (ops.baddbmm, _addmm_backward, _save_addmm),
-        (ops._activated_mm_saving, _activated_backward, _save_activated),
-        (ops.scaled_mm, _scaled_mm_backward, None),
-    ):
-        torch.library.register_autograd(operator.default, backward, setup_context=save, lib=library)
+    for operator in (ops.mm, ops.bmm):
+        _register(operator.default, _save_mm, _mm_backward, _mm_tangent)
+    for operator in (ops.addmm, ops.baddbmm):
+        _register(operator.default, _save_addmm, _addmm_backward, _addmm_tangent)
+    for operator in (ops._activated_mm, ops._activated_mm_saving):
+        _register(operator.default, _save_activated, _activated_backward, _activated_tangent)
+    _register(ops.scaled_mm.default, lambda *_: None, _refuse, _refuse)

@@ -1,4 +1,4 @@
-"""Defines torch.ops.tilewright: each operator's checks, kernel, fake kernel and autocast rule."""
+"""Defines torch.ops.tilewright: each operator's checks, kernels, and vmap and autocast rules."""
 
 import functools
 import math
@@ -12,13 +12,21 @@ from tilewright._errors import ArgumentTypeError, ArgumentValueError, Unsupporte
 from tilewright.torch import _calls
 from tilewright.torch._calls import FLOATS, FP8, HALVES
 
-ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh")
+ACTIVATIONS = {
+    "relu": torch.relu,
+    "gelu": torch.nn.functional.gelu,
+    "gelu_tanh": functools.partial(torch.nn.functional.gelu, approximate="tanh"),
+    "silu": torch.nn.functional.silu,
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+}
 _AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
 
 library = torch.library.Library("tilewright", "DEF")
 ops = torch.ops.tilewright
 
 Shape = tuple[int, ...]
+Dims = tuple[int | None, ...]
 
 # ---- Checks, which real and fake tensors share ----
 
@@ -174,6 +182,46 @@ def _linear(
     return result if input.dim() == weight.dim() == 2 else result.view(shape)
 
 
+# ---- vmap. Without these rules, PyTorch would call an operator once for each sample. ----
+
+
+def _map_addmm(
+    rank: int, info: Any, dims: Dims, addend: Any, a: Tensor, b: Tensor, *options: Any
+) -> tuple[Tensor, int]:
+    """`dims` say which dimension of each argument holds the samples. The result has them first."""
+
+    def samples_first(x: Tensor, dim: int | None) -> Tensor:
+        return x.expand(info.batch_size, *x.shape) if dim is None else x.movedim(dim, 0)
+
+    left, right = samples_first(a, dims[1]), samples_first(b, dims[2])
+    sample = (x.new_empty(x.shape[1:], device="meta") for x in (left, right))
+    shape = (info.batch_size, *_product_shape(rank, *sample))
+    # With one B for all, the samples are more rows. Otherwise they are a larger batch.
+    as_rows = rank == 2 and dims[2] is None
+    last = -2 if as_rows else -3
+    factors = left.flatten(0, last), b if as_rows else right.flatten(0, last)
+    if addend is None:
+        return (ops.mm if as_rows else ops.bmm).default(*factors, *options).view(shape), 0
+    addend = samples_first(addend, dims[0])
+    addend = addend[(slice(None), *[None] * (len(shape) - addend.dim()))]
+    addend = addend.expand(shape).flatten(0, last)
+    add = ops.addmm if as_rows else ops.baddbmm
+    return add.default(addend, *factors, *options).view(shape), 0
+
+
+def _map_mm(rank: int, info: Any, dims: Dims, *arguments: Any) -> tuple[Tensor, int]:
+    return _map_addmm(rank, info, (None, *dims), None, *arguments)
+
+
+def _map_activated(
+    saves: bool, info: Any, dims: Dims, a: Tensor, b: Tensor, bias: Any, name: str
+) -> tuple[Any, Any]:
+    _check_activation(name)
+    before, _ = _map_addmm(2, info, (dims[2], *dims[:2]), bias, a, b)
+    result = ACTIVATIONS[name](before)
+    return ((result, before), (0, 0)) if saves else (result, 0)
+
+
 # ---- Registration ----
 
 
@@ -222,4 +270,14 @@ library.define(
     "linear(Tensor input, Tensor weight, Tensor? bias=None, str? activation=None) -> Tensor",
     tags=(torch.Tag.pt2_compliant_tag,),
 )
-library.impl("linear", _linear, "CompositeImplicitAutograd")
+for _key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
+    library.impl("linear", _linear, _key)
+for _name, _rule in {
+    "mm": functools.partial(_map_mm, 2),
+    "bmm": functools.partial(_map_mm, 3),
+    "addmm": functools.partial(_map_addmm, 2),
+    "baddbmm": functools.partial(_map_addmm, 3),
+    "_activated_mm": functools.partial(_map_activated, False),
+    "_activated_mm_saving": functools.partial(_map_activated, True),
+}.items():
+    torch.library.register_vmap(f"tilewright::{_name}", _rule, lib=library)
