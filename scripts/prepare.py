@@ -1,12 +1,13 @@
 """Installs whatever a make target needs and the machine lacks, then runs a command.
 
-Python packages go into .venv, and only if the calling Python lacks them. System packages are
-installed only for root. Nothing is fetched when nothing is missing.
+Python packages go into .venv, or PyTorch into .venv-torchVERSION, and only if the calling Python
+lacks them. System packages are installed only for root. Nothing is fetched when nothing is missing.
 """
 
 import argparse
 import os
 import re
+import shlex
 import shutil
 import site
 import subprocess
@@ -19,7 +20,7 @@ ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 VENV_PYTHON = str(VENV / "bin" / "python")
 OLDEST_CMAKE = (3, 20)
-NEWEST_TORCH = "2.14"
+NEWEST_TORCH = "2.16"
 LINTERS = ["ruff", "mypy"]
 COMPILER = os.environ.get("CC", "cc").split()
 
@@ -154,21 +155,27 @@ class Machine:
         self.python_packages("the linters", LINTERS)
 
     def need_torch(self) -> None:
-        """TORCH names a version. PyPI's builds bring gigabytes of CUDA, so they come last."""
+        """TORCH names a version, which gets an environment of its own.
+
+        PyPI's builds bring gigabytes of CUDA, so they serve only where conda-forge has none.
+        """
         version = os.environ.get("TORCH", "")
         if has_torch(self.python, version):
             return
+        version = version or NEWEST_TORCH
         prefix = ROOT / f".venv-torch{version}"
-        python = str(prefix / "bin" / "python")
-        packages = [f"pytorch={version or NEWEST_TORCH}=cpu*", *test_packages()]
+        self.python = str(prefix / "bin" / "python")
+        packages = [f"pytorch={version}=cpu*", *test_packages()]
         for conda in ("micromamba", "mamba", "conda"):
             create = [conda, "create", "-q", "-y", "-p", str(prefix), "-c", "conda-forge"]
-            if has_torch(python, version) or self.install(*create, *packages):
-                self.python = python
+            if has_torch(self.python, version) or self.install(*create, *packages):
                 return
-        if not has_torch(VENV_PYTHON, version):
-            self.pip_install("PyTorch", f"torch=={version or NEWEST_TORCH}.*")
-        self.python = VENV_PYTHON
+        venv = [sys.executable, "-m", "venv", str(prefix)]
+        # Most of PyTorch's modules are never imported, so compiling them all is a waste.
+        pip = [self.python, "-m", "pip", "install", "--quiet", "--no-compile"]
+        pip += [f"torch=={version}.*", *test_packages()]
+        if not (self.install(*venv) and self.install(*pip)):
+            raise MissingError(f"PyTorch: {shlex.join(venv)} && {shlex.join(pip)}")
 
 
 def main() -> int:
