@@ -28,8 +28,8 @@ static bool is_capturing(const Array *a) {
 bool order_before(const Array *arrays, int count, void *stream, bool *is_shared) {
     const Array *a = &arrays[0];
     const int device = a->tensor.device;
-    *is_shared = device == TW_CPU || a->library->stream;
-    for (int i = 1; i < count && device != TW_CPU; i++) {
+    *is_shared = a->library->stream != NULL;
+    for (int i = 1; i < count; i++) {
         const Library *library = arrays[i].library;
         if (library->stream == a->library->stream || arrays[i].tensor.device != device)
             continue;

@@ -105,7 +105,7 @@ static void *allocate_array(Request *request, const char *name, const tw_tensor 
                                    "pass out=");
         return NULL;
     }
-    if (is_dense_like(tensor, wanted))
+    if (a->library->kind != LIBRARY_OTHER || is_dense_like(tensor, wanted))
         return tensor->data;
     if (is_workspace)
         raise_error(TW_ERROR_TYPE, "the library of 'a' allocated a workspace with gaps; "
@@ -191,8 +191,9 @@ static PyObject *collect_results(Request *request) {
 
 PyObject *request_run(Request *request, const tw_kernels *kernels) {
     const tw_call *call = &request->call;
-    bool is_shared;
-    if (!order_before(request->arrays, request->array_count, call->stream, &is_shared))
+    bool is_shared = true;
+    if (call->a->device != TW_CPU &&
+        !order_before(request->arrays, request->array_count, call->stream, &is_shared))
         return NULL;
     tw_error error;
     tw_status status;
