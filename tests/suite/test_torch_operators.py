@@ -267,6 +267,15 @@ def test_autocast(randn, device, name, dtype):
     assert_close(results, expected, 2e-2)
 
 
+@pytest.mark.parametrize("name", ["mm", "bmm", "addmm", "baddbmm"])
+def test_out_under_autocast(randn, device, name):
+    arguments = [randn(*shape) for shape in SHAPES[name]]
+    with torch.autocast(device, torch.bfloat16):
+        assert_close(*(f(*arguments, out=randn(0)) for f in (getattr(twt, name), theirs(name))))
+        narrow = getattr(twt, name)(*arguments, out=randn(0, dtype=torch.bfloat16))
+        assert narrow.equal(getattr(twt, name)(*arguments))
+
+
 def test_f32_is_f32_unless_pytorch_allows_tf32(device):
     a = torch.eye(64, device=device) * 1024.25
     b = torch.eye(64, device=device).T

@@ -3,6 +3,8 @@
 `torch.compile(model, backend="tilewright")` needs no import of this module.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -30,18 +32,30 @@ def _deliver(result: Tensor, out: Tensor | None) -> Tensor:
     return out.copy_(result)
 
 
+def _run(
+    operator: Any, out: Tensor | None, out_dtype: torch.dtype | None, *arguments: Any
+) -> Tensor:
+    """PyTorch leaves a call with `out` out of autocast. So does this, unless `out` suits it."""
+    if out is not None and out_dtype is None and out.device.type in ("cpu", "cuda"):
+        device = out.device.type
+        if torch.is_autocast_enabled(device) and out.dtype != torch.get_autocast_dtype(device):
+            with torch.autocast(device, enabled=False):
+                return _deliver(operator(*arguments), out)
+    return _deliver(operator(*arguments), out)
+
+
 def mm(
     input: Tensor, mat2: Tensor, out_dtype: torch.dtype | None = None, *, out: Tensor | None = None
 ) -> Tensor:
     """As torch.mm."""
-    return _deliver(ops.mm.default(input, mat2, out_dtype), out)
+    return _run(ops.mm.default, out, out_dtype, input, mat2, out_dtype)
 
 
 def bmm(
     input: Tensor, mat2: Tensor, out_dtype: torch.dtype | None = None, *, out: Tensor | None = None
 ) -> Tensor:
     """As torch.bmm."""
-    return _deliver(ops.bmm.default(input, mat2, out_dtype), out)
+    return _run(ops.bmm.default, out, out_dtype, input, mat2, out_dtype)
 
 
 def addmm(
@@ -55,7 +69,7 @@ def addmm(
     out: Tensor | None = None,
 ) -> Tensor:
     """As torch.addmm. A term whose factor is 0 is left out, whatever it holds."""
-    return _deliver(ops.addmm.default(input, mat1, mat2, out_dtype, beta, alpha), out)
+    return _run(ops.addmm.default, out, out_dtype, input, mat1, mat2, out_dtype, beta, alpha)
 
 
 def baddbmm(
@@ -69,7 +83,7 @@ def baddbmm(
     out: Tensor | None = None,
 ) -> Tensor:
     """As torch.baddbmm. A term whose factor is 0 is left out, whatever it holds."""
-    return _deliver(ops.baddbmm.default(input, batch1, batch2, out_dtype, beta, alpha), out)
+    return _run(ops.baddbmm.default, out, out_dtype, input, batch1, batch2, out_dtype, beta, alpha)
 
 
 def linear(
