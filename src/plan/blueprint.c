@@ -71,11 +71,13 @@ static Refusal check_orientation(const Task *task, bool swapped) {
         return "swap=1 cannot be had with acc2";
     if (swapped && task->batch_invariant && reduces(signature))
         return "swap=1 would change a reduction's order, which batch_invariant forbids";
-    // A tile is taken as it was written, unless the result's layout speaks for swapping.
-    const View *out = &task->call->outputs[0];
-    if (swapped && schedule->tile_m > 0 && schedule->swap == 0 && (out->row != 1 || out->col == 0))
-        return "the tile does not fit";
     return NULL;
+}
+
+// A user's tile is taken as it was written, unless the result's layout speaks for swapping.
+static bool is_worth_swapping(const Task *task) {
+    const View *out = &task->call->outputs[0];
+    return task->schedule.tile_m == 0 || (out->row == 1 && out->col != 0);
 }
 
 static bool uses_fp8(const Task *task) {
@@ -96,6 +98,8 @@ static void offer_family(Draft *draft, void (*offer)(Draft *)) {
         if (!setting_allows(draft->schedule->swap, 1 + swapped))
             continue;
         const Refusal refusal = check_orientation(task, swapped);
+        if (swapped && draft->schedule->swap == 0 && (refusal || !is_worth_swapping(task)))
+            continue;
         if (refusal) {
             draft_offer(draft, NULL, refusal);
             continue;

@@ -7,6 +7,7 @@ enum {
     MMA_M = 64,
     WIDEST_MMA = 256,
     MOST_STAGES = 16,
+    MOST_CTAS = 2,
     FEW_SUMS = 64,
     THIN_LAYER = 10 * 1024, // bytes
     LONG_K = 2048,
@@ -42,6 +43,8 @@ static Refusal prepare(const Draft *draft, Blueprint *b) {
         return "the Hopper kernel has no f64, and takes f32 only with precision tf32";
     if (draft->schedule->warps > 0 || draft->schedule->groups > 1)
         return "warps and groups are settings of the portable kernel";
+    if (draft->schedule->ctas > MOST_CTAS)
+        return "the Hopper kernel has ctas=1 or ctas=2";
     if (draft->task->any_layout)
         return "the Hopper kernel needs aligned operands or a workspace";
     v->family = FAMILY_HOPPER;
@@ -184,7 +187,7 @@ static void offer_choice(Draft *draft, const Blueprint *prepared, Choice c) {
 static void offer_tile(Draft *draft, const Blueprint *prepared, int tile_m, int tile_n) {
     Choice c = {.tile_m = tile_m, .tile_n = tile_n};
     for (c.teams = 1; c.teams <= 2; c.teams++)
-        for (c.ctas = 1; c.ctas <= 2; c.ctas++)
+        for (c.ctas = 1; c.ctas <= MOST_CTAS; c.ctas++)
             for (c.finishing = 0; c.finishing <= 1; c.finishing++)
                 offer_choice(draft, prepared, c);
 }

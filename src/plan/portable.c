@@ -71,11 +71,6 @@ static Refusal prepare(const Draft *draft, Blueprint *b) {
         return "the portable kernel has at most 32 groups";
     if (draft->schedule->groups > 1 && draft->task->batch_invariant)
         return "groups would change the order of a sum, which batch_invariant forbids";
-    // The menu has tiles of both shapes, and only contiguous rows are stored quickly.
-    const View *out = &draft->call->outputs[0];
-    const bool rows_are_scattered = draft->call->n > 1 && out->col != 1 && out->row == 1;
-    if (v->swapped && draft->schedule->swap == 0 && rows_are_scattered)
-        return "the tile does not fit";
     v->family = FAMILY_PORTABLE;
     v->a_mn_major = choose_major(draft, 0);
     v->b_mn_major = choose_major(draft, 1);
@@ -326,6 +321,12 @@ static void offer_menus(Draft *draft, const Blueprint *prepared) {
 
 void portable_offer(Draft *draft) {
     const Schedule *schedule = draft->schedule;
+    // The menu has tiles of both shapes, so swapping is only for making the result's rows
+    // contiguous, which are then stored quickly.
+    const View *out = &draft->call->outputs[0];
+    const bool rows_are_scattered = draft->call->n > 1 && out->col != 1 && out->row == 1;
+    if (draft->base.variant.swapped && schedule->swap == 0 && rows_are_scattered)
+        return;
     Blueprint prepared = draft->base;
     const Refusal refusal = would_change_bits(draft) ? "batch_invariant fp8 needs the Hopper kernel"
                                                      : prepare(draft, &prepared);

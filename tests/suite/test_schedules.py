@@ -155,8 +155,17 @@ def test_the_planners_runners_up_are_right_too(backend, rng):
         ("split=sideways", "split"),
         ("store=stmatrix", "stmatrix"),
         ("colour=red", "colour"),
+        ("kernel=hopper,tile=128x128,ctas=3", "ctas=1 or ctas=2"),
     ],
 )
 def test_illegal_schedules_are_refused_with_the_reason(backend, rng, schedule, culprit):
     with pytest.raises(tw.ArgumentValueError, match=culprit):
         backend.run(*data.factors(rng, 256, 256, 256), out_dtype="f32", schedule=schedule)
+
+
+@pytest.mark.unforced
+def test_swapping_is_blamed_only_if_it_was_asked_for(backend, rng):
+    a, b = data.factors(rng, 256, 256, 256)
+    for schedule, culprit in (("ctas=3", "ctas=1 or ctas=2"), ("swap=1", "swap=1 cannot be had")):
+        with pytest.raises(tw.ArgumentValueError, match=culprit):
+            backend.run(a, (b, b), "acc * acc2", schedule=f"kernel=hopper,{schedule}")
