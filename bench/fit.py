@@ -54,11 +54,17 @@ def load_package(build: Path, folder: Path) -> tuple[Any, ctypes.CDLL]:
         path
         for target in ("objects", "python")
         for path in (build / "CMakeFiles" / f"tilewright_{target}.dir").rglob("*.o")
-        if path.parts[-2:] != ("engine", "explain.c.o")
+        if path.parts[-2:] != ("engine", "extorch_tensor.c.o")
     ]
     compiler = ["cc", "-O2", "-fPIC", f"-I{ROOT}", f"-I{ROOT}/include", f"-I{ROOT}/src"]
     explain = folder / "explain.o"
-    redirected = ["-Dreport_plans=note_plans", "-c", ROOT / "src/engine/explain.c", "-o", explain]
+    redirected = [
+        "-Dreport_plans=note_plans",
+        "-c",
+        ROOT / "src/engine/extorch_tensor.c",
+        "-o",
+        explain,
+    ]
     subprocess.run([*compiler, *map(str, redirected)], check=True)
     linked = ["-shared", ROOT / "bench/fit.c", explain, *objects, "-lm", "-o", core]
     subprocess.run([*compiler, *map(str, linked)], check=True)

@@ -1,5 +1,11 @@
 // Between a dtype's bits and `real`, the type that the epilogue computes in. `dtype` is a constant
 // at every call, so each of these is an instruction or two.
+#ifndef TW_DEVICE_CONVERT_H
+#define TW_DEVICE_CONVERT_H
+
+#include "device/ptx/base.h"
+#include "device/ptx/number.h"
+#include "device/variant.h"
 
 DEVICE int smaller(int a, int b) {
     return a < b ? a : b;
@@ -102,3 +108,5 @@ DEVICE real shuffle_real(real x, int from_lane) {
     const u64 high = shuffle((u32)(bits >> 32), from_lane);
     return (real)f64_from_bits(low | high << 32);
 }
+
+#endif

@@ -4,7 +4,7 @@
 #define TW_DEVICE_PARAMS_H
 
 #include "device/axes.h"
-#include "device/schedule.h"
+#include "device/schedule/dense.h"
 
 // A tensor map has five dimensions, and a matrix takes two. The host loops over any further ones.
 enum { BATCH_DIMS = 3 };
@@ -53,17 +53,19 @@ typedef struct {
     s64 col;
     s64 batch[BATCH_DIMS];
     double value; // a scalar given by value
-} Operand;
+} DeviceTensor;
 
 // A kernel declares only as many as it has, and the driver copies no more.
-#ifndef OPERAND_CAPACITY
-#define OPERAND_CAPACITY 32
+#ifdef PORT_COUNT
+enum { PORT_CAPACITY = PORT_COUNT };
+#else
+enum { PORT_CAPACITY = 32 };
 #endif
 
 typedef struct {
-    Operand a;              // m rows of k
-    Operand b[2];           // n rows of k
-    TensorMap edge_maps[3]; // of A and the Bs, with boxes only as tall as the last one needs
+    DeviceTensor factors[MAX_FACTORS]; // A, as m rows of k, and then each B, as n rows of k
+    TensorMap
+        edge_maps[MAX_FACTORS]; // of A and the Bs, with boxes only as tall as the last one needs
     Partition partition;
     Divisor batch[BATCH_DIMS];
     int m;
@@ -76,8 +78,8 @@ typedef struct {
     u64 result_policy;
     char *partials;
     u64 *flags;
-    u64 token;                          // a raised flag's value: random, so that garbage is not it
-    Operand operands[OPERAND_CAPACITY]; // the outputs, then the inputs
+    u64 token;                         // a raised flag's value: random, so that garbage is not it
+    DeviceTensor ports[PORT_CAPACITY]; // the outputs, then the inputs
 } Params;
 
 // ---- The kernel that copies A or B into the workspace, in a form that TMA can read ----
@@ -101,7 +103,7 @@ typedef struct {
 } Repack;
 
 typedef struct {
-    Repack copies[3];
+    Repack copies[MAX_FACTORS];
 } RepackParams;
 
 // ---- The kernel that turns a reduction's partial results into its output ----

@@ -1,5 +1,13 @@
 // Copies operands that TMA cannot read into the workspace, as aligned lines. That costs one pass
 // over memory, and buys wgmma's speed.
+#ifndef TW_DEVICE_REPACK_H
+#define TW_DEVICE_REPACK_H
+
+#include "device/convert.h"
+#include "device/factor.h"
+#include "device/params.h"
+#include "device/ptx/base.h"
+#include "device/variant.h"
 
 // Sixteen bytes from any address, out of the two aligned vectors that they lie in.
 DEVICE Vector load_unaligned(const char *from) {
@@ -8,14 +16,14 @@ DEVICE Vector load_unaligned(const char *from) {
     return realign(low, global_load_vector(from - skew + sizeof(Vector)), skew);
 }
 
-enum { VECTOR_ELEMENTS = sizeof(Vector) / INPUT_SIZE };
+enum { VECTOR_ELEMENTS = sizeof(Vector) / FACTOR_SIZE };
 
 DEVICE Vector gather(const char *from, s64 stride, u32 count) {
     Vector vector = {{0, 0, 0, 0}};
     UNROLL
     for (u32 i = 0; i < VECTOR_ELEMENTS; i++) {
-        const u32 byte = i * INPUT_SIZE;
-        const u32 bits = i < count ? (u32)global_load(from + i * stride, INPUT_SIZE) : 0;
+        const u32 byte = i * FACTOR_SIZE;
+        const u32 bits = i < count ? (u32)global_load(from + i * stride, FACTOR_SIZE) : 0;
         vector.word[byte / 4] |= bits << byte % 4 * 8;
     }
     return vector;
@@ -23,15 +31,15 @@ DEVICE Vector gather(const char *from, s64 stride, u32 count) {
 
 DEVICE void repack_vector(const Repack *copy, u32 index) {
     // Neighbouring threads read neighbouring addresses: along a line, or across lines.
-    const int contiguous = copy->element_stride == INPUT_SIZE;
-    const int transposing = !contiguous && copy->line_stride == INPUT_SIZE;
+    const int contiguous = copy->element_stride == FACTOR_SIZE;
+    const int transposing = !contiguous && copy->line_stride == FACTOR_SIZE;
     const u32 inner = take_digit(&index, transposing ? copy->lines : copy->vectors);
     const u32 outer = take_digit(&index, transposing ? copy->vectors : copy->lines);
     const u32 line = transposing ? inner : outer;
     const u32 first = (transposing ? outer : inner) * VECTOR_ELEMENTS;
 
     char *to =
-        copy->to + ((s64)index * copy->lines.value + line) * copy->pitch + (s64)first * INPUT_SIZE;
+        copy->to + ((s64)index * copy->lines.value + line) * copy->pitch + (s64)first * FACTOR_SIZE;
     const char *from = copy->from + line * copy->line_stride + first * copy->element_stride;
     UNROLL
     for (int i = 0; i < BATCH_DIMS; i++)
@@ -57,3 +65,5 @@ KERNEL(REPACK_KERNEL, RepackParams, REPACK_THREADS, 8) {
     if (index < copy->total_vectors)
         repack_vector(copy, index);
 }
+
+#endif

@@ -11,6 +11,14 @@ enum { F64 = 1, F32, F16, BF16, E4M3, E5M2, S8, S32 };
 
 #define MAYBE_UNUSED __attribute__((unused))
 
+// Every device function is inlined, so that constant arguments fold away and arrays can live in
+// registers. The host and the emulator compile the same functions as plain C.
+#ifdef __CUDACC__
+#define DEVICE static __device__ __forceinline__ MAYBE_UNUSED
+#else
+#define DEVICE static inline MAYBE_UNUSED
+#endif
+
 enum { WARP_SIZE = 32, BARRIER_BYTES = 8, VECTOR_BYTES = 16, SECTOR_BYTES = 32 };
 
 // L2 cache policies, as `createpolicy` encodes them.

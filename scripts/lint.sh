@@ -31,32 +31,15 @@ check_tidy() {
         --extra-arg="-I$PWD" $budget
 }
 
-# The files in device/ are fragments, so they are checked as the kernels that they make up.
-emit_kernel() {
-    kernel=$build/kernels/$1.c
-    capability=$2
-    arch=$3
-    shift 3
-    {
-        echo "#define EMULATED_CAPABILITY $capability"
-        echo '#include "device/types.h"'
-        echo '#include "tests/emulator/host_ptx.h"'
-        "$build/tilewright" emit -m 1024 -n 1024 -k 4096 --arch "$arch" "$@"
-    } > "$kernel"
-}
-
+# Each file alone, as C11: with variant.h's example values, and the emulator's header for ptx/.
 check_device() {
     # A kernel branches on constants, so conditions repeat and whole branches are dead.
     by_constants=-misc-redundant-expression,-bugprone-branch-clone,-clang-analyzer-*
     # Generated functions all have the same parameters.
     by_constants=$by_constants,-misc-unused-parameters
-    mkdir -p "$build/kernels"
-    epilogue='y[m,n] = gelu(acc + bias[n]) * c[m,n]; total[m] = sum(y); y'
-    emit_kernel hopper 90 sm_90a --schedule split=stream-k --epilogue "$epilogue" &&
-        emit_kernel portable 80 sm_80 --epilogue "$epilogue" &&
-        emit_kernel dot 80 sm_80 --schedule kernel=dot --epilogue "$epilogue" &&
-        find "$build/kernels" -name '*.c' | tidy --config-file=.clang-tidy --checks="$by_constants" -- -std=c11 -I. \
-            -Wall -Wextra -Wno-unused-function -Wno-unused-parameter
+    find device -name '*.h' ! -name types.h | sort | tidy --config-file=.clang-tidy --checks="$by_constants" -- \
+        -x c -std=c11 -I. -DEMULATED_CAPABILITY=90 -include tests/emulator/host_ptx.h \
+        -Wall -Wextra -Wno-unused-function -Wno-unused-parameter
 }
 
 check_python() {

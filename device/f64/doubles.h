@@ -2,6 +2,11 @@
 #ifndef TW_DEVICE_F64_DOUBLES_H
 #define TW_DEVICE_F64_DOUBLES_H
 
+// The CPU back end has defined its own Doubles by now.
+#ifndef INLINE
+#include "device/f64/scalar.h"
+#endif
+
 enum { F64_FRACTION_BITS = 52, F64_BIAS = 1023 };
 
 #define F64_SIGN (1ULL << 63)

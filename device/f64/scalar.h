@@ -1,6 +1,11 @@
 // The files beside this one serve both back ends. They work on Doubles: a vector on the CPU, and on
 // a GPU one double, as defined here. Each operation is exact or rounded as IEEE 754 says, so that
 // every GPU gives the bits that the emulator gives.
+#ifndef TW_DEVICE_F64_SCALAR_H
+#define TW_DEVICE_F64_SCALAR_H
+
+#include "device/ptx/base.h"
+#include "device/ptx/number.h"
 
 typedef double Doubles;
 typedef u64 Longs;
@@ -40,3 +45,5 @@ INLINE Doubles at_most(Doubles x, Doubles limit) {
 INLINE Doubles at_least(Doubles x, Doubles limit) {
     return x < limit ? limit : x;
 }
+
+#endif

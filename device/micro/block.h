@@ -6,6 +6,12 @@
 // A tile of A or B comes with `ld`, which should be a constant. It is SWIZZLED, for a tile of
 // A_BYTES or B_BYTES at a multiple of ALIGNMENT, whose elements a_index and b_index find. Or it is
 // the leading dimension, in elements, of a plain tile at a multiple of 16 bytes.
+#ifndef TW_DEVICE_MICRO_BLOCK_H
+#define TW_DEVICE_MICRO_BLOCK_H
+
+#include "device/micro/copy.h"
+#include "device/micro/product.h"
+#include "device/ptx/number.h"
 
 enum {
     THREADS = TILE_THREADS,
@@ -18,11 +24,11 @@ enum {
 // ---- Where things are ----
 
 DEVICE int a_index(int m, int k) {
-    return (int)(element_offset(a_tile(0, SWIZZLED), (u32)m, (u32)k) / INPUT_SIZE);
+    return (int)(element_offset(a_tile(0, SWIZZLED), (u32)m, (u32)k) / FACTOR_SIZE);
 }
 
 DEVICE int b_index(int k, int n) {
-    return (int)(element_offset(b_tile(0, SWIZZLED), (u32)n, (u32)k) / INPUT_SIZE);
+    return (int)(element_offset(b_tile(0, SWIZZLED), (u32)n, (u32)k) / FACTOR_SIZE);
 }
 
 // Of the thread's acc[i], in the tile.
@@ -39,9 +45,9 @@ DEVICE int acc_column(int i, int thread) {
 // ---- From global to shared memory ----
 
 DEVICE void copy_matrix(Tile to, const void *from, s64 from_ld, int extent, int depth, int thread) {
-    const s64 pitch = from_ld * INPUT_SIZE;
-    const Source source = tile_source(to, (const char *)from, to.mn_major ? INPUT_SIZE : pitch,
-                                      to.mn_major ? pitch : INPUT_SIZE, extent, depth);
+    const s64 pitch = from_ld * FACTOR_SIZE;
+    const Source source = tile_source(to, (const char *)from, to.mn_major ? FACTOR_SIZE : pitch,
+                                      to.mn_major ? pitch : FACTOR_SIZE, extent, depth);
     copy_tile(to, source, (u32)thread);
 }
 
@@ -50,13 +56,13 @@ DEVICE void copy_matrix(Tile to, const void *from, s64 from_ld, int extent, int 
 // and becomes zero.
 DEVICE void copy_a(void *tile, int ld, const void *from, s64 from_ld, int rows, int depth,
                    int thread) {
-    const Tile to = a_tile(shared_address(tile), (u32)ld * INPUT_SIZE);
+    const Tile to = a_tile(shared_address(tile), (u32)ld * FACTOR_SIZE);
     copy_matrix(to, from, from_ld, rows, depth, thread);
 }
 
 DEVICE void copy_b(void *tile, int ld, const void *from, s64 from_ld, int depth, int columns,
                    int thread) {
-    const Tile to = b_tile(shared_address(tile), (u32)ld * INPUT_SIZE);
+    const Tile to = b_tile(shared_address(tile), (u32)ld * FACTOR_SIZE);
     copy_matrix(to, from, from_ld, columns, depth, thread);
 }
 
@@ -91,8 +97,8 @@ DEVICE void copy_wait(int pending) {
 // acc = A B if `beta` is 0, and acc += A B if it is 1.
 DEVICE void multiply(accum *acc, const void *a, int lda, const void *b, int ldb, int beta,
                      int thread) {
-    const Tile from_a = a_tile(shared_address(a), (u32)lda * INPUT_SIZE);
-    const Tile from_b = b_tile(shared_address(b), (u32)ldb * INPUT_SIZE);
+    const Tile from_a = a_tile(shared_address(a), (u32)lda * FACTOR_SIZE);
+    const Tile from_b = b_tile(shared_address(b), (u32)ldb * FACTOR_SIZE);
     const Seat seat = thread_seat((u32)thread);
     UNROLL
     for (int i = 0; i < ACCUMULATORS; i++)
@@ -156,3 +162,5 @@ DEVICE element to_element(accum x) {
         return (element)(x < -128 ? -128 : x > 127 ? 127 : x);
     return (element)x;
 }
+
+#endif

@@ -1,5 +1,10 @@
 // Copies from global memory into a tile. All TILE_THREADS threads call these. What they copy has
 // landed after copy_async_commit and copy_async_wait, and others can read it after a barrier.
+#ifndef TW_DEVICE_MICRO_COPY_H
+#define TW_DEVICE_MICRO_COPY_H
+
+#include "device/micro/tile.h"
+#include "device/ptx/warp.h"
 
 // Where a tile's lines come from. What lies past `lines` or `length` is not read, and becomes zero.
 typedef struct {
@@ -11,26 +16,26 @@ typedef struct {
 } Source;
 
 DEVICE Source tile_source(Tile to, const char *data, s64 row_stride, s64 k_stride, int rows,
-                          int depth) {
-    const Source along_k = {data, row_stride, k_stride, rows, depth};
-    const Source across_k = {data, k_stride, row_stride, depth, rows};
+                          int k_left) {
+    const Source along_k = {data, row_stride, k_stride, rows, k_left};
+    const Source across_k = {data, k_stride, row_stride, k_left, rows};
     return to.mn_major ? across_k : along_k;
 }
 
 // Whether lines are contiguous, and start and end at multiples of `bytes` on both sides. cp.async
 // could read just part of a last chunk, but compute-sanitizer takes that for a read of it all.
 DEVICE int lines_align(Tile to, Source from, u32 bytes) {
-    const int is_cut = from.length > 0 && from.length < (int)(to.line_bytes / INPUT_SIZE);
-    const u32 end = is_cut ? (u32)from.length * INPUT_SIZE : 0;
+    const int is_cut = from.length > 0 && from.length < (int)(to.line_bytes / FACTOR_SIZE);
+    const u32 end = is_cut ? (u32)from.length * FACTOR_SIZE : 0;
     const u32 starts = (u32)(u64)from.data | (u32)from.line_stride | to.pitch | end;
-    return from.element_stride == INPUT_SIZE && starts % bytes == 0;
+    return from.element_stride == FACTOR_SIZE && starts % bytes == 0;
 }
 
 // How many of the `bytes` from a line's element `first` on are inside the source.
 DEVICE int bytes_inside(Source from, u32 first, int bytes) {
     const int left = from.length - (int)first;
-    const int count = left < bytes / INPUT_SIZE ? left : bytes / INPUT_SIZE;
-    return count > 0 ? count * INPUT_SIZE : 0;
+    const int count = left < bytes / FACTOR_SIZE ? left : bytes / FACTOR_SIZE;
+    return count > 0 ? count * FACTOR_SIZE : 0;
 }
 
 // ---- Contiguous lines, in pieces of a constant size ----
@@ -79,7 +84,7 @@ DEVICE int is_in_tile(Tile to, Sweep sweep, u32 pass) {
 
 // Whether the source has the element that lies `byte` bytes into the piece.
 DEVICE int is_in_source(Source from, Sweep sweep, u32 pass, u32 byte) {
-    const int element = (int)((sweep.byte + bytes_on(sweep, pass) + byte) / INPUT_SIZE);
+    const int element = (int)((sweep.byte + bytes_on(sweep, pass) + byte) / FACTOR_SIZE);
     const int lines = (int)settled(element < from.length ? (u32)from.lines - sweep.line : 0);
     return (int)lines_on(sweep, pass) < lines;
 }
@@ -108,73 +113,75 @@ DEVICE void copy_pieces(Tile to, Source from, u32 bytes, u32 thread, u32 part, u
 // ---- Any alignment and any strides ----
 
 enum {
-    UNIT_BYTES = INPUT_SIZE > 4 ? INPUT_SIZE : 4, // the least that cp.async can move
-    UNIT_ELEMENTS = UNIT_BYTES / INPUT_SIZE,
-    UNITS_IN_FLIGHT = 4 * INPUT_SIZE
+    LEAST_COPY_BYTES = (int)FACTOR_SIZE > WORD_BYTES
+                           ? (int)FACTOR_SIZE
+                           : WORD_BYTES, // the least that cp.async can move
+    LEAST_COPY_ELEMENTS = LEAST_COPY_BYTES / FACTOR_SIZE,
+    COPIES_IN_FLIGHT = 4 * FACTOR_SIZE
 };
 
 typedef struct {
     u32 to;
     const char *from;
     int valid; // bytes
-} Unit;
+} LeastCopy;
 
-DEVICE u32 tile_units(Tile tile) {
-    return tile.lines * tile.line_bytes / UNIT_BYTES;
+DEVICE u32 least_copies(Tile tile) {
+    return tile.lines * tile.line_bytes / LEAST_COPY_BYTES;
 }
 
-DEVICE Unit locate_unit(Tile to, Source from, u32 index) {
-    const u32 line = index / (to.line_bytes / UNIT_BYTES);
-    const u32 first = index % (to.line_bytes / UNIT_BYTES) * UNIT_ELEMENTS;
-    Unit unit;
-    unit.to = to.address + line_offset(to, line, first * INPUT_SIZE);
-    unit.from = from.data + line * from.line_stride + first * from.element_stride;
-    unit.valid = (int)line < from.lines ? bytes_inside(from, first, UNIT_BYTES) : 0;
-    return unit;
+DEVICE LeastCopy locate_copy(Tile to, Source from, u32 index) {
+    const u32 line = index / (to.line_bytes / LEAST_COPY_BYTES);
+    const u32 first = index % (to.line_bytes / LEAST_COPY_BYTES) * LEAST_COPY_ELEMENTS;
+    LeastCopy copy;
+    copy.to = to.address + line_offset(to, line, first * FACTOR_SIZE);
+    copy.from = from.data + line * from.line_stride + first * from.element_stride;
+    copy.valid = (int)line < from.lines ? bytes_inside(from, first, LEAST_COPY_BYTES) : 0;
+    return copy;
 }
 
 DEVICE void copy_narrowly(Tile to, Source from, u32 thread) {
     NO_UNROLL
-    for (u32 index = thread; index < tile_units(to); index += TILE_THREADS) {
-        const Unit unit = locate_unit(to, from, index);
-        copy_async(unit.to, unit.from, UNIT_BYTES, unit.valid);
+    for (u32 index = thread; index < least_copies(to); index += TILE_THREADS) {
+        const LeastCopy copy = locate_copy(to, from, index);
+        copy_async(copy.to, copy.from, LEAST_COPY_BYTES, copy.valid);
     }
 }
 
-DEVICE void store_unit(Tile to, u32 address, const u32 *elements) {
+DEVICE void store_word(Tile to, u32 address, const u32 *elements) {
     u32 word = 0;
     UNROLL
-    for (u32 i = 0; i < UNIT_ELEMENTS; i++) {
-        word += elements[i] << 8 * INPUT_SIZE * i;
-        if (to.pitch % UNIT_BYTES != 0)
-            shared_store(address + i * INPUT_SIZE, elements[i], INPUT_SIZE);
+    for (u32 i = 0; i < LEAST_COPY_ELEMENTS; i++) {
+        word += elements[i] << 8 * FACTOR_SIZE * i;
+        if (to.pitch % LEAST_COPY_BYTES != 0)
+            shared_store(address + i * FACTOR_SIZE, elements[i], FACTOR_SIZE);
     }
-    if (to.pitch % UNIT_BYTES == 0)
-        shared_store(address, word, UNIT_BYTES);
+    if (to.pitch % LEAST_COPY_BYTES == 0)
+        shared_store(address, word, LEAST_COPY_BYTES);
 }
 
 // What is too small for cp.async goes through registers, several loads at a time.
 DEVICE void copy_elements(Tile to, Source from, u32 thread) {
-    const u32 count = tile_units(to);
+    const u32 count = least_copies(to);
     NO_UNROLL
-    for (u32 first = thread; first < count; first += UNITS_IN_FLIGHT * TILE_THREADS) {
-        u32 elements[UNITS_IN_FLIGHT][UNIT_ELEMENTS];
+    for (u32 first = thread; first < count; first += COPIES_IN_FLIGHT * TILE_THREADS) {
+        u32 elements[COPIES_IN_FLIGHT][LEAST_COPY_ELEMENTS];
         UNROLL
-        for (u32 i = 0; i < UNITS_IN_FLIGHT; i++) {
+        for (u32 i = 0; i < COPIES_IN_FLIGHT; i++) {
             const u32 index = first + i * TILE_THREADS;
-            const Unit unit = locate_unit(to, from, index);
+            const LeastCopy copy = locate_copy(to, from, index);
             UNROLL
-            for (int j = 0; j < UNIT_ELEMENTS; j++) {
-                const char *element = unit.from + j * from.element_stride;
-                const int inside = index < count && j * INPUT_SIZE < unit.valid;
-                elements[i][j] = inside ? (u32)global_load(element, INPUT_SIZE) : 0;
+            for (int j = 0; j < LEAST_COPY_ELEMENTS; j++) {
+                const char *element = copy.from + j * from.element_stride;
+                const int inside = index < count && j * FACTOR_SIZE < copy.valid;
+                elements[i][j] = inside ? (u32)global_load(element, FACTOR_SIZE) : 0;
             }
         }
         UNROLL
-        for (u32 i = 0; i < UNITS_IN_FLIGHT; i++) {
+        for (u32 i = 0; i < COPIES_IN_FLIGHT; i++) {
             const u32 index = first + i * TILE_THREADS;
             if (index < count)
-                store_unit(to, locate_unit(to, from, index).to, elements[i]);
+                store_word(to, locate_copy(to, from, index).to, elements[i]);
         }
     }
 }
@@ -183,8 +190,10 @@ DEVICE void copy_elements(Tile to, Source from, u32 thread) {
 DEVICE void copy_tile(Tile to, Source from, u32 thread) {
     if (lines_align(to, from, CHUNK_BYTES))
         copy_pieces(to, from, CHUNK_BYTES, thread, 0, 1);
-    else if (UNIT_ELEMENTS == 1 || lines_align(to, from, UNIT_BYTES))
+    else if (LEAST_COPY_ELEMENTS == 1 || lines_align(to, from, LEAST_COPY_BYTES))
         copy_narrowly(to, from, thread);
     else
         copy_elements(to, from, thread);
 }
+
+#endif

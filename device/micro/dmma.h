@@ -1,4 +1,10 @@
-// The tensor cores' product, for f64. mma.h describes what this file defines.
+// The tensor cores' product, for f64. product.h describes what this file defines.
+#ifndef TW_DEVICE_MICRO_DMMA_H
+#define TW_DEVICE_MICRO_DMMA_H
+
+#include "device/micro/tile.h"
+#include "device/ptx/number.h"
+#include "device/ptx/warp.h"
 
 enum { SLICE_K = 4 };
 
@@ -30,8 +36,8 @@ DEVICE void multiply_fragments(accum *sums, Fragments *from) {
     for (int band = 0; band < BANDS; band++) {
         UNROLL
         for (int block = 0; block < ACC_SETS * BLOCKS; block++)
-            mma_f64(sums + (band * ACC_SETS * BLOCKS + block) * BLOCK_SUMS, from->a + 2 * band,
-                    from->b[block]);
+            mma_f64((double *)sums + (band * ACC_SETS * BLOCKS + block) * BLOCK_SUMS,
+                    from->a + 2 * band, from->b[block]);
     }
 }
 
@@ -41,5 +47,7 @@ DEVICE void multiply_fragments(accum *sums, Fragments *from) {
 DEVICE void await_products(accum *sums) {
     UNROLL
     for (int i = 0; i < LANE_SUMS; i += BLOCK_SUMS)
-        await_mma_f64(sums + i);
+        await_mma_f64((double *)sums + i);
 }
+
+#endif

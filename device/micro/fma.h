@@ -1,4 +1,10 @@
-// The product of true f32, which has no tensor cores. mma.h describes what this file defines.
+// The product of true f32, which has no tensor cores. product.h describes what this file defines.
+#ifndef TW_DEVICE_MICRO_FMA_H
+#define TW_DEVICE_MICRO_FMA_H
+
+#include "device/micro/tile.h"
+#include "device/ptx/number.h"
+#include "device/ptx/warp.h"
 
 enum { SLICE_K = 2, LANE_ROWS = 2 * BANDS, LANE_COLUMNS = 2 * BLOCKS };
 
@@ -62,3 +68,5 @@ DEVICE void multiply_fragments(accum *sums, Fragments *from) {
 // These instructions take a fixed time, which the compiler allows for.
 DEVICE void await_products(MAYBE_UNUSED const accum *sums) {
 }
+
+#endif

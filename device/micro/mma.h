@@ -1,11 +1,17 @@
-// The tensor cores' product, for 8-bit, 16-bit and tf32 inputs.
-//
-// This file, dmma.h and fma.h each define the same things, and a kernel has one of them. A slice is
-// SLICE_K elements of K. load_a and load_b bring a warp's part of one into registers, as Fragments,
-// and multiply_fragments adds its product to the sums. await_products follows the last slice before
-// any branch. Slices are summed in order, so the result's bits depend on neither tile nor layout.
+// The tensor cores' product, for 8-bit, 16-bit and tf32. product.h describes what this file
+// defines.
+#ifndef TW_DEVICE_MICRO_MMA_H
+#define TW_DEVICE_MICRO_MMA_H
 
-enum { SLICE_K = 32 / INPUT_SIZE, CHUNK_K = SLICE_K / 2, WORD_K = 4 / INPUT_SIZE };
+#include "device/micro/tile.h"
+#include "device/ptx/number.h"
+#include "device/ptx/warp.h"
+
+enum {
+    SLICE_K = MMA_K_BYTES / FACTOR_SIZE,
+    CHUNK_K = SLICE_K / 2,
+    WORD_K = WORD_BYTES / FACTOR_SIZE
+};
 
 // Each word is from a matrix of 8 rows by one chunk: lane 4g + t has word t of row g.
 typedef struct {
@@ -15,7 +21,7 @@ typedef struct {
 
 // ldmatrix needs aligned lines, and transposes only 16-bit elements.
 DEVICE int suits_ldmatrix(Tile tile) {
-    return tile.pitch % CHUNK_BYTES == 0 && (!tile.mn_major || INPUT_SIZE == 2);
+    return tile.pitch % CHUNK_BYTES == 0 && (!tile.mn_major || FACTOR_SIZE == 2);
 }
 
 DEVICE u32 gather_word(Tile tile, u32 row, u32 lane, u32 rows_on, u32 k_on) {
@@ -24,7 +30,7 @@ DEVICE u32 gather_word(Tile tile, u32 row, u32 lane, u32 rows_on, u32 k_on) {
     UNROLL
     for (u32 i = 0; i < WORD_K; i++) {
         const u32 from = element_from(tile, home, rows_on, k_on + i);
-        word |= (u32)shared_load(from, INPUT_SIZE) << 8 * INPUT_SIZE * i;
+        word |= (u32)shared_load(from, FACTOR_SIZE) << 8 * FACTOR_SIZE * i;
     }
     return word;
 }
@@ -78,7 +84,7 @@ DEVICE void round_words(u32 *words, int count) {
 DEVICE void multiply_block(accum *sums, const u32 *a, const u32 *b) {
     if (A_DTYPE == S8) {
         mma_s32((int *)sums, a, b);
-    } else if (INPUT_SIZE == 1 && SHORT_FP8_SUMS) {
+    } else if (FACTOR_SIZE == 1 && SHORT_FP8_SUMS) {
         float products[BLOCK_SUMS] = {0, 0, 0, 0};
         mma_f32(products, a, b);
         UNROLL
@@ -109,3 +115,5 @@ DEVICE void multiply_fragments(accum *sums, Fragments *from) {
 // These instructions take a fixed time, which the compiler allows for.
 DEVICE void await_products(MAYBE_UNUSED const accum *sums) {
 }
+
+#endif

@@ -1,4 +1,11 @@
 // How warps share a product, and how the tiles of A and B lie in shared memory.
+#ifndef TW_DEVICE_MICRO_TILE_H
+#define TW_DEVICE_MICRO_TILE_H
+
+#include "device/constants.h"
+#include "device/factor.h"
+#include "device/ptx/base.h"
+#include "device/variant.h"
 
 // ---- The accumulators ----
 //
@@ -7,12 +14,10 @@
 // 2t + 1 of row g, and then of row g + 8.
 
 enum {
-    BLOCK_M = 16,
-    BLOCK_N = 8,
     BLOCK_SUMS = 4,
     BLOCKS = WARP_N / BLOCK_N,
     LANE_SUMS = BANDS * ACC_SETS * BLOCKS * BLOCK_SUMS,
-    TILE_THREADS = K_GROUPS * TILE_WARPS * WARP_SIZE // that copy a tile
+    TILE_THREADS = WARP_SPLITS * TILE_WARPS * WARP_SIZE // that copy a tile
 };
 
 // A thread's place in all that.
@@ -38,8 +43,7 @@ DEVICE Seat thread_seat(u32 thread) {
 
 enum {
     SWIZZLED = 0,
-    CHUNK_BYTES = 16, // what one thread copies, and one row of ldmatrix
-    BANKS_BYTES = 128 // shared memory's banks, side by side
+    CHUNK_BYTES = 16 // what one thread copies, and one row of ldmatrix
 };
 
 typedef struct {
@@ -62,10 +66,10 @@ DEVICE int is_power_of_two(u32 x) {
 
 DEVICE Tile make_tile(u32 address, u32 pitch, int mn_major, u32 extent, u32 warp_extent) {
     const u32 lines = mn_major ? TILE_K : extent;
-    const u32 line_bytes = (mn_major ? extent : TILE_K) * INPUT_SIZE;
+    const u32 line_bytes = (mn_major ? extent : TILE_K) * FACTOR_SIZE;
     // A warp's rows must be part of one panel, or a whole number of panels.
     const u32 whole =
-        mn_major && !is_power_of_two(warp_extent) ? warp_extent * INPUT_SIZE : line_bytes;
+        mn_major && !is_power_of_two(warp_extent) ? warp_extent * FACTOR_SIZE : line_bytes;
     const Tile tile = {address, mn_major, lines, line_bytes, common_power(whole, BANKS_BYTES),
                        pitch};
     return tile;
@@ -80,12 +84,12 @@ DEVICE Tile b_tile(u32 address, u32 pitch) {
 }
 
 // What to XOR a chunk's index with. It repeats every SWIZZLE_LINES lines.
-enum { SWIZZLE_LINES = INPUT_SIZE == 1 ? 16 : 8 };
+enum { SWIZZLE_LINES = FACTOR_SIZE == 1 ? 16 : 8 };
 
 DEVICE u32 swizzle_key(Tile tile, u32 line) {
     if (tile.mn_major && !TENSOR_CORES)
         return 0; // a warp reads one line at a time
-    if (tile.mn_major && INPUT_SIZE == 1)
+    if (tile.mn_major && FACTOR_SIZE == 1)
         return line / 4 % 4; // or every fourth line
     // Or one chunk from each of eight lines, or two neighbours from each of four.
     return line * tile.panel_bytes / BANKS_BYTES * 2 + line / 4 % 2;
@@ -100,8 +104,8 @@ DEVICE u32 line_offset(Tile tile, u32 line, u32 byte) {
 }
 
 DEVICE u32 element_offset(Tile tile, u32 row, u32 k) {
-    return tile.mn_major ? line_offset(tile, k, row * INPUT_SIZE)
-                         : line_offset(tile, row, k * INPUT_SIZE);
+    return tile.mn_major ? line_offset(tile, k, row * FACTOR_SIZE)
+                         : line_offset(tile, row, k * FACTOR_SIZE);
 }
 
 // A thread works out one address in a tile, its home, and reaches the rest by constant distances.
@@ -119,3 +123,5 @@ DEVICE u32 address_from(Tile tile, u32 home, u32 distance) {
 DEVICE u32 element_from(Tile tile, u32 home, u32 rows, u32 k) {
     return address_from(tile, home, element_offset(tile, rows, k));
 }
+
+#endif

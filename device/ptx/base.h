@@ -3,7 +3,8 @@
 #ifndef TW_PTX_BASE_H
 #define TW_PTX_BASE_H
 
-#define DEVICE static __device__ __forceinline__ MAYBE_UNUSED
+#include "device/types.h"
+
 #define NOT_INLINED static __device__ __noinline__ MAYBE_UNUSED
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")

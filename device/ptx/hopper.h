@@ -2,6 +2,9 @@
 #ifndef TW_PTX_HOPPER_H
 #define TW_PTX_HOPPER_H
 
+#include "device/types.h"
+#include "device/variant.h"
+
 // The whole warp calls this, and it is true in one lane, the same each time. Unlike a test of the
 // lane's index, it tells the compiler that one thread goes on, which TMA instructions need to know.
 DEVICE int elect_one(void) {

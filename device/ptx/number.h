@@ -2,6 +2,8 @@
 #ifndef TW_PTX_NUMBER_H
 #define TW_PTX_NUMBER_H
 
+#include "device/types.h"
+
 // Declares a constant or a table at file scope.
 #define READ_ONLY static constexpr __device__
 

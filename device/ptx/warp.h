@@ -2,6 +2,9 @@
 #ifndef TW_PTX_WARP_H
 #define TW_PTX_WARP_H
 
+#include "device/ptx/base.h"
+#include "device/variant.h"
+
 DEVICE u32 shared_address(const void *pointer) {
     return (u32)__cvta_generic_to_shared(pointer);
 }

@@ -1,7 +1,7 @@
 // Views any library's array as a tw_tensor, by the quickest route that the library offers.
 #include "array.h"
 
-#include "plain.h"
+#include "torch_tensor.h"
 
 // The start of an ndarray, which is part of the ABI of NumPy 1 and 2. Unlike DLPack there, it
 // admits ml_dtypes' types, and reading it allocates nothing.
@@ -272,14 +272,14 @@ static bool ask_torch(Array *array, Extents *extents) {
     if (!borrow_torch(array, object, extents) || (is_checked && !forget_freed_data(array, object)))
         return false;
     if (array->library->may_be_plain && array->library->exchange && is_checked && !array->keeper)
-        plain_learn(object, &array->tensor, DL_DTYPES[array->tensor.dtype].bits / 8);
+        torch_tensor_learn(object, &array->tensor, DL_DTYPES[array->tensor.dtype].bits / 8);
     return true;
 }
 
 static bool read_torch(Array *array, Extents *extents) {
     tw_tensor *tensor = &array->tensor;
-    if (!array->library->may_be_plain || !plain_read(array->object, tensor) ||
-        (plain_is_known_to_autograd(array->object) && may_have_tangents(array->library)))
+    if (!array->library->may_be_plain || !torch_tensor_read(array->object, tensor) ||
+        (torch_tensor_is_known_to_autograd(array->object) && may_have_tangents(array->library)))
         return ask_torch(array, extents);
     return copy_extents(array, tensor->rank, tensor->shape, tensor->strides, extents);
 }

@@ -1,7 +1,7 @@
 // Allocates an array through the library that it will belong to.
 #include "empty.h"
 
-#include "plain.h"
+#include "torch_tensor.h"
 
 enum { RECENT_SLOTS = 64, RECENT_RANK = 4 };
 
@@ -88,7 +88,7 @@ static PyObject *quick_empty(const Library *library, PyObject *allocator, const 
     PyObject *arguments = quick_arguments(library, wanted, dtype);
     PyObject *array = arguments ? PyObject_Call(allocator, arguments, NULL) : NULL;
     Py_XDECREF(arguments);
-    *data = array && library->may_be_plain ? plain_address(array) : NULL;
+    *data = array && library->may_be_plain ? torch_tensor_address(array) : NULL;
     if (*data || !array || !library->address)
         return array;
     PyObject *address = PyObject_CallFunctionObjArgs(library->address, array, NULL);

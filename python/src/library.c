@@ -1,7 +1,7 @@
 // The array libraries: which one an array belongs to, and its stream.
 #include "library.h"
 
-#include "plain.h"
+#include "torch_tensor.h"
 
 static PyObject *find_library;    // type -> tilewright._arrays.Library
 static PyObject *find_dtype;      // any spelling of a dtype -> tw_dtype
@@ -53,7 +53,7 @@ static bool unpack(PyObject *record, Library *library) {
             library->exchange = table;
     }
     const char *path = extension ? PyBytes_AsString(extension) : NULL;
-    library->may_be_plain = path && plain_init(path);
+    library->may_be_plain = path && torch_tensor_init(path);
     Py_XDECREF(extension);
     Py_XDECREF(kind);
     Py_XDECREF(is_immutable);

@@ -10,7 +10,7 @@ typedef enum { LIBRARY_NONE, LIBRARY_NUMPY, LIBRARY_TORCH, LIBRARY_OTHER } Libra
 // A tilewright._arrays.Library, unpacked. The fields are documented there; None becomes NULL.
 typedef struct {
     LibraryKind kind;
-    bool may_be_plain; // see plain.h
+    bool may_be_plain; // see torch_tensor.h
     bool is_immutable;
     const DlExchangeTable *exchange;
     PyObject *export;

@@ -20,7 +20,7 @@ _TW_CUDA_0 = 1
 _DLPACK_GPUS = (2, 13)  # CUDA and its managed memory
 _DLPACK_DEFAULT_STREAM = 1
 _NEWEST_KNOWN_NUMPY = 2  # the extension reads an ndarray's fields, which a later ABI may move
-_KNOWN_TORCHES = tuple(f"2.{minor}." for minor in range(10, 17))  # likewise, for plain.c
+_KNOWN_TORCHES = tuple(f"2.{minor}." for minor in range(10, 17))  # likewise, for torch_tensor.c
 
 
 class Kind(IntEnum):

@@ -5,6 +5,7 @@
 #include "base/error.h"
 
 #include <stdbool.h>
+#include <string.h>
 
 // Start from {0}. `data` ends in a NUL once anything has been added.
 typedef struct {
@@ -29,5 +30,15 @@ double text_parse_number(const char *string, const char **end);
 // TW_ERROR_MEMORY, and the text freed, if anything was lost.
 tw_status text_check(Text *text, tw_error *error);
 void text_free(Text *text);
+
+static inline bool starts_with(const char *string, const char *start) {
+    return strncmp(string, start, strlen(start)) == 0;
+}
+
+// Just past the next newline, or else the string's end.
+static inline const char *next_line(const char *string) {
+    string += strcspn(string, "\n");
+    return string + (*string == '\n');
+}
 
 #endif

@@ -16,13 +16,13 @@ static int64_t row_length(const Plan *plan, int64_t count) {
 }
 
 static int64_t panel_width(const Plan *plan) {
-    return min64(plan->kernels->tile_cols, plan->group_cols);
+    return min64(plan->kernels->tile_cols, plan->l2_cols);
 }
 
 static int64_t packed_b_count(const Plan *plan) {
     if (plan->along_k)
-        return plan->group_cols * row_length(plan, plan->depth);
-    return round_up(plan->group_cols, panel_width(plan)) * plan->depth;
+        return plan->l2_cols * row_length(plan, plan->block_k);
+    return round_up(plan->l2_cols, panel_width(plan)) * plan->block_k;
 }
 
 void worker_place(Worker *worker, const Plan *plan, Arena *arena) {
@@ -33,15 +33,16 @@ void worker_place(Worker *worker, const Plan *plan, Arena *arena) {
     worker->a = (Packed){0};
     worker->b = (Packed){0};
     if (plan->a.packed)
-        worker->a.data = arena_take(arena, plan->block_rows * row_length(plan, plan->depth), size);
+        worker->a.data =
+            arena_take(arena, plan->block_rows * row_length(plan, plan->block_k), size);
     if (plan->b.packed)
         worker->b.data = arena_take(arena, packed_b_count(plan), size);
-    worker->keeps_sums = plan->direct || call->k > plan->depth || call->b_count > 1;
+    worker->keeps_sums = plan->direct || call->k > plan->block_k || call->b_count > 1;
     if (plan->direct)
         return;
 
     int64_t rows = worker->keeps_sums ? plan->block_rows : plan->strip_rows;
-    int64_t length = row_length(plan, worker->keeps_sums ? plan->block_cols : plan->group_cols);
+    int64_t length = row_length(plan, worker->keeps_sums ? plan->block_cols : plan->l2_cols);
     for (int set = 0; set < call->b_count; set++) {
         char *data = arena_take(arena, rows * length, size);
         worker->sums[set] = (Matrix){data, length, 1, plan->integers ? TW_S32 : real};
@@ -175,14 +176,14 @@ static ALWAYS_INLINE Upcoming upcoming_rows(Matrix from, int64_t count, int64_t 
 
 // The part of B that will be packed after the group at `col` and `k`. `b` starts at this slice.
 static Upcoming next_group(const Plan *plan, const Block *block, Matrix b, int64_t col, int64_t k) {
-    bool wraps = col + plan->group_cols >= block->cols;
-    int64_t next_col = wraps ? 0 : col + plan->group_cols;
-    int64_t step = wraps ? plan->depth : 0;
-    int64_t depth = min64(plan->depth, plan->problem->call.k - k - step);
+    bool wraps = col + plan->l2_cols >= block->cols;
+    int64_t next_col = wraps ? 0 : col + plan->l2_cols;
+    int64_t step = wraps ? plan->block_k : 0;
+    int64_t depth = min64(plan->block_k, plan->problem->call.k - k - step);
     if (depth <= 0)
         return (Upcoming){0};
     return upcoming_rows(matrix_from(b, next_col, step),
-                         min64(plan->group_cols, block->cols - next_col), depth);
+                         min64(plan->l2_cols, block->cols - next_col), depth);
 }
 
 static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
@@ -191,7 +192,7 @@ static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
     Upcoming upcoming = {0};
     Product product = {
         .rows = block->rows,
-        .depth = min64(plan->depth, call->k - k),
+        .depth = min64(plan->block_k, call->k - k),
         .b_streams = plan->b_streams,
         .c_streams = plan->c_streams,
         .upcoming = &upcoming,
@@ -203,8 +204,8 @@ static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
     a = (Matrix){(char *)product.a, product.a_row, product.a_step, plan->kernels->real};
 
     Block strip = {.entry = block->entry};
-    for (strip.col = 0; strip.col < block->cols; strip.col += plan->group_cols) {
-        strip.cols = min64(plan->group_cols, block->cols - strip.col);
+    for (strip.col = 0; strip.col < block->cols; strip.col += plan->l2_cols) {
+        strip.cols = min64(plan->l2_cols, block->cols - strip.col);
         product.cols = strip.cols;
         take_b(worker, matrix_from(b, strip.col, 0), &product);
         if (plan->prefetches_b)
@@ -230,7 +231,7 @@ void worker_run(Worker *worker, const Block *block) {
     else
         epilogue_begin(&worker->epilogue, block);
     // With no k there is still one slice, of zeros.
-    for (int64_t k = 0; k == 0 || k < call->k; k += plan->depth) {
+    for (int64_t k = 0; k == 0 || k < call->k; k += plan->block_k) {
         for (int set = 0; set < call->b_count; set++)
             run_slice(worker, block, set, k);
     }

@@ -18,7 +18,7 @@ static void explain_json(const Plan *plan, Text *text) {
                 truth((plan->transposed ? plan->b : plan->a).packed),
                 truth((plan->transposed ? plan->a : plan->b).packed));
     text_printf(text, ", \"block\": [%" PRId64 ", %" PRId64 "], \"depth\": %" PRId64,
-                plan->block_rows, plan->block_cols, plan->depth);
+                plan->block_rows, plan->block_cols, plan->block_k);
     text_printf(text, ", \"tasks\": %" PRId64 ", \"threads\": %d, \"scratch_bytes\": %" PRId64,
                 plan_tasks(plan), plan->threads, worker_scratch_bytes(plan));
 }
@@ -38,7 +38,7 @@ static void explain_text(const Plan *plan, Text *text) {
                                  : PACKING[plan->a.packed][plan->b.packed]);
     text_printf(text,
                 "blocks: %" PRId64 " of %" PRId64 "x%" PRId64 ", K in slices of %" PRId64 "\n",
-                plan_tasks(plan), plan->block_rows, plan->block_cols, plan->depth);
+                plan_tasks(plan), plan->block_rows, plan->block_cols, plan->block_k);
     text_printf(text, "threads: %d, each with %" PRId64 " KiB of scratch\n", plan->threads,
                 ceil_div(worker_scratch_bytes(plan), 1024));
 }

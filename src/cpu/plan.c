@@ -60,7 +60,7 @@ static void size_slices(Plan *plan, const Machine *machine) {
         depth /= 4; // for a wider group, whose rows are longer runs of memory
     if (plan->integers)
         depth = min64(depth, MOST_EXACT_DEPTH);
-    plan->depth = even_part(max64(plan->problem->call.k, 1), depth, CACHE_LINE / size);
+    plan->block_k = even_part(max64(plan->problem->call.k, 1), depth, CACHE_LINE / size);
 }
 
 // A group of B's columns takes half of L2, or shares that with the next group.
@@ -69,10 +69,10 @@ static void size_groups(Plan *plan, const Machine *machine) {
     if (plan->b.packed && (plan->along_k || plan->a.count <= TILE_ROWS))
         bytes = machine->l1_bytes / 2;
     int64_t unit = plan->along_k ? plan->kernels->lanes : plan->kernels->tile_cols;
-    plan->group_cols = max64(bytes / real_size(plan) / plan->depth / unit, 1) * unit;
+    plan->l2_cols = max64(bytes / real_size(plan) / plan->block_k / unit, 1) * unit;
     // B is then read just once, and need not stay in any cache.
     if (!plan->b.packed && (plan->along_k || plan->a.count <= TILE_ROWS))
-        plan->group_cols = STREAM_COLS;
+        plan->l2_cols = STREAM_COLS;
 }
 
 static void set_blocks(Plan *plan, int64_t rows, int64_t cols) {
@@ -85,7 +85,7 @@ static void set_blocks(Plan *plan, int64_t rows, int64_t cols) {
 // Blocks are as large as scratch allows, since each packs its own copy of A and B.
 static void size_blocks(Plan *plan) {
     if (plan->reduces) {
-        plan->group_cols = MOST_CHUNK_COLS;
+        plan->l2_cols = MOST_CHUNK_COLS;
         set_blocks(plan, REDUCTION_BLOCK_ROWS, MOST_CHUNK_COLS);
         return;
     }
@@ -93,7 +93,7 @@ static void size_blocks(Plan *plan) {
     int64_t most_rows = plan->a.packed ? MOST_BLOCK_ROWS / 2 : MOST_BLOCK_ROWS;
     int64_t rows = even_part(plan->a.count, most_rows, TILE_ROWS);
     // More than one group is of use only to share a packed A, or to prefetch the next.
-    int64_t cols = plan->a.packed || plan->prefetches_b ? MOST_BLOCK_COLS : plan->group_cols;
+    int64_t cols = plan->a.packed || plan->prefetches_b ? MOST_BLOCK_COLS : plan->l2_cols;
     cols = min64(cols, MOST_BLOCK_BYTES / real_size(plan) / round_up(rows, TILE_ROWS));
     set_blocks(plan, rows, even_part(plan->b.count, round_up(cols, unit), unit));
 }
@@ -136,8 +136,8 @@ static void size_chunks(Plan *plan) {
         square |= is_transposed_port(plan, &call->outputs[i]);
     int64_t elements = CHUNK_BYTES / real_size(plan);
     int64_t cols = square && !plan->reduces ? elements / SQUARE_CHUNK_ROWS : MOST_CHUNK_COLS;
-    plan->group_cols = min64(plan->group_cols, round_up(plan->block_cols, plan->kernels->lanes));
-    plan->chunk_cols = min64(cols, plan->group_cols);
+    plan->l2_cols = min64(plan->l2_cols, round_up(plan->block_cols, plan->kernels->lanes));
+    plan->chunk_cols = min64(cols, plan->l2_cols);
     int64_t rows = max64(elements / plan->chunk_cols / TILE_ROWS, 1) * TILE_ROWS;
     plan->chunk_rows = min64(rows, plan->block_rows);
     bool whole = plan->direct || plan->block_rows <= FEW_ROWS;
@@ -146,8 +146,8 @@ static void size_chunks(Plan *plan) {
 
 static void find_whole_entries(Plan *plan, const Machine *machine) {
     plan->whole_entries = plan->direct && plan->batches > 1 && plan_tasks(plan) == plan->batches &&
-                          plan->depth == plan->problem->call.k && plan->group_cols >= plan->b.count;
-    double bytes = (double)(plan->depth * plan->block_cols * DTYPES[plan->b.dtype].size);
+                          plan->block_k == plan->problem->call.k && plan->l2_cols >= plan->b.count;
+    double bytes = (double)(plan->block_k * plan->block_cols * DTYPES[plan->b.dtype].size);
     plan->prefetches_entries = bytes >= LEAST_PREFETCHED_ENTRY &&
                                bytes * (double)plan->batches > 2 * (double)machine->l2_bytes;
 }
@@ -171,8 +171,8 @@ static void use_one_block(Plan *plan) {
     plan->block_cols = plan->b.count;
     plan->row_blocks = 1;
     plan->col_blocks = 1;
-    plan->depth = plan->problem->call.k;
-    plan->group_cols = round_up(plan->b.count, plan->kernels->lanes);
+    plan->block_k = plan->problem->call.k;
+    plan->l2_cols = round_up(plan->b.count, plan->kernels->lanes);
     plan->strip_rows = plan->a.count;
 }
 

@@ -35,8 +35,8 @@ typedef struct {
     // where they cannot change a result.
     int64_t block_rows; // a block of one batch entry is one thread's task
     int64_t block_cols;
-    int64_t depth;      // k is summed in slices of this
-    int64_t group_cols; // the columns of B that are in L2 at once
+    int64_t block_k;    // k is summed in slices of this
+    int64_t l2_cols;    // the columns of B that are in L2 at once
     int64_t strip_rows; // the rows that are finished at once
     int64_t chunk_rows; // the epilogue's step
     int64_t chunk_cols;

@@ -1,7 +1,8 @@
 // Writes an epilogue as C: one function for each level of the program.
 // Nothing of the user's text gets here; values are named by their place in the program.
-#include "emit/emit.h"
-#include "emit/ports.h"
+#include "emit/epilogue.h"
+
+#include "emit/constant.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -100,21 +101,13 @@ static int stored_node(const Writer *w, int output) {
     return redundant ? node->args[0] : index;
 }
 
-static void write_function_files(const Program *program, Text *source) {
-    bool needed = false;
+static void add_function_files(const Program *program, Amalgam *files) {
+    const bool is_f64 = program->arithmetic == TW_F64;
+    amalgam_add(files, "device/epilogue/math.h");
     for (int i = 0; i < program->node_count; i++)
-        needed |= op_is_approximate(program->nodes[i].op);
-    if (!needed)
-        return;
-    if (program->arithmetic == TW_F64) {
-        emit_file("device/f64/scalar.h", source);
-        emit_file("device/f64/doubles.h", source);
-        emit_file("device/f64/pair.h", source);
-        emit_file("device/f64/functions.h", source);
-    } else {
-        emit_file("device/functions_f32.h", source);
-    }
-    text_add(source, "\n// ==== Generated: this epilogue's arithmetic ====\n");
+        if (op_is_approximate(program->nodes[i].op))
+            amalgam_add(files,
+                        is_f64 ? "device/f64/functions.h" : "device/epilogue/functions_f32.h");
 }
 
 static void write_called_operators(Writer *w) {
@@ -173,18 +166,20 @@ static void write_gates(Writer *w) {
     text_add(w->source, "    return 1;\n}\n");
 }
 
-void emit_epilogue(const Blueprint *blueprint, const Program *program, Text *source) {
-    const Variant *v = &blueprint->variant;
-    emit_constant("OUTPUT_COUNT", v->output_count, source);
-    emit_constant("RUN_SLABS", v->run_slabs, source);
+void emit_epilogue_constants(const Program *program, Text *source) {
     // C has no empty arrays.
     emit_constant("SCALAR_VALUES", (int)max64(program->slot_count[AXES_NONE], 1), source);
     emit_constant("ROW_VALUES", (int)max64(program->slot_count[AXES_M], 1), source);
     emit_constant("COLUMN_VALUES", (int)max64(program->slot_count[AXES_N], 1), source);
     emit_constant("COLUMN_INPUTS", program->slot_count[AXES_N] > 0, source);
-    emit_ports(v, source);
+}
 
-    write_function_files(program, source);
+void emit_epilogue(const Blueprint *blueprint, const Program *program, Amalgam *files) {
+    Text *source = files->text;
+    add_function_files(program, files);
+    amalgam_omit(files, "device/epilogue/program.h");
+    text_add(source,
+             "\n// ==== Generated: this epilogue, as device/epilogue/program.h explains ====\n");
     Writer w = {.blueprint = blueprint, .program = program, .source = source};
     write_called_operators(&w);
     write_level(&w, AXES_NONE, "evaluate_scalars(const real *in, real *scalar)");

@@ -1,7 +1,7 @@
 // The Hopper kernel's constants, and its wgmma instruction.
-#include "emit/emit.h"
+#include "emit/families.h"
 
-enum { OPERANDS_PER_LINE = 8, MMA_K_BYTES = 32 };
+enum { OPERANDS_PER_LINE = 8 };
 
 static const char *input_type(const Blueprint *b, int dtype) {
     return b->variant.tf32 ? "tf32" : DTYPES[dtype].name;
@@ -32,10 +32,10 @@ static void emit_wgmma(const Blueprint *b, Text *source) {
     text_add(source, "\n");
 }
 
-void emit_hopper_constants(const Blueprint *b, Text *source) {
+static void write_constants(const Blueprint *b, Text *source) {
     const Variant *v = &b->variant;
     emit_constant("TEAMS", v->teams, source);
-    emit_constant("DEPTH", b->depth, source);
+    emit_constant("LAYERS", b->depth, source);
     emit_constant("PROMOTE", v->promote, source);
     emit_constant("MOVE_REGISTERS", b->consumer_registers > 0, source);
     // A dead setmaxnreg still needs a legal count.
@@ -48,3 +48,9 @@ void emit_hopper_constants(const Blueprint *b, Text *source) {
     emit_constant("MMA_N", v->tile_n * v->sets, source);
     emit_wgmma(b, source);
 }
+
+static void add_main_loop(MAYBE_UNUSED const Blueprint *b, Amalgam *files) {
+    amalgam_add(files, "device/loops/hopper.h");
+}
+
+const FamilyWriter HOPPER_WRITER = {write_constants, add_main_loop};

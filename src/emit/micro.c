@@ -1,7 +1,8 @@
 // Writes a micro-kernel's header, and describes it to compilers.
 #include "emit/micro.h"
 
-#include "emit/emit.h"
+#include "emit/constant.h"
+#include "emit/micro_names.h"
 
 static const char *dtype_name(const Micro *micro, tw_dtype dtype) {
     return micro->tf32 ? "tf32" : DTYPES[dtype].name;
@@ -30,10 +31,25 @@ static int warp_n(const Micro *micro) {
     return micro->tile_n / micro->warps_n;
 }
 
-static void emit_dtype_constant(const char *name, tw_dtype dtype, Text *code) {
-    text_printf(code, "#define %s ", name);
-    emit_dtype_code(dtype, code);
-    text_add(code, "\n");
+void emit_micro_constants(const Micro *micro, Text *source) {
+    const DtypeInfo *a = &DTYPES[micro->a_dtype];
+    const char *sum = DTYPES[a->accumulator].name;
+    const bool has_mma = micro_uses_tensor_cores(micro) && micro->a_dtype != TW_F64;
+    text_printf(source, "enum { TILE_K = %d };\n", micro->tile_k);
+    emit_constant("TENSOR_CORES", micro_uses_tensor_cores(micro), source);
+    text_add(source, "#define MMA_INSTRUCTION \"");
+    if (has_mma)
+        text_printf(source, "mma.sync.aligned.m16n8k%d.row.col.%s.%s.%s.%s", micro_slice_k(micro),
+                    sum, micro->tf32 ? "tf32" : a->name,
+                    micro->tf32 ? "tf32" : DTYPES[micro->b_dtype].name, sum);
+    text_add(source, "\"\n");
+}
+
+void add_micro_product(const Micro *micro, Amalgam *files) {
+    amalgam_add(files, micro->a_dtype == TW_F64         ? "device/micro/dmma.h"
+                       : micro_uses_tensor_cores(micro) ? "device/micro/mma.h"
+                                                        : "device/micro/fma.h");
+    amalgam_omit(files, "device/micro/mma.h");
 }
 
 // What users see is in an enum, since the macros are undefined at the end.
@@ -45,14 +61,12 @@ static void emit_settings(const Micro *micro, Text *code) {
                 micro->tile_m, micro->tile_n, micro_tile_bytes(micro, micro->tile_m),
                 micro_tile_bytes(micro, micro->tile_n));
     emit_micro_constants(micro, code);
-    emit_dtype_constant("A_DTYPE", micro->a_dtype, code);
-    emit_dtype_constant("B_DTYPE", micro->b_dtype, code);
-    emit_constant("INPUT_SIZE", DTYPES[micro->a_dtype].size, code);
+    emit_factor_constants(micro->a_dtype, micro->b_dtype, code);
     emit_constant("A_MN_MAJOR", micro->a_mn_major, code);
     emit_constant("B_MN_MAJOR", micro->b_mn_major, code);
     emit_constant("ACC_SETS", micro->sets, code);
     emit_constant("TILE_WARPS", micro_warps(micro), code);
-    emit_constant("K_GROUPS", 1, code);
+    emit_constant("WARP_SPLITS", 1, code);
     emit_constant("BANDS", bands(micro), code);
     emit_constant("WARP_N", warp_n(micro), code);
 }
@@ -74,12 +88,19 @@ static void emit_preface(const MicroPlan *plan, Text *header) {
 }
 
 void emit_micro_header(const MicroPlan *plan, Text *header) {
+    // Of these a header takes only the paragraphs that it needs, so that it stays short.
+    static const char *const PRUNED[] = {"device/ptx/warp.h", "device/ptx/number.h",
+                                         "device/ptx/base.h"};
     Text functions = {0};
-    emit_micro_files(&plan->micro, &functions);
-    emit_file("device/micro/block.h", &functions);
-    prepend_needed("device/ptx/warp.h", &functions);
-    prepend_needed("device/ptx/number.h", &functions);
-    prepend_needed("device/ptx/base.h", &functions);
+    Amalgam files = {.text = &functions};
+    amalgam_omit(&files, "device/types.h");
+    amalgam_omit(&files, "device/variant.h");
+    for (size_t i = 0; i < sizeof PRUNED / sizeof *PRUNED; i++)
+        amalgam_omit(&files, PRUNED[i]);
+    add_micro_product(&plan->micro, &files);
+    amalgam_add(&files, "device/micro/block.h");
+    for (size_t i = 0; i < sizeof PRUNED / sizeof *PRUNED; i++)
+        prepend_needed(PRUNED[i], &functions);
 
     Text code = {.failed = functions.failed};
     emit_settings(&plan->micro, &code);
@@ -128,7 +149,7 @@ void emit_micro_json(const MicroPlan *plan, Text *json) {
                 micro_kernel_registers(micro));
     text_printf(json, "  \"a_bytes\": %d,\n  \"b_bytes\": %d,\n", a_bytes, b_bytes);
     text_printf(json, "  \"shared_bytes\": %d,\n  \"alignment\": %d,\n", a_bytes + b_bytes,
-                MICRO_ALIGNMENT);
+                BANKS_BYTES);
     text_printf(json, "  \"shared_limit\": %d,\n", plan->gpu.shared_per_block);
     const char *quote = *plan->warning.message ? "\"" : "";
     text_printf(json, "  \"warnings\": [%s%s%s],\n", quote, plan->warning.message, quote);

@@ -2,17 +2,18 @@
 #ifndef TW_EMIT_MICRO_H
 #define TW_EMIT_MICRO_H
 
+#include "base/amalgam.h"
 #include "plan/micro_request.h"
 
 void emit_micro_header(const MicroPlan *plan, Text *header);
 void emit_micro_json(const MicroPlan *plan, Text *json);
 
-// ---- Their own parts ----
+// ---- What the portable kernel shares with them ----
 
-// Puts in front of `code` those paragraphs of a device file that it needs.
-void prepend_needed(const char *path, Text *code);
+// The constants beyond the dtypes and the geometry.
+void emit_micro_constants(const Micro *micro, Text *source);
 
-// Adds `code` with `prefix` on every name that it declares, and then undefines its macros.
-void add_prefixed(const char *prefix, const char *code, Text *header);
+// Adds the one of device/micro/product.h's three forms that suits the dtypes.
+void add_micro_product(const Micro *micro, Amalgam *files);
 
 #endif

@@ -1,8 +1,9 @@
 // Finds the names in device code, so that a header takes only what it uses, and under its own
 // prefix. It leans on the files' style: a declaration starts a line, a blank line ends it, and only
 // constants, macros and types start with a capital.
+#include "emit/micro_names.h"
+
 #include "base/embedded.h"
-#include "emit/micro.h"
 
 #include <string.h>
 
@@ -10,10 +11,6 @@ typedef struct {
     const char *start;
     size_t length; // 0 if there is none
 } Name;
-
-static bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
-}
 
 static bool is_capital(char c) {
     return c >= 'A' && c <= 'Z';
@@ -25,11 +22,6 @@ static bool is_word_character(char c) {
 
 static bool same_name(Name a, Name b) {
     return a.length == b.length && memcmp(a.start, b.start, a.length) == 0;
-}
-
-static const char *next_line(const char *text) {
-    text += strcspn(text, "\n");
-    return text + (*text == '\n');
 }
 
 // The first word from `text` on that is in no comment or string.

@@ -1,7 +1,7 @@
 // Writes a macro that describes each port of an epilogue, and macros that visit the ports in turn.
 #include "emit/ports.h"
 
-#include "emit/emit.h"
+#include "emit/constant.h"
 
 static void write_descriptions(const Variant *v, Text *source) {
     static const char *const AXES[] = {"NONE", "M", "N", "MN"};
@@ -48,6 +48,8 @@ static void write_lists(const Variant *v, Text *source) {
 }
 
 void emit_ports(const Variant *v, Text *source) {
+    emit_constant("PORT_COUNT", v->output_count + v->input_count, source);
+    emit_constant("OUTPUT_COUNT", v->output_count, source);
     write_descriptions(v, source);
     write_lists(v, source);
 }

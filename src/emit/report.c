@@ -20,10 +20,11 @@ static void add_name(const Task *task, const Blueprint *blueprint, Text *text) {
 static double wave_efficiency(const Task *task, const Plan *plan) {
     const Variant *v = &plan->blueprint.variant;
     const Workload *work = &plan->work;
-    const int64_t sharing =
-        ceil_div((int64_t)plan->tactic.units * variant_cluster(v), task->gpu->sms);
-    const double offered = (double)(busiest_steps(work, &plan->tactic) * sharing * task->gpu->sms) *
-                           v->tile_m * v->tile_n;
+    const int64_t ctas_on_sm =
+        ceil_div((int64_t)plan->tactic.clusters * variant_cluster(v), task->gpu->sms);
+    const double offered =
+        (double)(busiest_steps(work, &plan->tactic) * ctas_on_sm * task->gpu->sms) * v->tile_m *
+        v->tile_n;
     return (double)work->m * (double)work->n * (double)(work->entries * work->steps) / offered;
 }
 
@@ -96,7 +97,8 @@ static void plans_as_text(const Task *task, const Plan *plans, int count, Text *
     text_printf(text, "\nstore       %s, in slabs of %dx%d", route_text(&v->ports[0]), SLAB_M,
                 v->slab_n);
     text_printf(text, "\nwaves       %" PRId64 " tiles on %d CTAs; wave efficiency ",
-                plans->work.tiles * variant_cluster(v), plans->tactic.units * variant_cluster(v));
+                plans->work.tiles * variant_cluster(v),
+                plans->tactic.clusters * variant_cluster(v));
     text_add_fixed(text, 100 * wave_efficiency(task, plans), 0);
     text_add(text, "%\nsplit       ");
     describe_split(plans, text);
@@ -130,7 +132,7 @@ static void plans_as_json(const Task *task, const Plan *plans, int count, Text *
     text_printf(text,
                 "\", \"ctas\": %d, \"threads\": %d, \"stages\": %d, \"shared_bytes\": %d, "
                 "\"store\": \"%s\",\n ",
-                plans->tactic.units * variant_cluster(v), v->threads, v->stages, v->shared_bytes,
+                plans->tactic.clusters * variant_cluster(v), v->threads, v->stages, v->shared_bytes,
                 route_text(&v->ports[0]));
     plan_as_json(task, plans, text);
     text_add(text, ",\n \"candidates\": [");

@@ -29,7 +29,7 @@ static BarKind kind_of(const Plan *plan, const Work *work) {
 
 static void draw_unit(const Plan *plan, const Partition *partition, u32 unit, Text *text) {
     const double scale = WIDTH / (double)busiest_steps(&plan->work, &plan->tactic);
-    const double height = (double)HEIGHT / partition->units;
+    const double height = (double)HEIGHT / partition->clusters;
     Cursor cursor = first_work(partition, unit);
     Work work;
     double x = LEFT;
@@ -37,7 +37,7 @@ static void draw_unit(const Plan *plan, const Partition *partition, u32 unit, Te
         double steps = work.end_step - work.first_step;
         // Beyond this many, the whole tiles that remain are one bar.
         if (bars >= MOST_BARS && work.tile >= partition->split_tiles) {
-            steps *= (double)ceil_div(partition->tiles - work.tile, partition->units);
+            steps *= (double)ceil_div(partition->tiles - work.tile, partition->clusters);
             cursor.next_tile = partition->tiles;
         }
         add_bar(x, TOP + unit * height, steps * scale, height, kind_of(plan, &work), text);
@@ -61,14 +61,14 @@ void report_svg(const Plan *plan, Text *text) {
         text_printf(text, "<text x=\"%d\" y=\"48\">%s</text>\n", x + 20, LABELS[kind]);
     }
     const Partition partition = partition_of(&plan->work, &plan->tactic);
-    for (u32 unit = 0; unit < partition.units; unit++)
+    for (u32 unit = 0; unit < partition.clusters; unit++)
         draw_unit(plan, &partition, unit, text);
     text_printf(
         text,
         "<text transform=\"translate(26 %d) rotate(-90)\" text-anchor=\"middle\">%d CTAs%s</text>\n"
         "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">time: %lld steps of %d in "
         "K</text>\n</svg>\n",
-        TOP + HEIGHT / 2, plan->tactic.units * variant_cluster(v),
+        TOP + HEIGHT / 2, plan->tactic.clusters * variant_cluster(v),
         variant_cluster(v) > 1 ? ", a cluster to each row" : "", LEFT + WIDTH / 2,
         TOP + HEIGHT + 20, (long long)busiest_steps(&plan->work, &plan->tactic), v->step_k);
 }

@@ -2,7 +2,7 @@
 #include "engine/dispatch.h"
 
 #include "cpu/cpu.h"
-#include "engine/drafts.h"
+#include "engine/prepared.h"
 #include "engine/stats.h"
 #include "plan/gpus.h"
 
@@ -57,10 +57,10 @@ tw_status dispatch(const CudaScope *scope, const Decision *decision, const Reque
     else if (lacking > 0)
         TRY(ask_allocator(request, call, lacking, &launch.workspace, error));
 
-    Draft spare;
-    launch.draft = draft_take(decision->serial, &spare);
+    PreparedLaunch spare;
+    launch.prepared = prepared_take(decision->serial, &spare);
     const int result = launch_call(&launch, &request->problem.call);
-    draft_return(launch.draft, &spare);
+    prepared_return(launch.prepared, &spare);
     const tw_status status = cuda_check(result, "launching the kernel", error);
     const tw_status released =
         borrows ? cuda_release(launch.workspace, call->stream, status == TW_OK ? error : NULL)

@@ -44,7 +44,7 @@ static tw_status plan_largest(Study *study, tw_error *error) {
     Plan *best = &study->plans[0];
     sample_call(&study->domain, 0, &study->call);
     call_transpose(&study->call, &transposed);
-    best->tactic.units = 0;
+    best->tactic.clusters = 0;
     for (const Blueprint *b = study->set.blueprints;
          b < study->set.blueprints + study->set.scheduled; b++) {
         Plan plan = {.blueprint = *b};
@@ -52,10 +52,10 @@ static tw_status plan_largest(Study *study, tw_error *error) {
                              &plan.work) &&
             tactic_choose(&study->gpu, &b->variant, &plan.work, &study->task.schedule.limits,
                           &plan.tactic) &&
-            (best->tactic.units == 0 || plan.tactic.clocks < best->tactic.clocks))
+            (best->tactic.clusters == 0 || plan.tactic.clocks < best->tactic.clocks))
             *best = plan;
     }
-    return best->tactic.units > 0
+    return best->tactic.clusters > 0
                ? TW_OK
                : FAIL(error, TW_ERROR_UNSUPPORTED, "no kernel of the set takes the largest sizes");
 }

@@ -2,7 +2,7 @@
 #include "engine/tuned.h"
 
 #include "engine/ranges.h"
-#include "engine/shape.h"
+#include "engine/record_key.h"
 
 #include <string.h>
 
@@ -19,7 +19,7 @@ bool tuned_find(const Request *request, const tw_options *options, const Task *t
     if ((options->schedule && *options->schedule) || request_is_empty(request))
         return false;
     Text key = {0};
-    shape_key(request, options, task->gpu, &key);
+    record_key(request, options, task->gpu, &key);
     const bool found = record_read(&key, &tuned->record);
     text_free(&key);
     if (found)

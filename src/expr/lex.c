@@ -1,6 +1,8 @@
 // Cuts an epilogue's text into tokens. <ctype.h> follows the locale, so it is not used.
 #include "expr/lex.h"
 
+#include "base/text.h"
+
 #include <string.h>
 
 // Where one begins another, the longer comes first.
@@ -27,10 +29,6 @@ static bool is_digit(char c) {
 
 static bool is_word_character(char c) {
     return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || is_digit(c);
-}
-
-static bool starts_with(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
 static const char *skip_digits(const char *next) {

@@ -1,26 +1,26 @@
 // Draws up the blueprints for a task: each orientation, through each family of kernels.
-#include "plan/draft.h"
 #include "plan/gpus.h"
+#include "plan/search.h"
 
-void draft_offer(Draft *draft, const Blueprint *blueprint, Refusal refusal) {
+void search_offer(BlueprintSearch *search, const Blueprint *blueprint, Refusal refusal) {
     if (!refusal) {
-        draft->offered++;
-        draft->offered_in_place |=
+        search->offered++;
+        search->offered_in_place |=
             blueprint->variant.family == FAMILY_HOPPER && !blueprint->variant.repacks;
-        draft->visit(draft->context, blueprint, draft->call);
-    } else if (!draft->refusal) {
-        draft->refusal = refusal;
+        search->visit(search->context, blueprint, search->call);
+    } else if (!search->refusal) {
+        search->refusal = refusal;
     }
 }
 
-bool draft_wants(const Draft *draft, bool finishing) {
-    const Limits *limits = &draft->schedule->limits;
+bool search_wants(const BlueprintSearch *search, bool finishing) {
+    const Limits *limits = &search->schedule->limits;
     if (!finishing)
         return limits->fixup != FIXUP_KERNEL || limits->split == SPLIT_NONE;
     const int shortest_worth_splitting = 1024;
     return limits->fixup != FIXUP_OWNER &&
            (limits->split > SPLIT_NONE || limits->fixup != 0 ||
-            (limits->split == 0 && draft->call->k >= shortest_worth_splitting));
+            (limits->split == 0 && search->call->k >= shortest_worth_splitting));
 }
 
 static PortInfo port_of(const Port *port, tw_dtype dtype) {
@@ -47,7 +47,7 @@ static Blueprint base_blueprint(const Task *task, bool swapped) {
     v->sum_size = DTYPES[DTYPES[dtypes->a].accumulator].size;
     v->tf32 = task->tf32 && dtypes->a == TW_F32;
     v->sets = signature->b_count;
-    v->cluster_m = v->cluster_n = v->teams = v->k_groups = 1;
+    v->cluster_m = v->cluster_n = v->teams = v->warp_splits = 1;
     v->output_count = signature->output_count;
     v->input_count = signature->input_count;
     for (int i = 0; i < v->output_count; i++)
@@ -65,7 +65,6 @@ static bool reduces(const Signature *signature) {
 }
 
 static Refusal check_orientation(const Task *task, bool swapped) {
-    const Schedule *schedule = &task->schedule;
     const Signature *signature = &task->programs[0]->signature;
     if (swapped && signature->b_count > 1)
         return "swap=1 cannot be had with acc2";
@@ -90,27 +89,27 @@ static bool uses_fp8(const Task *task) {
     return found;
 }
 
-static void offer_family(Draft *draft, void (*offer)(Draft *)) {
-    const Task *task = draft->task;
+static void offer_family(BlueprintSearch *search, void (*offer)(BlueprintSearch *)) {
+    const Task *task = search->task;
     Call transposed;
     call_transpose(task->call, &transposed);
     for (int swapped = 0; swapped < 2; swapped++) {
-        if (!setting_allows(draft->schedule->swap, 1 + swapped))
+        if (!setting_allows(search->schedule->swap, 1 + swapped))
             continue;
         const Refusal refusal = check_orientation(task, swapped);
-        if (swapped && draft->schedule->swap == 0 && (refusal || !is_worth_swapping(task)))
+        if (swapped && search->schedule->swap == 0 && (refusal || !is_worth_swapping(task)))
             continue;
         if (refusal) {
-            draft_offer(draft, NULL, refusal);
+            search_offer(search, NULL, refusal);
             continue;
         }
-        draft->call = swapped ? &transposed : task->call;
-        draft->program = task->programs[swapped];
-        draft->base = base_blueprint(task, swapped);
-        draft->cost = expr_cost(draft->program, draft->base.precise);
-        offer(draft);
+        search->call = swapped ? &transposed : task->call;
+        search->program = task->programs[swapped];
+        search->base = base_blueprint(task, swapped);
+        search->cost = expr_cost(search->program, search->base.precise);
+        offer(search);
     }
-    draft->call = NULL;
+    search->call = NULL;
 }
 
 tw_status blueprints_visit(const Task *task, BlueprintVisitor *visit, void *context,
@@ -119,16 +118,17 @@ tw_status blueprints_visit(const Task *task, BlueprintVisitor *visit, void *cont
     if (task->gpu->capability < FIRST_WITH_FP8 && uses_fp8(task))
         return FAIL(error, TW_ERROR_UNSUPPORTED,
                     "fp8 is unsupported on %s: it needs sm_89 or later", task->gpu->arch);
-    Draft draft = {.task = task, .schedule = schedule, .visit = visit, .context = context};
+    BlueprintSearch search = {
+        .task = task, .schedule = schedule, .visit = visit, .context = context};
     if (schedule->family == FAMILY_HOPPER ||
         (schedule->family == 0 && task->gpu->capability == HOPPER))
-        offer_family(&draft, hopper_offer);
+        offer_family(&search, hopper_offer);
     if (setting_allows(schedule->family, FAMILY_PORTABLE))
-        offer_family(&draft, portable_offer);
+        offer_family(&search, portable_offer);
     if (setting_allows(schedule->family, FAMILY_DOT))
-        offer_family(&draft, dot_offer);
-    if (draft.offered > 0)
+        offer_family(&search, dot_offer);
+    if (search.offered > 0)
         return TW_OK;
     return FAIL(error, TW_ERROR_VALUE, "schedule: %s",
-                draft.refusal ? draft.refusal : "no kernel has these settings");
+                search.refusal ? search.refusal : "no kernel has these settings");
 }

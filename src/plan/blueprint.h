@@ -11,7 +11,7 @@ typedef struct {
     int empty_barriers;
     int turn_barriers;
     int load_barriers;
-    int group_sums; // which the portable kernel has in place of barriers
+    int split_sums; // which the portable kernel has in place of barriers
     int slots;
     int warp_slots; // one warp's: those for stores, then those for loads
     int store_slot;
@@ -30,7 +30,7 @@ typedef struct {
     int precise;
     int raw_sums;           // integer sums are stored as they are
     int bands;              // of 16 rows, in a warp
-    int group_warps;        // that interleave their bands
+    int interleaved_warps;  // that interleave their bands
     int depth;              // layers in a stage
     int consumer_registers; // these two are 0 where registers stay as they were dealt
     int producer_registers;

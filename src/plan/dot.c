@@ -1,6 +1,6 @@
 // The dot kernel's blueprints: its menu of grids, and what makes one legal.
-#include "plan/draft.h"
 #include "plan/micro.h"
+#include "plan/search.h"
 
 enum {
     MOST_COLUMNS = 4, // of B, in a pass
@@ -28,32 +28,33 @@ static bool is_power_of_two(int x) {
     return x > 0 && (x & (x - 1)) == 0;
 }
 
-static bool runs_along_k(const Draft *draft, int operand) {
-    const Lines lines = input_lines(draft->call, operand, draft->base.variant.input_size, false);
-    return !draft->task->any_layout && lines_are_contiguous(&lines);
+static bool runs_along_k(const BlueprintSearch *search, int operand) {
+    const Lines lines = factor_lines(search->call, operand, search->base.variant.input_size, false);
+    return !search->task->any_layout && lines_are_contiguous(&lines);
 }
 
-static Refusal prepare(const Draft *draft, Blueprint *b) {
+static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
     Variant *v = &b->variant;
-    const Schedule *schedule = draft->schedule;
+    const Schedule *schedule = search->schedule;
     if (schedule->cluster > 1 || schedule->teams > 1 || schedule->stages > 0)
         return "the dot kernel has no clusters or stages, and only one team";
     if (!setting_allows(schedule->store, 1 + ROUTE_DIRECT))
         return "the dot kernel has only store=direct";
-    if (draft->task->batch_invariant)
+    if (search->task->batch_invariant)
         return "the dot kernel would change the order of a sum, which batch_invariant forbids";
     v->family = FAMILY_DOT;
-    v->a_mn_major = view_runs_across_k(&draft->call->a);
-    v->input_align[0] = !v->a_mn_major && runs_along_k(draft, 0) ? v->input_size : 0;
-    v->input_align[1] = runs_along_k(draft, 1) && runs_along_k(draft, v->sets) ? v->input_size : 0;
+    v->a_mn_major = view_runs_across_k(&search->call->a);
+    v->factor_align[0] = !v->a_mn_major && runs_along_k(search, 0) ? v->input_size : 0;
+    v->factor_align[1] =
+        runs_along_k(search, 1) && runs_along_k(search, v->sets) ? v->input_size : 0;
     v->tile_n = v->warp_n = BLOCK_N;
-    b->group_warps = 1;
-    return ports_route(draft, false, b);
+    b->interleaved_warps = 1;
+    return ports_route(search, false, b);
 }
 
-static Refusal set_grid(const Draft *draft, Grid grid, Blueprint *b) {
+static Refusal set_grid(const BlueprintSearch *search, Grid grid, Blueprint *b) {
     Variant *v = &b->variant;
-    const Schedule *schedule = draft->schedule;
+    const Schedule *schedule = search->schedule;
     v->threads = grid.warps * WARP_SIZE;
     const int row_threads = v->threads / grid.k_threads;
     if (!is_power_of_two(grid.warps) || !is_power_of_two(row_threads) ||
@@ -63,15 +64,15 @@ static Refusal set_grid(const Draft *draft, Grid grid, Blueprint *b) {
                "thread of a group, 16 at least, and 64 at most for each warp";
     if (schedule->tile_n > BLOCK_N || (schedule->tile_n > 0 && !is_power_of_two(schedule->tile_n)))
         return "a dot tile has 1, 2, 4 or 8 columns";
-    v->dot_columns = schedule->tile_n > 0 ? schedule->tile_n
-                     : draft->call->n > 2 ? MOST_COLUMNS
-                                          : (int)max64(draft->call->n, 1);
+    v->dot_columns = schedule->tile_n > 0  ? schedule->tile_n
+                     : search->call->n > 2 ? MOST_COLUMNS
+                                           : (int)max64(search->call->n, 1);
     v->tile_m = grid.rows;
     v->tile_warps = (int)min64(grid.rows / SLAB_M, grid.warps);
     b->bands = grid.rows / SLAB_M / v->tile_warps;
     v->k_threads = grid.k_threads;
     const int k_lanes = v->a_mn_major ? (int)ceil_div(WARP_SIZE, row_threads) : WARP_SIZE;
-    v->k_groups = (int)ceil_div(grid.k_threads, k_lanes);
+    v->warp_splits = (int)ceil_div(grid.k_threads, k_lanes);
     v->step_k = grid.k_threads * b->depth * DOT_DEPTH;
     return NULL;
 }
@@ -87,11 +88,11 @@ static int loop_registers(const Variant *v) {
     return LOOP_REGISTERS + 2 * lines + values * v->sum_size / WORD_BYTES;
 }
 
-static int epilogue_registers(const Draft *draft, const Blueprint *b) {
+static int epilogue_registers(const BlueprintSearch *search, const Blueprint *b) {
     const Variant *v = &b->variant;
     const int later_sums = (b->bands - 1) * v->sets * SLAB_M * BLOCK_N / WARP_SIZE;
     return LOOP_REGISTERS + SLAB_REGISTERS + later_sums * v->sum_size / WORD_BYTES +
-           ports_registers(draft, b);
+           ports_registers(search, b);
 }
 
 // Instructions that a warp issues in a step.
@@ -100,7 +101,7 @@ static int step_instructions(const Blueprint *b) {
     const int columns = v->sets * v->dot_columns;
     const int decoding = dtype_is_fp8((tw_dtype)b->a_dtype) ? 5 : v->input_size < 4 || v->tf32;
     const int strided =
-        (v->input_align[0] == 0) * thread_rows(v) + (v->input_align[1] == 0) * columns;
+        (v->factor_align[0] == 0) * thread_rows(v) + (v->factor_align[1] == 0) * columns;
     const int each = 1 + (thread_rows(v) + columns) * (2 + decoding) + 2 * strided +
                      thread_rows(v) * columns * v->sum_size / WORD_BYTES;
     return each * v->step_k / v->k_threads;
@@ -108,7 +109,7 @@ static int step_instructions(const Blueprint *b) {
 
 // The lines of L1 that a warp's loads touch in a step.
 static int step_lines(const Variant *v) {
-    const int k_lanes = v->k_threads / v->k_groups;
+    const int k_lanes = v->k_threads / v->warp_splits;
     const int a = v->a_mn_major ? k_lanes : WARP_SIZE / k_lanes;
     return (thread_rows(v) * a + v->sets * v->dot_columns) * v->step_k / v->k_threads;
 }
@@ -117,32 +118,32 @@ static int step_lines(const Variant *v) {
 static int summing_instructions(const Blueprint *b) {
     const Variant *v = &b->variant;
     int shuffles = 0;
-    for (int lanes = v->k_threads / v->k_groups; lanes > 1; lanes /= 2)
+    for (int lanes = v->k_threads / v->warp_splits; lanes > 1; lanes /= 2)
         shuffles++;
     const int sums = thread_rows(v) * v->dot_columns * (int)ceil_div(v->threads, 4 * WARP_SIZE);
-    return 2 * v->sets * (sums * (shuffles + 1) + 4 * b->bands * v->k_groups);
+    return 2 * v->sets * (sums * (shuffles + 1) + 4 * b->bands * v->warp_splits);
 }
 
-static Refusal complete(const Draft *draft, Grid grid, bool finishing, Blueprint *b) {
+static Refusal complete(const BlueprintSearch *search, Grid grid, bool finishing, Blueprint *b) {
     Variant *v = &b->variant;
-    Refusal refusal = set_grid(draft, grid, b);
+    Refusal refusal = set_grid(search, grid, b);
     if (!refusal)
-        refusal = ports_choose_slab(draft, MOST_REGISTERS, finishing, b);
+        refusal = ports_choose_slab(search, MOST_REGISTERS, finishing, b);
     if (refusal)
         return refusal;
-    const int64_t needed = max64(loop_registers(v), epilogue_registers(draft, b));
+    const int64_t needed = max64(loop_registers(v), epilogue_registers(search, b));
     int ctas = (int)min64(MOST_SM_WARPS / grid.warps, MOST_CTAS);
     while (ctas > 1 && needed > registers_for_warps(ctas * grid.warps))
         ctas--;
-    v->ctas_per_sm = draft->schedule->ctas > 0 ? draft->schedule->ctas : ctas;
+    v->ctas_per_sm = search->schedule->ctas > 0 ? search->schedule->ctas : ctas;
     if (v->ctas_per_sm * grid.warps > MOST_SM_WARPS)
         return "the dot kernel has at most 48 warps on an SM";
     if (loop_registers(v) > registers_for_warps(v->ctas_per_sm * grid.warps))
         return "a step of this tile does not fit in the registers";
     v->step_clocks = step_instructions(b) * (int)ceil_div(grid.warps, 4);
-    v->step_traffic = step_lines(v) * grid.warps * LINE_BYTES;
-    const int budget = shared_budget(draft->task->gpu, v->ctas_per_sm);
-    refusal = shared_divide(draft, budget, 0, 0, finishing, b);
+    v->step_traffic = step_lines(v) * grid.warps * L2_LINE_BYTES;
+    const int budget = shared_budget(search->task->gpu, v->ctas_per_sm);
+    refusal = shared_divide(search, budget, 0, 0, finishing, b);
     v->epilogue_instructions += summing_instructions(b);
     return refusal;
 }
@@ -151,30 +152,30 @@ static int or_else(int setting, int otherwise) {
     return setting > 0 ? setting : otherwise;
 }
 
-static void offer_grid(Draft *draft, const Blueprint *prepared, Grid grid) {
+static void offer_grid(BlueprintSearch *search, const Blueprint *prepared, Grid grid) {
     for (int depth = 1; depth <= DEEPEST; depth++) {
         for (int finishing = 0; finishing < 2; finishing++) {
-            if (!setting_allows(draft->schedule->depth, depth) || !draft_wants(draft, finishing))
+            if (!setting_allows(search->schedule->depth, depth) || !search_wants(search, finishing))
                 continue;
             Blueprint b = *prepared;
             b.depth = depth;
-            const Refusal refusal = complete(draft, grid, finishing, &b);
-            draft_offer(draft, &b, refusal);
+            const Refusal refusal = complete(search, grid, finishing, &b);
+            search_offer(search, &b, refusal);
         }
     }
 }
 
-void dot_offer(Draft *draft) {
-    const Schedule *schedule = draft->schedule;
+void dot_offer(BlueprintSearch *search) {
+    const Schedule *schedule = search->schedule;
     const bool is_named = schedule->family == FAMILY_DOT;
     // Unless it is named, the settings of a grid are meant for another kernel.
-    if (!is_named && (draft->call->n > MOST_COLUMNS || draft->task->any_layout ||
+    if (!is_named && (search->call->n > MOST_COLUMNS || search->task->any_layout ||
                       schedule->tile_m > 0 || schedule->warps > 0 || schedule->groups > 0))
         return;
-    Blueprint prepared = draft->base;
-    const Refusal refusal = prepare(draft, &prepared);
+    Blueprint prepared = search->base;
+    const Refusal refusal = prepare(search, &prepared);
     if (refusal) {
-        draft_offer(draft, NULL, refusal);
+        search_offer(search, NULL, refusal);
         return;
     }
     const Grid *menu = MENUS[prepared.variant.a_mn_major];
@@ -183,6 +184,6 @@ void dot_offer(Draft *draft) {
         const Grid grid = {or_else(schedule->tile_m, menu[i].rows),
                            or_else(schedule->warps, menu[i].warps),
                            or_else(schedule->groups, menu[i].k_threads)};
-        offer_grid(draft, &prepared, grid);
+        offer_grid(search, &prepared, grid);
     }
 }

@@ -6,7 +6,6 @@ enum {
     SCHEDULER_REGISTERS = 512, // for each lane, to share among its warps
     REGISTER_STEP = 8,
     TEMPORARIES = 32,
-    MMA_K_BYTES = 32,
     FMA_SLICE_K = 2
 };
 

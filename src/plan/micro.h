@@ -4,7 +4,6 @@
 
 #include "plan/blueprint.h"
 
-enum { BLOCK_M = 16, BLOCK_N = 8 }; // as in device/micro/tile.h
 enum { LARGEST_SIDE = 512, MOST_WARPS = 32, MOST_REGISTERS = 255 };
 
 typedef struct {

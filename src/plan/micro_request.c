@@ -15,7 +15,7 @@ enum {
 
 int micro_tile_bytes(const Micro *micro, int extent) {
     const int64_t bytes = (int64_t)extent * micro->tile_k * DTYPES[micro->a_dtype].size;
-    return (int)round_up(bytes, MICRO_ALIGNMENT);
+    return (int)round_up(bytes, BANKS_BYTES);
 }
 
 int micro_kernel_registers(const Micro *micro) {

@@ -14,8 +14,7 @@ typedef struct {
 // Refuses a tile that cannot work, and names the nearest that can.
 tw_status plan_micro(const tw_micro_spec *spec, MicroPlan *plan, tw_error *error);
 
-// Of a swizzled tile of `extent` rows of A, or columns of B: a multiple of MICRO_ALIGNMENT.
-enum { MICRO_ALIGNMENT = 128 };
+// Of a swizzled tile of `extent` rows of A, or columns of B: a multiple of BANKS_BYTES.
 int micro_tile_bytes(const Micro *micro, int extent);
 
 // With the few that any kernel needs for itself.

@@ -24,7 +24,7 @@ static void rank_tactic(void *context, const Tactic *tactic) {
         return;
     // Ping-pong needs a second tile.
     if (r->blueprint->variant.teams > 1 && r->task->schedule.teams == 0 && tactic->pieces == 0 &&
-        r->work.tiles <= tactic->units && r->count > 0)
+        r->work.tiles <= tactic->clusters && r->count > 0)
         return;
     int place = r->count;
     while (place > 0 && tactic->clocks < r->plans[place - 1].tactic.clocks)
@@ -45,7 +45,7 @@ static void note_uncopyable(Ranking *r, const Variant *v, const Call *call) {
         if (r->work.repacked[i] >= 0)
             continue;
         const Lines lines =
-            input_lines(call, i, v->input_size, i == 0 ? v->a_mn_major : v->b_mn_major);
+            factor_lines(call, i, v->input_size, i == 0 ? v->a_mn_major : v->b_mn_major);
         const bool is_broadcast = (lines.line_stride == 0 && lines.count > 1) ||
                                   (lines.element_stride == 0 && lines.length > 1);
         const double vectors = (double)distinct_entries(call, lines.view) * (double)lines.count *

@@ -1,15 +1,15 @@
 // The portable kernel's blueprints: its menu of tiles, and what makes one legal.
-#include "plan/draft.h"
 #include "plan/gpus.h"
 #include "plan/micro.h"
+#include "plan/search.h"
 
 enum {
     FEWEST_STAGES = 3,
     MOST_STAGES = 6,
     MOST_CTAS = 4,
     FEW_WARPS = 4,
-    FEWEST_GROUPS = 4,
-    MOST_GROUPS = 8,
+    FEWEST_SPLITS = 4,
+    MOST_SPLITS = 8,
     MOST_DEEP_WAVES = 4,
     SLOT_BYTES = 2048,   // that a warp's epilogue is likely to want
     LOOP_REGISTERS = 56, // that a thread needs beside its accumulators and fragments
@@ -33,52 +33,53 @@ static const Sides DEEP_MENU[] = {{32, 32}, {32, 16}, {16, 32}, {32, 8}, {16, 16
 
 // ---- Operands ----
 
-static bool is_aligned(const Draft *draft, int operand, bool mn_major) {
-    const Lines lines = input_lines(draft->call, operand, draft->base.variant.input_size, mn_major);
-    return lines_are_aligned(draft->call, &lines, VECTOR_BYTES);
+static bool is_aligned(const BlueprintSearch *search, int operand, bool mn_major) {
+    const Lines lines =
+        factor_lines(search->call, operand, search->base.variant.input_size, mn_major);
+    return lines_are_aligned(search->call, &lines, VECTOR_BYTES);
 }
 
 // A tile's lines run the way that the operand's do.
-static bool choose_major(const Draft *draft, int operand) {
-    const View *view = operand == 0 ? &draft->call->a : &draft->call->b[0];
-    if (draft->call->k == 0 || is_aligned(draft, operand, false))
+static bool choose_major(const BlueprintSearch *search, int operand) {
+    const View *view = operand == 0 ? &search->call->a : &search->call->b[0];
+    if (search->call->k == 0 || is_aligned(search, operand, false))
         return false;
-    return is_aligned(draft, operand, true) || view_runs_across_k(view);
+    return is_aligned(search, operand, true) || view_runs_across_k(view);
 }
 
-static int choose_align(const Draft *draft, int operand, bool mn_major) {
-    const int size = draft->base.variant.input_size;
-    const Lines lines = input_lines(draft->call, operand, size, mn_major);
-    if (draft->task->any_layout)
+static int choose_align(const BlueprintSearch *search, int operand, bool mn_major) {
+    const int size = search->base.variant.input_size;
+    const Lines lines = factor_lines(search->call, operand, size, mn_major);
+    if (search->task->any_layout)
         return 0;
-    if (draft->call->k == 0 || lines_are_whole(draft->call, &lines, VECTOR_BYTES))
+    if (search->call->k == 0 || lines_are_whole(search->call, &lines, VECTOR_BYTES))
         return VECTOR_BYTES;
     // Where only the lines' ends are ragged, a kernel that decides as it goes copies the rest
     // whole.
-    if (!lines_are_contiguous(&lines) || (lines.count > 1 && is_aligned(draft, operand, mn_major)))
+    if (!lines_are_contiguous(&lines) || (lines.count > 1 && is_aligned(search, operand, mn_major)))
         return 0;
     for (int align = VECTOR_BYTES / 2; align >= WORD_BYTES; align /= 2)
-        if (lines_are_whole(draft->call, &lines, align))
+        if (lines_are_whole(search->call, &lines, align))
             return align;
     return size;
 }
 
-static Refusal prepare(const Draft *draft, Blueprint *b) {
+static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
     Variant *v = &b->variant;
-    if (draft->schedule->cluster > 1 || draft->schedule->teams > 1)
+    if (search->schedule->cluster > 1 || search->schedule->teams > 1)
         return "the portable kernel has no clusters, and only one team";
-    if (draft->schedule->groups > MOST_WARPS)
+    if (search->schedule->groups > MOST_WARPS)
         return "the portable kernel has at most 32 groups";
-    if (draft->schedule->groups > 1 && draft->task->batch_invariant)
+    if (search->schedule->groups > 1 && search->task->batch_invariant)
         return "groups would change the order of a sum, which batch_invariant forbids";
     v->family = FAMILY_PORTABLE;
-    v->a_mn_major = choose_major(draft, 0);
-    v->b_mn_major = choose_major(draft, 1);
-    v->input_align[0] = choose_align(draft, 0, v->a_mn_major);
-    v->input_align[1] = choose_align(draft, 1, v->b_mn_major);
+    v->a_mn_major = choose_major(search, 0);
+    v->b_mn_major = choose_major(search, 1);
+    v->factor_align[0] = choose_align(search, 0, v->a_mn_major);
+    v->factor_align[1] = choose_align(search, 1, v->b_mn_major);
     if (v->sets > 1)
-        v->input_align[1] = (int)min64(v->input_align[1], choose_align(draft, 2, v->b_mn_major));
-    b->group_warps = 1;
+        v->factor_align[1] = (int)min64(v->factor_align[1], choose_align(search, 2, v->b_mn_major));
+    b->interleaved_warps = 1;
     return NULL;
 }
 
@@ -119,9 +120,9 @@ static void estimate_step(const Gpu *gpu, const Micro *micro, const SharedMap *m
 
 // mma.sync and wgmma give the same bits, except for fp8. Where bits must not vary, Hopper keeps
 // to one.
-static bool would_change_bits(const Draft *draft) {
-    return draft->task->batch_invariant && draft->task->gpu->capability == HOPPER &&
-           draft->schedule->family == 0 && dtype_is_fp8((tw_dtype)draft->base.a_dtype);
+static bool would_change_bits(const BlueprintSearch *search) {
+    return search->task->batch_invariant && search->task->gpu->capability == HOPPER &&
+           search->schedule->family == 0 && dtype_is_fp8((tw_dtype)search->base.a_dtype);
 }
 
 // ---- Space ----
@@ -140,7 +141,7 @@ static int relay_registers(const Micro *micro, const Variant *v, int depth) {
 
 static int other_registers(const Variant *v) {
     const bool gathers =
-        v->input_size < WORD_BYTES && min64(v->input_align[0], v->input_align[1]) == 0;
+        v->input_size < WORD_BYTES && min64(v->factor_align[0], v->factor_align[1]) == 0;
     return LOOP_REGISTERS + (gathers ? COPY_REGISTERS : 0);
 }
 
@@ -152,91 +153,92 @@ static int loop_registers(const Micro *micro, const Blueprint *b) {
 // A relay has only one step under way, however many stages there are. A deep step is enough too.
 static int most_stages(const Variant *v) {
     const int relays = variant_relays(v, 0) + variant_relays(v, 1);
-    if (relays == 2 || v->k_groups > FEWEST_GROUPS)
+    if (relays == 2 || v->warp_splits > FEWEST_SPLITS)
         return 2;
-    return relays == 1 || v->k_groups > 1 ? FEWEST_STAGES : MOST_STAGES;
+    return relays == 1 || v->warp_splits > 1 ? FEWEST_STAGES : MOST_STAGES;
 }
 
-static bool stages_fit(const Draft *draft, const Micro *micro, const Variant *v, int depth,
-                       int ctas) {
-    const int stages = draft->schedule->stages > 0 ? draft->schedule->stages
-                                                   : (int)min64(FEWEST_STAGES, most_stages(v));
+static bool stages_fit(const BlueprintSearch *search, const Micro *micro, const Variant *v,
+                       int depth, int ctas) {
+    const int stages = search->schedule->stages > 0 ? search->schedule->stages
+                                                    : (int)min64(FEWEST_STAGES, most_stages(v));
     const int stage_bytes =
-        (micro->tile_m + micro->sets * micro->tile_n) * step_bytes(micro, depth) * v->k_groups;
+        (micro->tile_m + micro->sets * micro->tile_n) * step_bytes(micro, depth) * v->warp_splits;
     return stages * stage_bytes + micro_warps(micro) * SLOT_BYTES <=
-           shared_budget(draft->task->gpu, ctas);
+           shared_budget(search->task->gpu, ctas);
 }
 
-static int choose_depth(const Draft *draft, const Micro *micro, const Variant *v) {
-    if (draft->schedule->depth > 0)
-        return draft->schedule->depth;
-    if (v->k_groups > 1)
-        return LINE_BYTES / step_bytes(micro, 1);
-    if (!draft->task->any_size && draft->call->k * v->input_size <= step_bytes(micro, 1))
+static int choose_depth(const BlueprintSearch *search, const Micro *micro, const Variant *v) {
+    if (search->schedule->depth > 0)
+        return search->schedule->depth;
+    if (v->warp_splits > 1)
+        return SWIZZLE_BYTES / step_bytes(micro, 1);
+    if (!search->task->any_size && search->call->k * v->input_size <= step_bytes(micro, 1))
         return 1;
     // Where fp8 is converted to f16, a longer step of a large tile spills.
-    if (converts_fp8(draft->task->gpu, micro) && micro_sum_registers(micro) >= MANY_SUMS)
+    if (converts_fp8(search->task->gpu, micro) && micro_sum_registers(micro) >= MANY_SUMS)
         return 1;
-    const int ctas = (int)max64(draft->schedule->ctas, 1);
-    return stages_fit(draft, micro, v, 2, ctas) && relay_registers(micro, v, 2) <= MOST_RELAYED ? 2
-                                                                                                : 1;
+    const int ctas = (int)max64(search->schedule->ctas, 1);
+    return stages_fit(search, micro, v, 2, ctas) && relay_registers(micro, v, 2) <= MOST_RELAYED
+               ? 2
+               : 1;
 }
 
 // CTAs that share an SM hide each other's barriers and epilogues.
-static int choose_ctas(const Draft *draft, const Micro *micro, const Blueprint *b) {
+static int choose_ctas(const BlueprintSearch *search, const Micro *micro, const Blueprint *b) {
     const Variant *v = &b->variant;
-    if (draft->schedule->ctas > 0)
-        return draft->schedule->ctas;
+    if (search->schedule->ctas > 0)
+        return search->schedule->ctas;
     int ctas = MOST_CTAS;
     while (ctas > 1 &&
            (loop_registers(micro, b) > registers_for_warps(ctas * v->threads / WARP_SIZE) ||
-            !stages_fit(draft, micro, v, b->depth, ctas)))
+            !stages_fit(search, micro, v, b->depth, ctas)))
         ctas--;
     return ctas;
 }
 
 static void choose_warps(Micro *micro, const Variant *v) {
-    if (v->k_groups > 1)
+    if (v->warp_splits > 1)
         return;
     micro_choose_warps(micro, other_registers(v));
     if (micro_warps(micro) <= FEW_WARPS && relay_registers(micro, v, 2) > MOST_RELAYED * 3 / 4)
         micro_arrange(micro, 2 * micro_warps(micro));
 }
 
-static Refusal set_tile(const Draft *draft, Micro *micro, Blueprint *b) {
+static Refusal set_tile(const BlueprintSearch *search, Micro *micro, Blueprint *b) {
     Variant *v = &b->variant;
     if (!micro_is_whole(micro) || max64(micro->tile_m, micro->tile_n) > LARGEST_SIDE)
         return "a portable tile has a multiple of 16 rows and of 8 columns (16 with some 8-bit "
                "operands), and up to 512 of each";
-    if (draft->schedule->warps == 0)
+    if (search->schedule->warps == 0)
         choose_warps(micro, v);
-    else if (!micro_arrange(micro, draft->schedule->warps))
+    else if (!micro_arrange(micro, search->schedule->warps))
         return "these warps cannot share the tile equally, in multiples of 16 rows by 8 columns";
     v->tile_m = micro->tile_m;
     v->tile_n = micro->tile_n;
     v->tile_warps = micro_warps(micro);
-    v->threads = v->k_groups * v->tile_warps * WARP_SIZE;
+    v->threads = v->warp_splits * v->tile_warps * WARP_SIZE;
     v->warp_n = micro->tile_n / micro->warps_n;
     b->bands = micro->tile_m / micro->warps_m / BLOCK_M;
-    b->depth = choose_depth(draft, micro, v);
-    if (v->k_groups > 1 && step_bytes(micro, b->depth) % LINE_BYTES != 0)
+    b->depth = choose_depth(search, micro, v);
+    if (v->warp_splits > 1 && step_bytes(micro, b->depth) % SWIZZLE_BYTES != 0)
         return "with groups, the depth must be 2 or 4 (4 for true f32)";
-    if (v->k_groups > 1 && draft->schedule->tile_m == 0 &&
+    if (v->warp_splits > 1 && search->schedule->tile_m == 0 &&
         relay_registers(micro, v, b->depth) > MOST_RELAYED)
         return "a step of this tile does not fit in the registers";
     // What is too much to relay goes a little at a time.
     for (int i = 0; i < 2 && relay_registers(micro, v, b->depth) > MOST_RELAYED; i++)
-        v->input_align[i] = variant_relays(v, i) ? 0 : v->input_align[i];
-    v->step_k = micro->tile_k = v->k_groups * step_bytes(micro, b->depth) / v->input_size;
-    v->ctas_per_sm = choose_ctas(draft, micro, b);
+        v->factor_align[i] = variant_relays(v, i) ? 0 : v->factor_align[i];
+    v->step_k = micro->tile_k = v->warp_splits * step_bytes(micro, b->depth) / v->input_size;
+    v->ctas_per_sm = choose_ctas(search, micro, b);
     return NULL;
 }
 
-static Refusal complete(const Draft *draft, Micro *micro, bool finishing, Blueprint *b) {
+static Refusal complete(const BlueprintSearch *search, Micro *micro, bool finishing, Blueprint *b) {
     Variant *v = &b->variant;
-    Refusal refusal = ports_route(draft, false, b);
+    Refusal refusal = ports_route(search, false, b);
     if (!refusal)
-        refusal = set_tile(draft, micro, b);
+        refusal = set_tile(search, micro, b);
     if (refusal)
         return refusal;
     const int warps = v->ctas_per_sm * v->threads / WARP_SIZE;
@@ -245,20 +247,20 @@ static Refusal complete(const Draft *draft, Micro *micro, bool finishing, Bluepr
     // A tile that was asked for may spill a little.
     const int registers = registers_for_warps(warps);
     const int sums = micro_sum_registers(micro);
-    const int needed = draft->schedule->tile_m > 0 ? sums + micro_fragment_registers(micro)
-                                                   : loop_registers(micro, b);
+    const int needed = search->schedule->tile_m > 0 ? sums + micro_fragment_registers(micro)
+                                                    : loop_registers(micro, b);
     if (needed > registers)
         return "this tile's accumulators do not fit in the registers";
-    refusal = ports_choose_slab(draft, registers - sums - LOOP_REGISTERS, finishing, b);
+    refusal = ports_choose_slab(search, registers - sums - LOOP_REGISTERS, finishing, b);
     if (refusal)
         return refusal;
 
     b->shared.a = v->tile_m * v->step_k * v->input_size;
     b->shared.b = v->tile_n * v->step_k * v->input_size;
     const int stage_bytes = b->shared.a + v->sets * b->shared.b;
-    estimate_step(draft->task->gpu, micro, &b->shared, v);
-    const int budget = shared_budget(draft->task->gpu, v->ctas_per_sm);
-    return shared_divide(draft, budget, stage_bytes, most_stages(v), finishing, b);
+    estimate_step(search->task->gpu, micro, &b->shared, v);
+    const int budget = shared_budget(search->task->gpu, v->ctas_per_sm);
+    return shared_divide(search, budget, stage_bytes, most_stages(v), finishing, b);
 }
 
 Micro portable_micro(const Blueprint *b) {
@@ -276,65 +278,66 @@ Micro portable_micro(const Blueprint *b) {
     };
 }
 
-static void offer_tile(Draft *draft, const Blueprint *prepared, Sides tile, int groups) {
+static void offer_tile(BlueprintSearch *search, const Blueprint *prepared, Sides tile, int groups) {
     for (int finishing = 0; finishing < 2; finishing++) {
-        if (!draft_wants(draft, finishing))
+        if (!search_wants(search, finishing))
             continue;
         Blueprint b = *prepared;
-        b.variant.k_groups = groups;
+        b.variant.warp_splits = groups;
         Micro micro = portable_micro(&b);
         micro.tile_m = tile.rows;
         micro.tile_n = tile.columns;
-        const Refusal refusal = complete(draft, &micro, finishing, &b);
-        draft_offer(draft, &b, refusal);
+        const Refusal refusal = complete(search, &micro, finishing, &b);
+        search_offer(search, &b, refusal);
     }
 }
 
 // Groups are for a small result, and a K that gives most of them work.
-static bool groups_wanted(const Draft *draft, Sides tile, int groups) {
-    const Call *call = draft->call;
+static bool splits_wanted(const BlueprintSearch *search, Sides tile, int groups) {
+    const Call *call = search->call;
     const double tiles = (double)call_batches(call) * (double)ceil_div(call->m, tile.rows) *
                          (double)ceil_div(call->n, tile.columns);
-    return !draft->task->batch_invariant && tiles <= MOST_DEEP_WAVES * draft->task->gpu->sms &&
-           call->k > groups * LINE_BYTES / draft->base.variant.input_size / 2;
+    return !search->task->batch_invariant && tiles <= MOST_DEEP_WAVES * search->task->gpu->sms &&
+           call->k > groups * SWIZZLE_BYTES / search->base.variant.input_size / 2;
 }
 
 // Where wgmma can read the inputs as they lie, mma.sync has only its groups to offer, and a step
 // that is shorter than wgmma's line.
-static bool is_outclassed(const Draft *draft) {
-    const bool is_short = draft->call->k * draft->base.variant.input_size < LINE_BYTES;
-    return draft->offered_in_place && (draft->task->any_size || !is_short);
+static bool is_outclassed(const BlueprintSearch *search) {
+    const bool is_short = search->call->k * search->base.variant.input_size < SWIZZLE_BYTES;
+    return search->offered_in_place && (search->task->any_size || !is_short);
 }
 
-static void offer_menus(Draft *draft, const Blueprint *prepared) {
-    const int asked = draft->schedule->groups;
-    for (size_t i = 0; i < sizeof MENU / sizeof *MENU && asked <= 1 && !is_outclassed(draft); i++)
-        offer_tile(draft, prepared, MENU[i], 1);
+static void offer_menus(BlueprintSearch *search, const Blueprint *prepared) {
+    const int asked = search->schedule->groups;
+    for (size_t i = 0; i < sizeof MENU / sizeof *MENU && asked <= 1 && !is_outclassed(search); i++)
+        offer_tile(search, prepared, MENU[i], 1);
     for (size_t i = 0; i < sizeof DEEP_MENU / sizeof *DEEP_MENU; i++) {
         if (asked > 1)
-            offer_tile(draft, prepared, DEEP_MENU[i], asked);
-        for (int groups = FEWEST_GROUPS; asked == 0 && groups <= MOST_GROUPS; groups *= 2)
-            if (groups_wanted(draft, DEEP_MENU[i], groups))
-                offer_tile(draft, prepared, DEEP_MENU[i], groups);
+            offer_tile(search, prepared, DEEP_MENU[i], asked);
+        for (int groups = FEWEST_SPLITS; asked == 0 && groups <= MOST_SPLITS; groups *= 2)
+            if (splits_wanted(search, DEEP_MENU[i], groups))
+                offer_tile(search, prepared, DEEP_MENU[i], groups);
     }
 }
 
-void portable_offer(Draft *draft) {
-    const Schedule *schedule = draft->schedule;
+void portable_offer(BlueprintSearch *search) {
+    const Schedule *schedule = search->schedule;
     // The menu has tiles of both shapes, so swapping is only for making the result's rows
     // contiguous, which are then stored quickly.
-    const View *out = &draft->call->outputs[0];
-    const bool rows_are_scattered = draft->call->n > 1 && out->col != 1 && out->row == 1;
-    if (draft->base.variant.swapped && schedule->swap == 0 && rows_are_scattered)
+    const View *out = &search->call->outputs[0];
+    const bool rows_are_scattered = search->call->n > 1 && out->col != 1 && out->row == 1;
+    if (search->base.variant.swapped && schedule->swap == 0 && rows_are_scattered)
         return;
-    Blueprint prepared = draft->base;
-    const Refusal refusal = would_change_bits(draft) ? "batch_invariant fp8 needs the Hopper kernel"
-                                                     : prepare(draft, &prepared);
+    Blueprint prepared = search->base;
+    const Refusal refusal = would_change_bits(search)
+                                ? "batch_invariant fp8 needs the Hopper kernel"
+                                : prepare(search, &prepared);
     if (refusal)
-        draft_offer(draft, NULL, refusal);
+        search_offer(search, NULL, refusal);
     else if (schedule->tile_m == 0)
-        offer_menus(draft, &prepared);
-    else if (!draft->offered_in_place)
-        offer_tile(draft, &prepared, (Sides){schedule->tile_m, schedule->tile_n},
+        offer_menus(search, &prepared);
+    else if (!search->offered_in_place)
+        offer_tile(search, &prepared, (Sides){schedule->tile_m, schedule->tile_n},
                    (int)max64(schedule->groups, 1));
 }

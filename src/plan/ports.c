@@ -1,5 +1,5 @@
 // Plans the epilogue: how each matrix travels, how wide a slab is, and what it all costs.
-#include "plan/draft.h"
+#include "plan/search.h"
 
 enum {
     MOST_STAGED = 4, // outputs, and inputs; more would crowd out the stages
@@ -16,64 +16,64 @@ enum {
     SLAB_OVERHEAD = 110   // what each output's addresses and barriers count for in that
 };
 
-static bool fits(const Draft *draft, int index, Layout layout) {
-    const PortInfo *port = &draft->base.variant.ports[index];
+static bool fits(const BlueprintSearch *search, int index, Layout layout) {
+    const PortInfo *port = &search->base.variant.ports[index];
     return layout == LAYOUT_ANY ||
-           (!draft->task->any_layout && layout_fits(draft->call, index, port->size, layout));
+           (!search->task->any_layout && layout_fits(search->call, index, port->size, layout));
 }
 
 // TMA cuts skewed rows inside a sector at every slab, which costs a third of DRAM's rate. A warp's
 // own copy cuts them only at a band's ends. Its instructions pay where the writes are the limit.
-static bool wants_vectors(const Draft *draft, int index, bool has_tma) {
-    const Call *call = draft->call;
+static bool wants_vectors(const BlueprintSearch *search, int index, bool has_tma) {
+    const Call *call = search->call;
     if (index >= call->output_count)
         return false;
-    if (draft->schedule->realign > 0)
-        return draft->schedule->realign - 1;
-    const Lines rows = lines_of(&call->outputs[index], draft->base.variant.ports[index].size,
+    if (search->schedule->realign > 0)
+        return search->schedule->realign - 1;
+    const Lines rows = lines_of(&call->outputs[index], search->base.variant.ports[index].size,
                                 call->m, call->n, false);
     const double bytes = (double)call_batches(call) * (double)call->m * (double)call->n * rows.size;
-    return has_tma && !draft->task->any_size && lines_are_skewed(&rows) && call->k <= SHORT_K &&
-           call->n > LONG_ROW && bytes > draft->task->gpu->l2_bytes / 2;
+    return has_tma && !search->task->any_size && lines_are_skewed(&rows) && call->k <= SHORT_K &&
+           call->n > LONG_ROW && bytes > search->task->gpu->l2_bytes / 2;
 }
 
-static Layout staged_layout(const Draft *draft, int index, bool has_tma) {
-    if (wants_vectors(draft, index, has_tma) && fits(draft, index, LAYOUT_VECTORS))
+static Layout staged_layout(const BlueprintSearch *search, int index, bool has_tma) {
+    if (wants_vectors(search, index, has_tma) && fits(search, index, LAYOUT_VECTORS))
         return LAYOUT_VECTORS;
-    if (has_tma && fits(draft, index, LAYOUT_TMA_ROWS))
+    if (has_tma && fits(search, index, LAYOUT_TMA_ROWS))
         return LAYOUT_TMA_ROWS;
-    if (has_tma && fits(draft, index, LAYOUT_TMA_COLUMNS))
+    if (has_tma && fits(search, index, LAYOUT_TMA_COLUMNS))
         return LAYOUT_TMA_COLUMNS;
-    const PortInfo *port = &draft->base.variant.ports[index];
-    const bool is_output = index < draft->call->output_count;
+    const PortInfo *port = &search->base.variant.ports[index];
+    const bool is_output = index < search->call->output_count;
     // Contiguous rows are a layout, not an alignment, so even `any_layout` may count on them.
-    return is_output && layout_fits(draft->call, index, port->size, LAYOUT_ROWS) ? LAYOUT_ROWS
-                                                                                 : LAYOUT_ANY;
+    return is_output && layout_fits(search->call, index, port->size, LAYOUT_ROWS) ? LAYOUT_ROWS
+                                                                                  : LAYOUT_ANY;
 }
 
-Refusal ports_route(const Draft *draft, bool has_tma, Blueprint *blueprint) {
+Refusal ports_route(const BlueprintSearch *search, bool has_tma, Blueprint *blueprint) {
     Variant *v = &blueprint->variant;
-    const int store = draft->schedule->store;
+    const int store = search->schedule->store;
     int staged[2] = {0, 0};
     for (int i = 0; i < v->output_count + v->input_count; i++) {
         PortInfo *port = &v->ports[i];
         const bool is_output = i < v->output_count;
         if (port->axes != AXES_MN)
             continue;
-        port->layout = staged_layout(draft, i, has_tma);
+        port->layout = staged_layout(search, i, has_tma);
         const bool direct = is_output && (store == 1 + ROUTE_DIRECT || v->family == FAMILY_DOT);
         // Staging gains nothing where no axis is contiguous, where rows are shorter than a sector,
         // or for the few results of groups. But a schedule may insist on it.
-        const bool is_small = !draft->task->any_size &&
-                              (v->k_groups > 1 || draft->call->n * port->size < SECTOR_BYTES);
+        const bool is_small = !search->task->any_size &&
+                              (v->warp_splits > 1 || search->call->n * port->size < SECTOR_BYTES);
         const bool pointless =
             (port->layout == LAYOUT_ANY || (port_copies_rows(port) && is_small)) &&
             (i > 0 || store == 0);
         if (direct || pointless || staged[is_output]++ >= MOST_STAGED) {
             port->route = ROUTE_DIRECT;
-            port->layout = fits(draft, i, LAYOUT_PAIRS) ? LAYOUT_PAIRS : LAYOUT_ANY;
+            port->layout = fits(search, i, LAYOUT_PAIRS) ? LAYOUT_PAIRS : LAYOUT_ANY;
         } else {
-            const bool has_stmatrix = draft->task->gpu->capability >= 90;
+            const bool has_stmatrix = search->task->gpu->capability >= 90;
             const bool plain =
                 !is_output || !has_stmatrix || port->size != 2 || store == 1 + ROUTE_SMEM;
             port->route = plain ? ROUTE_SMEM : ROUTE_STMATRIX;
@@ -99,8 +99,8 @@ static int port_cost(const Variant *v, const PortInfo *port) {
     return port->route == ROUTE_STMATRIX ? 1 : 2;
 }
 
-static int element_cost(const Draft *draft, const Variant *v) {
-    int cost = draft->cost.instructions;
+static int element_cost(const BlueprintSearch *search, const Variant *v) {
+    int cost = search->cost.instructions;
     for (int i = 0; i < v->output_count + v->input_count; i++)
         cost += port_cost(v, &v->ports[i]);
     return cost;
@@ -110,14 +110,14 @@ static int lane_values(const Blueprint *blueprint) {
     return blueprint->bands * SLAB_M * blueprint->variant.warp_n / WARP_SIZE;
 }
 
-int ports_registers(const Draft *draft, const Blueprint *blueprint) {
+int ports_registers(const BlueprintSearch *search, const Blueprint *blueprint) {
     const Variant *v = &blueprint->variant;
     const int words = v->sum_size / 4;
     const int values = SLAB_M * v->slab_n / WARP_SIZE * words;
-    int registers = (draft->cost.live_values + draft->program->slot_count[AXES_NONE]) * words;
+    int registers = (search->cost.live_values + search->program->slot_count[AXES_NONE]) * words;
     registers +=
-        2 * (draft->program->slot_count[AXES_M] + draft->program->slot_count[AXES_N]) * words;
-    registers += blueprint->precise && draft->cost.instructions > 30 ? 24 : 0;
+        2 * (search->program->slot_count[AXES_M] + search->program->slot_count[AXES_N]) * words;
+    registers += blueprint->precise && search->cost.instructions > 30 ? 24 : 0;
     for (int i = 0; i < v->output_count + v->input_count; i++) {
         const PortInfo *port = &v->ports[i];
         const bool is_input = i >= v->output_count;
@@ -138,7 +138,7 @@ static bool slab_is_legal(const Variant *v, int slab_n) {
     for (int i = 0; i < v->output_count + v->input_count; i++) {
         const PortInfo *port = &v->ports[i];
         const int bytes = slab_n * port->size;
-        if (port->route != ROUTE_DIRECT && (bytes < VECTOR_BYTES || bytes > LINE_BYTES))
+        if (port->route != ROUTE_DIRECT && (bytes < VECTOR_BYTES || bytes > SWIZZLE_BYTES))
             return false;
     }
     return v->warp_n % slab_n == 0;
@@ -146,32 +146,32 @@ static bool slab_is_legal(const Variant *v, int slab_n) {
 
 // Realigned rows take fewer stores, but their ends take many instructions, and they need a second
 // slot. That pays only in a wide band, and where no main loop would hide the stores.
-static bool choose_realigning(const Draft *draft, const Variant *v) {
+static bool choose_realigning(const BlueprintSearch *search, const Variant *v) {
     bool has_rows = false;
     for (int i = 0; i < v->output_count; i++) {
         if (v->ports[i].layout == LAYOUT_VECTORS)
             return true;
         has_rows |= v->ports[i].layout == LAYOUT_ROWS;
     }
-    if (draft->schedule->realign > 0)
-        return has_rows && draft->schedule->realign - 1;
-    const bool is_hidden = v->teams > 1 && draft->call->k >= HIDING_K;
+    if (search->schedule->realign > 0)
+        return has_rows && search->schedule->realign - 1;
+    const bool is_hidden = v->teams > 1 && search->call->k >= HIDING_K;
     return has_rows && v->warp_n > NARROW_BAND && !is_hidden;
 }
 
-Refusal ports_choose_slab(const Draft *draft, int spare_registers, bool finishing,
+Refusal ports_choose_slab(const BlueprintSearch *search, int spare_registers, bool finishing,
                           Blueprint *blueprint) {
     Variant *v = &blueprint->variant;
-    const Schedule *schedule = draft->schedule;
-    v->realigns = choose_realigning(draft, v);
-    const int cost = element_cost(draft, v);
+    const Schedule *schedule = search->schedule;
+    v->realigns = choose_realigning(search, v);
+    const int cost = element_cost(search, v);
     int widest = finishing ? FINISHING_SLAB : WIDEST_SLAB;
     while (widest > 2 * NARROWEST_SLAB && cost * widest / 2 > MOST_UNROLLED / 2)
         widest /= 2;
     if (cost * widest / 2 > 2 * MOST_UNROLLED && slab_is_legal(v, NARROWEST_SLAB))
         widest = NARROWEST_SLAB;
     int fixed = schedule->slab;
-    for (int i = 0; i < v->output_count && draft->task->batch_invariant; i++)
+    for (int i = 0; i < v->output_count && search->task->batch_invariant; i++)
         fixed = v->ports[i].reduction != REDUCE_NONE ? INVARIANT_SLAB : fixed;
 
     v->slab_n = 0;
@@ -182,7 +182,7 @@ Refusal ports_choose_slab(const Draft *draft, int spare_registers, bool finishin
         if (slab_n == NARROWEST_SLAB && v->slab_n > 0)
             break;
         v->slab_n = slab_n;
-        if (ports_registers(draft, blueprint) <= spare_registers)
+        if (ports_registers(search, blueprint) <= spare_registers)
             return NULL;
     }
     if (v->slab_n == 0)
@@ -194,8 +194,8 @@ Refusal ports_choose_slab(const Draft *draft, int spare_registers, bool finishin
 }
 
 // The longest run that divides the warp's slabs, and that compiles quickly.
-static int choose_run(const Draft *draft, const Variant *v, int slabs) {
-    const int each = element_cost(draft, v) * SLAB_M * v->slab_n / WARP_SIZE +
+static int choose_run(const BlueprintSearch *search, const Variant *v, int slabs) {
+    const int each = element_cost(search, v) * SLAB_M * v->slab_n / WARP_SIZE +
                      SLAB_OVERHEAD * v->output_count + v->realigns * COPY_CODE;
     // The portable main loop is long, and leaves less of a second for the epilogue.
     const int budget = v->family == FAMILY_PORTABLE ? MOST_UNROLLED / 4 : MOST_UNROLLED;
@@ -204,16 +204,16 @@ static int choose_run(const Draft *draft, const Variant *v, int slabs) {
     const int across = v->warp_n / v->slab_n;
     if (run < across && 2 * across * each <= 3 * budget)
         run = across;
-    run = (int)min64(draft->schedule->run > 0 ? draft->schedule->run : run, slabs);
+    run = (int)min64(search->schedule->run > 0 ? search->schedule->run : run, slabs);
     while (slabs % run != 0)
         run--;
     return run;
 }
 
-void ports_finish(const Draft *draft, Blueprint *blueprint) {
+void ports_finish(const BlueprintSearch *search, Blueprint *blueprint) {
     Variant *v = &blueprint->variant;
     const int slabs = blueprint->bands * v->warp_n / v->slab_n;
-    v->run_slabs = choose_run(draft, v, slabs);
+    v->run_slabs = choose_run(search, v, slabs);
     const int moves = (slabs / v->run_slabs - 1) * v->sets * v->sum_size / 4;
-    v->epilogue_instructions = (element_cost(draft, v) + moves) * lane_values(blueprint);
+    v->epilogue_instructions = (element_cost(search, v) + moves) * lane_values(blueprint);
 }

@@ -173,8 +173,8 @@ void schedule_print(const Variant *v, const Tactic *tactic, Text *text) {
                     v->step_k / v->k_threads / DOT_DEPTH);
     else
         text_printf(text, ",warps=%d", v->tile_warps);
-    if (v->family == FAMILY_PORTABLE && v->k_groups > 1)
-        text_printf(text, ",groups=%d", v->k_groups);
+    if (v->family == FAMILY_PORTABLE && v->warp_splits > 1)
+        text_printf(text, ",groups=%d", v->warp_splits);
     if (!tactic) {
         print_word(FIELD(limits.fixup), v->fixup, text);
         return;

@@ -119,7 +119,7 @@ static int64_t workspace_bound(Pool *pool, const Variant *v) {
     const Limits *limits = &pool->task.schedule.limits;
     const int pieces = pool->task.gpu->sms / variant_cluster(v) * v->ctas_per_sm;
     const Workload nothing = {0};
-    const int64_t wave = workspace_map(v, &nothing, pieces).size + LINE_BYTES;
+    const int64_t wave = workspace_map(v, &nothing, pieces).size + L2_LINE_BYTES;
     const int64_t split = v->fixup == FIXUP_NONE       ? 0
                           : limits->split > SPLIT_NONE ? SPLIT_WORKSPACE_LIMIT
                                                        : min64(wave, SPLIT_WORKSPACE_LIMIT);

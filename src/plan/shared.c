@@ -1,5 +1,5 @@
 // Lays out a kernel's shared memory. Nothing else computes an offset in it.
-#include "plan/draft.h"
+#include "plan/search.h"
 
 enum {
     SWIZZLE_PERIOD = 1024, // a swizzled tile starts at a multiple of this
@@ -40,10 +40,10 @@ static int lay_out(Blueprint *blueprint, int stage_bytes) {
     map->load_barriers = map->turn_barriers + v->teams * BARRIER_BYTES;
     const int load_barriers = map->load_slot > 0 ? warps * v->load_slots * BARRIER_BYTES : 0;
     // The portable kernel's first group keeps its sums in registers.
-    const int groups = v->family == FAMILY_DOT ? v->k_groups : v->k_groups - 1;
-    const int group_sums = groups * v->tile_m * v->tile_n * v->sets * v->sum_size;
+    const int groups = v->family == FAMILY_DOT ? v->warp_splits : v->warp_splits - 1;
+    const int split_sums = groups * v->tile_m * v->tile_n * v->sets * v->sum_size;
     map->slots = (int)round_up(has_barriers ? map->load_barriers + load_barriers
-                                            : map->group_sums + group_sums,
+                                            : map->split_sums + split_sums,
                                SWIZZLE_PERIOD);
     map->load_slots = (int)round_up((int64_t)v->store_slots * map->store_slot, SWIZZLE_PERIOD);
     map->warp_slots =
@@ -98,10 +98,10 @@ static bool divide_for_slab(const Division *d, int forced_stages, int most_stage
     return lay_out(d->blueprint, d->stage_bytes) <= d->budget && content;
 }
 
-Refusal shared_divide(const Draft *draft, int budget, int stage_bytes, int most_stages,
+Refusal shared_divide(const BlueprintSearch *search, int budget, int stage_bytes, int most_stages,
                       bool finishing, Blueprint *blueprint) {
     Variant *v = &blueprint->variant;
-    const Schedule *schedule = draft->schedule;
+    const Schedule *schedule = search->schedule;
     const Division division = {blueprint, budget, stage_bytes};
     if (schedule->stages == 1)
         return "a pipeline needs two stages or more";
@@ -112,6 +112,6 @@ Refusal shared_divide(const Draft *draft, int budget, int stage_bytes, int most_
     if (v->shared_bytes > budget)
         return "this tile and its stages need more shared memory than the GPU has";
     v->fixup = finishing ? FIXUP_KERNEL : FIXUP_OWNER;
-    ports_finish(draft, blueprint);
+    ports_finish(search, blueprint);
     return NULL;
 }

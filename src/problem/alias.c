@@ -7,7 +7,7 @@ static const char *verb(Overlap overlap) {
     return overlap == OVERLAP_YES ? "overlaps" : "has strides too tangled to show that it avoids";
 }
 
-tw_status alias_check_output(const Binding *binding, const Operand *output) {
+tw_status alias_check_output(const Binding *binding, const BoundTensor *output) {
     const tw_tensor *tensor = output->tensor;
     Overlap overlap = extent_is_empty(output->extent) ? OVERLAP_NO : overlap_within(tensor);
     if (overlap == OVERLAP_NO)
@@ -19,7 +19,7 @@ tw_status alias_check_output(const Binding *binding, const Operand *output) {
                 phrase_shape(tensor->strides, tensor->rank).text);
 }
 
-static bool is_in_place(const Call *call, const Operand *output, const Operand *input) {
+static bool is_in_place(const Call *call, const BoundTensor *output, const BoundTensor *input) {
     if (!input->port || input->port->axes != AXES_MN || output->port->axes != AXES_MN)
         return false;
     const View *written = output->view;
@@ -31,7 +31,8 @@ static bool is_in_place(const Call *call, const Operand *output, const Operand *
     return same;
 }
 
-static tw_status check_pair(const Binding *binding, const Operand *output, const Operand *other) {
+static tw_status check_pair(const Binding *binding, const BoundTensor *output,
+                            const BoundTensor *other) {
     bool is_input = other < binding->operands + binding->first_output;
     if (is_input && is_in_place(&binding->problem->call, output, other))
         return TW_OK;
@@ -56,7 +57,7 @@ static tw_status check_workspace(const Binding *binding) {
     Extent extent = {(uintptr_t)bytes.data, (uintptr_t)bytes.data + call->workspace_size};
     TRY(tensor_check_data(&bytes, "workspace", extent, binding->error));
     for (int i = 0; i < binding->operand_count; i++) {
-        const Operand *operand = &binding->operands[i];
+        const BoundTensor *operand = &binding->operands[i];
         if (!operand->supplied || !extents_meet(operand->extent, extent))
             continue;
         Overlap overlap = overlap_between(operand->tensor, operand->extent, &bytes, extent);
@@ -69,8 +70,8 @@ static tw_status check_workspace(const Binding *binding) {
 
 tw_status alias_check_all(const Binding *binding) {
     for (int i = binding->first_output; i < binding->operand_count; i++) {
-        const Operand *output = &binding->operands[i];
-        for (const Operand *other = binding->operands; other < output; other++) {
+        const BoundTensor *output = &binding->operands[i];
+        for (const BoundTensor *other = binding->operands; other < output; other++) {
             if (output->supplied && other->supplied && extents_meet(output->extent, other->extent))
                 TRY(check_pair(binding, output, other));
         }

@@ -6,7 +6,7 @@
 #include "problem/problem.h"
 #include "problem/tensor.h"
 
-enum { MAX_FACTORS = 3, MAX_OPERANDS = MAX_FACTORS + MAX_INPUTS + MAX_OUTPUTS };
+enum { MAX_OPERANDS = MAX_FACTORS + MAX_INPUTS + MAX_OUTPUTS };
 
 // A tensor of the call, and the view that it becomes.
 typedef struct {
@@ -19,7 +19,7 @@ typedef struct {
     // Dimensions are taken from the last to the first.
     int dimensions_left;
     int64_t dense_stride;
-} Operand;
+} BoundTensor;
 
 typedef struct {
     const tw_call *call;
@@ -29,7 +29,7 @@ typedef struct {
     tw_error *error;
 
     // The factors, the inputs that are tensors, then the outputs.
-    Operand operands[MAX_OPERANDS];
+    BoundTensor operands[MAX_OPERANDS];
     int operand_count;
     int first_output;
 
@@ -49,14 +49,14 @@ tw_status shape_bind_factors(Binding *binding);
 int shape_of_axes(const Binding *binding, Axes axes, int64_t shape[MAX_RANK]);
 
 // Check an operand's shape against its port, and set its view's row and column.
-tw_status shape_bind_input(const Binding *binding, Operand *input);
-tw_status shape_bind_output(const Binding *binding, Operand *output);
+tw_status shape_bind_input(const Binding *binding, BoundTensor *input);
+tw_status shape_bind_output(const Binding *binding, BoundTensor *output);
 
 // Merges the batch dimensions, and sets every view's strides along them.
 tw_status shape_bind_batch(Binding *binding);
 
 // Refuses memory that is written through one name and read or written through another.
-tw_status alias_check_output(const Binding *binding, const Operand *output);
+tw_status alias_check_output(const Binding *binding, const BoundTensor *output);
 tw_status alias_check_all(const Binding *binding);
 
 #endif

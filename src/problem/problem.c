@@ -65,7 +65,7 @@ static tw_status match_names(const tw_call *call, const Signature *signature, Ma
 // Checks what every tensor must satisfy, and appends it to binding->operands.
 static tw_status add_operand(Binding *binding, const char *name, const tw_tensor *tensor,
                              const Port *port, View *view, bool supplied) {
-    Operand *operand = &binding->operands[binding->operand_count++];
+    BoundTensor *operand = &binding->operands[binding->operand_count++];
     operand->name = name;
     operand->tensor = tensor;
     operand->port = port;
@@ -89,7 +89,7 @@ static tw_status add_operand(Binding *binding, const char *name, const tw_tensor
     return TW_OK;
 }
 
-static Operand *last_operand(Binding *binding) {
+static BoundTensor *last_operand(Binding *binding) {
     return &binding->operands[binding->operand_count - 1];
 }
 
@@ -211,7 +211,7 @@ static tw_status bind_outputs(Binding *binding, const Matches *matches) {
 static tw_status allocate_outputs(const Binding *binding) {
     const tw_call *call = binding->call;
     for (int i = binding->first_output; i < binding->operand_count; i++) {
-        const Operand *output = &binding->operands[i];
+        const BoundTensor *output = &binding->operands[i];
         if (output->supplied)
             continue;
         tw_tensor tensor = *output->tensor;

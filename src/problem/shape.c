@@ -14,7 +14,7 @@ static int64_t size_from_end(const tw_tensor *tensor, int back) {
 }
 
 // Takes an operand's last remaining dimension, and returns its stride.
-static int64_t take_stride(Operand *operand) {
+static int64_t take_stride(BoundTensor *operand) {
     if (operand->dimensions_left == 0)
         return 0;
     const tw_tensor *tensor = operand->tensor;
@@ -78,7 +78,7 @@ tw_status shape_bind_factors(Binding *binding) {
     call->a.col = take_stride(&binding->operands[0]);
     call->a.row = take_stride(&binding->operands[0]);
     for (int i = 0; i < call->b_count; i++) {
-        Operand *factor = &binding->operands[1 + i];
+        BoundTensor *factor = &binding->operands[1 + i];
         call->b[i].row = b->rank > 1 ? take_stride(factor) : 0;
         call->b[i].col = take_stride(factor);
     }
@@ -107,13 +107,13 @@ static bool fits(const tw_tensor *tensor, const int64_t *shape, int rank, int ex
     return tensor->rank >= exact;
 }
 
-static void take_matrix_strides(const Binding *binding, Operand *operand) {
+static void take_matrix_strides(const Binding *binding, BoundTensor *operand) {
     unsigned axes = operand->port->axes & binding->result_axes;
     operand->view->col = axes & AXES_N ? take_stride(operand) : 0;
     operand->view->row = axes & AXES_M ? take_stride(operand) : 0;
 }
 
-tw_status shape_bind_input(const Binding *binding, Operand *input) {
+tw_status shape_bind_input(const Binding *binding, BoundTensor *input) {
     const tw_tensor *tensor = input->tensor;
     Axes axes = input->port->axes;
     if (axes == AXES_NONE && !fits(tensor, NULL, 0, 0))
@@ -132,7 +132,7 @@ tw_status shape_bind_input(const Binding *binding, Operand *input) {
     return TW_OK;
 }
 
-tw_status shape_bind_output(const Binding *binding, Operand *output) {
+tw_status shape_bind_output(const Binding *binding, BoundTensor *output) {
     const tw_tensor *tensor = output->tensor;
     int64_t shape[MAX_RANK];
     int rank = shape_of_axes(binding, output->port->axes, shape);

@@ -4,12 +4,12 @@
 
 // One of the two inputs: A, or all the Bs.
 typedef struct {
-    double step;     // bytes that a step brings into a CTA
-    double loaded;   // that all clusters together ask L2 for
-    double fetched;  // that L2 must get from DRAM
-    int64_t readers; // clusters that need each line
-    int64_t crowd;   // those of them that run at the same time
-    int sharers;     // CTAs of one cluster that need it
+    double step;                // bytes that a step brings into a CTA
+    double loaded;              // that all clusters together ask L2 for
+    double fetched;             // that L2 must get from DRAM
+    int64_t readers;            // clusters that need each line
+    int64_t concurrent_readers; // those of them that run at the same time
+    int multicast_ctas;         // CTAs of one cluster that need it
 } Input;
 
 typedef struct {
@@ -18,9 +18,9 @@ typedef struct {
     const Variant *v;
     const Workload *work;
     const Tactic *tactic;
-    double sharing;   // CTAs on the busiest SM
-    double doublings; // of the cluster
-    double live;      // elements of a CTA's tile that are inside the matrix
+    double ctas_on_sm; // CTAs on the busiest SM
+    double doublings;  // of the cluster
+    double live;       // elements of a CTA's tile that are inside the matrix
     Input inputs[2];
 } Model;
 
@@ -33,7 +33,7 @@ static double lesser(double a, double b) {
 }
 
 // Two limits that are close to each other cost more than either, since overlap is never perfect.
-static double both(double friction, double a, double b) {
+static double overlapped_time(double friction, double a, double b) {
     const double ratio = lesser(a, b) / larger(larger(a, b), 1);
     return larger(a, b) * (1 + friction * ratio * ratio);
 }
@@ -45,11 +45,11 @@ static double step_bytes(const Model *m) {
 // ---- A step of K ----
 
 int64_t busiest_steps(const Workload *work, const Tactic *t) {
-    const int64_t whole = ceil_div(work->tiles - t->split_tiles, t->units) * work->steps;
+    const int64_t whole = ceil_div(work->tiles - t->split_tiles, t->clusters) * work->steps;
     if (t->pieces == 0)
         return whole;
     return whole +
-           ceil_div(t->pieces, t->units) * ceil_div(t->split_tiles * work->steps, t->pieces);
+           ceil_div(t->pieces, t->clusters) * ceil_div(t->split_tiles * work->steps, t->pieces);
 }
 
 // A line that few clusters read is still on its way from DRAM when each of them asks for it.
@@ -62,19 +62,19 @@ static double asking_time(const Model *m, int operand) {
     const double line = r->line + w->straddling[operand] * r->straddling_line +
                         w->skewed[operand] * r->skewed_line + w->zeroed[operand] * r->zeroed_line +
                         missing / (1 + (reuse - 1) / r->missing_readers);
-    return in->step / in->sharers / LINE_BYTES * line;
+    return in->step / in->multicast_ctas / SWIZZLE_BYTES * line;
 }
 
 // L2 answers those who ask for the same part of a line one by one, however many SMs they are on.
 static double queueing_time(const Model *m, double each) {
-    return each * larger(m->work->queued[0] * (double)m->inputs[0].crowd,
-                         m->work->queued[1] * (double)m->inputs[1].crowd);
+    return each * larger(m->work->queued[0] * (double)m->inputs[0].concurrent_readers,
+                         m->work->queued[1] * (double)m->inputs[1].concurrent_readers);
 }
 
 static double arrival_time(const Model *m) {
     const Rates *r = m->rates;
-    const double multicast = (m->inputs[0].sharers > 1) * m->inputs[0].step +
-                             (m->inputs[1].sharers > 1) * m->inputs[1].step;
+    const double multicast = (m->inputs[0].multicast_ctas > 1) * m->inputs[0].step +
+                             (m->inputs[1].multicast_ctas > 1) * m->inputs[1].step;
     return larger(step_bytes(m) / r->sm_rate, m->doublings == 1 ? multicast / r->pair_rate : 0);
 }
 
@@ -86,18 +86,19 @@ static double hopper_step(const Model *m) {
         larger(v->step_clocks, (v->step_traffic + step_bytes(m)) / r->shared_rate);
     const double loading = larger(asking_time(m, 0) + asking_time(m, 1),
                                   larger(queueing_time(m, r->queued_line), arrival_time(m)));
-    const double busy = (m->sharing + (m->sharing - 1) * r->crowding) *
-                        both(r->load_friction, multiplying, loading);
+    const double busy = (m->ctas_on_sm + (m->ctas_on_sm - 1) * r->crowding) *
+                        overlapped_time(r->load_friction, multiplying, loading);
     // A stage is loaded, multiplied, and let go only once the next one has come.
     const double latency = r->latency + r->peer_latency * m->doublings;
-    return both(r->step_friction, busy, larger((latency + multiplying) / (v->stages - 1), r->step));
+    return overlapped_time(r->step_friction, busy,
+                           larger((latency + multiplying) / (v->stages - 1), r->step));
 }
 
 // What copying an operand costs beyond what it would in whole vectors and long lines.
 static double copying_time(const Model *m, int operand) {
     const Variant *v = m->v;
     const Rates *r = m->rates;
-    const int align = v->input_align[operand];
+    const int align = v->factor_align[operand];
     const double instructions =
         m->inputs[operand].step / (align > 0 ? align : v->input_size) / WARP_SIZE;
     const double each = align == 0             ? r->gathered_copy
@@ -116,12 +117,13 @@ static double portable_step(const Model *m) {
     const Rates *r = m->rates;
     const double warps = (double)v->threads / WARP_SIZE;
     const double copying = copying_time(m, 0) + copying_time(m, 1);
-    const double busy = m->sharing * (v->step_clocks + copying);
+    const double busy = m->ctas_on_sm * (v->step_clocks + copying);
     const double alone = v->step_clocks + r->portable_step + copying * r->lone_copy / warps;
-    const bool runs_ahead = min64(v->input_align[0], v->input_align[1]) >= WORD_BYTES;
+    const bool runs_ahead = min64(v->factor_align[0], v->factor_align[1]) >= WORD_BYTES;
     const double waiting = (alone + r->portable_latency) / (runs_ahead ? v->stages - 1 : 1);
-    const double friction = m->sharing > 1 ? r->portable_friction : 0;
-    return larger(both(friction, busy, larger(alone, waiting)), queueing_time(m, r->queued_copy));
+    const double friction = m->ctas_on_sm > 1 ? r->portable_friction : 0;
+    return larger(overlapped_time(friction, busy, larger(alone, waiting)),
+                  queueing_time(m, r->queued_copy));
 }
 
 // Its warps wait for each step's loads, and only other warps hide that.
@@ -129,8 +131,9 @@ static double dot_step(const Model *m) {
     const Variant *v = m->v;
     const Rates *r = m->rates;
     const double passes = (double)ceil_div(min64(m->work->n, v->tile_n), v->dot_columns);
-    const double own = v->step_clocks * r->dot_issue + v->step_traffic * r->dot_line / LINE_BYTES;
-    return passes * both(r->dot_friction, m->sharing * own, own + r->dot_latency);
+    const double own =
+        v->step_clocks * r->dot_issue + v->step_traffic * r->dot_line / L2_LINE_BYTES;
+    return passes * overlapped_time(r->dot_friction, m->ctas_on_sm * own, own + r->dot_latency);
 }
 
 static double step_time(const Model *m) {
@@ -164,7 +167,7 @@ static double store_waste(const Model *m) {
     const bool by_columns = result->layout == LAYOUT_TMA_COLUMNS;
     const int line = (by_columns ? SLAB_M : v->slab_n) * result->size;
     const double pieces =
-        larger((double)LINE_BYTES / line, 1) * (1 + w->skewed_result * r->skewed_store);
+        larger((double)L2_LINE_BYTES / line, 1) * (1 + w->skewed_result * r->skewed_store);
     // A cluster's CTAs keep in step, so the sectors between them are soon whole.
     const int side = by_columns ? v->tile_m * v->cluster_m : v->tile_n * v->cluster_n;
     return 1 + (pieces - 1) * r->short_store +
@@ -183,9 +186,9 @@ static double epilogue_time(const Model *m) {
     // One warp waits on its own instructions. Several on one of the SM's four schedulers take
     // turns.
     const double each =
-        larger(r->instruction, r->issue * (double)ceil_div(v->tile_warps, 4) * m->sharing);
+        larger(r->instruction, r->issue * (double)ceil_div(v->tile_warps, 4) * m->ctas_on_sm);
     const double issuing = slabs * r->slab + v->epilogue_instructions * each;
-    return both(r->step_friction, issuing, stored_bytes(m) / r->store_burst);
+    return overlapped_time(r->step_friction, issuing, stored_bytes(m) / r->store_burst);
 }
 
 static double between_tiles(const Model *m) {
@@ -193,26 +196,26 @@ static double between_tiles(const Model *m) {
     if (m->v->family == FAMILY_HOPPER)
         return r->tile;
     if (m->v->family == FAMILY_PORTABLE)
-        return m->sharing * r->portable_tile;
+        return m->ctas_on_sm * r->portable_tile;
     // Its main loop keeps the schedulers busy, so no epilogue hides behind that.
     const double warps = (double)ceil_div(m->v->threads, 4LL * WARP_SIZE);
-    return m->sharing * (warps * r->dot_tile + m->v->epilogue_instructions * r->dot_epilogue);
+    return m->ctas_on_sm * (warps * r->dot_tile + m->v->epilogue_instructions * r->dot_epilogue);
 }
 
 static double busiest_sm(const Model *m) {
     const Tactic *t = m->tactic;
-    double tiles = (double)ceil_div(m->work->tiles - t->split_tiles, t->units);
+    double tiles = (double)ceil_div(m->work->tiles - t->split_tiles, t->clusters);
     if (t->pieces > 0 && m->v->fixup == FIXUP_OWNER)
         tiles += (double)ceil_div(t->split_tiles, t->pieces);
     const double loops =
         (double)busiest_steps(m->work, t) * step_time(m) + larger(tiles - 1, 0) * between_tiles(m);
     const double epilogue = tiles > 0 ? epilogue_time(m) : 0;
     // Hidden or not, results leave an SM only so fast.
-    const double stores = m->sharing * tiles * stored_bytes(m) / m->rates->store_rate;
-    if (m->v->teams * m->sharing == 1 || tiles <= 1)
+    const double stores = m->ctas_on_sm * tiles * stored_bytes(m) / m->rates->store_rate;
+    if (m->v->teams * m->ctas_on_sm == 1 || tiles <= 1)
         return larger(loops + tiles * epilogue, stores);
     // All but the last epilogue can hide behind the main loop of another team, or another CTA.
-    const double unhidden = (loops / m->sharing + tiles * epilogue) / m->v->teams;
+    const double unhidden = (loops / m->ctas_on_sm + tiles * epilogue) / m->v->teams;
     return larger(larger(loops, unhidden - epilogue / 2) + epilogue, stores);
 }
 
@@ -224,7 +227,7 @@ static void count_traffic(Model *m) {
     const Workload *w = m->work;
     const double room = m->gpu->l2_bytes / 2 * (double)w->entries;
     const double stripes = (double)ceil_div(w->rows, m->tactic->stripe);
-    const double waves = larger((double)(m->tactic->stripe * w->columns) / m->tactic->units, 1);
+    const double waves = larger((double)(m->tactic->stripe * w->columns) / m->tactic->clusters, 1);
     const double a_misses = lesser(w->a_bytes / stripes / room, 1);
     const double b_misses = lesser(w->b_bytes / room, 1);
     m->inputs[0].fetched = w->a_bytes * (1 + (waves - 1) * a_misses * a_misses);
@@ -234,7 +237,7 @@ static void count_traffic(Model *m) {
     m->inputs[1].loaded = line * (double)(w->n * w->rows) * m->v->sets;
 }
 
-// Stream-K's units drift apart in K. And a piece that is longer than a tile takes neighbouring
+// Stream-K's clusters drift apart in K. And a piece that is longer than a tile takes neighbouring
 // tiles one after the other, so what they share comes from DRAM again unless it stays in L2.
 static double stream_k_rereads(const Model *m, const Input *in, double reads) {
     const Tactic *t = m->tactic;
@@ -275,7 +278,7 @@ static double dram_time(const Model *m, double bytes) {
         return time * (m->v->family == FAMILY_PORTABLE ? r->portable_dram : r->dot_dram);
     const int cluster = variant_cluster(m->v);
     const double filled =
-        (double)m->tactic->units * cluster / (double)usable_sms(m->gpu, m->gpu->sms, cluster);
+        (double)m->tactic->clusters * cluster / (double)usable_sms(m->gpu, m->gpu->sms, cluster);
     const double uneven = filled > 1 ? r->crowded_fours : (1 - filled) * r->sparse_fours;
     return time * (1 + (cluster == 4) * uneven);
 }
@@ -330,14 +333,14 @@ static double repacking(const Model *m) {
 static double launch(const Model *m) {
     const Variant *v = m->v;
     const Rates *r = m->rates;
-    const double ctas = (double)m->tactic->units * variant_cluster(v);
+    const double ctas = (double)m->tactic->clusters * variant_cluster(v);
     if (v->family == FAMILY_DOT)
         return r->dot_launch + ctas * r->dot_cta_launch;
     const bool has_room = 2 * ctas <= (double)m->gpu->sms * (v->repacks ? 1 : v->ctas_per_sm);
     const double start = r->launch + !has_room * r->late_launch;
     if (v->family == FAMILY_HOPPER)
         return start + ctas * r->cta_launch + m->doublings * r->cluster_launch;
-    const double warps = m->sharing * v->threads / WARP_SIZE;
+    const double warps = m->ctas_on_sm * v->threads / WARP_SIZE;
     return start + r->portable_launch + ctas * r->portable_cta_launch + warps * r->warp_launch;
 }
 
@@ -368,17 +371,18 @@ Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const 
         .v = v,
         .work = work,
         .tactic = tactic,
-        .sharing = (double)ceil_div((int64_t)tactic->units * variant_cluster(v), gpu->sms),
+        .ctas_on_sm = (double)ceil_div((int64_t)tactic->clusters * variant_cluster(v), gpu->sms),
         .doublings = variant_cluster(v) == 4 ? 2 : variant_cluster(v) - 1,
         .inputs = {{.step = line * brought_lines(v, work->m, v->tile_m, v->a_mn_major),
                     .readers = work->columns,
-                    .crowd = min64(work->columns, ceil_div(tactic->units, tactic->stripe)),
-                    .sharers = v->cluster_n},
+                    .concurrent_readers =
+                        min64(work->columns, ceil_div(tactic->clusters, tactic->stripe)),
+                    .multicast_ctas = v->cluster_n},
                    {.step = line * v->sets * brought_lines(v, work->n, v->tile_n, v->b_mn_major),
                     .readers = work->rows,
-                    .crowd =
-                        min64(work->rows, max64(tactic->stripe, tactic->units / work->columns)),
-                    .sharers = v->cluster_m}},
+                    .concurrent_readers =
+                        min64(work->rows, max64(tactic->stripe, tactic->clusters / work->columns)),
+                    .multicast_ctas = v->cluster_m}},
         .live = (double)(min64(v->tile_m, round_up(work->m, SLAB_M)) *
                          min64(v->tile_n, round_up(work->n, v->slab_n))),
     };
@@ -397,8 +401,8 @@ Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const 
         .launch = launch(&m),
     };
     cost.power += r->idle_energy * cost.busiest_sm;
-    const double body =
-        both(r->memory_friction, larger(cost.busiest_sm, cost.power), larger(cost.l2, cost.dram));
+    const double body = overlapped_time(r->memory_friction, larger(cost.busiest_sm, cost.power),
+                                        larger(cost.l2, cost.dram));
     cost.total = (body + cost.fixup + cost.repacking + cost.launch) * (double)work->launches;
     return cost;
 }

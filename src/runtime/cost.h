@@ -16,7 +16,7 @@ typedef struct {
     double total;
 } Cost;
 
-// The steps of K that the busiest unit takes.
+// The steps of K that the busiest cluster takes.
 int64_t busiest_steps(const Workload *work, const Tactic *tactic);
 
 // A bound that no tactic beats, and that is far quicker to find.

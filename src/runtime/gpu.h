@@ -78,7 +78,7 @@ typedef struct {
     double half_readers;  // how many more than one it takes to cost half of that
     double overfetch;     // the bytes more for a line across K that straddles,
     double scattered_overfetch; // and under Stream-K
-    double scatter; // the share of Stream-K's loads that miss L2, as its units drift apart in K
+    double scatter; // the share of Stream-K's loads that miss L2, as its clusters drift apart in K
 
     // A fix-up, and repacking
     double partial_rate;  // of partial sums, between one SM and L2

@@ -33,7 +33,7 @@ typedef struct {
     const Call *call;
     const Workload *work;
     const WorkspaceMap *map;
-    bool drafted; // the parameters lack only addresses and scalars
+    bool is_prepared; // the parameters lack only addresses and scalars
     char *workspace;
     View partials[MAX_OUTPUTS];
 } Job;
@@ -46,7 +46,7 @@ static View slice(const Job *job, const View *view, int size, int64_t index) {
     return part;
 }
 
-static void set_operand(const Call *call, const View *view, int size, Operand *operand) {
+static void set_operand(const Call *call, const View *view, int size, DeviceTensor *operand) {
     operand->data = view->data;
     operand->row = view->row * size;
     operand->col = view->col * size;
@@ -56,8 +56,8 @@ static void set_operand(const Call *call, const View *view, int size, Operand *o
 }
 
 static int set_map(const Job *job, const Lines *lines, Box box, TensorMap *map) {
-    return job->drafted ? job->launch->driver->move_map(map, lines->view->data)
-                        : encode_map(job->launch, job->call, lines, box, map);
+    return job->is_prepared ? job->launch->driver->move_map(map, lines->view->data)
+                            : encode_map(job->launch, job->call, lines, box, map);
 }
 
 // Asking for the next 128 bytes too saves DRAM a trip, but costs more than that where they are
@@ -71,8 +71,8 @@ static int choose_promotion(const Workload *work, int operand, bool mn_major) {
 static int set_input(const Job *job, int index, const View *view, Params *params) {
     const Variant *v = job->launch->variant;
     const Call *call = job->call;
-    Operand *operand = index == 0 ? &params->a : &params->b[index - 1];
-    if (job->drafted && operand->data == view->data)
+    DeviceTensor *operand = &params->factors[index];
+    if (job->is_prepared && operand->data == view->data)
         return 0;
     set_operand(call, view, v->input_size, operand);
     if (v->family != FAMILY_HOPPER)
@@ -85,7 +85,7 @@ static int set_input(const Job *job, int index, const View *view, Params *params
         dummy.data = call->outputs[0].data - (uintptr_t)call->outputs[0].data % VECTOR_BYTES;
         lines = lines_of(&dummy, v->input_size, 1, 1, false);
     }
-    const int length = LINE_BYTES / v->input_size;
+    const int length = SWIZZLE_BYTES / v->input_size;
     const int height = mn_major     ? BOX_SIDE
                        : index == 0 ? v->tile_m / v->cluster_n
                                     : v->tile_n / v->cluster_m;
@@ -96,7 +96,7 @@ static int set_input(const Job *job, int index, const View *view, Params *params
     return edge > 0 ? set_map(job, &lines, box, &params->edge_maps[index]) : 0;
 }
 
-static int set_port(const Job *job, int index, int64_t part, Operand *operand) {
+static int set_port(const Job *job, int index, int64_t part, DeviceTensor *operand) {
     const Variant *v = job->launch->variant;
     const Call *call = job->call;
     const PortInfo *port = &v->ports[index];
@@ -104,7 +104,7 @@ static int set_port(const Job *job, int index, int64_t part, Operand *operand) {
     const int size = reduces ? v->sum_size : port->size;
     const View view =
         slice(job, reduces ? &job->partials[index] : port_view(call, index), size, part);
-    if (job->drafted && view.data && operand->data == view.data)
+    if (job->is_prepared && view.data && operand->data == view.data)
         return 0;
     set_operand(call, &view, size, operand);
     if (!port_uses_tma(port))
@@ -132,7 +132,7 @@ static void set_sizes(const Job *job, Params *params) {
     params->m = (int)call->m;
     params->n = (int)call->n;
     params->k = (int)call->k;
-    params->k_origin = call->k == 0 ? LINE_BYTES : 0;
+    params->k_origin = call->k == 0 ? SWIZZLE_BYTES : 0;
     params->holds_next = holds_next(job->launch);
     params->a_policy = tactic->hints & STREAM_A ? POLICY_EVICT_FIRST : POLICY_NORMAL;
     params->b_policy = tactic->hints & STREAM_B ? POLICY_EVICT_FIRST : POLICY_NORMAL;
@@ -152,8 +152,8 @@ static int launch_part(const Job *job, int64_t part) {
     PROPAGATE(launch_repack(launch, call, job->work, copies, inputs));
 
     const Tactic *tactic = launch->tactic;
-    Params *params = &launch->draft->params;
-    if (!job->drafted)
+    Params *params = &launch->prepared->params;
+    if (!job->is_prepared)
         set_sizes(job, params);
     params->partials = tactic->pieces > 0 ? job->workspace + job->map->partials : NULL;
     params->flags = tactic->pieces > 0 ? (u64 *)(job->workspace + job->map->flags) : NULL;
@@ -161,10 +161,10 @@ static int launch_part(const Job *job, int64_t part) {
     for (int i = 0; i <= call->b_count; i++)
         PROPAGATE(set_input(job, i, &inputs[i], params));
     for (int i = 0; i < v->output_count + v->input_count; i++)
-        PROPAGATE(set_port(job, i, part, &params->operands[i]));
+        PROPAGATE(set_port(job, i, part, &params->ports[i]));
 
     const int cluster = variant_cluster(v);
-    const Grid grid = {KERNEL_MAIN, (int64_t)tactic->units * cluster, v->threads, cluster,
+    const Grid grid = {KERNEL_MAIN, (int64_t)tactic->clusters * cluster, v->threads, cluster,
                        v->shared_bytes};
     PROPAGATE(launch_kernel(launch, &grid, params));
     if (v->fixup != FIXUP_KERNEL || tactic->pieces == 0)
@@ -181,24 +181,24 @@ int launch_call(const Launch *launch, const Call *call) {
         call_transpose(call, &transposed);
         call = &transposed;
     }
-    Draft *draft = launch->draft;
+    PreparedLaunch *prepared = launch->prepared;
     Job job;
     job.launch = launch;
     job.call = call;
-    job.work = &draft->work;
-    job.map = &draft->map;
-    job.drafted = draft->ready;
-    draft->ready = false;
+    job.work = &prepared->work;
+    job.map = &prepared->map;
+    job.is_prepared = prepared->ready;
+    prepared->ready = false;
     job.workspace = launch->workspace;
     if (job.workspace)
-        job.workspace += -(uintptr_t)job.workspace % LINE_BYTES;
+        job.workspace += -(uintptr_t)job.workspace % L2_LINE_BYTES;
     const bool empty = call_is_empty(call);
     if (empty)
-        draft->work = (Workload){0};
-    else if (!job.drafted)
-        workload_measure(v, call, &draft->work);
-    if (!job.drafted)
-        draft->map = workspace_map(v, job.work, empty ? 0 : launch->tactic->pieces);
+        prepared->work = (Workload){0};
+    else if (!job.is_prepared)
+        workload_measure(v, call, &prepared->work);
+    if (!job.is_prepared)
+        prepared->map = workspace_map(v, job.work, empty ? 0 : launch->tactic->pieces);
 
     int64_t offset = job.map->reductions;
     for (int i = 0; i < v->output_count; i++) {
@@ -212,6 +212,6 @@ int launch_call(const Launch *launch, const Call *call) {
         if (v->ports[i].reduction != REDUCE_NONE)
             PROPAGATE(launch_reduce(launch, call, i, &job.partials[i]));
     // Where K is 0, the inputs' maps point at the result.
-    draft->ready = call->k > 0;
+    prepared->ready = call->k > 0;
     return 0;
 }

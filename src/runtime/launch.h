@@ -16,14 +16,14 @@ typedef struct {
     Workload work;
     WorkspaceMap map;
     Params params;
-} Draft;
+} PreparedLaunch;
 
 typedef struct {
     const LaunchDriver *driver;
     const Variant *variant;
     void *const *functions; // by KernelRole
     const Tactic *tactic;
-    Draft *draft;
+    PreparedLaunch *prepared;
     void *stream;
     void *workspace; // at least tactic->workspace bytes
     bool overlap;    // whether the GPU has programmatic dependent launch

@@ -9,7 +9,7 @@ Lines lines_of(const View *view, int size, int64_t rows, int64_t cols, bool by_c
     return (Lines){view, size, rows, cols, view->row, view->col};
 }
 
-Lines input_lines(const Call *call, int operand, int size, bool mn_major) {
+Lines factor_lines(const Call *call, int operand, int size, bool mn_major) {
     if (operand == 0)
         return lines_of(&call->a, size, call->m, call->k, mn_major);
     return lines_of(&call->b[operand - 1], size, call->n, call->k, mn_major);
@@ -57,7 +57,7 @@ int64_t distinct_entries(const Call *call, const View *view) {
 // A line that starts inside a 128-byte line of L2 makes every box touch two.
 int64_t repacked_pitch(const Lines *lines) {
     const int64_t bytes = lines->length * lines->size;
-    return round_up(bytes, bytes > LINE_BYTES ? LINE_BYTES : VECTOR_BYTES);
+    return round_up(bytes, bytes > L2_LINE_BYTES ? L2_LINE_BYTES : VECTOR_BYTES);
 }
 
 static double reach(int64_t count, int64_t stride) {
@@ -75,7 +75,7 @@ int64_t repacked_size(const Call *call, const Lines *lines) {
     const double bytes = (double)entries * (double)lines->count * (double)repacked_pitch(lines);
     if (elements > 2 * span || bytes >= (double)INT32_MAX * VECTOR_BYTES)
         return -1;
-    return round_up((int64_t)bytes, LINE_BYTES);
+    return round_up((int64_t)bytes, L2_LINE_BYTES);
 }
 
 bool layout_fits(const Call *call, int port, int size, Layout layout) {

@@ -15,8 +15,8 @@ typedef struct {
 } Lines;
 
 Lines lines_of(const View *view, int size, int64_t rows, int64_t cols, bool by_columns);
-// Operand 0 is A, and 1 and 2 are the Bs. The lines run along K, or across it if `mn_major`.
-Lines input_lines(const Call *call, int operand, int size, bool mn_major);
+// DeviceTensor 0 is A, and 1 and 2 are the Bs. The lines run along K, or across it if `mn_major`.
+Lines factor_lines(const Call *call, int operand, int size, bool mn_major);
 
 bool lines_are_contiguous(const Lines *lines);
 // Each line is contiguous, and starts at a multiple of `bytes`, a power of two.

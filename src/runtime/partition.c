@@ -13,7 +13,7 @@ Partition partition_of(const Workload *work, const Tactic *tactic) {
     const int64_t split_steps = tactic->split_tiles * work->steps;
     const int64_t pieces = max64(tactic->pieces, 1);
     return (Partition){
-        .units = (u32)tactic->units,
+        .clusters = (u32)tactic->clusters,
         .tiles = (u32)work->tiles,
         .steps = divisor_of(work->steps),
         .split_tiles = (u32)tactic->split_tiles,

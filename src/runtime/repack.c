@@ -42,7 +42,7 @@ int launch_repack(const Launch *launch, const Call *call, const Workload *work, 
         if (work->repacked[i] == 0)
             continue;
         const bool mn_major = i == 0 ? v->a_mn_major : v->b_mn_major;
-        const Lines lines = input_lines(call, i, v->input_size, mn_major);
+        const Lines lines = factor_lines(call, i, v->input_size, mn_major);
         *copy = plan_copy(call, &lines, mn_major, to[i], &inputs[i]);
         grid.blocks += ceil_div(copy->total_vectors, REPACK_THREADS);
         copy->end_block = (u32)grid.blocks;

@@ -14,7 +14,7 @@ typedef struct {
     TacticVisitor *visit;
     void *context;
     Tactic common;
-    int64_t slots;       // units that run at once
+    int64_t slots;       // clusters that run at once
     int64_t most_pieces; // that the workspace holds
 } Search;
 
@@ -46,15 +46,15 @@ static int choose_hints(const Search *s) {
 
 static int64_t pieces_that_fit(const Search *s) {
     const Workload nothing = {0};
-    const int64_t each = workspace_map(s->v, &nothing, 1).size - LINE_BYTES;
+    const int64_t each = workspace_map(s->v, &nothing, 1).size - L2_LINE_BYTES;
     const int64_t spare = s->limits->workspace - workspace_map(s->v, s->work, 0).size;
-    return min64((min64(spare, SPLIT_WORKSPACE_LIMIT) - LINE_BYTES) / each, MOST_PIECES);
+    return min64((min64(spare, SPLIT_WORKSPACE_LIMIT) - L2_LINE_BYTES) / each, MOST_PIECES);
 }
 
 static bool can_split(const Search *s, int split, int64_t split_tiles, int64_t pieces) {
     if (pieces > s->most_pieces || split_tiles * s->work->steps > INT32_MAX)
         return false;
-    // An owner may wait only for earlier units, so no unit may hold a second piece.
+    // An owner may wait only for earlier clusters, so no cluster may hold a second piece.
     if (s->v->fixup == FIXUP_OWNER)
         return pieces <= s->slots;
     return s->v->fixup == FIXUP_KERNEL && split != SPLIT_STREAM_K;
@@ -67,13 +67,13 @@ static void offer(const Search *s, int split, int64_t split_tiles, int64_t piece
     tactic.split = split;
     if (split == SPLIT_STREAM_K && s->limits->hints == 0 && s->work->rows > 1 &&
         s->work->columns > 1)
-        tactic.hints &= STREAM_RESULT; // its units come to the same lines at different times
+        tactic.hints &= STREAM_RESULT; // its clusters come to the same lines at different times
     tactic.split_tiles = (int)split_tiles;
     tactic.pieces = (int)pieces;
-    tactic.units = (int)min64(s->slots, max64(pieces, s->work->tiles - split_tiles));
-    // So few units would be one to an SM anyway.
+    tactic.clusters = (int)min64(s->slots, max64(pieces, s->work->tiles - split_tiles));
+    // So few clusters would be one to an SM anyway.
     if (s->limits->occupancy == 0 && tactic.occupancy > 1 &&
-        tactic.units <= s->slots / tactic.occupancy)
+        tactic.clusters <= s->slots / tactic.occupancy)
         return;
     tactic.workspace = workspace_map(s->v, s->work, tactic.pieces).size;
     tactic.clocks = predict_clocks(s->gpu, s->v, s->work, &tactic);
@@ -153,7 +153,7 @@ void tactics_visit(const Gpu *gpu, const Variant *v, const Workload *work, const
 
 static void keep_quickest(void *context, const Tactic *tactic) {
     Tactic *best = context;
-    if (best->units == 0 || tactic->clocks < best->clocks)
+    if (best->clusters == 0 || tactic->clocks < best->clocks)
         *best = *tactic;
 }
 
@@ -161,7 +161,7 @@ bool tactic_choose(const Gpu *gpu, const Variant *v, const Workload *work, const
                    Tactic *best) {
     *best = (Tactic){0};
     tactics_visit(gpu, v, work, limits, keep_quickest, best);
-    return best->units > 0;
+    return best->clusters > 0;
 }
 
 int variant_choose(const Gpu *gpu, const Variant *variants, int count, const Call *call,

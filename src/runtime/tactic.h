@@ -49,7 +49,7 @@ enum { STREAM_A = 1, STREAM_B = 2, STREAM_RESULT = 4 };
 typedef struct {
     int split;     // as in Limits
     int occupancy; // this launch's CTAs on each SM
-    int units;
+    int clusters;
     int split_tiles;
     int pieces;
     int stripe;

@@ -2,15 +2,13 @@
 #ifndef TW_RUNTIME_VARIANT_H
 #define TW_RUNTIME_VARIANT_H
 
+#include "device/constants.h"
 #include "device/params.h"
 #include "runtime/call.h"
+#include "runtime/families.h"
 
 enum { MAX_PORTS = MAX_OUTPUTS + MAX_INPUTS };
-_Static_assert(MAX_PORTS == OPERAND_CAPACITY, "Params must hold every port");
-
-enum { LINE_BYTES = 128, BOX_SIDE = 64, SLAB_M = 16, WORD_BYTES = 4 }; // as in device/
-
-typedef enum { FAMILY_HOPPER = 1, FAMILY_PORTABLE, FAMILY_DOT } Family;
+_Static_assert((int)MAX_PORTS == (int)PORT_CAPACITY, "Params must hold every port");
 
 // Only ints, so that two can be compared as bytes. If `swapped`, the kernel computes the transposed
 // product, and the rest is in its terms: its M is the caller's N.
@@ -28,7 +26,7 @@ typedef struct {
     int b_mn_major;
     // For A and B. Unless it is 0, a kernel without TMA assumes that the operand's lines are
     // contiguous, and start and end at multiples of so many bytes.
-    int input_align[2];
+    int factor_align[2];
 
     int tile_m;
     int tile_n;
@@ -36,7 +34,7 @@ typedef struct {
     int cluster_m;
     int cluster_n;
     int teams;
-    int k_groups;    // of warps, which divide each step
+    int warp_splits; // of warps, which divide each step
     int k_threads;   // that divide each step of the dot kernel,
     int dot_columns; // and the columns that it takes in a pass
     int tile_warps;  // in a team, or in a group
@@ -83,7 +81,7 @@ static inline bool port_copies_rows(const PortInfo *port) {
 
 // Whether operand 0 or 1 passes through registers, being too finely aligned for cp.async.
 static inline bool variant_relays(const Variant *v, int operand) {
-    return v->input_align[operand] > 0 && v->input_align[operand] < WORD_BYTES;
+    return v->factor_align[operand] > 0 && v->factor_align[operand] < WORD_BYTES;
 }
 
 static inline bool variant_reduces(const Variant *v) {

@@ -13,21 +13,21 @@ int64_t reduction_size(const Variant *v, const Call *call, int port) {
     int64_t rows = 0;
     int64_t cols = 0;
     reduction_grid(v, call, port, &rows, &cols);
-    return round_up(call_batches(call) * rows * cols * v->sum_size, LINE_BYTES);
+    return round_up(call_batches(call) * rows * cols * v->sum_size, L2_LINE_BYTES);
 }
 
 // A box's lines start at multiples of their stride, and of `step` bytes along them.
 static double straddling(const Lines *lines, int step) {
     const int64_t bytes = lines->length * lines->size;
     const int64_t starts =
-        lines->line_stride * lines->size | (bytes > step ? step : 0) | LINE_BYTES;
-    return (double)max64(min64(bytes, LINE_BYTES) - (starts & -starts), 0) / LINE_BYTES;
+        lines->line_stride * lines->size | (bytes > step ? step : 0) | L2_LINE_BYTES;
+    return (double)max64(min64(bytes, L2_LINE_BYTES) - (starts & -starts), 0) / L2_LINE_BYTES;
 }
 
 // K's remainder ends in zeros. So does M's or N's, but that counts only where even the first tile's
 // boxes pass the end: other tiles go no faster for it.
 static double zeroed(const Lines *lines, bool mn_major, int step, int step_k) {
-    const int64_t side = LINE_BYTES / lines->size;
+    const int64_t side = SWIZZLE_BYTES / lines->size;
     const int64_t full_boxes = lines->length / side;
     const int64_t boxes = ceil_div(mn_major ? lines->length : round_up(lines->length, step), side);
     const bool passes = !mn_major || lines->length < round_up(step, side);
@@ -42,17 +42,17 @@ static double queued(const Variant *v, const Lines *lines, bool mn_major, int op
     const int side = operand == 0 ? v->tile_m : v->tile_n;
     const int64_t bytes = lines->length * lines->size;
     const bool is_narrow =
-        lines->length < (mn_major ? side : v->step_k) && v->input_align[operand] == VECTOR_BYTES;
+        lines->length < (mn_major ? side : v->step_k) && v->factor_align[operand] == VECTOR_BYTES;
     const bool is_cut = v->family == FAMILY_HOPPER ? bytes % SECTOR_BYTES != 0 : is_narrow;
     const int64_t count = mn_major ? lines->count : min64(lines->count, side);
-    return is_cut ? (double)count / (double)ceil_div(bytes, LINE_BYTES) : 0;
+    return is_cut ? (double)count / (double)ceil_div(bytes, SWIZZLE_BYTES) : 0;
 }
 
 static bool measure_inputs(const Variant *v, const Call *call, Workload *work) {
     for (int i = 0; i <= call->b_count && call->k > 0; i++) {
         const bool mn_major = i == 0 ? v->a_mn_major : v->b_mn_major;
-        Lines lines = input_lines(call, i, v->input_size, mn_major);
-        const int align = v->input_align[i > 0];
+        Lines lines = factor_lines(call, i, v->input_size, mn_major);
+        const int align = v->factor_align[i > 0];
         if (align > 0 && !lines_are_whole(call, &lines, align))
             return false;
         if (v->family == FAMILY_HOPPER && !tma_can_read(call, &lines)) {
@@ -109,13 +109,13 @@ bool workload_measure(const Variant *v, const Call *call, Workload *work) {
 WorkspaceMap workspace_map(const Variant *v, const Workload *work, int pieces) {
     const int64_t ctas = (int64_t)pieces * variant_cluster(v);
     WorkspaceMap map = {0};
-    map.partials = round_up(ctas * v->tile_warps * (int64_t)sizeof(u64), LINE_BYTES);
+    map.partials = round_up(ctas * v->tile_warps * (int64_t)sizeof(u64), L2_LINE_BYTES);
     map.reductions = map.partials + ctas * v->tile_m * v->tile_n * v->sets * v->sum_size;
     int64_t end = map.reductions + work->reductions;
     for (int i = 0; i < 3; i++) {
         map.repacked[i] = end;
         end += work->repacked[i];
     }
-    map.size = end > 0 ? end + LINE_BYTES : 0;
+    map.size = end > 0 ? end + L2_LINE_BYTES : 0;
     return map;
 }

@@ -76,8 +76,8 @@ static bool same_binary(const Plan *a, const Plan *b) {
 }
 
 static bool same_tactic(const Tactic *a, const Tactic *b) {
-    return a->units == b->units && a->split_tiles == b->split_tiles && a->pieces == b->pieces &&
-           a->stripe == b->stripe && a->hints == b->hints;
+    return a->clusters == b->clusters && a->split_tiles == b->split_tiles &&
+           a->pieces == b->pieces && a->stripe == b->stripe && a->hints == b->hints;
 }
 
 // What is raced is what the text gives, since that is all that a record keeps.

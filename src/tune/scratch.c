@@ -50,7 +50,7 @@ static Buffer describe(const Problem *problem, Call *call, int index) {
     add_dimension(&buffer, factor >= 0 ? call->k : call->n, view->col);
     for (int i = 0; i < call->batch_rank; i++)
         add_dimension(&buffer, call->batch[i], view->batch[i]);
-    buffer.skew = (int64_t)(((uintptr_t)view->data - (uintptr_t)buffer.origin) % LINE_BYTES);
+    buffer.skew = (int64_t)(((uintptr_t)view->data - (uintptr_t)buffer.origin) % L2_LINE_BYTES);
     buffer.skew -= buffer.skew % DTYPES[buffer.dtype].size;
     buffer.pitch = round_up(buffer.skew + buffer.bytes, COPY_ALIGNMENT);
     return buffer;

@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "engine/builds.h"
 #include "engine/ranges.h"
-#include "engine/shape.h"
+#include "engine/record_key.h"
 #include "tune/candidates.h"
 #include "tune/check.h"
 #include "tune/race.h"
@@ -215,7 +215,7 @@ static tw_status tune(Tuner *t, const tw_call *call, tw_error *error) {
         return TW_OK;
     TRY(request_gpu(request, NULL, &t->gpu, error));
     TRY(task_reschedule(request, options, NULL, &t->task, error));
-    shape_key(request, options, &t->gpu, &t->key);
+    record_key(request, options, &t->gpu, &t->key);
 
     tw_options plain = *options;
     plain.schedule = NULL;

@@ -1,7 +1,12 @@
-// Stands in for device/ptx/ when the host's compiler builds a kernel. It follows device/types.h.
+// Stands in for device/ptx/ when the host's compiler builds a kernel.
 // Every kernel parses it, so it only declares: the stand-in driver defines the functions.
 #ifndef TW_EMULATOR_HOST_PTX_H
 #define TW_EMULATOR_HOST_PTX_H
+
+// A kernel has the text of types.h before this, and no folder to include it from.
+#ifndef TW_DEVICE_TYPES_H
+#include "device/types.h"
+#endif
 
 // With these defined, the real wrappers in a kernel's text drop out.
 #define TW_PTX_BASE_H
@@ -19,7 +24,6 @@ typedef struct {
     int ctas_per_sm;
 } EmulatedKernel;
 
-#define DEVICE static
 #define NOT_INLINED static
 #define UNROLL
 #define NO_UNROLL

@@ -6,12 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "device/params.h"
 #include "machine.h"
 #include "memory.h"
-
-// The host's definition lets the headers' functions go unused.
-#undef DEVICE
-#include "device/params.h"
 
 static bool has_token(const char *name) {
     return !strstr(name, "_repack") && !strstr(name, "_reduce");

@@ -2,6 +2,7 @@
 #include "basics.h"
 
 #include "emit/micro.h"
+#include "emit/micro_names.h"
 
 #include <string.h>
 

@@ -115,7 +115,7 @@ static void check_resources(Walk *w, const Tactic *tactic) {
     CHECK(map.partials - map.flags >= ctas * v->tile_warps * (int64_t)sizeof(u64));
     CHECK(map.reductions - map.partials >= ctas * v->tile_m * v->tile_n * v->sets * v->sum_size);
     const bool capped = w->limits.max_sms > 0 && w->limits.max_sms < w->gpu->sms;
-    CHECK(tactic->units * variant_cluster(v) <=
+    CHECK(tactic->clusters * variant_cluster(v) <=
           (capped ? w->limits.max_sms : w->gpu->sms * v->ctas_per_sm));
     w->seen.tight += map.size > SPLIT_WORKSPACE_LIMIT / 10 * 9;
 }
@@ -126,7 +126,8 @@ static void walk_tactic(void *context, const Tactic *tactic) {
     snprintf(w->label, sizeof w->label,
              "%d x %d x %d tiles of %d steps; stripe %d, %d units, %d pieces of %d tiles, fixup %d",
              (int)work->entries, (int)work->rows, (int)work->columns, (int)work->steps,
-             tactic->stripe, tactic->units, tactic->pieces, tactic->split_tiles, w->variant->fixup);
+             tactic->stripe, tactic->clusters, tactic->pieces, tactic->split_tiles,
+             w->variant->fixup);
     check_resources(w, tactic);
     const size_t steps = (size_t)(work->tiles * work->steps);
     if (steps > MOST_WALKED_STEPS)
@@ -135,7 +136,7 @@ static void walk_tactic(void *context, const Tactic *tactic) {
     w->loads = test_calloc(steps, 1);
     w->epilogues = test_calloc((size_t)work->tiles, 1);
     w->slots = test_calloc(w->partition.pieces.value, sizeof(Slot));
-    for (u32 unit = 0; unit < w->partition.units; unit++)
+    for (u32 unit = 0; unit < w->partition.clusters; unit++)
         walk_unit(w, unit);
     if (w->variant->fixup == FIXUP_KERNEL)
         finish(w);
@@ -151,7 +152,7 @@ static void walk_tactic(void *context, const Tactic *tactic) {
     test_free(w->slots);
     w->seen.whole += tactic->pieces == 0;
     w->seen.stream_k += tactic->split == SPLIT_STREAM_K;
-    w->seen.lapped += tactic->pieces > tactic->units;
+    w->seen.lapped += tactic->pieces > tactic->clusters;
 }
 
 static void sample_blueprint(void *context, const Blueprint *blueprint, const Call *call) {

@@ -59,7 +59,7 @@ static void test_a_mistake_is_named(void **state) {
 }
 
 static bool same_tactic(const Tactic *a, const Tactic *b) {
-    return a->occupancy == b->occupancy && a->units == b->units && a->pieces == b->pieces &&
+    return a->occupancy == b->occupancy && a->clusters == b->clusters && a->pieces == b->pieces &&
            a->split_tiles == b->split_tiles && a->stripe == b->stripe && a->hints == b->hints;
 }
 

@@ -199,14 +199,14 @@ const char *export_run(const ExportState *state, const ExportArgs *args, void *w
     const ExportChoice choice = export_choose(state, &bound, bytes);
     if (choice.index < 0)
         return export_refusal(state, &bound, workspace);
-    Draft draft;
-    draft.ready = false;
+    PreparedLaunch prepared;
+    prepared.ready = false;
     const Launch launch = {
         .driver = &state->driver,
         .variant = &state->variants[choice.index],
         .functions = state->modules[choice.index].functions,
         .tactic = &choice.tactic,
-        .draft = &draft,
+        .prepared = &prepared,
         .stream = stream,
         .workspace = workspace,
         .overlap = state->gpu.capability >= FIRST_WITH_OVERLAP,

@@ -109,7 +109,7 @@ def emulated_header(name, header):
             for wrapper in wrappers
         )
 
-    return re.sub(r"// ==== device/ptx/.*?(?=// ==== device/micro/)", replace, header, flags=re.S)
+    return re.sub(r"// ==== device/ptx/.*?(?=// ==== device/(?!ptx/))", replace, header, flags=re.S)
 
 
 def device_arch(backend):

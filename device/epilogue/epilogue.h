@@ -7,6 +7,12 @@
 //     epilogue_close    once
 //
 // The sums are `bands` bands of `across` slabs, both constants, in the order [band][set][value].
+#ifndef TW_DEVICE_EPILOGUE_EPILOGUE_H
+#define TW_DEVICE_EPILOGUE_EPILOGUE_H
+
+#include "device/epilogue/load.h"
+#include "device/epilogue/program.h"
+#include "device/epilogue/store.h"
 
 enum {
     SLABS_ACROSS = WARP_N / SLAB_N,
@@ -26,15 +32,15 @@ typedef struct {
 
 // The bits of x[m] and x[n] operands for one tile. Entries of other operands are never touched.
 typedef struct {
-    u64 rows[OPERAND_CAPACITY][2 * BANDS];
-    u64 columns[OPERAND_CAPACITY][WARP_COLUMNS];
+    u64 rows[PORT_CAPACITY][2 * BANDS];
+    u64 columns[PORT_CAPACITY][WARP_COLUMNS];
 } TileVectors;
 
 // All that one slab needs from registers.
 typedef struct {
     accum sums[ACC_SETS][SLAB_VALUES];
-    u64 rows[OPERAND_CAPACITY][2];
-    u64 columns[OPERAND_CAPACITY][SLAB_COLUMNS];
+    u64 rows[PORT_CAPACITY][2];
+    u64 columns[PORT_CAPACITY][SLAB_COLUMNS];
     int first_lane; // which holds the slab's first column
 } Slab;
 
@@ -55,8 +61,8 @@ DEVICE void epilogue_open(const Params *p, Epilogue *e, int warp) {
         }
         sync_warp();
     }
-    real inputs[OPERAND_CAPACITY];
-    EACH_SCALAR_INPUT(inputs[i] = load_scalar(&p->operands[i], port));
+    real inputs[PORT_CAPACITY];
+    EACH_SCALAR_INPUT(inputs[i] = load_scalar(&p->ports[i], port));
     evaluate_scalars(inputs, e->scalars);
 }
 
@@ -121,7 +127,7 @@ DEVICE void gather_slab(Slab *slab, const accum *sums, const TileVectors *vector
 // Evaluates all that depends on only the row, or only the column, once for each that a lane holds.
 DEVICE void evaluate_vectors(const Epilogue *e, const Slab *slab, real rows[][ROW_VALUES],
                              real columns[][COLUMN_VALUES]) {
-    real inputs[OPERAND_CAPACITY];
+    real inputs[PORT_CAPACITY];
     UNROLL
     for (int j = 0; j < 2; j++) {
         EACH_ROW_INPUT(inputs[i] = decode(slab->rows[i][j], port.dtype));
@@ -138,10 +144,10 @@ DEVICE void evaluate_slab(const Params *p, const Epilogue *e, const Slab *slab, 
                           u32 loaded, real results[][SLAB_VALUES]) {
     real rows[2][ROW_VALUES];
     real columns[SLAB_COLUMNS][COLUMN_VALUES];
-    MAYBE_UNUSED real matrices[OPERAND_CAPACITY][SLAB_VALUES];
+    MAYBE_UNUSED real matrices[PORT_CAPACITY][SLAB_VALUES];
     evaluate_vectors(e, slab, rows, columns);
-    EACH_MATRIX_INPUT(load_matrix(p, &p->operands[i], port, at, loaded,
-                                  input_is_needed(i, e->scalars), matrices[i]));
+    EACH_MATRIX_INPUT(load_matrix(p, &p->ports[i], port, at, loaded, input_is_needed(i, e->scalars),
+                                  matrices[i]));
 
     real column[2][COLUMN_VALUES];
     UNROLL
@@ -151,7 +157,7 @@ DEVICE void evaluate_slab(const Params *p, const Epilogue *e, const Slab *slab, 
         for (int i = 0; i < (COLUMN_INPUTS && v % 4 < 2 ? COLUMN_VALUES : 0); i++)
             column[v % 2][i] = shuffle_real(columns[v / 4 * 8 / WARP_SIZE][i], lane);
         real acc[ACC_SETS];
-        real inputs[OPERAND_CAPACITY];
+        real inputs[PORT_CAPACITY];
         real outputs[OUTPUT_COUNT];
         UNROLL
         for (int i = 0; i < ACC_SETS; i++)
@@ -173,7 +179,7 @@ DEVICE void finish_slab(const Params *p, Epilogue *e, const Slab *slab, Place wa
         const u32 before = e->last_store;
         e->last_store =
             before == (STORE_SLOTS - 1) * STORE_SLOT_BYTES ? 0 : before + STORE_SLOT_BYTES;
-        const int is_last = index % across == across - 1 || p->n - at.col <= SLAB_N;
+        const int is_last = index % across == across - 1 || col_end(p, at) - at.col <= SLAB_N;
         const Staged staged = {at, e->store_slots + e->last_store, e->store_slots + before,
                                index % across == 0, is_last};
         store_slab(p, staged, results);
@@ -219,3 +225,5 @@ DEVICE void epilogue_close(void) {
     if (TMA_STORES && elect_one())
         tma_store_wait(0);
 }
+
+#endif

@@ -1,9 +1,14 @@
 // Stream-K's fix-up: how the partial sums of a split tile meet. They travel through the workspace
 // as raw accumulators, lane beside lane, and are added in a fixed order, so every run gives the
 // same bits. Each warp has its own slot and flag, and deals only with its namesakes in other CTAs.
+#ifndef TW_DEVICE_SCHEDULE_FIXUP_H
+#define TW_DEVICE_SCHEDULE_FIXUP_H
+
+#include "device/convert.h"
+#include "device/epilogue/epilogue.h"
+#include "device/schedule/place.h"
 
 enum {
-    CLUSTER = CLUSTER_M * CLUSTER_N,
     VECTOR_SUMS = sizeof(Vector) / sizeof(accum),
     VECTOR_STRIDE = sizeof(Vector) * WARP_SIZE,
     WARP_VECTORS = WARP_SUMS / VECTOR_SUMS
@@ -86,7 +91,7 @@ DEVICE void collect_sums(const Params *p, u32 piece, u32 count, int rank, int wa
 
 // Takes a warp's sums for one piece of work, and leaves those of the whole tile if it finishes it.
 //
-// An owner waits only for earlier units, and each of those publishes before it waits for anyone.
+// An owner waits only for earlier clusters, and each of those publishes before it waits for anyone.
 // Clusters start in index order, so this cannot deadlock, however few of them are resident.
 DEVICE void exchange_sums(const Params *p, const Work *work, Place at, int rank, int warp,
                           accum *sums) {
@@ -101,3 +106,5 @@ DEVICE void exchange_sums(const Params *p, const Work *work, Place at, int rank,
         collect_sums(p, work->piece, count, rank, warp, sums);
     }
 }
+
+#endif

@@ -1,4 +1,9 @@
 // A slab's part in a reduction. It leaves partial results, and reduce.h's kernel finishes them.
+#ifndef TW_DEVICE_EPILOGUE_REDUCE_SLAB_H
+#define TW_DEVICE_EPILOGUE_REDUCE_SLAB_H
+
+#include "device/epilogue/math.h"
+#include "device/epilogue/slab.h"
 
 // Combines x over the lanes whose indices differ only in the bits from `low` up to `high`.
 DEVICE real reduce_lanes(int reduction, real x, int low, int high) {
@@ -8,13 +13,13 @@ DEVICE real reduce_lanes(int reduction, real x, int low, int high) {
     return x;
 }
 
-DEVICE void store_partial_result(const Operand *to, Place at, int row, int col, real x) {
+DEVICE void store_partial_result(const DeviceTensor *to, Place at, int row, int col, real x) {
     global_store(element_address(to, at.batch, row, col), encode(x, REAL_DTYPE), sizeof(real));
 }
 
 // Eight lanes hold the same columns. At each exchange a lane hands over one half of its columns and
 // keeps the other, which takes 14 shuffles for 16 columns where summing each alone would take 48.
-DEVICE void store_column_results(const Params *p, const Operand *to, int op, Place at,
+DEVICE void store_column_results(const Params *p, const DeviceTensor *to, int op, Place at,
                                  const real *terms) {
     enum { COLUMNS = SLAB_VALUES / 2 };
     real columns[COLUMNS];
@@ -41,12 +46,12 @@ DEVICE void store_column_results(const Params *p, const Operand *to, int op, Pla
     UNROLL
     for (int j = 0; j < (COLUMNS + 7) / 8; j++) {
         const int col = value_col((first + j) / 2 * 4 + (first + j) % 2);
-        if (!repeats && col < p->n - at.col)
+        if (!repeats && col < col_end(p, at) - at.col)
             store_partial_result(to, at, at.row / SLAB_M, at.col + col, columns[j]);
     }
 }
 
-DEVICE void store_reduction(const Params *p, const Operand *to, PortInfo port, Place at,
+DEVICE void store_reduction(const Params *p, const DeviceTensor *to, PortInfo port, Place at,
                             const real *values) {
     const int op = port.reduction;
     real terms[SLAB_VALUES];
@@ -72,3 +77,5 @@ DEVICE void store_reduction(const Params *p, const Operand *to, PortInfo port, P
     if (port.axes == AXES_N)
         store_column_results(p, to, op, at, terms);
 }
+
+#endif

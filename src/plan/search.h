@@ -1,6 +1,6 @@
 // What the kernel families share while they draw up blueprints.
-#ifndef TW_PLAN_DRAFT_H
-#define TW_PLAN_DRAFT_H
+#ifndef TW_PLAN_SEARCH_H
+#define TW_PLAN_SEARCH_H
 
 #include "plan/blueprint.h"
 
@@ -22,18 +22,18 @@ typedef struct {
     int offered;
     bool offered_in_place; // some blueprint for Hopper needs no repacking
     Refusal refusal;       // the first one
-} Draft;
+} BlueprintSearch;
 
 // Passes the blueprint on, or notes why not.
-void draft_offer(Draft *draft, const Blueprint *blueprint, Refusal refusal);
+void search_offer(BlueprintSearch *search, const Blueprint *blueprint, Refusal refusal);
 
 // Whether to draw up variants with FIXUP_KERNEL's kernel, or without.
-bool draft_wants(const Draft *draft, bool finishing);
+bool search_wants(const BlueprintSearch *search, bool finishing);
 
 // Each family offers its menu, or what the schedule asks for.
-void hopper_offer(Draft *draft);
-void portable_offer(Draft *draft);
-void dot_offer(Draft *draft);
+void hopper_offer(BlueprintSearch *search);
+void portable_offer(BlueprintSearch *search);
+void dot_offer(BlueprintSearch *search);
 
 // Whether an input's nearest elements lie across K. A stride of 0 says nothing about that.
 static inline bool view_runs_across_k(const View *view) {
@@ -43,23 +43,23 @@ static inline bool view_runs_across_k(const View *view) {
 // ---- The epilogue's part of a blueprint, in the order in which a family calls these ----
 
 // Chooses each matrix's route and layout.
-Refusal ports_route(const Draft *draft, bool has_tma, Blueprint *blueprint);
+Refusal ports_route(const BlueprintSearch *search, bool has_tma, Blueprint *blueprint);
 
 // Chooses the widest slab that `spare_registers` in each thread allow. Needs the tile and the
 // warps.
-Refusal ports_choose_slab(const Draft *draft, int spare_registers, bool finishing,
+Refusal ports_choose_slab(const BlueprintSearch *search, int spare_registers, bool finishing,
                           Blueprint *blueprint);
 
 // Those that the epilogue holds beside the accumulators, once the slab is chosen.
-int ports_registers(const Draft *draft, const Blueprint *blueprint);
+int ports_registers(const BlueprintSearch *search, const Blueprint *blueprint);
 
 // Divides `budget` bytes among barriers, slots and stages of `stage_bytes`, narrowing the slab if
 // it must. Sets the stages, at most `most_stages`, the shared sizes, and the epilogue's cost.
-Refusal shared_divide(const Draft *draft, int budget, int stage_bytes, int most_stages,
+Refusal shared_divide(const BlueprintSearch *search, int budget, int stage_bytes, int most_stages,
                       bool finishing, Blueprint *blueprint);
 
 // Once the slab is settled: chooses how far to unroll the epilogue, and counts its instructions.
-void ports_finish(const Draft *draft, Blueprint *blueprint);
+void ports_finish(const BlueprintSearch *search, Blueprint *blueprint);
 
 // The shared memory that each of `ctas` CTAs on an SM can have.
 int shared_budget(const Gpu *gpu, int ctas);

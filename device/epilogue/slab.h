@@ -8,8 +8,15 @@
 //     row 1, 9           4     5     6     7       values 2, 3 eight rows below,
 //     ...                                          and values 4 to 7 in the next block
 //     row 7, 15         28    29    30    31
+#ifndef TW_DEVICE_EPILOGUE_SLAB_H
+#define TW_DEVICE_EPILOGUE_SLAB_H
 
-enum { SLAB_M = 16, SLAB_VALUES = SLAB_M * SLAB_N / WARP_SIZE };
+#include "device/constants.h"
+#include "device/ptx/base.h"
+#include "device/schedule/place.h"
+#include "device/variant.h"
+
+enum { SLAB_VALUES = SLAB_M * SLAB_N / WARP_SIZE };
 
 // The generator lists the epilogue's ports by kind: EACH_OUTPUT(step), EACH_ROW_INPUT(step) and so
 // on. Each runs `step` with a port's index in `i` and its PortInfo in `port`. A loop over a table
@@ -20,13 +27,6 @@ enum { SLAB_M = 16, SLAB_VALUES = SLAB_M * SLAB_N / WARP_SIZE };
         MAYBE_UNUSED const PortInfo port = PORT_##index; \
         step;                                            \
     }
-
-// The first row and column of a tile, of a warp's part of it, or of a slab.
-typedef struct {
-    int row;
-    int col;
-    int batch[BATCH_DIMS];
-} Place;
 
 DEVICE int lane_index(void) {
     return thread_index() & (WARP_SIZE - 1);
@@ -46,32 +46,20 @@ DEVICE int value_col(int value) {
 }
 
 DEVICE int in_range(const Params *p, Place at) {
-    return at.row < p->m && at.col < p->n;
+    return at.row < row_end(p, at) && at.col < col_end(p, at);
 }
 
 DEVICE int value_in_range(const Params *p, Place at, int value) {
-    return value_row(value) < p->m - at.row && value_col(value) < p->n - at.col;
+    return value_row(value) < row_end(p, at) - at.row && value_col(value) < col_end(p, at) - at.col;
 }
 
-// The part of a cluster's tile that falls to its CTA of that rank.
-DEVICE Place tile_place(const Params *p, u32 tile, int rank) {
-    TileIndex index = locate_tile(&p->partition, tile);
-    Place at;
-    at.row = ((int)index.row * CLUSTER_M + rank % CLUSTER_M) * TILE_M;
-    at.col = ((int)index.column * CLUSTER_N + rank / CLUSTER_M) * TILE_N;
-    UNROLL
-    for (int i = 0; i < BATCH_DIMS; i++)
-        at.batch[i] = BATCHED ? (int)take_digit(&index.entry, p->batch[i]) : 0;
-    return at;
-}
-
-// A warp holds BANDS bands of 16 rows by WARP_N columns. GROUP_WARPS warps interleave their bands,
-// as those of a warpgroup must.
-enum { BAND_STEP = SLAB_M * GROUP_WARPS, WARPS_N = TILE_N / WARP_N };
+// A warp holds BANDS bands of 16 rows by WARP_N columns. INTERLEAVED_WARPS warps interleave their
+// bands, as those of a warpgroup must.
+enum { BAND_STEP = SLAB_M * INTERLEAVED_WARPS, WARPS_N = TILE_N / WARP_N };
 
 DEVICE Place warp_place(Place tile, int warp) {
     const int down = warp / WARPS_N;
-    tile.row += down / GROUP_WARPS * BANDS * BAND_STEP + down % GROUP_WARPS * SLAB_M;
+    tile.row += down / INTERLEAVED_WARPS * BANDS * BAND_STEP + down % INTERLEAVED_WARPS * SLAB_M;
     tile.col += warp % WARPS_N * WARP_N;
     return tile;
 }
@@ -86,7 +74,7 @@ DEVICE Place slab_place(Place warp, int slab, int across) {
 // ---- Global memory ----
 
 // No index is negative, and saying so halves the instructions.
-DEVICE char *element_address(const Operand *operand, const int *batch, int row, int col) {
+DEVICE char *element_address(const DeviceTensor *operand, const int *batch, int row, int col) {
     s64 offset = (u32)row * operand->row + (u32)col * operand->col;
     UNROLL
     for (int i = 0; i < BATCH_DIMS; i++)
@@ -96,19 +84,19 @@ DEVICE char *element_address(const Operand *operand, const int *batch, int row, 
 
 // Of a lane's first value in a slab. Unless it is settled, each value's bounds check gets a copy
 // of this arithmetic.
-DEVICE char *lane_address(const Operand *operand, Place at) {
+DEVICE char *lane_address(const DeviceTensor *operand, Place at) {
     return (char *)settled_wide(
         (s64)element_address(operand, at.batch, at.row + value_row(0), at.col + value_col(0)));
 }
 
 // From there to another value.
-DEVICE s64 value_offset(const Operand *operand, PortInfo port, int value) {
+DEVICE s64 value_offset(const DeviceTensor *operand, PortInfo port, int value) {
     const s64 col_stride = port.layout == LAYOUT_ANY ? operand->col : port.size;
     return value / 2 % 2 * 8 * operand->row + (value / 4 * 8 + value % 2) * col_stride;
 }
 
 // The batch coordinates for TMA, or none. A map has extent 1 where its operand is broadcast.
-DEVICE const int *map_batch(const Operand *operand, Place at, int *coordinates) {
+DEVICE const int *map_batch(const DeviceTensor *operand, Place at, int *coordinates) {
     UNROLL
     for (int i = 0; i < BATCH_DIMS; i++)
         coordinates[i] = operand->batch[i] != 0 ? at.batch[i] : 0;
@@ -134,3 +122,5 @@ DEVICE u32 staged_offset(PortInfo port, int row, int col) {
 DEVICE int uses_tma(PortInfo port) {
     return port.layout == LAYOUT_TMA_ROWS || port.layout == LAYOUT_TMA_COLUMNS;
 }
+
+#endif

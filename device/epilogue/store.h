@@ -1,9 +1,16 @@
 // How a slab of results gets from a warp's registers to global memory. Each warp stages its own
 // slabs in its own shared memory, so no warp ever waits for another.
+#ifndef TW_DEVICE_EPILOGUE_STORE_H
+#define TW_DEVICE_EPILOGUE_STORE_H
+
+#include "device/convert.h"
+#include "device/epilogue/reduce_slab.h"
+#include "device/epilogue/slab.h"
+#include "device/ptx/hopper.h"
 
 // ---- Straight from registers: any strides, but a warp's store touches eight rows ----
 
-DEVICE void store_direct(const Params *p, const Operand *to, PortInfo port, Place at,
+DEVICE void store_direct(const Params *p, const DeviceTensor *to, PortInfo port, Place at,
                          const real *values) {
     const int step = port.layout == LAYOUT_PAIRS ? 2 : 1;
     char *first = lane_address(to, at);
@@ -50,7 +57,8 @@ DEVICE void stage_values(u32 slot, PortInfo port, const real *values) {
 // ---- And out of it ----
 
 // One lane calls this. TMA clips the slab at the matrix's edges.
-DEVICE void drain_by_tma(const Params *p, const Operand *to, PortInfo port, Place at, u32 slot) {
+DEVICE void drain_by_tma(const Params *p, const DeviceTensor *to, PortInfo port, Place at,
+                         u32 slot) {
     const int transposed = port.layout == LAYOUT_TMA_COLUMNS;
     int batch[BATCH_DIMS];
     tma_store(&to->map, transposed ? at.row : at.col, transposed ? at.col : at.row,
@@ -117,10 +125,10 @@ DEVICE void copy_end(PortInfo port, Staged slab, Row row, int lanes, int begin, 
 // To write part of a sector, L2 must first fetch it from DRAM. So each row lags: it is written in
 // aligned pieces as long as a slab, and what is left over goes with the next slab. Only the two
 // ends of a band are ragged.
-DEVICE void drain_rows(const Params *p, const Operand *to, PortInfo port, Staged slab) {
+DEVICE void drain_rows(const Params *p, const DeviceTensor *to, PortInfo port, Staged slab) {
     const int pitch = SLAB_N * port.size;
     const int lanes = pitch / VECTOR_BYTES;
-    const int end = smaller(p->n - slab.at.col, SLAB_N) * port.size;
+    const int end = smaller(col_end(p, slab.at) - slab.at.col, SLAB_N) * port.size;
     if (STORE_SLOTS == 1) {
         slab.is_first = 1;
         slab.is_last = 1;
@@ -129,7 +137,7 @@ DEVICE void drain_rows(const Params *p, const Operand *to, PortInfo port, Staged
     UNROLL
     for (int top = 0; top < SLAB_M; top += WARP_SIZE / lanes) {
         const int index = top + lane_index() / lanes;
-        const int exists = index < smaller(p->m - slab.at.row, SLAB_M);
+        const int exists = index < smaller(row_end(p, slab.at) - slab.at.row, SLAB_M);
         const Row row = {first + index * to->row, index, lane_index() % lanes,
                          exists ? end : -pitch - SECTOR_BYTES};
         const int lag = (int)((u32)(u64)row.data % (u32)pitch);
@@ -146,7 +154,7 @@ DEVICE void drain_rows(const Params *p, const Operand *to, PortInfo port, Staged
 }
 
 // Neighbouring lanes write neighbouring elements. This takes any strides.
-DEVICE void drain_elements(const Params *p, const Operand *to, PortInfo port, Staged slab) {
+DEVICE void drain_elements(const Params *p, const DeviceTensor *to, PortInfo port, Staged slab) {
     enum { ACROSS = SLAB_N < WARP_SIZE ? SLAB_N : WARP_SIZE, DOWN = WARP_SIZE / ACROSS };
     const int top = lane_index() / ACROSS;
     const int left = lane_index() % ACROSS;
@@ -158,7 +166,9 @@ DEVICE void drain_elements(const Params *p, const Operand *to, PortInfo port, St
         for (int col = 0; col < SLAB_N; col += ACROSS) {
             const u64 bits =
                 shared_load(slab.slot + staged_offset(port, top + row, left + col), port.size);
-            const int rows = left + col < p->n - slab.at.col ? p->m - slab.at.row - top : 0;
+            const int rows = left + col < col_end(p, slab.at) - slab.at.col
+                                 ? row_end(p, slab.at) - slab.at.row - top
+                                 : 0;
             if (row < rows)
                 global_store(first + col * stride, bits, port.size);
         }
@@ -168,7 +178,7 @@ DEVICE void drain_elements(const Params *p, const Operand *to, PortInfo port, St
 
 // ---- All of a slab's outputs ----
 
-DEVICE void store_output(const Params *p, const Operand *to, PortInfo port, Place at, u32 slot,
+DEVICE void store_output(const Params *p, const DeviceTensor *to, PortInfo port, Place at, u32 slot,
                          const real *values) {
     if (port.reduction != REDUCE_NONE)
         store_reduction(p, to, port, at, values);
@@ -180,7 +190,7 @@ DEVICE void store_output(const Params *p, const Operand *to, PortInfo port, Plac
         store_direct(p, to, port, at, values);
 }
 
-DEVICE void drain_output(const Params *p, const Operand *to, PortInfo port, Staged slab) {
+DEVICE void drain_output(const Params *p, const DeviceTensor *to, PortInfo port, Staged slab) {
     const int has_rows = port.layout == LAYOUT_ROWS || port.layout == LAYOUT_VECTORS;
     if (port.route != ROUTE_DIRECT && has_rows && REALIGNS)
         drain_rows(p, to, port, slab);
@@ -195,12 +205,14 @@ DEVICE void store_slab(const Params *p, Staged slab, real values[][SLAB_VALUES])
         tma_store_wait(STORE_SLOTS - 1);
     if (STORE_SLOT_BYTES > 0)
         sync_warp();
-    EACH_OUTPUT(store_output(p, &p->operands[i], port, slab.at, slab.slot, values[i]));
+    EACH_OUTPUT(store_output(p, &p->ports[i], port, slab.at, slab.slot, values[i]));
     if (TMA_STORES)
         fence_async_proxy();
     if (STORE_SLOT_BYTES > 0)
         sync_warp();
-    EACH_OUTPUT(drain_output(p, &p->operands[i], port, slab));
+    EACH_OUTPUT(drain_output(p, &p->ports[i], port, slab));
     if (TMA_STORES && elect_one())
         tma_store_commit();
 }
+
+#endif

@@ -3,31 +3,35 @@
 //
 // cp.async moves no less than a word. Lines of smaller elements that start anywhere are relayed
 // through registers: all of a step's loads set out together, and land while another is multiplied.
+#ifndef TW_DEVICE_LOOPS_RELAY_H
+#define TW_DEVICE_LOOPS_RELAY_H
+
+#include "device/micro/copy.h"
 
 // No fewer than a sweep's passes. Those that it does not make take no register.
 enum {
     RELAY_CAPACITY =
-        (A_BYTES + B_BYTES) / UNIT_BYTES / TILE_THREADS + (TILE_M + TILE_N + TILE_K) / 4
+        (A_BYTES + B_BYTES) / LEAST_COPY_BYTES / TILE_THREADS + (TILE_M + TILE_N + TILE_K) / 4
 };
 
 typedef struct {
-    u32 elements[RELAY_CAPACITY][UNIT_ELEMENTS];
+    u32 elements[RELAY_CAPACITY][LEAST_COPY_ELEMENTS];
 } Relay;
 
 DEVICE int is_relayed(u32 align) {
-    return align > 0 && align < UNIT_BYTES;
+    return align > 0 && align < LEAST_COPY_BYTES;
 }
 
 DEVICE void load_relay(Relay *relay, Tile to, Source from, u32 thread) {
-    const Sweep sweep = begin_sweep(to, from, UNIT_BYTES, thread);
+    const Sweep sweep = begin_sweep(to, from, LEAST_COPY_BYTES, thread);
     UNROLL
     for (u32 pass = 0; pass < sweep.passes; pass++) {
         const char *word = (const char *)settled_wide((s64)piece_source(from, sweep, pass));
         UNROLL
-        for (u32 i = 0; i < UNIT_ELEMENTS; i++) {
+        for (u32 i = 0; i < LEAST_COPY_ELEMENTS; i++) {
             relay->elements[pass][i] = 0;
-            if (is_in_tile(to, sweep, pass) && is_in_source(from, sweep, pass, i * INPUT_SIZE))
-                relay->elements[pass][i] = (u32)global_load(word + i * INPUT_SIZE, INPUT_SIZE);
+            if (is_in_tile(to, sweep, pass) && is_in_source(from, sweep, pass, i * FACTOR_SIZE))
+                relay->elements[pass][i] = (u32)global_load(word + i * FACTOR_SIZE, FACTOR_SIZE);
         }
     }
 }
@@ -36,7 +40,7 @@ DEVICE void load_relay(Relay *relay, Tile to, Source from, u32 thread) {
 DEVICE void prefetch_piece(Tile to, Source from, u32 align, u32 thread) {
     if (align == 0)
         return;
-    const Sweep sweep = begin_sweep(to, from, is_relayed(align) ? UNIT_BYTES : align, thread);
+    const Sweep sweep = begin_sweep(to, from, is_relayed(align) ? LEAST_COPY_BYTES : align, thread);
     if (is_in_tile(to, sweep, 0) && is_in_source(from, sweep, 0, 0))
         global_prefetch(sweep.first);
 }
@@ -57,9 +61,11 @@ DEVICE void copy_part(Tile to, Source from, u32 align, u32 thread, u32 part, u32
 }
 
 DEVICE void finish_copy(const Relay *relay, Tile to, Source from, u32 align, u32 thread) {
-    const Sweep sweep = begin_sweep(to, from, UNIT_BYTES, thread);
+    const Sweep sweep = begin_sweep(to, from, LEAST_COPY_BYTES, thread);
     UNROLL
     for (u32 pass = 0; pass < (is_relayed(align) ? sweep.passes : 0); pass++)
         if (is_in_tile(to, sweep, pass))
-            store_unit(to, piece_target(to, sweep, pass), relay->elements[pass]);
+            store_word(to, piece_target(to, sweep, pass), relay->elements[pass]);
 }
+
+#endif

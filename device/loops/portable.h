@@ -5,13 +5,22 @@
 // they go on during an epilogue. Likewise each slice of a stage is loaded into registers while the
 // slice before it is multiplied.
 //
-// A small result has too few tiles to keep many loads in flight. There a step is deep, and K_GROUPS
-// groups of warps each multiply a part of it.
+// A small result has too few tiles to keep many loads in flight. There a step is deep, and
+// WARP_SPLITS groups of warps each multiply a part of it.
+#ifndef TW_DEVICE_LOOPS_PORTABLE_H
+#define TW_DEVICE_LOOPS_PORTABLE_H
+
+#include "device/epilogue/epilogue.h"
+#include "device/loops/relay.h"
+#include "device/micro/copy.h"
+#include "device/micro/product.h"
+#include "device/schedule/fixup.h"
+#include "device/schedule/place.h"
 
 enum {
-    GROUP_K = TILE_K / K_GROUPS,
-    GROUP_THREADS = TILE_WARPS * WARP_SIZE,
-    SLICES = GROUP_K / SLICE_K, // an even number
+    WARP_SPLIT_K = TILE_K / WARP_SPLITS,
+    WARP_SPLIT_THREADS = TILE_WARPS * WARP_SIZE,
+    SLICES = WARP_SPLIT_K / SLICE_K, // an even number
     // Copies are spread over a step, unless the very next step needs them.
     COPY_PARTS = STAGES > 2 ? SLICES - 1 : 1
 };
@@ -44,7 +53,7 @@ typedef struct {
     u32 steps; // that are left of this work
     int rows;  // from here to the matrices' ends
     int cols;
-    int depth;
+    int k_left;
     const char *a;
     const char *b[ACC_SETS];
 } Feed;
@@ -60,22 +69,23 @@ DEVICE void feed_next_work(const Params *p, Feed *feed) {
     const Place at = tile_place(p, work.tile, 0);
     const int k = (int)work.first_step * TILE_K;
     feed->steps = work.end_step - work.first_step;
-    feed->depth = p->k - k;
-    feed->rows = p->m - at.row;
-    feed->cols = p->n - at.col;
-    feed->a = element_address(&p->a, at.batch, at.row, k);
+    feed->k_left = k_end(p, at) - k;
+    feed->rows = row_end(p, at) - at.row;
+    feed->cols = col_end(p, at) - at.col;
+    feed->a = element_address(&p->factors[0], at.batch, at.row, k);
     UNROLL
     for (int set = 0; set < ACC_SETS; set++)
-        feed->b[set] = element_address(&p->b[set], at.batch, at.col, k);
+        feed->b[set] = element_address(&p->factors[1 + set], at.batch, at.col, k);
 }
 
 DEVICE Source a_source(const Params *p, const Feed *feed) {
-    return tile_source(staged_a(0), feed->a, p->a.row, p->a.col, feed->rows, feed->depth);
+    return tile_source(staged_a(0), feed->a, p->factors[0].row, p->factors[0].col, feed->rows,
+                       feed->k_left);
 }
 
 DEVICE Source b_source(const Params *p, const Feed *feed, int set) {
-    const Operand *b = &p->b[set];
-    return tile_source(staged_b(0, 0), feed->b[set], b->row, b->col, feed->cols, feed->depth);
+    const DeviceTensor *b = &p->factors[1 + set];
+    return tile_source(staged_b(0, 0), feed->b[set], b->row, b->col, feed->cols, feed->k_left);
 }
 
 // `relays` are for A, and then each B.
@@ -111,11 +121,11 @@ DEVICE void finish_step(const Params *p, const Feed *feed, const Relay *relays) 
 DEVICE void feed_advance(const Params *p, Feed *feed) {
     feed->stage = next_stage(feed->stage);
     feed->steps--;
-    feed->depth -= TILE_K;
-    feed->a += TILE_K * p->a.col;
+    feed->k_left -= TILE_K;
+    feed->a += TILE_K * p->factors[0].col;
     UNROLL
     for (int set = 0; set < ACC_SETS; set++)
-        feed->b[set] += TILE_K * p->b[set].col;
+        feed->b[set] += TILE_K * p->factors[1 + set].col;
 }
 
 // After this the next stage is whole, and no warp will read the one before it again.
@@ -126,22 +136,22 @@ DEVICE void await_stage(void) {
 
 // ---- Multiplying ----
 
-DEVICE u32 group_index(void) {
-    return K_GROUPS > 1 ? (u32)thread_index() / GROUP_THREADS : 0;
+DEVICE u32 own_warp_split(void) {
+    return WARP_SPLITS > 1 ? (u32)thread_index() / WARP_SPLIT_THREADS : 0;
 }
 
-// A group's part is whole periods of the swizzle, so it lies as the tile's first part does.
-DEVICE Tile group_part(Tile tile) {
-    tile.address += group_index() * element_offset(tile, 0, GROUP_K);
+// A split's part is whole periods of the swizzle, so it lies as the tile's first part does.
+DEVICE Tile warp_split_part(Tile tile) {
+    tile.address += own_warp_split() * element_offset(tile, 0, WARP_SPLIT_K);
     return tile;
 }
 
 DEVICE void load_slice(Fragments *fragments, u32 stage, u32 slice) {
-    const Seat seat = thread_seat((u32)thread_index() - group_index() * GROUP_THREADS);
-    load_a(fragments, group_part(staged_a(stage)), seat, slice);
+    const Seat seat = thread_seat((u32)thread_index() - own_warp_split() * WARP_SPLIT_THREADS);
+    load_a(fragments, warp_split_part(staged_a(stage)), seat, slice);
     UNROLL
     for (int set = 0; set < ACC_SETS; set++)
-        load_b(fragments, set, group_part(staged_b(stage, set)), seat, slice);
+        load_b(fragments, set, warp_split_part(staged_b(stage, set)), seat, slice);
 }
 
 // `stage` is whole and its first slice is in fragments[0], when this begins and when it ends.
@@ -193,30 +203,31 @@ DEVICE void main_loop(const Params *p, Feed *feed, u32 *stage, u32 steps, accum 
         sums[i] += 0;
 }
 
-// Where a thread of any group but the first leaves a vector of its sums.
-DEVICE u32 group_sums_address(u32 thread, int vector) {
-    const u32 index = (u32)vector * (THREADS - GROUP_THREADS) + thread - GROUP_THREADS;
-    return shared_base() + GROUP_SUMS_OFFSET + index * VECTOR_BYTES;
+// Where a thread of any split but the first leaves a vector of its sums.
+DEVICE u32 split_sums_address(u32 thread, int vector) {
+    const u32 index =
+        (u32)vector * (CTA_THREADS - WARP_SPLIT_THREADS) + thread - WARP_SPLIT_THREADS;
+    return shared_base() + SPLIT_SUMS_OFFSET + index * VECTOR_BYTES;
 }
 
 // Adds the other groups' sums to the first's, in order. They write here again only after the
 // barriers of another main loop.
-DEVICE void merge_groups(accum *sums) {
+DEVICE void merge_warp_splits(accum *sums) {
     const u32 thread = (u32)thread_index();
     UNROLL
     for (int i = 0; i < WARP_VECTORS; i++)
-        if (group_index() > 0)
-            shared_store_vector(group_sums_address(thread, i),
+        if (own_warp_split() > 0)
+            shared_store_vector(split_sums_address(thread, i),
                                 vector_from_sums(sums + i * VECTOR_SUMS));
     sync_block();
-    if (group_index() > 0)
+    if (own_warp_split() > 0)
         return;
     UNROLL
-    for (u32 group = 1; group < K_GROUPS; group++) {
+    for (u32 split = 1; split < WARP_SPLITS; split++) {
         UNROLL
         for (int i = 0; i < WARP_VECTORS; i++)
-            add_vector(sums + i * VECTOR_SUMS,
-                       shared_load_vector(group_sums_address(thread + group * GROUP_THREADS, i)));
+            add_vector(sums + i * VECTOR_SUMS, shared_load_vector(split_sums_address(
+                                                   thread + split * WARP_SPLIT_THREADS, i)));
     }
 }
 
@@ -237,7 +248,7 @@ DEVICE void fill_ring(const Params *p, Feed *feed) {
     }
 }
 
-KERNEL(MAIN_KERNEL, Params, THREADS, CTAS_PER_SM) {
+KERNEL(MAIN_KERNEL, Params, CTA_THREADS, CTAS_PER_SM) {
     const Params *p = &params;
     const int warp = warp_index();
     Cursor cursor = first_work(&p->partition, (u32)block_index());
@@ -259,15 +270,15 @@ KERNEL(MAIN_KERNEL, Params, THREADS, CTAS_PER_SM) {
     await_stage();
 
     while (more) {
-        const int finishes = finishes_tile(p, &work) && group_index() == 0;
+        const int finishes = finishes_tile(p, &work) && own_warp_split() == 0;
         TileVectors vectors;
         accum sums[WARP_SUMS];
         if (finishes)
             epilogue_prepare(p, &epilogue, &vectors, at, BANDS, SLABS_ACROSS);
         main_loop(p, &feed, &stage, work.end_step - work.first_step, sums);
-        if (K_GROUPS > 1)
-            merge_groups(sums);
-        if (group_index() == 0)
+        if (WARP_SPLITS > 1)
+            merge_warp_splits(sums);
+        if (own_warp_split() == 0)
             exchange_sums(p, &work, at, 0, warp, sums);
         if (finishes)
             epilogue_run(p, &epilogue, &vectors, at, sums, BANDS, SLABS_ACROSS);
@@ -278,3 +289,5 @@ KERNEL(MAIN_KERNEL, Params, THREADS, CTAS_PER_SM) {
     epilogue_close();
     copy_async_wait(0);
 }
+
+#endif

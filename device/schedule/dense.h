@@ -1,20 +1,16 @@
-// The scheduler: which tiles, and which stretch of K in each, a unit computes. A unit is a cluster
-// of CTAs, and a tile here is the cluster's. The host includes this file too.
+// The scheduler: which tiles, and which stretch of K in each, a cluster computes. A cluster is a
+// cluster of CTAs, and a tile here is the cluster's. The host includes this file too.
 //
 // The first `split_tiles` tiles are laid end to end, and their steps of K are cut evenly into
 // `pieces`. The other tiles are dealt out whole. That one rule gives
 //
 //   data-parallel   no split tiles
 //   split-K         a whole number of pieces for each split tile
-//   Stream-K        one piece for each unit, wherever the cuts fall
-#ifndef TW_DEVICE_SCHEDULE_H
-#define TW_DEVICE_SCHEDULE_H
+//   Stream-K        one piece for each cluster, wherever the cuts fall
+#ifndef TW_DEVICE_SCHEDULE_DENSE_H
+#define TW_DEVICE_SCHEDULE_DENSE_H
 
 #include "device/types.h"
-
-#ifndef DEVICE
-#define DEVICE static inline
-#endif
 
 // Division by a launch constant, as a multiplication. Exact for dividends under 2^31.
 typedef struct {
@@ -36,7 +32,7 @@ DEVICE u32 take_digit(u32 *index, Divisor radix) {
 }
 
 typedef struct {
-    u32 units;
+    u32 clusters;
     u32 tiles;     // of all batch entries
     Divisor steps; // of K, in a tile
 
@@ -61,7 +57,7 @@ typedef struct {
     u32 end_step;
     u32 piece; // if the tile is split: the slot for this work's partial sums
     // A whole tile may as well begin this far into K, and wrap round. It then keeps pace with the
-    // units that began together with this one, and shares their operands in L2.
+    // clusters that began together with this one, and shares their operands in L2.
     u32 rotation;
 } Work;
 
@@ -85,16 +81,16 @@ DEVICE void enter_piece(const Partition *p, Cursor *cursor, u32 piece) {
     cursor->high = exists ? piece_start(p, piece + 1) : 0;
 }
 
-DEVICE Cursor first_work(const Partition *p, u32 unit) {
+DEVICE Cursor first_work(const Partition *p, u32 cluster) {
     Cursor cursor;
-    enter_piece(p, &cursor, unit);
-    cursor.next_tile = p->split_tiles + unit;
+    enter_piece(p, &cursor, cluster);
+    cursor.next_tile = p->split_tiles + cluster;
     return cursor;
 }
 
-// A piece is walked backwards, tile by tile. So the one partial sum that a unit owes to a later
-// unit comes first, and the tile for which it needs earlier units' sums comes last. It also keeps
-// the units near each other in K, since each begins at the start of a tile.
+// A piece is walked backwards, tile by tile. So the one partial sum that a cluster owes to a later
+// cluster comes first, and the tile for which it needs earlier clusters' sums comes last. It also
+// keeps the clusters near each other in K, since each begins at the start of a tile.
 DEVICE int next_work(const Partition *p, Cursor *cursor, Work *work) {
     work->piece = cursor->piece;
     work->rotation = 0;
@@ -102,7 +98,7 @@ DEVICE int next_work(const Partition *p, Cursor *cursor, Work *work) {
         work->tile = cursor->next_tile;
         work->first_step = 0;
         work->end_step = p->steps.value;
-        cursor->next_tile += p->units;
+        cursor->next_tile += p->clusters;
         return work->tile < p->tiles;
     }
     work->tile = divide(cursor->high - 1, p->steps);
@@ -115,7 +111,7 @@ DEVICE int next_work(const Partition *p, Cursor *cursor, Work *work) {
     cursor->done += steps;
     cursor->high -= steps;
     if (cursor->high == cursor->low)
-        enter_piece(p, cursor, cursor->piece + p->units);
+        enter_piece(p, cursor, cursor->piece + p->clusters);
     return 1;
 }
 

@@ -1,5 +1,10 @@
 // The epilogue language's operators, and those of its functions that only choose a value. The
 // others are in functions_f32.h and f64/functions.h.
+#ifndef TW_DEVICE_EPILOGUE_MATH_H
+#define TW_DEVICE_EPILOGUE_MATH_H
+
+#include "device/axes.h"
+#include "device/convert.h"
 
 DEVICE real op_cast(real x, int dtype) {
     return decode(encode(x, dtype), dtype);
@@ -55,3 +60,5 @@ DEVICE real reduction_identity(int reduction) {
 DEVICE real reduce_pair(int reduction, real a, real b) {
     return reduction == REDUCE_SUM ? a + b : op_maximum(a, b);
 }
+
+#endif

@@ -3,7 +3,7 @@
 // The bytes that hold a tensor's dtype, device, flags and dispatch keys are never decoded. They
 // name its kind, and a kind is trusted only once the public route has agreed about one such tensor.
 // So a negated view, a wrapper or an unknown layout never comes this way.
-#include "plain.h"
+#include "torch_tensor.h"
 
 #include <dlfcn.h>
 
@@ -58,7 +58,7 @@ static struct {
     Kind kinds[SLOTS];
 } known;
 
-bool plain_init(const char *path) {
+bool torch_tensor_init(const char *path) {
     void *torch = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
     if (!torch)
         return false;
@@ -105,7 +105,7 @@ static bool agrees(const Impl *impl, const Geometry *geometry, const tw_tensor *
            impl->storage->data + geometry->offset * size == tensor->data;
 }
 
-void plain_learn(PyObject *object, const tw_tensor *tensor, int element_size) {
+void torch_tensor_learn(PyObject *object, const tw_tensor *tensor, int element_size) {
     if (!tensor->data || !tensor->strides || tensor->rank > INLINE_RANK ||
         known.kind_count == MOST_KINDS)
         return;
@@ -125,7 +125,7 @@ void plain_learn(PyObject *object, const tw_tensor *tensor, int element_size) {
     }
 }
 
-bool plain_read(PyObject *object, tw_tensor *tensor) {
+bool torch_tensor_read(PyObject *object, tw_tensor *tensor) {
     if (!known.slot_words)
         return false;
     const Impl *impl = impl_of(object);
@@ -146,10 +146,10 @@ bool plain_read(PyObject *object, tw_tensor *tensor) {
     return true;
 }
 
-bool plain_is_known_to_autograd(PyObject *object) {
+bool torch_tensor_is_known_to_autograd(PyObject *object) {
     return impl_of(object)->autograd != NULL;
 }
 
-void *plain_address(PyObject *object) {
+void *torch_tensor_address(PyObject *object) {
     return known.slot_words ? impl_of(object)->storage->data : NULL;
 }

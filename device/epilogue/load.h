@@ -1,17 +1,24 @@
 // How the epilogue's operands reach a warp's registers. Each load starts before the main loop, or
 // some slabs before its use, so that nothing waits for global memory.
+#ifndef TW_DEVICE_EPILOGUE_LOAD_H
+#define TW_DEVICE_EPILOGUE_LOAD_H
+
+#include "device/convert.h"
+#include "device/epilogue/program.h"
+#include "device/epilogue/slab.h"
+#include "device/ptx/hopper.h"
 
 // An element of x[m] or x[n], as bits: decoding it would wait for the load. Past an edge, any
 // element will do.
 DEVICE u64 load_bits(const Params *p, int i, PortInfo port, Place at, int row, int col) {
-    const int last_row = port.axes == AXES_M ? p->m - 1 : 0;
-    const int last_col = port.axes == AXES_N ? p->n - 1 : 0;
+    const int last_row = port.axes == AXES_M ? row_end(p, at) - 1 : 0;
+    const int last_col = port.axes == AXES_N ? col_end(p, at) - 1 : 0;
     const char *from =
-        element_address(&p->operands[i], at.batch, smaller(row, last_row), smaller(col, last_col));
+        element_address(&p->ports[i], at.batch, smaller(row, last_row), smaller(col, last_col));
     return global_load(from, port.size);
 }
 
-DEVICE real load_scalar(const Operand *from, PortInfo port) {
+DEVICE real load_scalar(const DeviceTensor *from, PortInfo port) {
     if (port.dtype == 0)
         return (real)from->value;
     return decode(global_load(from->data, port.size), port.dtype);
@@ -26,7 +33,8 @@ typedef struct {
 } LoadRing;
 
 // Returns the bytes that will come.
-DEVICE u32 request_matrix(const Operand *from, PortInfo port, Place at, u32 slot, u32 barrier) {
+DEVICE u32 request_matrix(const DeviceTensor *from, PortInfo port, Place at, u32 slot,
+                          u32 barrier) {
     const int transposed = port.layout == LAYOUT_TMA_COLUMNS;
     int batch[BATCH_DIMS];
     tma_load(slot + (u32)port.offset, &from->map, transposed ? at.row : at.col,
@@ -42,7 +50,7 @@ DEVICE void request_slab(const Params *p, const LoadRing *ring, const real *scal
     MAYBE_UNUSED const u32 slot = ring->slots + index * LOAD_SLOT_BYTES;
     u32 bytes = 0;
     EACH_MATRIX_INPUT(bytes += uses_tma(port) && input_is_needed(i, scalars)
-                                   ? request_matrix(&p->operands[i], port, at, slot, barrier)
+                                   ? request_matrix(&p->ports[i], port, at, slot, barrier)
                                    : 0);
     barrier_arrive_expect(barrier, bytes);
 }
@@ -57,8 +65,8 @@ DEVICE u32 take_slab(LoadRing *ring) {
 
 // ---- x[m,n] into registers, from that slot or straight from global memory ----
 
-DEVICE void load_matrix(const Params *p, const Operand *from, PortInfo port, Place at, u32 slot,
-                        int needed, real *values) {
+DEVICE void load_matrix(const Params *p, const DeviceTensor *from, PortInfo port, Place at,
+                        u32 slot, int needed, real *values) {
     const int paired =
         port.layout == LAYOUT_PAIRS || (port.layout == LAYOUT_TMA_ROWS && port.size < 8);
     const int step = paired ? 2 : 1;
@@ -76,3 +84,5 @@ DEVICE void load_matrix(const Params *p, const Operand *from, PortInfo port, Pla
             values[i | 1] = decode(bits >> (8 * port.size % 64), port.dtype);
     }
 }
+
+#endif

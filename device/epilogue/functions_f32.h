@@ -1,5 +1,10 @@
 // The epilogue's functions for f32. Where PRECISE, a function is computed in f64 and rounded.
 // Otherwise every result has 16 bits or fewer, and an error of 2^-20 max(1, |x|) will do.
+#ifndef TW_DEVICE_EPILOGUE_FUNCTIONS_F32_H
+#define TW_DEVICE_EPILOGUE_FUNCTIONS_F32_H
+
+#include "device/ptx/number.h"
+#include "device/variant.h"
 
 #define LOG2_E 1.44269504088896340736
 #define LN_2 0.69314718055994530942
@@ -76,3 +81,5 @@ DEVICE float op_gelu(float x) {
     const float tail = normal_tail(f32_abs(x));
     return x * (x < 0 ? tail : 1.0F - tail);
 }
+
+#endif

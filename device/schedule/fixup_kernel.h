@@ -1,5 +1,10 @@
 // The second kernel of a deep split. One owner would take too long to read dozens of partial
 // tiles, so here every slab of every split tile gets a warp of its own.
+#ifndef TW_DEVICE_SCHEDULE_FIXUP_KERNEL_H
+#define TW_DEVICE_SCHEDULE_FIXUP_KERNEL_H
+
+#include "device/epilogue/epilogue.h"
+#include "device/schedule/fixup.h"
 
 enum {
     FINISH_THREADS = EPILOGUE_WARPS * WARP_SIZE,
@@ -74,3 +79,5 @@ KERNEL(FINISH_KERNEL, Params, FINISH_THREADS, 1) {
     }
     epilogue_close();
 }
+
+#endif

@@ -1,5 +1,5 @@
 // What tuning tells one problem from another by: a record's key, and a row of a shapes file.
-#include "engine/shape.h"
+#include "engine/record_key.h"
 
 #include "base/hash.h"
 #include "base/setting.h"
@@ -22,12 +22,14 @@ enum { MATRIX_A, MATRIX_B, MATRIX_OUT, MATRIX_COUNT };
 // How a matrix lies, as far as that matters to speed.
 typedef struct {
     char letter;   // as in a layout
-    int alignment; // of its lines, in bytes: LINE_BYTES, VECTOR_BYTES or 1
+    int alignment; // of its lines, in bytes: L2_LINE_BYTES, VECTOR_BYTES or 1
     int64_t pitch; // that gives a matrix like it, or 0 if it has one line
 } Storage;
 
 static int alignment_of(int64_t bytes) {
-    return bytes % LINE_BYTES == 0 ? LINE_BYTES : bytes % VECTOR_BYTES == 0 ? VECTOR_BYTES : 1;
+    return bytes % L2_LINE_BYTES == 0  ? L2_LINE_BYTES
+           : bytes % VECTOR_BYTES == 0 ? VECTOR_BYTES
+                                       : 1;
 }
 
 static Storage storage_of(const Problem *problem, int matrix) {
@@ -106,7 +108,7 @@ static void add_options(const Request *request, const tw_options *options, Text 
         key->data[key->size - 1] = '\n';
 }
 
-void shape_key(const Request *request, const tw_options *options, const Gpu *gpu, Text *key) {
+void record_key(const Request *request, const tw_options *options, const Gpu *gpu, Text *key) {
     const Problem *problem = &request->problem;
     const Call *call = &problem->call;
     const Storage a = storage_of(problem, MATRIX_A);

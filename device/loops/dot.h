@@ -4,15 +4,22 @@
 //
 // The threads form a grid, of K_THREADS along K by ROW_THREADS down the tile, in which neighbours
 // read neighbouring elements of A. A tile is one slab wide, and takes a pass for each DOT_COLUMNS.
+#ifndef TW_DEVICE_LOOPS_DOT_H
+#define TW_DEVICE_LOOPS_DOT_H
+
+#include "device/convert.h"
+#include "device/epilogue/epilogue.h"
+#include "device/schedule/fixup.h"
+#include "device/schedule/place.h"
 
 enum {
-    ROW_THREADS = THREADS / K_THREADS,
+    ROW_THREADS = CTA_THREADS / K_THREADS,
     THREAD_ROWS = TILE_M / ROW_THREADS,
     THREAD_K = STEP_K / K_THREADS,
     THREAD_COLUMNS = ACC_SETS * DOT_COLUMNS,
     // Threads that share a row are this far apart, and so many of them are in one warp.
     K_SPACING = A_MN_MAJOR ? ROW_THREADS : 1,
-    K_LANES = K_THREADS / K_WARPS
+    K_LANES = K_THREADS / WARP_SPLITS
 };
 
 DEVICE int thread_row(void) {
@@ -55,17 +62,22 @@ DEVICE accum add_bits(accum sum, u64 bits) {
 // Where a thread reads next: in each of its rows of A, and then in each of its columns of the Bs.
 typedef struct {
     const char *lines[THREAD_ROWS + THREAD_COLUMNS];
-    int depth; // from there to the end of the work
+    int k_left; // from there to the end of the work
 } Reader;
 
-DEVICE const Operand *line_operand(const Params *p, int line) {
-    return line < THREAD_ROWS ? &p->a : &p->b[(line - THREAD_ROWS) / DOT_COLUMNS];
+DEVICE const DeviceTensor *line_factor(const Params *p, int line) {
+    return line < THREAD_ROWS ? &p->factors[0]
+                              : &p->factors[1 + (line - THREAD_ROWS) / DOT_COLUMNS];
+}
+
+DEVICE int line_size(int line) {
+    return (line < THREAD_ROWS ? A_BITS : B_BITS) / 8;
 }
 
 // In bytes. Where it is a constant, a step's loads need no arithmetic.
 DEVICE s64 k_stride(const Params *p, int line) {
     const int is_contiguous = line < THREAD_ROWS ? A_ALONG_K : B_ALONG_K;
-    return is_contiguous ? INPUT_SIZE : line_operand(p, line)->col;
+    return is_contiguous ? line_size(line) : line_factor(p, line)->col;
 }
 
 // Past an edge the last row or column is read again, and its sums are never used.
@@ -73,13 +85,13 @@ DEVICE Reader begin_pass(const Params *p, const Work *work, Place at) {
     const int k = (int)(work->first_step * STEP_K + thread_k());
     const int is_last = work->end_step == p->partition.steps.value;
     Reader reader;
-    reader.depth = (is_last ? p->k : (int)work->end_step * STEP_K) - k;
+    reader.k_left = (is_last ? k_end(p, at) : (int)work->end_step * STEP_K) - k;
     UNROLL
     for (int i = 0; i < THREAD_ROWS + THREAD_COLUMNS; i++) {
-        const int index = i < THREAD_ROWS
-                              ? smaller(at.row + thread_row() + i * ROW_THREADS, p->m - 1)
-                              : smaller(at.col + (i - THREAD_ROWS) % DOT_COLUMNS, p->n - 1);
-        reader.lines[i] = element_address(line_operand(p, i), at.batch, index, k);
+        const int index =
+            i < THREAD_ROWS ? smaller(at.row + thread_row() + i * ROW_THREADS, row_end(p, at) - 1)
+                            : smaller(at.col + (i - THREAD_ROWS) % DOT_COLUMNS, col_end(p, at) - 1);
+        reader.lines[i] = element_address(line_factor(p, i), at.batch, index, k);
     }
     return reader;
 }
@@ -92,12 +104,12 @@ DEVICE void multiply_step(const Params *p, Reader *reader, accum sums[][THREAD_C
         UNROLL
         for (int i = 0; i < THREAD_ROWS + THREAD_COLUMNS; i++) {
             bits[j][i] = 0;
-            if (j * K_THREADS < reader->depth)
-                bits[j][i] = global_load_ahead(reader->lines[i], INPUT_SIZE);
+            if (j * K_THREADS < reader->k_left)
+                bits[j][i] = global_load_ahead(reader->lines[i], line_size(i));
             reader->lines[i] += K_THREADS * k_stride(p, i);
         }
     }
-    reader->depth -= STEP_K;
+    reader->k_left -= STEP_K;
     UNROLL
     for (int j = 0; j < THREAD_K; j++) {
         UNROLL
@@ -115,7 +127,7 @@ DEVICE void multiply_step(const Params *p, Reader *reader, accum sums[][THREAD_C
 
 DEVICE u32 warp_sum_address(u32 warp, int set, int row, int col) {
     const u32 index = ((warp * ACC_SETS + (u32)set) * TILE_N + (u32)col) * TILE_M + (u32)row;
-    return shared_base() + GROUP_SUMS_OFFSET + index * (u32)sizeof(accum);
+    return shared_base() + SPLIT_SUMS_OFFSET + index * (u32)sizeof(accum);
 }
 
 DEVICE accum sum_lanes(accum sum) {
@@ -154,10 +166,11 @@ DEVICE void gather_sums(const Params *p, Place at, int warp, accum *sums) {
     for (int i = 0; i < WARP_SUMS; i++) {
         const int value = i % SLAB_VALUES;
         const int row = (warp * BANDS + i / SLAB_VALUES / ACC_SETS) * SLAB_M + value_row(value);
-        const int col = smaller(value_col(value), p->n - at.col - 1); // one that a pass wrote
+        const int col =
+            smaller(value_col(value), col_end(p, at) - at.col - 1); // one that a pass wrote
         sums[i] = 0;
         UNROLL
-        for (u32 from = 0; from < K_WARPS; from++) {
+        for (u32 from = 0; from < WARP_SPLITS; from++) {
             const u32 address = warp_sum_address(from, i / SLAB_VALUES % ACC_SETS, row, col);
             sums[i] = add_bits(sums[i], shared_load(address, sizeof(accum)));
         }
@@ -166,7 +179,7 @@ DEVICE void gather_sums(const Params *p, Place at, int warp, accum *sums) {
 
 // ---- The kernel ----
 
-KERNEL(MAIN_KERNEL, Params, THREADS, CTAS_PER_SM) {
+KERNEL(MAIN_KERNEL, Params, CTA_THREADS, CTAS_PER_SM) {
     const Params *p = &params;
     const int warp = warp_index();
     const int has_slab = warp < TILE_WARPS;
@@ -178,7 +191,7 @@ KERNEL(MAIN_KERNEL, Params, THREADS, CTAS_PER_SM) {
     Reader reader = begin_pass(p, &work, tile);
     UNROLL
     for (int i = 0; i < THREAD_ROWS; i++)
-        if (more && reader.depth > 0)
+        if (more && reader.k_left > 0)
             global_prefetch(reader.lines[i]);
 
     wait_for_previous_kernel();
@@ -197,7 +210,7 @@ KERNEL(MAIN_KERNEL, Params, THREADS, CTAS_PER_SM) {
             run_pass(p, reader, work.end_step - work.first_step, col);
             col += DOT_COLUMNS;
             tile.col += DOT_COLUMNS;
-            if (col == TILE_N || tile.col >= p->n)
+            if (col == TILE_N || tile.col >= col_end(p, tile))
                 break;
         }
         sync_block();
@@ -216,3 +229,5 @@ KERNEL(MAIN_KERNEL, Params, THREADS, CTAS_PER_SM) {
         }
     }
 }
+
+#endif

@@ -1,4 +1,9 @@
 // The last step of every reduction: combines the slabs' partial results, in a fixed order.
+#ifndef TW_DEVICE_EPILOGUE_REDUCE_H
+#define TW_DEVICE_EPILOGUE_REDUCE_H
+
+#include "device/epilogue/math.h"
+#include "device/epilogue/slab.h"
 
 enum { TERMS_AT_ONCE = 8 }; // loads that fly together
 
@@ -60,3 +65,5 @@ KERNEL(REDUCE_KERNEL, ReduceParams, REDUCE_THREADS, 1) {
     EACH_OUTPUT(if (port.reduction != REDUCE_NONE && i == params.output)
                     reduce_output(&params, port));
 }
+
+#endif

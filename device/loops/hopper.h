@@ -8,53 +8,21 @@
 // consumers form one team, or two that take tiles in turn (ping-pong): then the tensor cores go on
 // during an epilogue too. The CTAs of a cluster each load a share of the operand that they have in
 // common, and TMA delivers it to them all.
+#ifndef TW_DEVICE_LOOPS_HOPPER_H
+#define TW_DEVICE_LOOPS_HOPPER_H
+
+#include "device/epilogue/epilogue.h"
+#include "device/micro/ring.h"
+#include "device/micro/wgmma.h"
+#include "device/schedule/fixup.h"
+#include "device/schedule/place.h"
 
 enum {
-    LINE_BYTES = 128, // a stage is made of lines this long, swizzled
-    LINE_K = LINE_BYTES / INPUT_SIZE,
-    MMA_K_BYTES = 32,
-    MMA_M = 64,
-    MMA_SUMS = MMA_N / 2,
-    // An MN-major operand comes in square boxes: 64 lines of K, each 64 elements along M or N.
-    BOX_SIDE = 64,
-    BOX_BYTES = BOX_SIDE * LINE_BYTES,
+    LAYER_K = SWIZZLE_BYTES / FACTOR_SIZE,
     CONSUMER_WARPS = TEAMS * TILE_WARPS,
     // Small tiles wait for DRAM. For large ones, more prefetches only hold up the first loads.
     PREFETCHED_STEPS = TILE_M * TILE_N <= 64 * 128 ? 4 : 1
 };
-
-// ---- The ring ----
-
-typedef struct {
-    u32 stage;
-    u32 phase; // flips at each lap
-} Ring;
-
-DEVICE void ring_advance(Ring *ring) {
-    ring->stage++;
-    if (ring->stage == STAGES) {
-        ring->stage = 0;
-        ring->phase ^= 1;
-    }
-}
-
-DEVICE void ring_skip(Ring *ring, u32 steps) {
-    ring->phase ^= (ring->stage + steps) / STAGES % 2;
-    ring->stage = (ring->stage + steps) % STAGES;
-}
-
-// A stage is DEPTH layers. A layer holds one line's worth of K for the tile: A, then each B.
-DEVICE u32 layer_address(u32 stage, int layer) {
-    return shared_base() + STAGES_OFFSET + (stage * DEPTH + (u32)layer) * LAYER_BYTES;
-}
-
-DEVICE u32 full_barrier(u32 stage) {
-    return shared_base() + FULL_BARRIERS_OFFSET + stage * BARRIER_BYTES;
-}
-
-DEVICE u32 empty_barrier(u32 stage) {
-    return shared_base() + EMPTY_BARRIERS_OFFSET + stage * BARRIER_BYTES;
-}
 
 DEVICE u32 turn_barrier(int team) {
     return shared_base() + TURN_BARRIERS_OFFSET + (u32)team * BARRIER_BYTES;
@@ -76,16 +44,16 @@ typedef struct {
     int extent; // of the tile
     int live;   // how much of that lies inside the matrix
     int mn_major;
-    int sharers; // CTAs that need the same lines
-    int share;   // which of them this is
-    u32 ranks;   // and their ranks, as bits
+    int multicast_ctas; // CTAs that need the same lines
+    int share;          // which of them this is
+    u32 ranks;          // and their ranks, as bits
 } Feed;
 
 DEVICE void load_box(const Feed *feed, const TensorMap *map, const int *batch, u32 to, int inner,
                      int outer, u32 barrier) {
     if (feed->reach == TO_L2)
         tma_prefetch(map, inner, outer, batch, feed->policy);
-    else if (feed->sharers == 1)
+    else if (feed->multicast_ctas == 1)
         tma_load(to, map, inner, outer, batch, barrier, feed->policy);
     else
         tma_multicast(to, map, inner, outer, batch, barrier, feed->policy, feed->ranks);
@@ -94,28 +62,29 @@ DEVICE void load_box(const Feed *feed, const TensorMap *map, const int *batch, u
 // TMA fills what lies past an edge with zeros, so a remainder of K needs no code. But a line of
 // zeros takes it five times as long as a real one. So lines past M and N are left as they were:
 // they reach only results that are never stored.
-DEVICE void load_share(const Feed *feed, const Operand *from, const TensorMap *edge_map, Place tile,
-                       u32 to, int k, u32 barrier) {
+DEVICE void load_share(const Feed *feed, const DeviceTensor *from, const TensorMap *edge_map,
+                       Place tile, u32 to, int k, u32 barrier) {
     int coordinates[BATCH_DIMS];
     const int *batch = map_batch(from, tile, coordinates);
     const TensorMap *map = &from->map;
     if (!feed->mn_major) {
-        const int lines = feed->extent / feed->sharers;
+        const int lines = feed->extent / feed->multicast_ctas;
         const int line = feed->share * lines;
         if (line < feed->live)
             load_box(feed, line + lines <= feed->live ? map : edge_map, batch,
-                     to + (u32)line * LINE_BYTES, k, feed->first + line, barrier);
+                     to + (u32)line * SWIZZLE_BYTES, k, feed->first + line, barrier);
         return;
     }
     UNROLL
-    for (int i = 0; i < feed->extent; i += feed->sharers * BOX_SIDE) {
+    for (int i = 0; i < feed->extent; i += feed->multicast_ctas * BOX_SIDE) {
         const int line = i + feed->share * BOX_SIDE;
         if (line < feed->live)
-            load_box(feed, map, batch, to + (u32)line * LINE_BYTES, feed->first + line, k, barrier);
+            load_box(feed, map, batch, to + (u32)line * SWIZZLE_BYTES, feed->first + line, k,
+                     barrier);
     }
 }
 
-// The lines that all the sharers together bring, for one layer.
+// The lines that all the multicast_ctas together bring, for one layer.
 DEVICE u32 feed_lines(const Feed *feed) {
     const int live = feed->live > 0 ? feed->live : 0;
     return (u32)(feed->mn_major ? (live + BOX_SIDE - 1) & -BOX_SIDE : live);
@@ -126,14 +95,20 @@ DEVICE void load_stage(const Params *p, Place tile, u32 step, u32 stage, Reach r
     const int across = cluster_rank() / CLUSTER_M;
     const u32 first_column = (1U << CLUSTER_M) - 1; // as bits, by rank
     const u32 first_row = ((1U << CLUSTER) - 1) / first_column;
-    const Feed a = {
-        reach,      p->a_policy, tile.row, TILE_M,           smaller(p->m - tile.row, TILE_M),
-        A_MN_MAJOR, CLUSTER_N,   across,   first_row << down};
+    const Feed a = {reach,
+                    p->a_policy,
+                    tile.row,
+                    TILE_M,
+                    smaller(row_end(p, tile) - tile.row, TILE_M),
+                    A_MN_MAJOR,
+                    CLUSTER_N,
+                    across,
+                    first_row << down};
     const Feed b = {reach,
                     p->b_policy,
                     tile.col,
                     TILE_N,
-                    smaller(p->n - tile.col, TILE_N),
+                    smaller(col_end(p, tile) - tile.col, TILE_N),
                     B_MN_MAJOR,
                     CLUSTER_M,
                     down,
@@ -142,26 +117,16 @@ DEVICE void load_stage(const Params *p, Place tile, u32 step, u32 stage, Reach r
     // The barrier counts all that lands in this CTA, whoever asked for it.
     const u32 lines = feed_lines(&a) + ACC_SETS * feed_lines(&b);
     if (reach == TO_STAGE)
-        barrier_arrive_expect(full_barrier(stage), lines * DEPTH * LINE_BYTES);
+        barrier_arrive_expect(full_barrier(stage), lines * LAYERS * SWIZZLE_BYTES);
     UNROLL
-    for (int layer = 0; layer < DEPTH; layer++) {
-        const int k = p->k_origin + ((int)step * DEPTH + layer) * LINE_K;
+    for (int layer = 0; layer < LAYERS; layer++) {
+        const int k = p->k_origin + ((int)step * LAYERS + layer) * LAYER_K;
         const u32 to = layer_address(stage, layer);
-        load_share(&a, &p->a, &p->edge_maps[0], tile, to, k, full_barrier(stage));
+        load_share(&a, &p->factors[0], &p->edge_maps[0], tile, to, k, full_barrier(stage));
         UNROLL
         for (u32 set = 0; set < ACC_SETS; set++)
-            load_share(&b, &p->b[set], &p->edge_maps[1 + set], tile, to + A_BYTES + set * B_BYTES,
-                       k, full_barrier(stage));
-    }
-}
-
-// A CTA must outlast every arrival that its peers send it, or the GPU faults. Only waiting for the
-// arrivals themselves proves that they have landed: a relaxed cluster barrier can overtake them.
-DEVICE void await_releases(Ring ring) {
-    NO_UNROLL
-    for (int i = 0; i < STAGES; i++) {
-        barrier_wait(empty_barrier(ring.stage), ring.phase);
-        ring_advance(&ring);
+            load_share(&b, &p->factors[1 + set], &p->edge_maps[1 + set], tile,
+                       to + A_BYTES + set * B_BYTES, k, full_barrier(stage));
     }
 }
 
@@ -194,57 +159,6 @@ DEVICE void produce(const Params *p) {
 
 // ---- The consumers ----
 
-// Tells wgmma where the `slice`th 32 bytes of K lie, in the lines from `units` on. A descriptor
-// counts shared memory in units of 16 bytes.
-DEVICE u64 descriptor(u32 units, int mn_major, int slice) {
-    const u32 slice_bytes = mn_major ? MMA_K_BYTES / INPUT_SIZE * LINE_BYTES : MMA_K_BYTES;
-    const u32 box_stride = mn_major ? BOX_BYTES : 16;
-    const u32 eight_lines = 8 * LINE_BYTES;
-    const u32 swizzle_128 = 1;
-    const u32 low = units + ((u32)slice * slice_bytes / 16 + (box_stride / 16 << 16));
-    const u32 high = eight_lines / 16 | swizzle_128 << 30;
-    return low | (u64)high << 32;
-}
-
-// Starts the wgmmas of one stage, for `bands` bands of 64 rows from `first_band` on.
-DEVICE void multiply(accum *sums, u32 stage, int first_band, int bands, int accumulate) {
-    enum { SLICES = LINE_BYTES / MMA_K_BYTES, BAND_UNITS = MMA_M * LINE_BYTES / 16 };
-    // In a cluster, the bits of an address above the low 18 say which CTA it belongs to.
-    const u32 first = (layer_address(0, 0) & 0x3FFFF) / 16 + stage * (DEPTH * LAYER_BYTES / 16);
-    wgmma_fence();
-    UNROLL
-    for (int i = 0; i < DEPTH * SLICES; i++) {
-        const u32 layer = first + (u32)(i / SLICES) * (LAYER_BYTES / 16);
-        // Two Bs lie one after the other, and so are one wide B to wgmma.
-        const u64 b = descriptor(layer + A_BYTES / 16, B_MN_MAJOR, i % SLICES);
-        UNROLL
-        for (int band = 0; band < bands; band++) {
-            const u32 rows = layer + (u32)(first_band + band) * BAND_UNITS;
-            const u64 a = descriptor(rows, A_MN_MAJOR, i % SLICES);
-            accum *band_sums = sums + band * MMA_SUMS;
-            wgmma(band_sums, a, b, i > 0 ? 1 : accumulate);
-        }
-    }
-    wgmma_commit();
-}
-
-DEVICE void wait_for_sums(accum *sums, int bands) {
-    wgmma_wait(0);
-    UNROLL
-    for (int band = 0; band < bands; band++) {
-        accum *band_sums = sums + band * MMA_SUMS;
-        wgmma_pin(band_sums);
-    }
-}
-
-// Every producer of the cluster writes into this stage, so each must hear that it is free.
-DEVICE void release_stage(u32 stage) {
-    if (CLUSTER == 1 && lane_index() == 0)
-        barrier_arrive(empty_barrier(stage));
-    if (CLUSTER > 1 && lane_index() < CLUSTER)
-        barrier_arrive_at(empty_barrier(stage), (u32)lane_index());
-}
-
 DEVICE void pass_turn(int team) {
     if (TEAMS > 1 && lane_index() == 0)
         barrier_arrive(turn_barrier(1 - team));
@@ -261,16 +175,16 @@ DEVICE void main_loop(Ring *ring, u32 steps, int team, int first_band, accum *su
     NO_UNROLL
     do {
         barrier_wait(full_barrier(ring->stage), ring->phase);
-        multiply(sums, ring->stage, first_band, BANDS, step > 0);
+        multiply_stage(sums, ring->stage, first_band, BANDS, step > 0);
         wgmma_wait(1);
         if (step > 0)
-            release_stage(previous);
+            release_stage(previous, lane_index());
         previous = ring->stage;
         ring_advance(ring);
     } while (++step < steps);
     pass_turn(team);
     wait_for_sums(sums, BANDS);
-    release_stage(previous);
+    release_stage(previous, lane_index());
 }
 
 // The tensor cores sum fp8 products in only about 14 bits. So each stage is summed alone and then
@@ -285,10 +199,10 @@ DEVICE void promoting_main_loop(Ring *ring, u32 steps, int team, int first_band,
         barrier_wait(full_barrier(ring->stage), ring->phase);
         UNROLL
         for (int band = 0; band < BANDS; band++) {
-            multiply(stage_sums, ring->stage, first_band + band, 1, 0);
+            multiply_stage(stage_sums, ring->stage, first_band + band, 1, 0);
             wait_for_sums(stage_sums, 1);
             if (band == BANDS - 1)
-                release_stage(ring->stage);
+                release_stage(ring->stage, lane_index());
             UNROLL
             for (int i = 0; i < MMA_SUMS; i++)
                 sums[band * MMA_SUMS + i] += stage_sums[i];
@@ -324,9 +238,9 @@ DEVICE void consume(const Params *p, int consumer) {
         if (TEAMS > 1)
             barrier_wait(turn_barrier(team), (turn + 3) / 2 % 2);
         if (PROMOTE)
-            promoting_main_loop(&ring, steps, team, warp / GROUP_WARPS * BANDS, sums);
+            promoting_main_loop(&ring, steps, team, warp / INTERLEAVED_WARPS * BANDS, sums);
         else
-            main_loop(&ring, steps, team, warp / GROUP_WARPS * BANDS, sums);
+            main_loop(&ring, steps, team, warp / INTERLEAVED_WARPS * BANDS, sums);
         exchange_sums(p, &work, at, cluster_rank(), warp, sums);
         if (finishes)
             epilogue_run(p, &epilogue, &vectors, at, sums, BANDS, SLABS_ACROSS);
@@ -350,20 +264,20 @@ DEVICE void set_up(const Params *p, int warp) {
         fence_barrier_init();
     }
     if (warp == CONSUMER_WARPS && elect_one()) {
-        tma_prefetch_map(&p->a.map);
-        tma_prefetch_map(&p->b[0].map);
+        tma_prefetch_map(&p->factors[0].map);
+        tma_prefetch_map(&p->factors[1].map);
         if (!A_MN_MAJOR && p->m % (TILE_M / CLUSTER_N) != 0)
             tma_prefetch_map(&p->edge_maps[0]);
         if (!B_MN_MAJOR && p->n % (TILE_N / CLUSTER_M) != 0)
             tma_prefetch_map(&p->edge_maps[1]);
-        EACH_OUTPUT(if (uses_tma(port)) tma_prefetch_map(&p->operands[i].map));
+        EACH_OUTPUT(if (uses_tma(port)) tma_prefetch_map(&p->ports[i].map));
     }
     sync_block();
     if (CLUSTER > 1)
         sync_cluster_relaxed();
 }
 
-KERNEL(MAIN_KERNEL, Params, THREADS, CTAS_PER_SM) {
+KERNEL(MAIN_KERNEL, Params, CTA_THREADS, CTAS_PER_SM) {
     const int warp = warp_index();
     set_up(&params, warp);
     if (warp >= CONSUMER_WARPS) {
@@ -377,3 +291,5 @@ KERNEL(MAIN_KERNEL, Params, THREADS, CTAS_PER_SM) {
         consume(&params, warp);
     }
 }
+
+#endif

@@ -1,0 +1,11 @@
+// The width of an element of A or B, for code that treats the two alike.
+#ifndef TW_DEVICE_FACTOR_H
+#define TW_DEVICE_FACTOR_H
+
+#include "device/variant.h"
+
+// In bytes. A matrix instruction takes two factors of one width, and the host allows no other pair.
+// A factor of another width would have to be converted before it reached code that uses this.
+enum { FACTOR_SIZE = A_BITS / 8 };
+
+#endif
