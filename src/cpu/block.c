@@ -28,7 +28,7 @@ static int64_t packed_b_count(const Plan *plan) {
 void worker_place(Worker *worker, const Plan *plan, Arena *arena) {
     const Call *call = &plan->problem->call;
     tw_dtype real = plan->kernels->real;
-    int64_t size = DTYPES[real].size;
+    int64_t size = dtype_size(real);
     worker->plan = plan;
     worker->a = (Packed){0};
     worker->b = (Packed){0};
@@ -165,7 +165,7 @@ static ALWAYS_INLINE Matrix factor_from(const Plan *plan, const Factor *factor, 
 
 // `count` rows of k of a factor, if they are contiguous one way or the other.
 static ALWAYS_INLINE Upcoming upcoming_rows(Matrix from, int64_t count, int64_t depth) {
-    int64_t size = DTYPES[from.dtype].size;
+    int64_t size = dtype_size(from.dtype);
     uintptr_t address = (uintptr_t)from.data;
     if (from.row == 1)
         return (Upcoming){address, from.col * size, count * size / CACHE_LINE + 1, depth};
@@ -227,7 +227,7 @@ void worker_run(Worker *worker, const Block *block) {
     const Plan *plan = worker->plan;
     const Call *call = &plan->problem->call;
     if (plan->direct)
-        worker->sums[0] = block_matrix(plan, &call->outputs[0], plan->kernels->real, block);
+        worker->sums[0] = block_matrix(plan, call_output(call, 0), block);
     else
         epilogue_begin(&worker->epilogue, block);
     // With no k there is still one slice, of zeros.
@@ -245,9 +245,9 @@ static Matrix moved(Matrix matrix, int64_t bytes) {
 void worker_run_whole(Worker *worker, int64_t entry, int64_t end) {
     const Plan *plan = worker->plan;
     const Call *call = &plan->problem->call;
-    const View *out = &call->outputs[0];
-    int64_t a_step = plan->a.views[0]->batch[0] * DTYPES[plan->a.dtype].size;
-    int64_t b_step = plan->b.views[0]->batch[0] * DTYPES[plan->b.dtype].size;
+    const View *out = call_output(call, 0);
+    int64_t a_step = plan->a.views[0]->batch[0] * dtype_size(plan->a.dtype);
+    int64_t b_step = plan->b.views[0]->batch[0] * dtype_size(plan->b.dtype);
     int64_t c_step = out->batch[0] * real_size(plan);
     Upcoming upcoming = {0};
     Product product = {
@@ -263,7 +263,7 @@ void worker_run_whole(Worker *worker, int64_t entry, int64_t end) {
         int64_t count = min64(end - entry, call->batch[0] - entry % call->batch[0]);
         Matrix a = factor_from(plan, &plan->a, 0, entry, 0, 0);
         Matrix b = factor_from(plan, &plan->b, 0, entry, 0, 0);
-        Matrix c = block_matrix(plan, out, plan->kernels->real, &(Block){.entry = entry});
+        Matrix c = block_matrix(plan, out, &(Block){.entry = entry});
         for (int64_t i = 0; i < count; i++) {
             take_a(worker, moved(a, i * a_step), &product);
             take_b(worker, moved(b, i * b_step), &product);

@@ -6,7 +6,7 @@
 
 void epilogue_place(Epilogue *epilogue, const Plan *plan, Arena *arena) {
     const Program *program = plan->program;
-    int64_t size = DTYPES[program->arithmetic].size;
+    int64_t size = dtype_size(program->arithmetic);
     epilogue->plan = plan;
     if (plan->identity)
         return;
@@ -39,7 +39,7 @@ static void load_input(const Epilogue *epilogue, int input, const Value *to, con
         Matrix from = matrix_from(epilogue->inputs[input], chunk->row, chunk->col);
         plan->kernels->load(to->data, to->row, &from, rows, cols);
     } else {
-        load_number(epilogue, to, plan->problem->call.inputs[input].value, rows, cols);
+        load_number(epilogue, to, call_input(&plan->problem->call, input)->value, rows, cols);
     }
 }
 
@@ -65,13 +65,12 @@ void epilogue_begin(Epilogue *epilogue, const Block *block) {
     const Plan *plan = epilogue->plan;
     const Program *program = plan->program;
     const Call *call = &plan->problem->call;
-    const Dtypes *dtypes = &plan->problem->dtypes;
     for (int i = 0; i < call->output_count; i++)
-        epilogue->outputs[i] = block_matrix(plan, &call->outputs[i], dtypes->outputs[i], block);
+        epilogue->outputs[i] = block_matrix(plan, call_output(call, i), block);
     for (int i = 0; i < call->input_count; i++) {
         epilogue->inputs[i].data = NULL;
-        if (dtypes->inputs[i])
-            epilogue->inputs[i] = block_matrix(plan, &call->inputs[i], dtypes->inputs[i], block);
+        if (call_input(call, i)->info.dtype)
+            epilogue->inputs[i] = block_matrix(plan, call_input(call, i), block);
     }
     if (plan->identity)
         return;

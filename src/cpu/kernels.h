@@ -94,7 +94,7 @@ extern const Kernels AVX512_F64;
 #endif
 
 static inline Matrix matrix_from(Matrix matrix, int64_t row, int64_t col) {
-    matrix.data += (row * matrix.row + col * matrix.col) * DTYPES[matrix.dtype].size;
+    matrix.data += (row * matrix.row + col * matrix.col) * dtype_size(matrix.dtype);
     return matrix;
 }
 

@@ -78,7 +78,7 @@ static inline double tiles_cycles(int64_t rows, int64_t vectors, int64_t tile_ro
 }
 
 static bool output_is_along_rows(const Plan *plan) {
-    const View *out = &plan->problem->call.outputs[0];
+    const View *out = call_output(&plan->problem->call, 0);
     return plan->b.count == 1 || (plan->transposed ? out->row : out->col) == 1;
 }
 
@@ -128,14 +128,20 @@ double method_cycles(const Plan *plan, int64_t rows, int64_t cols) {
 static double try_method(Plan *plan, const Machine *machine, bool transposed, bool along_k) {
     const Problem *problem = plan->problem;
     const Call *call = &problem->call;
-    Factor a = {{&call->a, &call->a}, problem->dtypes.a, call->m, false};
-    Factor b = {{&call->b[0], &call->b[call->b_count - 1]}, problem->dtypes.b, call->n, false};
+    Factor a = {{call_factor(call, 0), call_factor(call, 0)},
+                call_factor(call, 0)->info.dtype,
+                call->m,
+                false};
+    Factor b = {{call_factor(call, 1), call_factor(call, call->b_count)},
+                call_factor(call, 1)->info.dtype,
+                call->n,
+                false};
     plan->transposed = transposed;
     plan->along_k = along_k;
     plan->a = transposed ? b : a;
     plan->b = transposed ? a : b;
     plan->direct = plan->identity && !plan->integers && output_is_along_rows(plan) &&
-                   problem->dtypes.outputs[0] == plan->kernels->real;
+                   call_output(call, 0)->info.dtype == plan->kernels->real;
     choose_packing(plan, machine);
     return method_cycles(plan, plan->a.count, plan->b.count);
 }

@@ -131,9 +131,9 @@ static void size_chunks(Plan *plan) {
     const Call *call = &plan->problem->call;
     bool square = false;
     for (int i = 0; i < call->input_count; i++)
-        square |= is_transposed_port(plan, &call->inputs[i]);
+        square |= is_transposed_port(plan, call_input(call, i));
     for (int i = 0; i < call->output_count; i++)
-        square |= is_transposed_port(plan, &call->outputs[i]);
+        square |= is_transposed_port(plan, call_output(call, i));
     int64_t elements = CHUNK_BYTES / real_size(plan);
     int64_t cols = square && !plan->reduces ? elements / SQUARE_CHUNK_ROWS : MOST_CHUNK_COLS;
     plan->l2_cols = min64(plan->l2_cols, round_up(plan->block_cols, plan->kernels->lanes));
@@ -147,7 +147,7 @@ static void size_chunks(Plan *plan) {
 static void find_whole_entries(Plan *plan, const Machine *machine) {
     plan->whole_entries = plan->direct && plan->batches > 1 && plan_tasks(plan) == plan->batches &&
                           plan->block_k == plan->problem->call.k && plan->l2_cols >= plan->b.count;
-    double bytes = (double)(plan->block_k * plan->block_cols * DTYPES[plan->b.dtype].size);
+    double bytes = (double)(plan->block_k * plan->block_cols * dtype_size(plan->b.dtype));
     plan->prefetches_entries = bytes >= LEAST_PREFETCHED_ENTRY &&
                                bytes * (double)plan->batches > 2 * (double)machine->l2_bytes;
 }
@@ -182,7 +182,7 @@ tw_status cpu_plan(const Problem *problem, const Program *program, const tw_opti
         .problem = problem,
         .program = program,
         .kernels = program->arithmetic == TW_F64 ? machine->isa->f64 : machine->isa->f32,
-        .integers = DTYPES[problem->dtypes.a].accumulator == TW_S32,
+        .integers = DTYPES[call_factor(&problem->call, 0)->info.dtype].accumulator == TW_S32,
         .identity = expr_is_identity(program),
         .invariant = options->batch_invariant,
         .batches = call_batches(&problem->call),

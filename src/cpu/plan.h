@@ -70,19 +70,18 @@ static inline int64_t plan_tasks(const Plan *plan) {
 }
 
 static inline int64_t real_size(const Plan *plan) {
-    return DTYPES[plan->kernels->real].size;
+    return dtype_size(plan->kernels->real);
 }
 
 static inline Matrix entry_matrix(const Call *call, const View *view, tw_dtype dtype,
                                   int64_t entry) {
-    int64_t offset = call_batch_offset(call, view, entry) * DTYPES[dtype].size;
+    int64_t offset = call_batch_offset(call, view, entry) * dtype_size(dtype);
     return (Matrix){view->data + offset, view->row, view->col, dtype};
 }
 
 // One of the epilogue's tensors, from a block's corner on, with the kernel's rows and columns.
-static inline Matrix block_matrix(const Plan *plan, const View *view, tw_dtype dtype,
-                                  const Block *block) {
-    Matrix matrix = entry_matrix(&plan->problem->call, view, dtype, block->entry);
+static inline Matrix block_matrix(const Plan *plan, const View *view, const Block *block) {
+    Matrix matrix = entry_matrix(&plan->problem->call, view, view->info.dtype, block->entry);
     return matrix_from(plan->transposed ? matrix_transposed(matrix) : matrix, block->row,
                        block->col);
 }

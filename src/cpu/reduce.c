@@ -22,8 +22,7 @@ static Extent extent_of(const Call *call, const Port *port, const View *view) {
 }
 
 // The address of one total, counting along each line and then through the kept batch dimensions.
-static char *total_at(const Call *call, const View *view, tw_dtype dtype, int64_t line,
-                      int64_t index) {
+static char *total_at(const Call *call, const View *view, int64_t line, int64_t index) {
     int64_t offset = index * (view->row + view->col);
     for (int i = 0; i < call->batch_rank; i++) {
         if (view->batch[i] != 0) {
@@ -31,7 +30,7 @@ static char *total_at(const Call *call, const View *view, tw_dtype dtype, int64_
             line /= call->batch[i];
         }
     }
-    return view->data + offset * DTYPES[dtype].size;
+    return view->data + offset * view_size(view);
 }
 
 static bool place_totals(Totals *totals, const Problem *problem, const Program *program,
@@ -39,16 +38,16 @@ static bool place_totals(Totals *totals, const Problem *problem, const Program *
     const Call *call = &problem->call;
     const Port *port = &program->signature.outputs[output];
     View *view = &totals->view;
-    *view = call->outputs[output];
-    totals->dtype = problem->dtypes.outputs[output];
+    *view = *call_output(call, output);
     Extent extent = extent_of(call, port, view);
     int64_t count = extent.length * extent.lines;
-    bool wide = totals->dtype == TW_F64 || totals->dtype == program->arithmetic;
+    bool wide = view->info.dtype == TW_F64 || view->info.dtype == program->arithmetic;
     if (count == 0 || (wide && count > MOST_SEPARATE_TOTALS))
         return true;
 
     totals->owned = calloc((size_t)count, sizeof(double));
-    totals->dtype = TW_F64;
+    view->info.dtype = TW_F64;
+    view->info.bits = (uint8_t)DTYPES[TW_F64].bits;
     view->data = (char *)totals->owned;
     view->row = port->axes == AXES_M;
     view->col = port->axes == AXES_N;
@@ -70,7 +69,7 @@ static void fill_totals(const Totals *totals, const Call *call, const Port *port
     Extent extent = extent_of(call, port, &totals->view);
     for (int64_t line = 0; line < extent.lines; line++) {
         for (int64_t i = 0; i < extent.length; i++)
-            dtype_store(totals->dtype, total_at(call, &totals->view, totals->dtype, line, i),
+            dtype_store(totals->view.info.dtype, total_at(call, &totals->view, line, i),
                         reduction_start(port->reduction));
     }
 }
@@ -101,12 +100,11 @@ void reductions_end(Reductions *reductions, const Problem *problem, const Progra
         double *totals = reductions->totals[output].owned;
         if (!totals)
             continue;
-        const View *view = &call->outputs[output];
-        tw_dtype dtype = problem->dtypes.outputs[output];
+        const View *view = call_output(call, output);
         Extent extent = extent_of(call, &program->signature.outputs[output], view);
         for (int64_t line = 0; line < extent.lines; line++) {
             for (int64_t i = 0; i < extent.length; i++)
-                dtype_store(dtype, total_at(call, view, dtype, line, i),
+                dtype_store(view->info.dtype, total_at(call, view, line, i),
                             totals[line * extent.length + i]);
         }
         free(totals);
@@ -122,7 +120,7 @@ bool reductions_need_order(const Plan *plan) {
             continue;
         shared |= plan->row_blocks > 1 && !varies_down(plan, port->axes);
         shared |= plan->col_blocks > 1 && !varies_across(plan, port->axes);
-        shared |= extent_of(call, port, &call->outputs[i]).lines < plan->batches;
+        shared |= extent_of(call, port, call_output(call, i)).lines < plan->batches;
     }
     return shared;
 }
@@ -170,7 +168,7 @@ static void commit_output(double *parts, const Plan *plan, const Block *block, i
         parts[0] = reduction_step(port->reduction, parts[0], parts[count - 1]);
     // Where the totals are kept depends on M, which must not show in an invariant row.
     bool rounds = plan->invariant && port->axes == AXES_M;
-    Matrix to = block_matrix(plan, &totals->view, totals->dtype, block);
+    Matrix to = block_matrix(plan, &totals->view, block);
     for (int64_t i = 0; i < count; i++) {
         char *total = matrix_from(to, i, i).data; // one of the two strides is 0
         double sum = reduction_step(port->reduction, dtype_load(to.dtype, total), parts[i]);

@@ -11,7 +11,6 @@
 // Where one reduction's running totals are: in f64 beside the output, or in the output itself.
 typedef struct {
     View view;
-    tw_dtype dtype;
     double *owned;
 } Totals;
 

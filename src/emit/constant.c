@@ -21,6 +21,6 @@ void emit_dtype_code(int dtype, Text *source) {
 void emit_factor_constants(int a_dtype, int b_dtype, Text *source) {
     emit_dtype_constant("A_DTYPE", a_dtype, source);
     emit_dtype_constant("B_DTYPE", b_dtype, source);
-    emit_constant("A_BITS", 8 * DTYPES[a_dtype].size, source);
-    emit_constant("B_BITS", 8 * DTYPES[b_dtype].size, source);
+    emit_constant("A_BITS", DTYPES[a_dtype].bits, source);
+    emit_constant("B_BITS", DTYPES[b_dtype].bits, source);
 }

@@ -17,13 +17,13 @@ static void emit_wgmma(const Blueprint *b, Text *source) {
                 "#define WGMMA_INSTRUCTION \\\n    \"{.reg .pred p; setp.ne.b32 p, %%%d, 0;\" \\\n",
                 sums + 2);
     text_printf(source, "    \"wgmma.mma_async.sync.aligned.m64n%dk%d.%s.%s.%s {", mma_n,
-                MMA_K_BYTES / v->input_size, integer ? "s32" : "f32", input_type(b, b->a_dtype),
+                MMA_K_BYTES / factor_size(v, 0), integer ? "s32" : "f32", input_type(b, b->a_dtype),
                 input_type(b, b->b_dtype));
     for (int i = 0; i < sums; i++)
         text_printf(source, "%s%s%%%d", i > 0 ? ", " : "",
                     i % (2 * OPERANDS_PER_LINE) == 0 ? "\" \\\n    \"" : "", i);
     text_printf(source, "},\" \\\n    \"%%%d, %%%d, p%s", sums, sums + 1, integer ? "" : ", 1, 1");
-    if (v->input_size == 2)
+    if (factor_size(v, 0) == 2)
         text_printf(source, ", %d, %d", v->a_mn_major, v->b_mn_major);
     text_add(source, ";}\"\n#define WGMMA_ACCUMULATORS(d)");
     for (int i = 0; i < sums; i++)

@@ -85,8 +85,9 @@ static void plans_as_text(const Task *task, const Plan *plans, int count, Text *
     text_printf(text,
                 "problem     M %" PRId64 ", N %" PRId64 ", K %" PRId64 ", batch %" PRId64
                 ", %s to %s\nschedule    ",
-                call->m, call->n, call->k, call_batches(call), DTYPES[task->dtypes->a].name,
-                DTYPES[task->dtypes->outputs[0]].name);
+                call->m, call->n, call->k, call_batches(call),
+                DTYPES[call_factor(task->call, 0)->info.dtype].name,
+                DTYPES[call_output(task->call, 0)->info.dtype].name);
     schedule_print(v, &plans->tactic, text);
     text_add(text, "\nkernel      ");
     add_name(task, &plans->blueprint, text);

@@ -15,7 +15,7 @@ bool needs_dispatch(const Request *request) {
         const Axes axes = request->signature->outputs[i].axes;
         needed = !(axes & AXES_M && call->m == 0) && !(axes & AXES_N && call->n == 0);
         for (int j = 0; j < call->batch_rank; j++)
-            needed &= call->batch[j] > 0 || call->outputs[i].batch[j] == 0;
+            needed &= call->batch[j] > 0 || call_output(call, i)->batch[j] == 0;
     }
     return needed;
 }

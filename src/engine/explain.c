@@ -31,7 +31,7 @@ static tw_status explain_cpu(Study *study, const tw_options *options, tw_format 
         return FAIL(error, TW_ERROR_VALUE,
                     "the CPU back end generates no kernel; name an arch, such as sm_90a");
     const bool json = format == TW_FORMAT_JSON;
-    problem_fold_batch(&study->request.problem, study->request.signature);
+    problem_fold_batch(&study->request.problem);
     text_add(text, json ? "{" : "");
     cpu_explain(&study->request.problem, study->task.programs[0], options, json, text);
     text_add(text, json ? "}\n" : "");
@@ -75,7 +75,7 @@ static tw_status explain_gpu(Study *study, const tw_options *options, tw_format 
                             : "The result is empty, so no product is launched.\n");
     } else {
         int count = is_report(format) ? CANDIDATES : 1;
-        problem_fold_batch(&request->problem, request->signature);
+        problem_fold_batch(&request->problem);
         stand_in_for_empty(&request->problem.call, &study->call);
         study->task.call = &study->call;
         TRY(plan_best(&study->task, study->plans, &count, error));

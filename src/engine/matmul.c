@@ -91,7 +91,7 @@ static tw_status run_on_gpu(const CudaScope *scope, const Request *request, cons
 static tw_status bind_and_run(Request *request, const tw_call *call, const tw_options *options,
                               tw_error *error) {
     TRY(request_bind(call, NULL, BIND_TO_RUN, options->align, request, error));
-    problem_fold_batch(&request->problem, request->signature);
+    problem_fold_batch(&request->problem);
     if (request->problem.device == TW_CPU || !needs_dispatch(request)) {
         // A schedule means nothing here, but a mistake in one should not wait for a GPU to show.
         Schedule schedule;

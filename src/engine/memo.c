@@ -6,8 +6,7 @@
 #include <pthread.h>
 #include <string.h>
 
-enum { SETS = 1024, WAYS = 8, VIEWS = 3 + MAX_PORTS };
-enum { SIZE_WORDS = 5 + MAX_BATCH_RANK, DTYPE_WORDS = (sizeof(Dtypes) + 7) / 8 };
+enum { SETS = 1024, WAYS = 8, SIZE_WORDS = 5 + MAX_BATCH_RANK, VIEW_WORDS = 3 + MAX_BATCH_RANK };
 
 typedef struct {
     MemoKey keys[WAYS];
@@ -19,23 +18,10 @@ static MemoSet sets[SETS];
 static uint64_t last_serial;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-static int64_t *add_views(int64_t *word, const Call *call, const View *views, int count) {
-    for (const View *view = views; view < views + count; view++) {
-        *word++ = (int64_t)((uintptr_t)view->data % VECTOR_BYTES);
-        *word++ = view->row;
-        *word++ = view->col;
-        for (int i = 0; i < call->batch_rank; i++)
-            *word++ = view->batch[i];
-    }
-    return word;
-}
-
 MemoKey memo_key(uint64_t owner, const Problem *problem, uint64_t settings) {
     const Call *call = &problem->call;
-    int64_t words[SIZE_WORDS + DTYPE_WORDS + VIEWS * (3 + MAX_BATCH_RANK)];
-    words[DTYPE_WORDS - 1] = 0;
-    memcpy(words, &problem->dtypes, sizeof problem->dtypes);
-    int64_t *word = words + DTYPE_WORDS;
+    int64_t words[SIZE_WORDS + MAX_TENSORS * VIEW_WORDS];
+    int64_t *word = words;
     *word++ = problem->device;
     *word++ = (int64_t)owner;
     *word++ = call->m;
@@ -43,10 +29,13 @@ MemoKey memo_key(uint64_t owner, const Problem *problem, uint64_t settings) {
     *word++ = call->k;
     for (int i = 0; i < call->batch_rank; i++)
         *word++ = call->batch[i];
-    word = add_views(word, call, &call->a, 1);
-    word = add_views(word, call, call->b, call->b_count);
-    word = add_views(word, call, call->inputs, call->input_count);
-    word = add_views(word, call, call->outputs, call->output_count);
+    for (const View *view = call->tensors; view < call->tensors + call->tensor_count; view++) {
+        *word++ = view->info.dtype * VECTOR_BYTES + (int64_t)((uintptr_t)view->data % VECTOR_BYTES);
+        *word++ = view->row;
+        *word++ = view->col;
+        for (int i = 0; i < call->batch_rank; i++)
+            *word++ = view->batch[i];
+    }
     const uint64_t hash = hash_bytes(words, (size_t)(word - words) * sizeof *word, settings);
     return (MemoKey){owner, hash, call->m, call->n, call->k};
 }

@@ -34,14 +34,10 @@ static int alignment_of(int64_t bytes) {
 
 static Storage storage_of(const Problem *problem, int matrix) {
     const Call *call = &problem->call;
-    const View *views[] = {&call->a, &call->b[0], &call->outputs[0]};
-    const View *view = views[matrix];
-    const int size =
-        DTYPES[matrix == MATRIX_OUT ? problem->dtypes.outputs[0] : problem->dtypes.a].size;
-    const int64_t rows = matrix == MATRIX_B ? call->n : call->m;
-    const int64_t cols = matrix == MATRIX_OUT ? call->n : call->k;
-    const bool by_columns = view->row == 1 && view->col != 1 && cols > 1;
-    const Lines lines = lines_of(view, size, rows, cols, by_columns);
+    const View *view = matrix == MATRIX_OUT ? call_output(call, 0) : call_factor(call, matrix);
+    const bool by_columns = lies_by_columns(call, view);
+    const Lines lines = lines_of(call, view, by_columns);
+    const int size = lines.size;
     // A Call holds B transposed.
     Storage storage = {by_columns != (matrix == MATRIX_B) ? 't' : 'n', 1, 0};
     if (tma_can_read(call, &lines))
@@ -60,21 +56,26 @@ static bool is_shared(const Call *call, const View *view) {
 
 static const char *shared_text(const Call *call) {
     static const char *const TEXTS[] = {"", "a", "b", "ab"};
-    return TEXTS[is_shared(call, &call->a) + 2 * is_shared(call, &call->b[0])];
+    return TEXTS[is_shared(call, call_factor(call, 0)) + 2 * is_shared(call, call_factor(call, 1))];
 }
 
-static void add_dtypes(const Dtypes *dtypes, Text *text) {
-    text_add(text, DTYPES[dtypes->a].name);
-    if (dtypes->b != dtypes->a)
-        text_printf(text, ",%s", DTYPES[dtypes->b].name);
+static bool factors_differ(const Call *call) {
+    return call_factor(call, 0)->info.dtype != call_factor(call, 1)->info.dtype;
+}
+
+static void add_dtypes(const Call *call, Text *text) {
+    text_add(text, DTYPES[call_factor(call, 0)->info.dtype].name);
+    if (factors_differ(call))
+        text_printf(text, ",%s", DTYPES[call_factor(call, 1)->info.dtype].name);
 }
 
 static bool uses_tf32(const Request *request, const tw_options *options) {
-    return options->precision == TW_PRECISION_TF32 && request->problem.dtypes.a == TW_F32;
+    return options->precision == TW_PRECISION_TF32 &&
+           call_factor(&request->problem.call, 0)->info.dtype == TW_F32;
 }
 
 static bool uses_fast_accum(const Request *request, const tw_options *options) {
-    return options->fast_accum && dtype_is_fp8(request->problem.dtypes.a);
+    return options->fast_accum && dtype_is_fp8(call_factor(&request->problem.call, 0)->info.dtype);
 }
 
 static size_t workspace_limit(const tw_options *options) {
@@ -121,9 +122,10 @@ void record_key(const Request *request, const tw_options *options, const Gpu *gp
                 "m=%" PRId64 " n=%" PRId64 " k=%" PRId64 " batch=%" PRId64 "%s%s dtype=", call->m,
                 call->n, call->k, call_batches(call), *shared_text(call) ? " shared=" : "",
                 shared_text(call));
-    add_dtypes(&problem->dtypes, key);
-    text_printf(key, " out=%s layout=%c%c out_layout=%c\n", DTYPES[problem->dtypes.outputs[0]].name,
-                a.letter, b.letter, out.letter);
+    add_dtypes(call, key);
+    text_printf(key, " out=%s layout=%c%c out_layout=%c\n",
+                DTYPES[call_output(&problem->call, 0)->info.dtype].name, a.letter, b.letter,
+                out.letter);
     record_add_name("alignment", key);
     text_printf(key, "a=%d b=%d out=%d\n", a.alignment, b.alignment, out.alignment);
     record_add_name("epilogue", key);
@@ -148,12 +150,13 @@ static void print_row(const Request *request, const tw_options *options, Text *r
     Storage storages[MATRIX_COUNT];
     for (int i = 0; i < MATRIX_COUNT; i++)
         storages[i] = storage_of(problem, i);
-    const char *quote = problem->dtypes.a != problem->dtypes.b ? "\"" : "";
+    const char *quote = factors_differ(call) ? "\"" : "";
     text_printf(row, "%" PRId64 ",%" PRId64 ",%" PRId64 ",%" PRId64 ",%s", call_batches(call),
                 call->m, call->n, call->k, quote);
-    add_dtypes(&problem->dtypes, row);
-    text_printf(row, "%s,%s,%c%c,\"", quote, DTYPES[problem->dtypes.outputs[0]].name,
-                storages[MATRIX_A].letter, storages[MATRIX_B].letter);
+    add_dtypes(call, row);
+    text_printf(row, "%s,%s,%c%c,\"", quote,
+                DTYPES[call_output(&problem->call, 0)->info.dtype].name, storages[MATRIX_A].letter,
+                storages[MATRIX_B].letter);
     for (const char *c = request->epilogue->text; *c; c++)
         text_printf(row, *c == '"' ? "\"%c" : "%c", *c);
     text_printf(row, "\",%c", storages[MATRIX_OUT].letter);

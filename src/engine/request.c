@@ -6,41 +6,32 @@
 
 #include <inttypes.h>
 
-static tw_status check_alignment(const char *name, const Call *call, const View *view,
-                                 tw_dtype dtype, int64_t align, tw_error *error) {
-    const int size = DTYPES[dtype].size;
+static bool keeps_promise(const Call *call, const View *view, int64_t align) {
+    const int size = view_size(view);
     uint64_t bits = (uintptr_t)view->data;
     bits |= view->row == 1 ? 0 : (uint64_t)(view->row * size);
     bits |= view->col == 1 ? 0 : (uint64_t)(view->col * size);
     for (int i = 0; i < call->batch_rank; i++)
         bits |= (uint64_t)(view->batch[i] * size);
-    if (bits % (uint64_t)align == 0)
-        return TW_OK;
-    return FAIL(error, TW_ERROR_VALUE,
-                "'%s' breaks the promise align=%" PRId64
-                ": its address or a stride is not a multiple of that many bytes",
-                name, align);
+    return bits % (uint64_t)align == 0 || call_size(call, view->info.cols) == 0;
 }
 
 // The promise is about the caller's own matrices: A, B, each x[m,n], and the result if it gave one.
 static tw_status check_promise(const Request *request, bool gave_out, int64_t align,
                                tw_error *error) {
     const Call *call = &request->problem.call;
-    const Dtypes *dtypes = &request->problem.dtypes;
-    if (request_is_empty(request))
-        return TW_OK;
-    for (int i = 0; i <= call->b_count && call->k > 0; i++)
-        TRY(check_alignment(i == 0   ? "a"
-                            : i == 1 ? "b"
-                                     : "b2",
-                            call, i == 0 ? &call->a : &call->b[i - 1], dtypes->a, align, error));
-    for (int i = 0; i < call->input_count; i++)
-        if (request->signature->inputs[i].axes == AXES_MN)
-            TRY(check_alignment(request->signature->inputs[i].name, call, &call->inputs[i],
-                                dtypes->inputs[i], align, error));
-    return gave_out
-               ? check_alignment("out", call, &call->outputs[0], dtypes->outputs[0], align, error)
-               : TW_OK;
+    for (int i = 0; i < call->tensor_count && !request_is_empty(request); i++) {
+        const View *view = &call->tensors[i];
+        const bool is_promised = view->info.role == TENSOR_OUTPUT
+                                     ? gave_out && view == call_output(call, 0)
+                                     : tensor_is_matrix(view->info);
+        if (is_promised && !keeps_promise(call, view, align))
+            return FAIL(error, TW_ERROR_VALUE,
+                        "'%s' breaks the promise align=%" PRId64
+                        ": its address or a stride is not a multiple of that many bytes",
+                        tensor_name(request->signature, i), align);
+    }
+    return TW_OK;
 }
 
 tw_status request_bind(const tw_call *call, const Epilogue *epilogue, BindMode mode, int64_t align,
@@ -77,7 +68,6 @@ tw_status request_task(const Request *request, const tw_options *options, const 
                        int64_t workspace, Task *task, tw_error *error) {
     *task = (Task){
         .gpu = gpu,
-        .dtypes = &request->problem.dtypes,
         .programs = {request->epilogue->programs[0], request->epilogue->programs[1]},
         .call = &request->problem.call,
         .tf32 = options->precision == TW_PRECISION_TF32,

@@ -8,7 +8,8 @@
 struct tw_kernels {
     uint64_t id; // odd, unlike an epilogue's address, and never reused
     const Epilogue *epilogue;
-    Dtypes dtypes;
+    uint8_t dtypes[MAX_TENSORS]; // of the example's tensors
+    tw_dtype out_dtype;
     int device;
     tw_options options; // without its schedule
     tw_range ranges[SIZE_COUNT];

@@ -8,25 +8,15 @@
 #include <inttypes.h>
 #include <string.h>
 
-static tw_status check_dtype(const char *name, int dtype, int compiled, tw_error *error) {
-    if (dtype == compiled)
-        return TW_OK;
-    return FAIL(error, TW_ERROR_TYPE, "'%s' is %s, but the kernels were compiled for %s",
-                strcmp(name, TW_RESULT) == 0 ? "out" : name,
-                dtype ? DTYPES[dtype].name : "a number",
-                compiled ? DTYPES[compiled].name : "a number");
-}
-
-static tw_status check_dtypes(const Request *request, const Dtypes *compiled, tw_error *error) {
-    const Dtypes *dtypes = &request->problem.dtypes;
-    const Signature *signature = request->signature;
-    TRY(check_dtype("a", dtypes->a, compiled->a, error));
-    TRY(check_dtype("b", dtypes->b, compiled->b, error));
-    for (int i = 0; i < signature->input_count; i++)
-        TRY(check_dtype(signature->inputs[i].name, dtypes->inputs[i], compiled->inputs[i], error));
-    for (int i = 0; i < signature->output_count; i++)
-        TRY(check_dtype(signature->outputs[i].name, dtypes->outputs[i], compiled->outputs[i],
-                        error));
+static tw_status check_dtypes(const Request *request, const uint8_t *compiled, tw_error *error) {
+    const Call *call = &request->problem.call;
+    for (int i = 0; i < call->tensor_count; i++) {
+        const tw_dtype dtype = call->tensors[i].info.dtype;
+        if (dtype != compiled[i])
+            return FAIL(error, TW_ERROR_TYPE, "'%s' is %s, but the kernels were compiled for %s",
+                        tensor_name(request->signature, i), dtype ? DTYPES[dtype].name : "a number",
+                        compiled[i] ? DTYPES[compiled[i]].name : "a number");
+    }
     return TW_OK;
 }
 
@@ -37,14 +27,14 @@ static tw_status bind(const tw_kernels *set, const tw_call *call, BindMode mode,
                     "'epilogue' is not the one that the kernels were compiled for");
     tw_call completed = *call;
     if (!call->out && !call->out_dtype)
-        completed.out_dtype = set->dtypes.outputs[0];
+        completed.out_dtype = set->out_dtype;
     TRY(request_bind(&completed, set->epilogue, mode, set->options.align, request, error));
     if (request->problem.device != set->device)
         return FAIL(error, TW_ERROR_VALUE,
                     "'a' is on another device than the kernels were compiled for");
-    TRY(check_dtypes(request, &set->dtypes, error));
+    TRY(check_dtypes(request, set->dtypes, error));
     TRY(check_ranges(set->ranges, &request->problem.call, error));
-    problem_fold_batch(&request->problem, request->signature);
+    problem_fold_batch(&request->problem);
     return TW_OK;
 }
 

@@ -45,7 +45,7 @@ void tuned_set(const Request *request, const tw_options *options, Task *task) {
     if (options_have_ranges(options) || options->max_kernels == 1)
         return;
     Request folded = *request;
-    problem_fold_batch(&folded.problem, folded.signature);
+    problem_fold_batch(&folded.problem);
     Task example = *task;
     example.call = &folded.problem.call;
     shape_log(&folded, options);

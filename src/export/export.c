@@ -87,9 +87,11 @@ static void summarise_domain(const Domain *domain, Text *summary) {
 static void write_index(const Exporter *e, Text *source) {
     const Call *call = &e->request.problem.call;
     text_printf(source, "\nstatic const ExportTarget TARGETS[] = {\n%s};\n", e->targets.data);
-    text_printf(
-        source, "\nstatic const Export TABLES = {TARGETS, %d, SLOTS, %d, %d, %d, %" PRId64 ", {",
-        e->gpu_count, call->b_count, call->output_count, call->input_count, e->domain.align);
+    text_printf(source,
+                "\nstatic const Export TABLES = {TARGETS, %d, SLOTS, %d, %d, %d, %d, %" PRId64
+                ", {",
+                e->gpu_count, call->tensor_count, call->b_count, call->output_count,
+                call->input_count, e->domain.align);
     for (int i = 0; i < SIZE_COUNT; i++) {
         const tw_range range = e->domain.ranges[i];
         text_printf(source,

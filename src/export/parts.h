@@ -18,7 +18,7 @@ void text_add_template(const char *file, const char *const *words, Text *text);
 
 // Adds the table SLOTS to `source`, and the matching members of NAME_args to `members`. It refuses
 // an example whose layout those members cannot describe.
-tw_status slots_write(const Domain *domain, const char *name, Text *source, Text *members,
+tw_status slots_write(const Domain *domain, const char *prefix, Text *source, Text *members,
                       tw_error *error);
 
 // ---- The kernels ----

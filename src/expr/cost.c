@@ -47,9 +47,9 @@ ExprCost expr_cost(const Program *program, bool precise) {
     return cost;
 }
 
-bool expr_needs_precision(const Program *program, const Dtypes *dtypes) {
+bool expr_needs_precision(const Program *program, const Call *call) {
     for (int i = 0; i < program->signature.output_count; i++) {
-        bool is_wide = DTYPES[dtypes->outputs[i]].size > DTYPES[TW_F16].size;
+        bool is_wide = call_output(call, i)->info.bits > DTYPES[TW_F16].bits;
         if (is_wide && program->signature.outputs[i].axes == AXES_MN)
             return true;
     }

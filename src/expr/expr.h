@@ -110,7 +110,7 @@ typedef struct {
 ExprCost expr_cost(const Program *program, bool precise);
 
 // Whether functions must be right to the last place of f32: some [m,n] output has over 16 bits.
-bool expr_needs_precision(const Program *program, const Dtypes *dtypes);
+bool expr_needs_precision(const Program *program, const Call *call);
 
 // The listing of `explain --ir`.
 void expr_print(const Program *program, Text *text);

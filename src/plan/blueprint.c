@@ -26,34 +26,40 @@ bool search_wants(const BlueprintSearch *search, bool finishing) {
 static PortInfo port_of(const Port *port, tw_dtype dtype) {
     return (PortInfo){.axes = port->axes,
                       .dtype = dtype,
-                      .size = DTYPES[dtype].size,
+                      .size = dtype_size(dtype),
                       .reduction = port->reduction};
 }
 
 static Blueprint base_blueprint(const Task *task, bool swapped) {
-    const Dtypes *dtypes = task->dtypes;
+    const Call *call = task->call;
     const Program *program = task->programs[swapped];
     const Signature *signature = &program->signature;
+    const tw_dtype a_dtype = call_factor(call, swapped)->info.dtype;
+    const tw_dtype sum = DTYPES[a_dtype].accumulator;
     Blueprint b = {
-        .a_dtype = swapped ? dtypes->b : dtypes->a,
-        .b_dtype = swapped ? dtypes->a : dtypes->b,
-        .precise = program->arithmetic == TW_F64 || expr_needs_precision(program, dtypes),
-        .raw_sums = dtypes->a == TW_S8 && dtypes->outputs[0] == TW_S32 && expr_is_identity(program),
+        .a_dtype = a_dtype,
+        .b_dtype = call_factor(call, !swapped)->info.dtype,
+        .precise = program->arithmetic == TW_F64 || expr_needs_precision(program, call),
+        .raw_sums =
+            sum == TW_S32 && call_output(call, 0)->info.dtype == sum && expr_is_identity(program),
     };
     Variant *v = &b.variant;
     v->swapped = swapped;
     v->batched = task->batched || task->call->batch_rank > 0;
-    v->input_size = DTYPES[dtypes->a].size;
-    v->sum_size = DTYPES[DTYPES[dtypes->a].accumulator].size;
-    v->tf32 = task->tf32 && dtypes->a == TW_F32;
+    v->factor_bits[0] = DTYPES[b.a_dtype].bits;
+    v->factor_bits[1] = DTYPES[b.b_dtype].bits;
+    v->sum_size = dtype_size(sum);
+    v->tf32 = task->tf32 && a_dtype == TW_F32;
     v->sets = signature->b_count;
     v->cluster_m = v->cluster_n = v->teams = v->warp_splits = 1;
     v->output_count = signature->output_count;
     v->input_count = signature->input_count;
     for (int i = 0; i < v->output_count; i++)
-        v->ports[i] = port_of(&signature->outputs[i], b.raw_sums ? TW_F32 : dtypes->outputs[i]);
+        v->ports[i] =
+            port_of(&signature->outputs[i], b.raw_sums ? TW_F32 : call_output(call, i)->info.dtype);
     for (int i = 0; i < v->input_count; i++)
-        v->ports[v->output_count + i] = port_of(&signature->inputs[i], dtypes->inputs[i]);
+        v->ports[v->output_count + i] =
+            port_of(&signature->inputs[i], call_input(call, i)->info.dtype);
     return b;
 }
 
@@ -75,18 +81,24 @@ static Refusal check_orientation(const Task *task, bool swapped) {
 
 // A user's tile is taken as it was written, unless the result's layout speaks for swapping.
 static bool is_worth_swapping(const Task *task) {
-    const View *out = &task->call->outputs[0];
+    const View *out = call_output(task->call, 0);
     return task->schedule.tile_m == 0 || (out->row == 1 && out->col != 0);
 }
 
-static bool uses_fp8(const Task *task) {
+// The dtype that needs the newest GPU, of those that the kernel multiplies or makes. It can read
+// any.
+static tw_dtype newest_dtype(const Task *task) {
     const Program *program = task->programs[0];
-    bool found = dtype_is_fp8(task->dtypes->a);
-    for (int i = 0; i < program->signature.output_count; i++)
-        found |= dtype_is_fp8(task->dtypes->outputs[i]);
-    for (int i = 0; i < program->node_count; i++)
-        found |= program->nodes[i].op == OP_CAST && dtype_is_fp8(program->nodes[i].dtype);
-    return found;
+    tw_dtype newest = TW_DTYPE_DEFAULT;
+    for (int i = 0; i < task->call->tensor_count; i++) {
+        const TensorInfo info = task->call->tensors[i].info;
+        if (info.role != TENSOR_INPUT && DTYPES[info.dtype].oldest_gpu > DTYPES[newest].oldest_gpu)
+            newest = info.dtype;
+    }
+    for (const Node *node = program->nodes; node < program->nodes + program->node_count; node++)
+        if (node->op == OP_CAST && DTYPES[node->dtype].oldest_gpu > DTYPES[newest].oldest_gpu)
+            newest = node->dtype;
+    return newest;
 }
 
 static void offer_family(BlueprintSearch *search, void (*offer)(BlueprintSearch *)) {
@@ -115,9 +127,7 @@ static void offer_family(BlueprintSearch *search, void (*offer)(BlueprintSearch 
 tw_status blueprints_visit(const Task *task, BlueprintVisitor *visit, void *context,
                            tw_error *error) {
     const Schedule *schedule = &task->schedule;
-    if (task->gpu->capability < FIRST_WITH_FP8 && uses_fp8(task))
-        return FAIL(error, TW_ERROR_UNSUPPORTED,
-                    "fp8 is unsupported on %s: it needs sm_89 or later", task->gpu->arch);
+    TRY(gpu_check_dtype(task->gpu, newest_dtype(task), error));
     BlueprintSearch search = {
         .task = task, .schedule = schedule, .visit = visit, .context = context};
     if (schedule->family == FAMILY_HOPPER ||

@@ -40,7 +40,6 @@ typedef struct {
 // What is to be planned. Of each pair, the second is transposed.
 typedef struct {
     const Gpu *gpu;
-    const Dtypes *dtypes;
     const Program *programs[2];
     const Call *call;
     Schedule schedule;

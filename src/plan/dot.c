@@ -29,7 +29,7 @@ static bool is_power_of_two(int x) {
 }
 
 static bool runs_along_k(const BlueprintSearch *search, int operand) {
-    const Lines lines = factor_lines(search->call, operand, search->base.variant.input_size, false);
+    const Lines lines = factor_lines(search->call, operand, false);
     return !search->task->any_layout && lines_are_contiguous(&lines);
 }
 
@@ -43,10 +43,10 @@ static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
     if (search->task->batch_invariant)
         return "the dot kernel would change the order of a sum, which batch_invariant forbids";
     v->family = FAMILY_DOT;
-    v->a_mn_major = view_runs_across_k(&search->call->a);
-    v->factor_align[0] = !v->a_mn_major && runs_along_k(search, 0) ? v->input_size : 0;
+    v->a_mn_major = view_runs_across_k(call_factor(search->call, 0));
+    v->factor_align[0] = !v->a_mn_major && runs_along_k(search, 0) ? factor_size(v, 0) : 0;
     v->factor_align[1] =
-        runs_along_k(search, 1) && runs_along_k(search, v->sets) ? v->input_size : 0;
+        runs_along_k(search, 1) && runs_along_k(search, v->sets) ? factor_size(v, 1) : 0;
     v->tile_n = v->warp_n = BLOCK_N;
     b->interleaved_warps = 1;
     return ports_route(search, false, b);
@@ -99,7 +99,7 @@ static int epilogue_registers(const BlueprintSearch *search, const Blueprint *b)
 static int step_instructions(const Blueprint *b) {
     const Variant *v = &b->variant;
     const int columns = v->sets * v->dot_columns;
-    const int decoding = dtype_is_fp8((tw_dtype)b->a_dtype) ? 5 : v->input_size < 4 || v->tf32;
+    const int decoding = dtype_is_fp8((tw_dtype)b->a_dtype) ? 5 : factor_size(v, 0) < 4 || v->tf32;
     const int strided =
         (v->factor_align[0] == 0) * thread_rows(v) + (v->factor_align[1] == 0) * columns;
     const int each = 1 + (thread_rows(v) + columns) * (2 + decoding) + 2 * strided +

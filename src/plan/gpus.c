@@ -2,6 +2,7 @@
 #include "plan/gpus.h"
 
 #include "base/text.h"
+#include "problem/dtype.h"
 
 #include <string.h>
 
@@ -138,4 +139,12 @@ tw_status gpu_for_capability(int capability, Gpu *gpu, tw_error *error) {
         error, TW_ERROR_UNSUPPORTED,
         "this GPU is sm_%d, and tilewright " TW_VERSION " supports sm_80 (Ampere) to sm_121; %s",
         capability, capability < 80 ? "use a newer GPU, or the CPU" : "install a newer tilewright");
+}
+
+tw_status gpu_check_dtype(const Gpu *gpu, tw_dtype dtype, tw_error *error) {
+    if (gpu->capability >= DTYPES[dtype].oldest_gpu)
+        return TW_OK;
+    return FAIL(error, TW_ERROR_UNSUPPORTED, "%s is unsupported on %s: it needs sm_%d or later",
+                dtype_is_fp8(dtype) ? "fp8" : DTYPES[dtype].name, gpu->arch,
+                DTYPES[dtype].oldest_gpu);
 }

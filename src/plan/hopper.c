@@ -25,10 +25,9 @@ typedef struct {
 
 // wgmma transposes only 16-bit operands. Those are read, or else repacked, as they lie.
 static bool choose_major(const BlueprintSearch *search, int operand) {
-    const int size = search->base.variant.input_size;
-    const Lines along_k = factor_lines(search->call, operand, size, false);
-    const Lines across_k = factor_lines(search->call, operand, size, true);
-    if (size != 2 || search->call->k == 0 || tma_can_read(search->call, &along_k))
+    const Lines along_k = factor_lines(search->call, operand, false);
+    const Lines across_k = factor_lines(search->call, operand, true);
+    if (along_k.size != 2 || search->call->k == 0 || tma_can_read(search->call, &along_k))
         return false;
     return tma_can_read(search->call, &across_k) || across_k.element_stride == 1;
 }
@@ -49,8 +48,7 @@ static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
     v->a_mn_major = choose_major(search, 0);
     v->b_mn_major = choose_major(search, 1);
     for (int i = 0; i <= v->sets && search->call->k > 0; i++) {
-        const Lines lines =
-            factor_lines(search->call, i, v->input_size, i == 0 ? v->a_mn_major : v->b_mn_major);
+        const Lines lines = factor_lines(search->call, i, factor_is_mn_major(v, i));
         v->repacks |= !tma_can_read(search->call, &lines);
     }
     v->promote = dtype_is_fp8((tw_dtype)b->a_dtype) && !search->task->fast_accum;
@@ -144,7 +142,7 @@ static Refusal complete(const BlueprintSearch *search, const Choice *c, Blueprin
     // Two thin layers in a step halve the barriers, and read longer runs of each line from DRAM.
     const bool thin = layer <= THIN_LAYER && search->call->k >= LONG_K && !v->promote;
     b->depth = search->schedule->depth > 0 ? search->schedule->depth : 1 + thin;
-    v->step_k = b->depth * SWIZZLE_BYTES / v->input_size;
+    v->step_k = b->depth * SWIZZLE_BYTES / factor_size(v, 0);
     estimate_step(b);
     const int budget = shared_budget(search->task->gpu, c->ctas);
     return shared_divide(search, budget, b->depth * layer, MOST_STAGES, c->finishing, b);

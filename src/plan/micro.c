@@ -10,11 +10,11 @@ enum {
 };
 
 int micro_slice_k(const Micro *micro) {
-    return micro_uses_tensor_cores(micro) ? MMA_K_BYTES / DTYPES[micro->a_dtype].size : FMA_SLICE_K;
+    return micro_uses_tensor_cores(micro) ? MMA_K_BYTES / dtype_size(micro->a_dtype) : FMA_SLICE_K;
 }
 
 int micro_column_step(const Micro *micro) {
-    return micro->b_mn_major && DTYPES[micro->b_dtype].size == 1 ? VECTOR_BYTES : BLOCK_N;
+    return micro->b_mn_major && dtype_size(micro->b_dtype) == 1 ? VECTOR_BYTES : BLOCK_N;
 }
 
 bool micro_is_whole(const Micro *micro) {
@@ -23,7 +23,7 @@ bool micro_is_whole(const Micro *micro) {
 }
 
 int micro_sum_registers(const Micro *micro) {
-    const int words = DTYPES[DTYPES[micro->a_dtype].accumulator].size / 4;
+    const int words = dtype_size(DTYPES[micro->a_dtype].accumulator) / 4;
     return micro->tile_m * micro->tile_n * micro->sets * words / (micro_warps(micro) * WARP_SIZE);
 }
 
@@ -37,7 +37,7 @@ int micro_fragment_registers(const Micro *micro) {
 int micro_registers(const Micro *micro) {
     // Words that are put together from loads need temporaries, and so do the products of fp8.
     const bool gathers = (micro->a_mn_major || micro->b_mn_major) &&
-                         (micro->tf32 || DTYPES[micro->a_dtype].size == 1);
+                         (micro->tf32 || dtype_size(micro->a_dtype) == 1);
     const int temporaries = gathers || dtype_is_fp8(micro->a_dtype) ? TEMPORARIES : 0;
     return micro_sum_registers(micro) + 2 * micro_fragment_registers(micro) + temporaries;
 }
@@ -48,7 +48,7 @@ int micro_load_clocks(const Micro *micro) {
     if (!micro_uses_tensor_cores(micro))
         return rows / 8 * (micro->a_mn_major ? 2 : 1) + columns / 4 * (micro->b_mn_major ? 1 : 2);
     // A clock brings a word to each lane; or only a byte, where bytes must be transposed.
-    const int bytewise = DTYPES[micro->a_dtype].size == 1 ? 4 : 1;
+    const int bytewise = dtype_size(micro->a_dtype) == 1 ? 4 : 1;
     return rows / 4 * (micro->a_mn_major ? bytewise : 1) +
            columns / 4 * (micro->b_mn_major ? bytewise : 1);
 }

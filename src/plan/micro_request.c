@@ -14,7 +14,7 @@ enum {
 };
 
 int micro_tile_bytes(const Micro *micro, int extent) {
-    const int64_t bytes = (int64_t)extent * micro->tile_k * DTYPES[micro->a_dtype].size;
+    const int64_t bytes = (int64_t)extent * micro->tile_k * dtype_size(micro->a_dtype);
     return (int)round_up(bytes, BANKS_BYTES);
 }
 
@@ -47,9 +47,7 @@ static tw_status read_dtypes(const tw_micro_spec *spec, MicroPlan *plan, tw_erro
     const bool fp8 = dtype_is_fp8(micro->a_dtype) && dtype_is_fp8(micro->b_dtype);
     if (micro->a_dtype != micro->b_dtype && !fp8)
         return FAIL(error, TW_ERROR_TYPE, "A and B must have one dtype, or two fp8 dtypes");
-    if (fp8 && plan->gpu.capability < FIRST_WITH_FP8)
-        return FAIL(error, TW_ERROR_UNSUPPORTED,
-                    "fp8 is unsupported on %s: it needs sm_89 or later", plan->gpu.arch);
+    TRY(gpu_check_dtype(&plan->gpu, micro->a_dtype, error));
     if (spec->precision != 0 && spec->precision != TW_PRECISION_TF32)
         return FAIL(error, TW_ERROR_VALUE, "precision must be 0 or TW_PRECISION_TF32");
     micro->tf32 = spec->precision == TW_PRECISION_TF32 && micro->a_dtype == TW_F32;
@@ -80,7 +78,7 @@ static const char *fit_tile(Micro *micro, bool choose_warps, const Gpu *gpu) {
     const Micro asked = *micro;
     const int m_step = BLOCK_M * micro->warps_m;
     const int n_step = micro_column_step(micro) * micro->warps_n;
-    const int k_step = (int)max64(micro_slice_k(micro), VECTOR_BYTES / DTYPES[micro->a_dtype].size);
+    const int k_step = (int)max64(micro_slice_k(micro), VECTOR_BYTES / dtype_size(micro->a_dtype));
     micro->tile_m = nearest_multiple(asked.tile_m, m_step, LARGEST_SIDE);
     micro->tile_n = nearest_multiple(asked.tile_n, n_step, LARGEST_SIDE);
     micro->tile_k = nearest_multiple(asked.tile_k, k_step, DEEPEST_TILE);

@@ -44,8 +44,7 @@ static void note_uncopyable(Ranking *r, const Variant *v, const Call *call) {
     for (int i = 0; i <= call->b_count && !r->uncopyable.message[0]; i++) {
         if (r->work.repacked[i] >= 0)
             continue;
-        const Lines lines =
-            factor_lines(call, i, v->input_size, i == 0 ? v->a_mn_major : v->b_mn_major);
+        const Lines lines = factor_lines(call, i, factor_is_mn_major(v, i));
         const bool is_broadcast = (lines.line_stride == 0 && lines.count > 1) ||
                                   (lines.element_stride == 0 && lines.length > 1);
         const double vectors = (double)distinct_entries(call, lines.view) * (double)lines.count *
@@ -53,9 +52,7 @@ static void note_uncopyable(Ranking *r, const Variant *v, const Call *call) {
         error_set(&r->uncopyable,
                   "'%s' %s, so the Hopper kernel, which %s needs, can neither read it nor copy it; "
                   "give a dense, aligned copy",
-                  i == 2            ? "b2"
-                  : i == v->swapped ? "a"
-                                    : "b",
+                  tensor_name(&r->task->programs[0]->signature, v->swapped ? 1 - i : i),
                   is_broadcast           ? "is broadcast (it has a stride of 0)"
                   : vectors >= INT32_MAX ? "is unaligned, and has 32 GiB or more"
                                          : "is unaligned, and overlaps itself",

@@ -34,22 +34,20 @@ static const Sides DEEP_MENU[] = {{32, 32}, {32, 16}, {16, 32}, {32, 8}, {16, 16
 // ---- Operands ----
 
 static bool is_aligned(const BlueprintSearch *search, int operand, bool mn_major) {
-    const Lines lines =
-        factor_lines(search->call, operand, search->base.variant.input_size, mn_major);
+    const Lines lines = factor_lines(search->call, operand, mn_major);
     return lines_are_aligned(search->call, &lines, VECTOR_BYTES);
 }
 
 // A tile's lines run the way that the operand's do.
 static bool choose_major(const BlueprintSearch *search, int operand) {
-    const View *view = operand == 0 ? &search->call->a : &search->call->b[0];
+    const View *view = call_factor(search->call, operand);
     if (search->call->k == 0 || is_aligned(search, operand, false))
         return false;
     return is_aligned(search, operand, true) || view_runs_across_k(view);
 }
 
 static int choose_align(const BlueprintSearch *search, int operand, bool mn_major) {
-    const int size = search->base.variant.input_size;
-    const Lines lines = factor_lines(search->call, operand, size, mn_major);
+    const Lines lines = factor_lines(search->call, operand, mn_major);
     if (search->task->any_layout)
         return 0;
     if (search->call->k == 0 || lines_are_whole(search->call, &lines, VECTOR_BYTES))
@@ -61,7 +59,7 @@ static int choose_align(const BlueprintSearch *search, int operand, bool mn_majo
     for (int align = VECTOR_BYTES / 2; align >= WORD_BYTES; align /= 2)
         if (lines_are_whole(search->call, &lines, align))
             return align;
-    return size;
+    return lines.size;
 }
 
 static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
@@ -101,7 +99,7 @@ static double macs_per_clock(const Gpu *gpu, const Micro *micro) {
     const double of_16_bits = gpu->macs_per_clock * (is_hopper ? 0.63 : 1);
     if (converts_fp8(gpu, micro))
         return of_16_bits / 2;
-    return of_16_bits * 2 / DTYPES[micro->a_dtype].size;
+    return of_16_bits * 2 / dtype_size(micro->a_dtype);
 }
 
 static void estimate_step(const Gpu *gpu, const Micro *micro, const SharedMap *map, Variant *v) {
@@ -136,12 +134,12 @@ static int step_bytes(const Micro *micro, int depth) {
 static int relay_registers(const Micro *micro, const Variant *v, int depth) {
     const int extent =
         variant_relays(v, 0) * micro->tile_m + variant_relays(v, 1) * micro->tile_n * micro->sets;
-    return extent * step_bytes(micro, depth) / v->input_size / (micro_warps(micro) * WARP_SIZE);
+    return extent * step_bytes(micro, depth) / factor_size(v, 0) / (micro_warps(micro) * WARP_SIZE);
 }
 
 static int other_registers(const Variant *v) {
     const bool gathers =
-        v->input_size < WORD_BYTES && min64(v->factor_align[0], v->factor_align[1]) == 0;
+        factor_size(v, 0) < WORD_BYTES && min64(v->factor_align[0], v->factor_align[1]) == 0;
     return LOOP_REGISTERS + (gathers ? COPY_REGISTERS : 0);
 }
 
@@ -173,7 +171,7 @@ static int choose_depth(const BlueprintSearch *search, const Micro *micro, const
         return search->schedule->depth;
     if (v->warp_splits > 1)
         return SWIZZLE_BYTES / step_bytes(micro, 1);
-    if (!search->task->any_size && search->call->k * v->input_size <= step_bytes(micro, 1))
+    if (!search->task->any_size && search->call->k * factor_size(v, 0) <= step_bytes(micro, 1))
         return 1;
     // Where fp8 is converted to f16, a longer step of a large tile spills.
     if (converts_fp8(search->task->gpu, micro) && micro_sum_registers(micro) >= MANY_SUMS)
@@ -229,7 +227,7 @@ static Refusal set_tile(const BlueprintSearch *search, Micro *micro, Blueprint *
     // What is too much to relay goes a little at a time.
     for (int i = 0; i < 2 && relay_registers(micro, v, b->depth) > MOST_RELAYED; i++)
         v->factor_align[i] = variant_relays(v, i) ? 0 : v->factor_align[i];
-    v->step_k = micro->tile_k = v->warp_splits * step_bytes(micro, b->depth) / v->input_size;
+    v->step_k = micro->tile_k = v->warp_splits * step_bytes(micro, b->depth) / factor_size(v, 0);
     v->ctas_per_sm = choose_ctas(search, micro, b);
     return NULL;
 }
@@ -255,8 +253,8 @@ static Refusal complete(const BlueprintSearch *search, Micro *micro, bool finish
     if (refusal)
         return refusal;
 
-    b->shared.a = v->tile_m * v->step_k * v->input_size;
-    b->shared.b = v->tile_n * v->step_k * v->input_size;
+    b->shared.a = v->tile_m * v->step_k * factor_size(v, 0);
+    b->shared.b = v->tile_n * v->step_k * factor_size(v, 1);
     const int stage_bytes = b->shared.a + v->sets * b->shared.b;
     estimate_step(search->task->gpu, micro, &b->shared, v);
     const int budget = shared_budget(search->task->gpu, v->ctas_per_sm);
@@ -298,13 +296,13 @@ static bool splits_wanted(const BlueprintSearch *search, Sides tile, int groups)
     const double tiles = (double)call_batches(call) * (double)ceil_div(call->m, tile.rows) *
                          (double)ceil_div(call->n, tile.columns);
     return !search->task->batch_invariant && tiles <= MOST_DEEP_WAVES * search->task->gpu->sms &&
-           call->k > groups * SWIZZLE_BYTES / search->base.variant.input_size / 2;
+           call->k > groups * SWIZZLE_BYTES / factor_size(&search->base.variant, 0) / 2;
 }
 
 // Where wgmma can read the inputs as they lie, mma.sync has only its groups to offer, and a step
 // that is shorter than wgmma's line.
 static bool is_outclassed(const BlueprintSearch *search) {
-    const bool is_short = search->call->k * search->base.variant.input_size < SWIZZLE_BYTES;
+    const bool is_short = search->call->k * factor_size(&search->base.variant, 0) < SWIZZLE_BYTES;
     return search->offered_in_place && (search->task->any_size || !is_short);
 }
 
@@ -325,7 +323,7 @@ void portable_offer(BlueprintSearch *search) {
     const Schedule *schedule = search->schedule;
     // The menu has tiles of both shapes, so swapping is only for making the result's rows
     // contiguous, which are then stored quickly.
-    const View *out = &search->call->outputs[0];
+    const View *out = call_output(search->call, 0);
     const bool rows_are_scattered = search->call->n > 1 && out->col != 1 && out->row == 1;
     if (search->base.variant.swapped && schedule->swap == 0 && rows_are_scattered)
         return;

@@ -17,9 +17,8 @@ enum {
 };
 
 static bool fits(const BlueprintSearch *search, int index, Layout layout) {
-    const PortInfo *port = &search->base.variant.ports[index];
     return layout == LAYOUT_ANY ||
-           (!search->task->any_layout && layout_fits(search->call, index, port->size, layout));
+           (!search->task->any_layout && layout_fits(search->call, index, layout));
 }
 
 // TMA cuts skewed rows inside a sector at every slab, which costs a third of DRAM's rate. A warp's
@@ -30,8 +29,7 @@ static bool wants_vectors(const BlueprintSearch *search, int index, bool has_tma
         return false;
     if (search->schedule->realign > 0)
         return search->schedule->realign - 1;
-    const Lines rows = lines_of(&call->outputs[index], search->base.variant.ports[index].size,
-                                call->m, call->n, false);
+    const Lines rows = lines_of(call, call_output(call, index), false);
     const double bytes = (double)call_batches(call) * (double)call->m * (double)call->n * rows.size;
     return has_tma && !search->task->any_size && lines_are_skewed(&rows) && call->k <= SHORT_K &&
            call->n > LONG_ROW && bytes > search->task->gpu->l2_bytes / 2;
@@ -44,11 +42,9 @@ static Layout staged_layout(const BlueprintSearch *search, int index, bool has_t
         return LAYOUT_TMA_ROWS;
     if (has_tma && fits(search, index, LAYOUT_TMA_COLUMNS))
         return LAYOUT_TMA_COLUMNS;
-    const PortInfo *port = &search->base.variant.ports[index];
     const bool is_output = index < search->call->output_count;
     // Contiguous rows are a layout, not an alignment, so even `any_layout` may count on them.
-    return is_output && layout_fits(search->call, index, port->size, LAYOUT_ROWS) ? LAYOUT_ROWS
-                                                                                  : LAYOUT_ANY;
+    return is_output && layout_fits(search->call, index, LAYOUT_ROWS) ? LAYOUT_ROWS : LAYOUT_ANY;
 }
 
 Refusal ports_route(const BlueprintSearch *search, bool has_tma, Blueprint *blueprint) {

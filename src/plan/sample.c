@@ -1,7 +1,7 @@
 // Stand-ins for the calls that a range of sizes will bring: the example, with other sizes.
 #include "plan/sample.h"
 
-#include "runtime/variant.h"
+#include "runtime/operand.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -16,26 +16,23 @@ bool domain_varies(const Domain *domain) {
 }
 
 // A matrix keeps the axis along which it is contiguous, and becomes as dense as the promise allows.
-static void resize_view(const Domain *domain, const Call *call, int size, SizeIndex down,
-                        SizeIndex across, View *view) {
+static void resize_matrix(const Domain *domain, const Call *call, View *view) {
     const Call *old = &domain->example->call;
-    const int64_t before[] = {old->m, old->n, old->k};
-    const int64_t after[] = {call->m, call->n, call->k};
-    const bool by_columns = view->row == 1 && view->col != 1 && before[across] > 1;
-    const SizeIndex inner = by_columns ? down : across;
-    const SizeIndex outer = by_columns ? across : down;
+    const bool by_columns = lies_by_columns(old, view);
+    const Dim inner = by_columns ? view->info.rows : view->info.cols;
+    const Dim outer = by_columns ? view->info.cols : view->info.rows;
     int64_t *step = by_columns ? &view->row : &view->col;
     int64_t *pitch = by_columns ? &view->col : &view->row;
-    const int64_t unit = max64(domain->align / size, 1);
-    if (before[inner] <= 1)
+    const int64_t unit = max64(domain->align / view_size(view), 1);
+    if (call_size(old, inner) <= 1)
         *step = 1;
-    if (before[outer] <= 1 || (varies(domain, inner) && *step == 1 && *pitch != 0))
-        *pitch = round_up(after[inner], unit);
+    if (call_size(old, outer) <= 1 || (varies(domain, inner) && *step == 1 && *pitch != 0))
+        *pitch = round_up(call_size(call, inner), unit);
 
     bool shared = old->batch_rank > 0;
     for (int i = 0; i < old->batch_rank; i++)
         shared &= view->batch[i] == 0;
-    int64_t stride = round_up(max64(after[outer] * llabs(*pitch), 1), unit);
+    int64_t stride = round_up(max64(call_size(call, outer) * llabs(*pitch), 1), unit);
     for (int i = 0; i < call->batch_rank; i++) {
         const bool broadcast = varies(domain, SIZE_BATCH) ? shared : view->batch[i] == 0;
         view->batch[i] = broadcast ? 0 : stride;
@@ -43,16 +40,7 @@ static void resize_view(const Domain *domain, const Call *call, int size, SizeIn
     }
 }
 
-static void resize_port(const Domain *domain, const Call *call, const Port *port, tw_dtype dtype,
-                        View *view) {
-    if (port->axes == AXES_MN)
-        resize_view(domain, call, DTYPES[dtype].size, SIZE_M, SIZE_N, view);
-    else if (varies(domain, SIZE_BATCH))
-        view->batch[0] = 0;
-}
-
 static void resize(const Domain *domain, const int64_t *sizes, Call *call) {
-    const Dtypes *dtypes = &domain->example->dtypes;
     Problem problem = *domain->example;
     Call *resized = &problem.call;
     resized->m = sizes[SIZE_M];
@@ -62,18 +50,14 @@ static void resize(const Domain *domain, const int64_t *sizes, Call *call) {
         resized->batch_rank = sizes[SIZE_BATCH] > 1;
         resized->batch[0] = sizes[SIZE_BATCH];
     }
-    if (domain_varies(domain)) {
-        resize_view(domain, resized, DTYPES[dtypes->a].size, SIZE_M, SIZE_K, &resized->a);
-        for (int i = 0; i < resized->b_count; i++)
-            resize_view(domain, resized, DTYPES[dtypes->b].size, SIZE_N, SIZE_K, &resized->b[i]);
-        for (int i = 0; i < resized->input_count; i++)
-            resize_port(domain, resized, &domain->signature->inputs[i], dtypes->inputs[i],
-                        &resized->inputs[i]);
-        for (int i = 0; i < resized->output_count; i++)
-            resize_port(domain, resized, &domain->signature->outputs[i], dtypes->outputs[i],
-                        &resized->outputs[i]);
+    for (int i = 0; i < resized->tensor_count && domain_varies(domain); i++) {
+        View *view = &resized->tensors[i];
+        if (tensor_is_matrix(view->info))
+            resize_matrix(domain, resized, view);
+        else if (varies(domain, SIZE_BATCH))
+            view->batch[0] = 0;
     }
-    problem_fold_batch(&problem, domain->signature);
+    problem_fold_batch(&problem);
     *call = *resized;
 }
 

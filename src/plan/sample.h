@@ -4,7 +4,7 @@
 
 #include "problem/problem.h"
 
-typedef enum { SIZE_M, SIZE_N, SIZE_K, SIZE_BATCH, SIZE_COUNT } SizeIndex;
+typedef enum { SIZE_M = DIM_M, SIZE_N = DIM_N, SIZE_K = DIM_K, SIZE_BATCH, SIZE_COUNT } SizeIndex;
 
 // What a set of kernels is compiled for.
 typedef struct {

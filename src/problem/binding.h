@@ -6,8 +6,6 @@
 #include "problem/problem.h"
 #include "problem/tensor.h"
 
-enum { MAX_OPERANDS = MAX_FACTORS + MAX_INPUTS + MAX_OUTPUTS };
-
 // A tensor of the call, and the view that it becomes.
 typedef struct {
     const char *name;
@@ -29,7 +27,7 @@ typedef struct {
     tw_error *error;
 
     // The factors, the inputs that are tensors, then the outputs.
-    BoundTensor operands[MAX_OPERANDS];
+    BoundTensor operands[MAX_TENSORS];
     int operand_count;
     int first_output;
 

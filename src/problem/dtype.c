@@ -5,15 +5,15 @@
 #include <string.h>
 
 const DtypeInfo DTYPES[DTYPE_COUNT] = {
-    [TW_DTYPE_DEFAULT] = {"default", 0, TW_DTYPE_DEFAULT, TW_DTYPE_DEFAULT},
-    [TW_F64] = {"f64", 8, TW_F64, TW_F64},
-    [TW_F32] = {"f32", 4, TW_F32, TW_F32},
-    [TW_F16] = {"f16", 2, TW_F32, TW_F16},
-    [TW_BF16] = {"bf16", 2, TW_F32, TW_BF16},
-    [TW_E4M3] = {"e4m3", 1, TW_F32, TW_BF16},
-    [TW_E5M2] = {"e5m2", 1, TW_F32, TW_BF16},
-    [TW_S8] = {"s8", 1, TW_S32, TW_S32},
-    [TW_S32] = {"s32", 4, TW_DTYPE_DEFAULT, TW_DTYPE_DEFAULT},
+    [TW_DTYPE_DEFAULT] = {"default", 0, TW_DTYPE_DEFAULT, TW_DTYPE_DEFAULT, 0},
+    [TW_F64] = {"f64", 64, TW_F64, TW_F64, 80},
+    [TW_F32] = {"f32", 32, TW_F32, TW_F32, 80},
+    [TW_F16] = {"f16", 16, TW_F32, TW_F16, 80},
+    [TW_BF16] = {"bf16", 16, TW_F32, TW_BF16, 80},
+    [TW_E4M3] = {"e4m3", 8, TW_F32, TW_BF16, 89},
+    [TW_E5M2] = {"e5m2", 8, TW_F32, TW_BF16, 89},
+    [TW_S8] = {"s8", 8, TW_S32, TW_S32, 80},
+    [TW_S32] = {"s32", 32, TW_DTYPE_DEFAULT, TW_DTYPE_DEFAULT, 80},
 };
 
 // A float of 16 bits or fewer. Without its sign, a larger code is a larger value.
@@ -87,7 +87,7 @@ typedef union {
 
 double dtype_load(tw_dtype dtype, const void *from) {
     Element element = {0};
-    memcpy(&element, from, (size_t)DTYPES[dtype].size);
+    memcpy(&element, from, (size_t)dtype_size(dtype));
     switch (dtype) {
     case TW_F32:
         return element.f32;
@@ -129,7 +129,7 @@ void dtype_store(tw_dtype dtype, void *to, double value) {
     default:
         break;
     }
-    memcpy(to, &element, (size_t)DTYPES[dtype].size);
+    memcpy(to, &element, (size_t)dtype_size(dtype));
 }
 
 double dtype_round(tw_dtype dtype, double value) {

@@ -97,7 +97,7 @@ static void add_bytes(Sum *sum, const tw_tensor *tensor, Extent extent) {
         add_term(sum, 1, (int64_t)(extent.end - extent.start) - 1);
         return;
     }
-    int64_t element = DTYPES[tensor->dtype].size;
+    int64_t element = dtype_size(tensor->dtype);
     add_term(sum, 1, element - 1);
     for (int i = 0; i < tensor->rank; i++) {
         if (tensor->shape[i] > 1)

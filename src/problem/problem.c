@@ -62,9 +62,26 @@ static tw_status match_names(const tw_call *call, const Signature *signature, Ma
     return TW_OK;
 }
 
-// Checks what every tensor must satisfy, and appends it to binding->operands.
-static tw_status add_operand(Binding *binding, const char *name, const tw_tensor *tensor,
-                             const Port *port, View *view, bool supplied) {
+const char *tensor_name(const Signature *signature, int index) {
+    static const char *const FACTORS[MAX_FACTORS] = {"a", "b", "b2"};
+    const int port = index - 1 - signature->b_count;
+    if (port <= 0)
+        return port < 0 ? FACTORS[index] : "out";
+    return port < signature->output_count ? signature->outputs[port].name
+                                          : signature->inputs[port - signature->output_count].name;
+}
+
+static TensorInfo port_info(TensorRole role, const Port *port) {
+    return (TensorInfo){.role = role,
+                        .rows = port->axes & AXES_M ? DIM_M : DIM_NONE,
+                        .cols = port->axes & AXES_N ? DIM_N : DIM_NONE};
+}
+
+// Checks what every tensor must satisfy, and makes it the call's tensor with this index.
+static tw_status add_operand(Binding *binding, int index, TensorInfo info, const tw_tensor *tensor,
+                             const Port *port, bool supplied) {
+    const char *name = tensor_name(binding->signature, index);
+    View *view = &binding->problem->call.tensors[index];
     BoundTensor *operand = &binding->operands[binding->operand_count++];
     operand->name = name;
     operand->tensor = tensor;
@@ -76,6 +93,9 @@ static tw_status add_operand(Binding *binding, const char *name, const tw_tensor
     view->data = tensor->data;
     view->value = 0;
     TRY(tensor_check(tensor, name, &operand->extent, binding->error));
+    info.dtype = (uint8_t)tensor->dtype;
+    info.bits = (uint8_t)DTYPES[tensor->dtype].bits;
+    view->info = info;
     int device = binding->problem->device;
     if (tensor->device < 0)
         return FAIL(binding->error, TW_ERROR_VALUE, "'%s' has no valid device (its code is %d)",
@@ -124,28 +144,28 @@ static tw_status bind_factors(Binding *binding) {
                     "unused operand 'b2': there is a second B, but the epilogue has no acc2");
 
     problem->device = call->a->device;
-    problem->call.b_count = call->b2 ? 2 : 1;
-    TRY(add_operand(binding, "a", call->a, NULL, &problem->call.a, true));
-    TRY(add_operand(binding, "b", call->b, NULL, &problem->call.b[0], true));
-    if (call->b2)
-        TRY(add_operand(binding, "b2", call->b2, NULL, &problem->call.b[1], true));
+    const tw_tensor *factors[MAX_FACTORS] = {call->a, call->b, call->b2};
+    for (int i = 0; i <= problem->call.b_count; i++) {
+        const TensorInfo info = {TENSOR_FACTOR, .rows = i == 0 ? DIM_M : DIM_N, .cols = DIM_K};
+        TRY(add_operand(binding, i, info, factors[i], NULL, true));
+    }
     TRY(check_factor_dtypes(call, error));
-    problem->dtypes = (Dtypes){.a = (uint8_t)call->a->dtype, .b = (uint8_t)call->b->dtype};
     return shape_bind_factors(binding);
 }
 
 static tw_status bind_input(Binding *binding, int index, const tw_arg *arg) {
     const Port *port = &binding->signature->inputs[index];
-    View *view = &binding->problem->call.inputs[index];
+    Call *call = &binding->problem->call;
+    const int place = call_port_index(call, call->output_count + index);
+    const TensorInfo info = port_info(TENSOR_INPUT, port);
     if (!arg->tensor && port->axes != AXES_NONE)
         return FAIL(binding->error, TW_ERROR_TYPE, "'%s' is a number, but %s%s needs a tensor",
                     port->name, port->name, axes_text(port->axes));
     if (!arg->tensor) {
-        *view = (View){.value = arg->value};
+        call->tensors[place] = (View){info, .value = arg->value};
         return TW_OK;
     }
-    TRY(add_operand(binding, port->name, arg->tensor, port, view, true));
-    binding->problem->dtypes.inputs[index] = (uint8_t)arg->tensor->dtype;
+    TRY(add_operand(binding, place, info, arg->tensor, port, true));
     return shape_bind_input(binding, last_operand(binding));
 }
 
@@ -159,7 +179,7 @@ static tw_dtype default_dtype(const Binding *binding, int index) {
         return port->cast;
     if (port->reduction != REDUCE_NONE)
         return dtype_arithmetic(input);
-    return index == 0 ? DTYPES[input].result : (tw_dtype)binding->problem->dtypes.outputs[0];
+    return index == 0 ? DTYPES[input].result : call_output(&binding->problem->call, 0)->info.dtype;
 }
 
 static const tw_tensor *describe_output(Binding *binding, int index) {
@@ -175,14 +195,14 @@ static const tw_tensor *describe_output(Binding *binding, int index) {
 
 static tw_status bind_output(Binding *binding, int index, const tw_tensor *supplied) {
     const Port *port = &binding->signature->outputs[index];
-    const char *name = index == 0 ? "out" : port->name;
+    const int place = call_port_index(&binding->problem->call, index);
     if (!supplied && binding->mode == BIND_TO_RUN && !binding->call->allocator)
         return FAIL(binding->error, TW_ERROR_TYPE,
-                    "missing output '%s': give a buffer for it, or an allocator", name);
+                    "missing output '%s': give a buffer for it, or an allocator",
+                    tensor_name(binding->signature, place));
     const tw_tensor *tensor = supplied ? supplied : describe_output(binding, index);
-    View *view = &binding->problem->call.outputs[index];
-    TRY(add_operand(binding, name, tensor, port, view, supplied != NULL));
-    binding->problem->dtypes.outputs[index] = (uint8_t)tensor->dtype;
+    TRY(add_operand(binding, place, port_info(TENSOR_OUTPUT, port), tensor, port,
+                    supplied != NULL));
     TRY(shape_bind_output(binding, last_operand(binding)));
     return tensor->strides ? alias_check_output(binding, last_operand(binding)) : TW_OK;
 }
@@ -236,8 +256,11 @@ tw_status problem_bind(const tw_call *call, const Signature *signature, BindMode
     binding.problem = problem;
     binding.error = error;
     binding.operand_count = 0;
-    problem->call.input_count = signature->input_count;
+    problem->call.b_count = signature->b_count;
     problem->call.output_count = signature->output_count;
+    problem->call.input_count = signature->input_count;
+    problem->call.tensor_count =
+        1 + signature->b_count + signature->output_count + signature->input_count;
 
     Matches matches;
     TRY(bind_factors(&binding));

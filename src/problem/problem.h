@@ -28,17 +28,8 @@ typedef struct {
     Port outputs[MAX_OUTPUTS];
 } Signature;
 
-// Unused entries are 0, so that two of these can be compared as bytes.
-typedef struct {
-    uint8_t a;
-    uint8_t b;
-    uint8_t inputs[MAX_INPUTS]; // 0 for a scalar given by value
-    uint8_t outputs[MAX_OUTPUTS];
-} Dtypes;
-
 typedef struct {
     int device; // TW_CPU or TW_CUDA(index)
-    Dtypes dtypes;
     Call call;
 } Problem;
 
@@ -56,6 +47,9 @@ tw_status problem_bind(const tw_call *call, const Signature *signature, BindMode
                        Problem *problem, tw_error *error);
 
 // Moves batch dimensions into M for as long as B is shared and the rest are one tall matrix.
-void problem_fold_batch(Problem *problem, const Signature *signature);
+void problem_fold_batch(Problem *problem);
+
+// What a message calls the tensor with this index in a call's list.
+const char *tensor_name(const Signature *signature, int index);
 
 #endif

@@ -75,12 +75,12 @@ tw_status shape_bind_factors(Binding *binding) {
     call->n = b->rank > 1 ? size_from_end(b, 1) : 1;
     call->k = size_from_end(a, 1);
 
-    call->a.col = take_stride(&binding->operands[0]);
-    call->a.row = take_stride(&binding->operands[0]);
-    for (int i = 0; i < call->b_count; i++) {
-        BoundTensor *factor = &binding->operands[1 + i];
-        call->b[i].row = b->rank > 1 ? take_stride(factor) : 0;
-        call->b[i].col = take_stride(factor);
+    call->tensors[0].col = take_stride(&binding->operands[0]);
+    call->tensors[0].row = take_stride(&binding->operands[0]);
+    for (BoundTensor *factor = &binding->operands[1]; factor <= &binding->operands[call->b_count];
+         factor++) {
+        factor->view->row = b->rank > 1 ? take_stride(factor) : 0;
+        factor->view->col = take_stride(factor);
     }
     return broadcast_batch(binding, a, b);
 }
@@ -163,7 +163,7 @@ tw_status shape_bind_batch(Binding *binding) {
     Call *call = &binding->problem->call;
     call->batch_rank = 0;
     for (int dimension = binding->batch_rank - 1; dimension >= 0; dimension--) {
-        int64_t strides[MAX_OPERANDS];
+        int64_t strides[MAX_TENSORS];
         for (int i = 0; i < binding->operand_count; i++)
             strides[i] = take_stride(&binding->operands[i]);
         int64_t size = binding->batch[dimension];

@@ -45,7 +45,7 @@ static bool add_reach(int64_t size, int64_t stride, int64_t element, int64_t *be
 
 static tw_status measure(const tw_tensor *tensor, const char *name, Extent *extent,
                          tw_error *error) {
-    int64_t element = DTYPES[tensor->dtype].size;
+    int64_t element = dtype_size(tensor->dtype);
     int64_t bytes = element;
     bool empty = false;
     for (int i = 0; i < tensor->rank; i++) {
@@ -92,9 +92,9 @@ tw_status tensor_check_data(const tw_tensor *tensor, const char *name, Extent ex
     const DtypeInfo *dtype = &DTYPES[tensor->dtype];
     if (!tensor->data)
         return FAIL(error, TW_ERROR_VALUE, "'%s' is not empty, but its data is NULL", name);
-    if ((uintptr_t)tensor->data & (uintptr_t)(dtype->size - 1))
+    if ((uintptr_t)tensor->data & (uintptr_t)(dtype_size(tensor->dtype) - 1))
         return FAIL(error, TW_ERROR_VALUE, "'%s' is %s, so its data must be aligned to %d bytes",
-                    name, dtype->name, dtype->size);
+                    name, dtype->name, dtype_size(tensor->dtype));
     if (extent.start > extent.end)
         return FAIL(error, TW_ERROR_VALUE, "'%s' reaches outside the address space", name);
     return TW_OK;

@@ -8,9 +8,27 @@
 #include <stdint.h>
 
 enum { MAX_BATCH_RANK = 8, MAX_INPUTS = 24, MAX_OUTPUTS = 8 };
+enum { MAX_TENSORS = MAX_FACTORS + MAX_OUTPUTS + MAX_INPUTS };
 
-// Strides are in elements, and are 0 along whatever is broadcast or has size 1.
+// A call lists its tensors in this order, and so does an export. A new role goes at the end.
+typedef enum { TENSOR_FACTOR, TENSOR_OUTPUT, TENSOR_INPUT } TensorRole;
+
+typedef enum { DIM_M, DIM_N, DIM_K, DIM_NONE } Dim;
+
+// What a tensor is, wherever it lies. A is m rows of k and each B is n rows of k, so that they can
+// trade places. The epilogue's tensors have M or nothing as rows, and N or nothing as columns.
 typedef struct {
+    uint8_t role;
+    uint8_t dtype; // A tw_dtype, or 0 for a scalar that is given by value.
+    uint8_t bits;  // The width of an element.
+    uint8_t rows;  // The Dim that counts them.
+    uint8_t cols;
+} TensorInfo;
+
+// Strides are in elements, and are 0 along whatever is broadcast or has size 1. A reduction also
+// runs over each batch dimension along which its stride is 0.
+typedef struct {
+    TensorInfo info;
     char *data; // NULL for a scalar given by value
     int64_t row;
     int64_t col;
@@ -18,8 +36,7 @@ typedef struct {
     double value;
 } View;
 
-// A is m rows of k and each B is n rows of k, so that they can trade places. The epilogue's inputs
-// and outputs are m rows of n. A reduction also runs over each batch dimension whose stride is 0.
+// Whatever must be done to every tensor is one loop over `tensors`, so none can be forgotten.
 typedef struct {
     int64_t m;
     int64_t n;
@@ -27,13 +44,46 @@ typedef struct {
     int batch_rank;
     int64_t batch[MAX_BATCH_RANK]; // innermost first; none is 1
     int b_count;
+    int output_count; // The main result comes first, then the stored ones in the text's order.
     int input_count;
-    int output_count;
-    View a;
-    View b[2];
-    View inputs[MAX_INPUTS];
-    View outputs[MAX_OUTPUTS]; // the main result, then the stored ones in the text's order
+    int tensor_count;
+    View tensors[MAX_TENSORS];
 } Call;
+
+// Factor 0 is A, and the others are the Bs.
+static inline const View *call_factor(const Call *call, int factor) {
+    return &call->tensors[factor];
+}
+
+// The ports are the outputs and then the inputs.
+static inline int call_port_index(const Call *call, int port) {
+    return 1 + call->b_count + port;
+}
+
+static inline const View *call_port(const Call *call, int port) {
+    return &call->tensors[call_port_index(call, port)];
+}
+
+static inline const View *call_output(const Call *call, int output) {
+    return call_port(call, output);
+}
+
+static inline const View *call_input(const Call *call, int input) {
+    return call_port(call, call->output_count + input);
+}
+
+static inline int64_t call_size(const Call *call, Dim dim) {
+    return dim == DIM_M ? call->m : dim == DIM_N ? call->n : dim == DIM_K ? call->k : 1;
+}
+
+static inline bool tensor_is_matrix(TensorInfo info) {
+    return info.rows != DIM_NONE && info.cols != DIM_NONE;
+}
+
+// The bytes that an element takes.
+static inline int view_size(const View *view) {
+    return view->info.bits / 8;
+}
 
 static inline int64_t ceil_div(int64_t a, int64_t b) {
     return (a + b - 1) / b;

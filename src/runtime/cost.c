@@ -100,13 +100,13 @@ static double copying_time(const Model *m, int operand) {
     const Rates *r = m->rates;
     const int align = v->factor_align[operand];
     const double instructions =
-        m->inputs[operand].step / (align > 0 ? align : v->input_size) / WARP_SIZE;
+        m->inputs[operand].step / (align > 0 ? align : factor_size(v, operand)) / WARP_SIZE;
     const double each = align == 0             ? r->gathered_copy
                         : align < WORD_BYTES   ? r->relayed_copy
                         : align < VECTOR_BYTES ? r->narrow_copy
                                                : 0;
-    const bool mn_major = operand == 0 ? v->a_mn_major : v->b_mn_major;
-    const int side = operand == 0 ? v->tile_m : v->tile_n;
+    const bool mn_major = factor_is_mn_major(v, operand);
+    const int side = factor_extent(v, operand);
     const bool is_cut = mn_major && side < (operand == 0 ? m->work->m : m->work->n);
     return instructions * each + is_cut * v->step_k * r->cut_line;
 }
@@ -232,9 +232,9 @@ static void count_traffic(Model *m) {
     const double b_misses = lesser(w->b_bytes / room, 1);
     m->inputs[0].fetched = w->a_bytes * (1 + (waves - 1) * a_misses * a_misses);
     m->inputs[1].fetched = w->b_bytes * (1 + (stripes - 1) * b_misses * b_misses);
-    const double line = (double)w->steps * m->v->step_k * m->v->input_size * (double)w->entries;
-    m->inputs[0].loaded = line * (double)(w->m * w->columns);
-    m->inputs[1].loaded = line * (double)(w->n * w->rows) * m->v->sets;
+    const double depth = (double)w->steps * m->v->step_k * (double)w->entries;
+    m->inputs[0].loaded = depth * factor_size(m->v, 0) * (double)(w->m * w->columns);
+    m->inputs[1].loaded = depth * factor_size(m->v, 1) * (double)(w->n * w->rows) * m->v->sets;
 }
 
 // Stream-K's clusters drift apart in K. And a piece that is longer than a tile takes neighbouring
@@ -261,11 +261,11 @@ static double dram_reads(const Model *m, int operand) {
     const double trips = 1 + r->many_readers * others / (others + r->half_readers);
     // Across K, the bytes beside a cluster's lines are another's, and may have to come again.
     const int side = operand == 0 ? v->tile_m * v->cluster_m : v->tile_n * v->cluster_n;
-    const bool mn_major = operand == 0 ? v->a_mn_major : v->b_mn_major;
+    const bool mn_major = factor_is_mn_major(v, operand);
     const bool drifts = m->tactic->split == SPLIT_STREAM_K;
     const double beside =
         mn_major * m->work->straddling[operand] * (drifts ? r->scattered_overfetch : r->overfetch);
-    const double reads = in->fetched * trips * (1 + beside / (side * v->input_size));
+    const double reads = in->fetched * trips * (1 + beside / (side * factor_size(v, operand)));
     return reads + (drifts ? stream_k_rereads(m, in, reads) : 0);
 }
 
@@ -346,17 +346,18 @@ static double launch(const Model *m) {
 
 // ---- The whole ----
 
-static int brought_lines(const Variant *v, int64_t size, int tile, bool mn_major) {
-    if (v->family == FAMILY_PORTABLE)
-        return tile;
-    return staged_lines((int)min64(size, tile), mn_major && v->family == FAMILY_HOPPER);
+// The bytes of A, or of all the Bs, that a step brings into a CTA.
+static double brought_bytes(const Variant *v, const Workload *work, int factor) {
+    int lines = factor_extent(v, factor);
+    if (v->family != FAMILY_PORTABLE)
+        lines = staged_lines((int)min64(factor == 0 ? work->m : work->n, lines),
+                             factor_is_mn_major(v, factor) && v->family == FAMILY_HOPPER);
+    return (double)lines * (factor == 0 ? 1 : v->sets) * v->step_k * factor_size(v, factor);
 }
 
 double least_clocks(const Gpu *gpu, const Variant *v, const Workload *work) {
-    const int lines = brought_lines(v, work->m, v->tile_m, v->a_mn_major) +
-                      v->sets * brought_lines(v, work->n, v->tile_n, v->b_mn_major);
-    const double step =
-        larger(v->step_clocks, (double)lines * v->step_k * v->input_size / gpu->rates->sm_rate);
+    const double bytes = brought_bytes(v, work, 0) + brought_bytes(v, work, 1);
+    const double step = larger(v->step_clocks, bytes / gpu->rates->sm_rate);
     const double steps = (double)work->tiles * (double)work->steps * variant_cluster(v);
     const Rates *r = gpu->rates;
     return steps * step / gpu->sms + (v->family == FAMILY_DOT ? r->dot_launch : r->launch);
@@ -364,7 +365,6 @@ double least_clocks(const Gpu *gpu, const Variant *v, const Workload *work) {
 
 Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const Tactic *tactic) {
     const Rates *r = gpu->rates;
-    const double line = (double)v->step_k * v->input_size;
     Model m = {
         .gpu = gpu,
         .rates = r,
@@ -373,12 +373,12 @@ Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const 
         .tactic = tactic,
         .ctas_on_sm = (double)ceil_div((int64_t)tactic->clusters * variant_cluster(v), gpu->sms),
         .doublings = variant_cluster(v) == 4 ? 2 : variant_cluster(v) - 1,
-        .inputs = {{.step = line * brought_lines(v, work->m, v->tile_m, v->a_mn_major),
+        .inputs = {{.step = brought_bytes(v, work, 0),
                     .readers = work->columns,
                     .concurrent_readers =
                         min64(work->columns, ceil_div(tactic->clusters, tactic->stripe)),
                     .multicast_ctas = v->cluster_n},
-                   {.step = line * v->sets * brought_lines(v, work->n, v->tile_n, v->b_mn_major),
+                   {.step = brought_bytes(v, work, 1),
                     .readers = work->rows,
                     .concurrent_readers =
                         min64(work->rows, max64(tactic->stripe, tactic->clusters / work->columns)),

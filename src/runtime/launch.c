@@ -39,14 +39,16 @@ typedef struct {
 } Job;
 
 // The part of a view that launch number `index` works on.
-static View slice(const Job *job, const View *view, int size, int64_t index) {
+static View slice(const Job *job, const View *view, int64_t index) {
     View part = *view;
     if (index > 0 && part.data)
-        part.data += call_batch_offset(job->call, view, index * job->work->entries) * size;
+        part.data +=
+            call_batch_offset(job->call, view, index * job->work->entries) * view_size(view);
     return part;
 }
 
-static void set_operand(const Call *call, const View *view, int size, DeviceTensor *operand) {
+static void set_operand(const Call *call, const View *view, DeviceTensor *operand) {
+    const int size = view_size(view);
     operand->data = view->data;
     operand->row = view->row * size;
     operand->col = view->col * size;
@@ -68,28 +70,29 @@ static int choose_promotion(const Workload *work, int operand, bool mn_major) {
     return mn_major && work->straddling[operand] > 0 ? CUDA_PROMOTE_64B : CUDA_PROMOTE_256B;
 }
 
-static int set_input(const Job *job, int index, const View *view, Params *params) {
+static int set_factor(const Job *job, int index, const View *view, Params *params) {
     const Variant *v = job->launch->variant;
     const Call *call = job->call;
     DeviceTensor *operand = &params->factors[index];
     if (job->is_prepared && operand->data == view->data)
         return 0;
-    set_operand(call, view, v->input_size, operand);
+    set_operand(call, view, operand);
     if (v->family != FAMILY_HOPPER)
         return 0;
-    const bool mn_major = index == 0 ? v->a_mn_major : v->b_mn_major;
-    Lines lines = lines_of(view, v->input_size, index == 0 ? call->m : call->n, call->k, mn_major);
-    View dummy = {0};
+    const bool mn_major = factor_is_mn_major(v, index);
+    Lines lines = lines_of(call, view, mn_major);
+    View dummy = {.info = {.bits = view->info.bits, .rows = DIM_NONE, .cols = DIM_NONE}};
     if (call->k == 0) {
         // A map cannot be empty, and needs a real address even if nothing is read from it.
-        dummy.data = call->outputs[0].data - (uintptr_t)call->outputs[0].data % VECTOR_BYTES;
-        lines = lines_of(&dummy, v->input_size, 1, 1, false);
+        char *result = call_output(call, 0)->data;
+        dummy.data = result - (uintptr_t)result % VECTOR_BYTES;
+        lines = lines_of(call, &dummy, false);
     }
-    const int length = SWIZZLE_BYTES / v->input_size;
+    const int length = SWIZZLE_BYTES / lines.size;
     const int height = mn_major     ? BOX_SIDE
                        : index == 0 ? v->tile_m / v->cluster_n
                                     : v->tile_n / v->cluster_m;
-    const int edge = mn_major ? 0 : (int)((index == 0 ? call->m : call->n) % height);
+    const int edge = mn_major ? 0 : (int)(call_size(call, view->info.rows) % height);
     Box box = {height, length, v->tf32, choose_promotion(job->work, index > 0, mn_major)};
     PROPAGATE(set_map(job, &lines, box, &operand->map));
     box.lines = edge;
@@ -101,16 +104,14 @@ static int set_port(const Job *job, int index, int64_t part, DeviceTensor *opera
     const Call *call = job->call;
     const PortInfo *port = &v->ports[index];
     const bool reduces = port->reduction != REDUCE_NONE;
-    const int size = reduces ? v->sum_size : port->size;
-    const View view =
-        slice(job, reduces ? &job->partials[index] : port_view(call, index), size, part);
+    const View view = slice(job, reduces ? &job->partials[index] : call_port(call, index), part);
     if (job->is_prepared && view.data && operand->data == view.data)
         return 0;
-    set_operand(call, &view, size, operand);
+    set_operand(call, &view, operand);
     if (!port_uses_tma(port))
         return 0;
     const bool by_columns = port->layout == LAYOUT_TMA_COLUMNS;
-    const Lines lines = lines_of(&view, size, call->m, call->n, by_columns);
+    const Lines lines = lines_of(call, &view, by_columns);
     const Box box = {by_columns ? v->slab_n : SLAB_M, by_columns ? SLAB_M : v->slab_n, false,
                      CUDA_PROMOTE_256B};
     return set_map(job, &lines, box, &operand->map);
@@ -143,13 +144,13 @@ static int launch_part(const Job *job, int64_t part) {
     const Launch *launch = job->launch;
     const Variant *v = launch->variant;
     const Call *call = job->call;
-    View inputs[3];
-    char *copies[3];
+    View factors[MAX_FACTORS];
+    char *copies[MAX_FACTORS];
     for (int i = 0; i <= call->b_count; i++) {
-        inputs[i] = slice(job, i == 0 ? &call->a : &call->b[i - 1], v->input_size, part);
+        factors[i] = slice(job, call_factor(call, i), part);
         copies[i] = job->work->repacked[i] > 0 ? job->workspace + job->map->repacked[i] : NULL;
     }
-    PROPAGATE(launch_repack(launch, call, job->work, copies, inputs));
+    PROPAGATE(launch_repack(launch, call, job->work, copies, factors));
 
     const Tactic *tactic = launch->tactic;
     Params *params = &launch->prepared->params;
@@ -159,7 +160,7 @@ static int launch_part(const Job *job, int64_t part) {
     params->flags = tactic->pieces > 0 ? (u64 *)(job->workspace + job->map->flags) : NULL;
     params->token = tactic->pieces > 0 ? draw_token() : 0;
     for (int i = 0; i <= call->b_count; i++)
-        PROPAGATE(set_input(job, i, &inputs[i], params));
+        PROPAGATE(set_factor(job, i, &factors[i], params));
     for (int i = 0; i < v->output_count + v->input_count; i++)
         PROPAGATE(set_port(job, i, part, &params->ports[i]));
 

@@ -1,18 +1,17 @@
 // What an operand's address and strides allow.
 #include "runtime/operand.h"
 
+#include <stddef.h>
+#include <string.h>
+
 #define TMA_STRIDE_LIMIT (1LL << 40)
 
-Lines lines_of(const View *view, int size, int64_t rows, int64_t cols, bool by_columns) {
+Lines lines_of(const Call *call, const View *view, bool by_columns) {
+    const int64_t rows = call_size(call, view->info.rows);
+    const int64_t cols = call_size(call, view->info.cols);
     if (by_columns)
-        return (Lines){view, size, cols, rows, view->col, view->row};
-    return (Lines){view, size, rows, cols, view->row, view->col};
-}
-
-Lines factor_lines(const Call *call, int operand, int size, bool mn_major) {
-    if (operand == 0)
-        return lines_of(&call->a, size, call->m, call->k, mn_major);
-    return lines_of(&call->b[operand - 1], size, call->n, call->k, mn_major);
+        return (Lines){view, view_size(view), cols, rows, view->col, view->row};
+    return (Lines){view, view_size(view), rows, cols, view->row, view->col};
 }
 
 bool lines_are_contiguous(const Lines *lines) {
@@ -78,11 +77,11 @@ int64_t repacked_size(const Call *call, const Lines *lines) {
     return round_up((int64_t)bytes, L2_LINE_BYTES);
 }
 
-bool layout_fits(const Call *call, int port, int size, Layout layout) {
+bool layout_fits(const Call *call, int port, Layout layout) {
     if (layout == LAYOUT_ANY)
         return true;
-    const Lines lines =
-        lines_of(port_view(call, port), size, call->m, call->n, layout == LAYOUT_TMA_COLUMNS);
+    const Lines lines = lines_of(call, call_port(call, port), layout == LAYOUT_TMA_COLUMNS);
+    const int size = lines.size;
     if (layout == LAYOUT_ROWS)
         return lines_are_contiguous(&lines);
     if (layout == LAYOUT_PAIRS)
@@ -94,26 +93,26 @@ bool layout_fits(const Call *call, int port, int size, Layout layout) {
     return tma_can_read(call, &lines) && !(ragged && port < call->output_count);
 }
 
-static void transpose_views(const View *views, View *transposed, int count) {
-    for (int i = 0; i < count; i++) {
-        transposed[i] = views[i];
-        transposed[i].row = views[i].col;
-        transposed[i].col = views[i].row;
-    }
+static uint8_t transpose_dim(Dim dim) {
+    return dim == DIM_M ? DIM_N : dim == DIM_N ? DIM_M : dim;
+}
+
+// A factor keeps its rows, which become the other side's. Every other tensor is turned over.
+static View transpose_view(const View *view) {
+    const bool keeps_rows = view->info.cols == DIM_K;
+    View turned = *view;
+    turned.info.rows = transpose_dim(keeps_rows ? view->info.rows : view->info.cols);
+    turned.info.cols = transpose_dim(keeps_rows ? view->info.cols : view->info.rows);
+    turned.row = keeps_rows ? view->row : view->col;
+    turned.col = keeps_rows ? view->col : view->row;
+    return turned;
 }
 
 void call_transpose(const Call *call, Call *transposed) {
+    // Most of a Call is room for tensors that it does not have.
+    memcpy(transposed, call, offsetof(Call, tensors));
     transposed->m = call->n;
     transposed->n = call->m;
-    transposed->k = call->k;
-    transposed->batch_rank = call->batch_rank;
-    for (int i = 0; i < call->batch_rank; i++)
-        transposed->batch[i] = call->batch[i];
-    transposed->b_count = 1;
-    transposed->input_count = call->input_count;
-    transposed->output_count = call->output_count;
-    transposed->a = call->b[0];
-    transposed->b[0] = call->a;
-    transpose_views(call->inputs, transposed->inputs, call->input_count);
-    transpose_views(call->outputs, transposed->outputs, call->output_count);
+    for (int i = 0; i < call->tensor_count; i++)
+        transposed->tensors[i < 2 ? 1 - i : i] = transpose_view(&call->tensors[i]);
 }

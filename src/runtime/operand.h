@@ -14,9 +14,18 @@ typedef struct {
     int64_t element_stride;
 } Lines;
 
-Lines lines_of(const View *view, int size, int64_t rows, int64_t cols, bool by_columns);
-// DeviceTensor 0 is A, and 1 and 2 are the Bs. The lines run along K, or across it if `mn_major`.
-Lines factor_lines(const Call *call, int operand, int size, bool mn_major);
+// A factor's rows run along K, so its lines are `by_columns` where it is MN-major.
+Lines lines_of(const Call *call, const View *view, bool by_columns);
+
+static inline Lines factor_lines(const Call *call, int factor, bool mn_major) {
+    return lines_of(call, call_factor(call, factor), mn_major);
+}
+
+// Whether a matrix lies column by column. One with a single column is taken to lie row by row.
+static inline bool lies_by_columns(const Call *call, const View *view) {
+    return tensor_is_matrix(view->info) && view->row == 1 && view->col != 1 &&
+           call_size(call, view->info.cols) > 1;
+}
 
 bool lines_are_contiguous(const Lines *lines);
 // Each line is contiguous, and starts at a multiple of `bytes`, a power of two.
@@ -35,7 +44,7 @@ int64_t repacked_pitch(const Lines *lines);
 // Bytes; or -1 if the operand overlaps itself so much that a copy would be far bigger than it.
 int64_t repacked_size(const Call *call, const Lines *lines);
 
-bool layout_fits(const Call *call, int port, int size, Layout layout);
+bool layout_fits(const Call *call, int port, Layout layout);
 
 // The same product with A and B, and m and n, trading places. Not for two Bs.
 void call_transpose(const Call *call, Call *transposed);

@@ -11,6 +11,7 @@ View reduction_partials(const Variant *v, const Call *call, int port, char *memo
     const bool keeps_m = v->ports[port].axes == AXES_M;
     View view = {.row = keeps_m ? 1 : cols, .col = keeps_m ? rows : 1};
     view.data = memory;
+    view.info.bits = (uint8_t)(8 * v->sum_size);
     int64_t stride = rows * cols;
     for (int i = 0; i < call->batch_rank; i++) {
         view.batch[i] = stride;
@@ -43,7 +44,7 @@ static int64_t add_dims(ReduceParams *params, const Dimension *dims, int count, 
 int launch_reduce(const Launch *launch, const Call *call, int port, const View *partials) {
     const Variant *v = launch->variant;
     const PortInfo *info = &v->ports[port];
-    const View *out = &call->outputs[port];
+    const View *out = call_output(call, port);
     Dimension dims[REDUCE_DIMS] = {{0, partials->col, out->col, info->axes == AXES_N},
                                    {0, partials->row, out->row, info->axes == AXES_M}};
     reduction_grid(v, call, port, &dims[1].size, &dims[0].size);

@@ -41,8 +41,8 @@ int launch_repack(const Launch *launch, const Call *call, const Workload *work, 
     for (int i = 0; i <= call->b_count; i++) {
         if (work->repacked[i] == 0)
             continue;
-        const bool mn_major = i == 0 ? v->a_mn_major : v->b_mn_major;
-        const Lines lines = factor_lines(call, i, v->input_size, mn_major);
+        const bool mn_major = factor_is_mn_major(v, i);
+        const Lines lines = factor_lines(call, i, mn_major);
         *copy = plan_copy(call, &lines, mn_major, to[i], &inputs[i]);
         grid.blocks += ceil_div(copy->total_vectors, REPACK_THREADS);
         copy->end_block = (u32)grid.blocks;

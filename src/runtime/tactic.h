@@ -32,8 +32,8 @@ typedef struct {
     int64_t columns;
     int64_t tiles;
     int64_t steps;
-    int64_t repacked[3]; // bytes, for A and each B; 0 where it is read in place
-    int64_t reductions;  // bytes of partial results
+    int64_t repacked[MAX_FACTORS]; // bytes, for A and each B; 0 where it is read in place
+    int64_t reductions;            // bytes of partial results
     double a_bytes;
     double b_bytes;
     double epilogue_bytes; // that its matrices take in memory
@@ -70,7 +70,7 @@ typedef struct {
     int64_t flags;
     int64_t partials;
     int64_t reductions;
-    int64_t repacked[3];
+    int64_t repacked[MAX_FACTORS];
     int64_t size; // with room to find that boundary; 0 if nothing is needed
 } WorkspaceMap;
 

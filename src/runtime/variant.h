@@ -17,8 +17,8 @@ typedef struct {
     int swapped;
     int batched;
 
-    int input_size; // of an element of A or B
-    int sum_size;   // and of an accumulator, which is also that of the epilogue's values
+    int factor_bits[2]; // The width of an element of A, and of a B.
+    int sum_size;       // The bytes of an accumulator, and so of the epilogue's values.
     int tf32;
     int promote; // fp8 sums are moved to f32 at every step
     int sets;    // of accumulators: 2 with a second B
@@ -61,6 +61,20 @@ typedef struct {
     PortInfo ports[MAX_PORTS]; // the outputs, then the inputs
 } Variant;
 
+// The bytes of an element of A, which is factor 0, or of a B.
+static inline int factor_size(const Variant *v, int factor) {
+    return v->factor_bits[factor > 0] / 8;
+}
+
+static inline bool factor_is_mn_major(const Variant *v, int factor) {
+    return factor == 0 ? v->a_mn_major : v->b_mn_major;
+}
+
+// A tile's rows, for A, or its columns, for a B.
+static inline int factor_extent(const Variant *v, int factor) {
+    return factor == 0 ? v->tile_m : v->tile_n;
+}
+
 static inline int variant_cluster(const Variant *v) {
     return v->cluster_m * v->cluster_n;
 }
@@ -94,11 +108,6 @@ static inline bool variant_reduces(const Variant *v) {
 // The lines of a stage that `extent` rows of A, or columns of B, take.
 static inline int staged_lines(int extent, int mn_major) {
     return mn_major ? (int)round_up(extent, BOX_SIDE) : extent;
-}
-
-static inline const View *port_view(const Call *call, int port) {
-    const int input = port - call->output_count;
-    return input < 0 ? &call->outputs[port] : &call->inputs[input];
 }
 
 #endif

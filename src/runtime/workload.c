@@ -39,7 +39,7 @@ static double zeroed(const Lines *lines, bool mn_major, int step, int step_k) {
 
 // TMA's lines are cut short where they end inside a sector, and cp.async's where a stage is wider.
 static double queued(const Variant *v, const Lines *lines, bool mn_major, int operand) {
-    const int side = operand == 0 ? v->tile_m : v->tile_n;
+    const int side = factor_extent(v, operand);
     const int64_t bytes = lines->length * lines->size;
     const bool is_narrow =
         lines->length < (mn_major ? side : v->step_k) && v->factor_align[operand] == VECTOR_BYTES;
@@ -50,8 +50,8 @@ static double queued(const Variant *v, const Lines *lines, bool mn_major, int op
 
 static bool measure_inputs(const Variant *v, const Call *call, Workload *work) {
     for (int i = 0; i <= call->b_count && call->k > 0; i++) {
-        const bool mn_major = i == 0 ? v->a_mn_major : v->b_mn_major;
-        Lines lines = factor_lines(call, i, v->input_size, mn_major);
+        const bool mn_major = factor_is_mn_major(v, i);
+        Lines lines = factor_lines(call, i, mn_major);
         const int align = v->factor_align[i > 0];
         if (align > 0 && !lines_are_whole(call, &lines, align))
             return false;
@@ -64,7 +64,7 @@ static bool measure_inputs(const Variant *v, const Call *call, Workload *work) {
         const double bytes = (double)distinct_entries(call, lines.view) * (double)lines.count *
                              (double)lines.length * lines.size;
         work->skewed[i > 0] = lines_are_skewed(&lines);
-        const int step = mn_major ? (i == 0 ? v->tile_m : v->tile_n) : v->step_k;
+        const int step = mn_major ? (factor_extent(v, i)) : v->step_k;
         work->straddling[i > 0] = straddling(&lines, step * lines.size);
         work->zeroed[i > 0] = zeroed(&lines, mn_major, step, v->step_k);
         work->queued[i > 0] = queued(v, &lines, mn_major, i > 0) / (double)work->steps;
@@ -76,15 +76,15 @@ static bool measure_inputs(const Variant *v, const Call *call, Workload *work) {
 static bool measure_ports(const Variant *v, const Call *call, Workload *work) {
     for (int i = 0; i < v->output_count + v->input_count; i++) {
         const PortInfo *port = &v->ports[i];
-        if (!layout_fits(call, i, port->size, (Layout)port->layout))
+        if (!layout_fits(call, i, (Layout)port->layout))
             return false;
         work->reductions += reduction_size(v, call, i);
         if (port->axes == AXES_MN)
-            work->epilogue_bytes += (double)distinct_entries(call, port_view(call, i)) *
+            work->epilogue_bytes += (double)distinct_entries(call, call_port(call, i)) *
                                     (double)call->m * (double)call->n * port->size;
     }
-    const Lines result = lines_of(&call->outputs[0], v->ports[0].size, call->m, call->n,
-                                  v->ports[0].layout == LAYOUT_TMA_COLUMNS);
+    const Lines result =
+        lines_of(call, call_output(call, 0), v->ports[0].layout == LAYOUT_TMA_COLUMNS);
     work->skewed_result = lines_are_skewed(&result);
     return work->reductions / v->sum_size < INT32_MAX;
 }
@@ -112,7 +112,7 @@ WorkspaceMap workspace_map(const Variant *v, const Workload *work, int pieces) {
     map.partials = round_up(ctas * v->tile_warps * (int64_t)sizeof(u64), L2_LINE_BYTES);
     map.reductions = map.partials + ctas * v->tile_m * v->tile_n * v->sets * v->sum_size;
     int64_t end = map.reductions + work->reductions;
-    for (int i = 0; i < 3; i++) {
+    for (int i = 0; i < MAX_FACTORS; i++) {
         map.repacked[i] = end;
         end += work->repacked[i];
     }

@@ -30,7 +30,7 @@ static double terms_of(const Checker *checker, int output) {
     double terms = (double)(port->axes & AXES_M ? 1 : call->m);
     terms *= (double)(port->axes & AXES_N ? 1 : call->n);
     for (int i = 0; i < call->batch_rank; i++)
-        terms *= (double)(call->outputs[output].batch[i] == 0 ? call->batch[i] : 1);
+        terms *= (double)(call_output(call, output)->batch[i] == 0 ? call->batch[i] : 1);
     return terms;
 }
 
@@ -40,7 +40,7 @@ static double terms_of(const Checker *checker, int output) {
 static double sum_tolerance(tw_dtype dtype, const char *expected, int64_t bytes, double terms) {
     const double deviations = 8;
     double largest = sqrt(terms);
-    for (int64_t i = 0; i < bytes; i += DTYPES[dtype].size) {
+    for (int64_t i = 0; i < bytes; i += dtype_size(dtype)) {
         const double total = fabs(dtype_load(dtype, expected + i));
         largest = isfinite(total) && total > largest ? total : largest;
     }
@@ -54,7 +54,7 @@ static bool chunks_agree(tw_dtype dtype, const char *expected, const char *actua
     if (terms == 0)
         return false;
     const double tolerance = sum_tolerance(dtype, expected, bytes, terms);
-    for (int64_t i = 0; i < bytes; i += DTYPES[dtype].size) {
+    for (int64_t i = 0; i < bytes; i += dtype_size(dtype)) {
         const double x = dtype_load(dtype, expected + i);
         const double y = dtype_load(dtype, actual + i);
         // Two close sums may round to neighbours in a narrow dtype, with nothing between them.
@@ -68,7 +68,7 @@ static bool chunks_agree(tw_dtype dtype, const char *expected, const char *actua
 
 static tw_status compare_output(const Checker *checker, int output, bool whole, char *host,
                                 bool *right, tw_error *error) {
-    const Buffer *buffer = &checker->scratch->buffers[output];
+    const Buffer *buffer = scratch_output(checker->scratch, output);
     const int64_t chunks = ceil_div(buffer->bytes, CHUNK_BYTES);
     const int64_t compared = whole ? chunks : min64(chunks, SAMPLED_CHUNKS);
     for (int64_t i = 0; i < compared && *right; i++) {

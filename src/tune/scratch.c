@@ -19,39 +19,25 @@ enum {
 #define MOST_RACING_BYTES (2LL << 30)
 #define PREPARING "preparing the tuner's operands"
 
-static View *view_of(Call *call, int index) {
-    const int ports = call->output_count + call->input_count;
-    if (index < ports)
-        return (View *)port_view(call, index);
-    return index == ports ? &call->a : &call->b[index - ports - 1];
-}
-
 // ---- Layout ----
 
 static void add_dimension(Buffer *buffer, int64_t size, int64_t stride) {
-    const int64_t reach = max64(size - 1, 0) * stride * DTYPES[buffer->dtype].size;
+    const int64_t reach = max64(size - 1, 0) * stride * dtype_size(buffer->dtype);
     buffer->bytes += llabs(reach);
     buffer->origin += max64(-reach, 0);
 }
 
-static Buffer describe(const Problem *problem, Call *call, int index) {
-    const Dtypes *dtypes = &problem->dtypes;
-    const int input = index - call->output_count;
-    const int factor = input - call->input_count;
-    const View *view = view_of(call, index);
-    Buffer buffer = {.dtype = input < 0     ? dtypes->outputs[index]
-                              : factor < 0  ? dtypes->inputs[input]
-                              : factor == 0 ? dtypes->a
-                                            : dtypes->b};
+static Buffer describe(const Call *call, const View *view) {
+    Buffer buffer = {.dtype = view->info.dtype};
     if (!buffer.dtype)
         return buffer;
-    buffer.bytes = DTYPES[buffer.dtype].size;
-    add_dimension(&buffer, factor > 0 ? call->n : call->m, view->row);
-    add_dimension(&buffer, factor >= 0 ? call->k : call->n, view->col);
+    buffer.bytes = dtype_size(buffer.dtype);
+    add_dimension(&buffer, call_size(call, view->info.rows), view->row);
+    add_dimension(&buffer, call_size(call, view->info.cols), view->col);
     for (int i = 0; i < call->batch_rank; i++)
         add_dimension(&buffer, call->batch[i], view->batch[i]);
     buffer.skew = (int64_t)(((uintptr_t)view->data - (uintptr_t)buffer.origin) % L2_LINE_BYTES);
-    buffer.skew -= buffer.skew % DTYPES[buffer.dtype].size;
+    buffer.skew -= buffer.skew % dtype_size(buffer.dtype);
     buffer.pitch = round_up(buffer.skew + buffer.bytes, COPY_ALIGNMENT);
     return buffer;
 }
@@ -103,9 +89,9 @@ static unsigned fill(CudaStream stream, char *memory, int64_t bytes, const char 
 static unsigned fill_input(const Scratch *scratch, int index) {
     const Call *call = &scratch->request->problem.call;
     const Buffer *buffer = &scratch->buffers[index];
-    const int size = DTYPES[buffer->dtype].size;
+    const int size = dtype_size(buffer->dtype);
     const bool is_integer = buffer->dtype == TW_S8 || buffer->dtype == TW_S32;
-    const bool is_factor = index >= call->output_count + call->input_count;
+    const bool is_factor = call->tensors[index].info.role == TENSOR_FACTOR;
     // Sums then come to about 1, where no activation is flat enough to hide a wrong one.
     const int exponent = -(int)lround(log2((double)max64(call->k, 1)) / 4) - 1;
     const double scale =
@@ -136,11 +122,11 @@ static tw_status allocate(int64_t bytes, void **memory, tw_error *error) {
 
 tw_status scratch_open(Scratch *scratch, const CudaScope *scope, const Request *request,
                        int64_t workspace, tw_error *error) {
-    Call call = request->problem.call;
+    const Call *call = &request->problem.call;
     *scratch = (Scratch){.scope = scope, .request = request};
-    scratch->buffer_count = call.output_count + call.input_count + 1 + call.b_count;
+    scratch->buffer_count = call->tensor_count;
     for (int i = 0; i < scratch->buffer_count; i++)
-        scratch->buffers[i] = describe(&request->problem, &call, i);
+        scratch->buffers[i] = describe(call, &call->tensors[i]);
     scratch->racing_copies = count_racing_copies(scratch);
     TRY(cuda_check((int)cuda.cuStreamCreate(&scratch->stream, STREAM_NON_BLOCKING), PREPARING,
                    error));
@@ -150,7 +136,7 @@ tw_status scratch_open(Scratch *scratch, const CudaScope *scope, const Request *
         void *memory = NULL;
         TRY(allocate(buffer->pitch * (1 + scratch->racing_copies), &memory, error));
         buffer->memory = memory;
-        if (memory && i >= call.output_count)
+        if (memory && call->tensors[i].info.role != TENSOR_OUTPUT)
             TRY(cuda_check((int)fill_input(scratch, i), PREPARING, error));
     }
     return TW_OK;
@@ -177,8 +163,10 @@ tw_status scratch_launch(const Scratch *scratch, const Decision *decision, int i
     for (int i = 0; i < scratch->buffer_count; i++) {
         const Buffer *buffer = &scratch->buffers[i];
         if (buffer->memory)
-            view_of(call, i)->data =
-                buffer_copy(buffer, i < call->output_count ? outputs : inputs) + buffer->origin;
+            call->tensors[i].data =
+                buffer_copy(buffer,
+                            call->tensors[i].info.role == TENSOR_OUTPUT ? outputs : inputs) +
+                buffer->origin;
     }
     const tw_call where = {.stream = scratch->stream, .workspace = scratch->workspace};
     return dispatch(scratch->scope, decision, &request, &where, error);
@@ -186,7 +174,7 @@ tw_status scratch_launch(const Scratch *scratch, const Decision *decision, int i
 
 tw_status scratch_poison(const Scratch *scratch, int outputs, tw_error *error) {
     for (int i = 0; i < scratch->request->problem.call.output_count; i++) {
-        const Buffer *buffer = &scratch->buffers[i];
+        const Buffer *buffer = scratch_output(scratch, i);
         const uintptr_t start = (uintptr_t)buffer_copy(buffer, outputs);
         TRY(cuda_check(
             (int)cuda.cuMemsetD8Async(start, UINT8_MAX, (size_t)buffer->bytes, scratch->stream),

@@ -27,13 +27,17 @@ typedef struct {
     void *workspace;
     int racing_copies; // enough that none is still in L2 when its turn comes again
     int buffer_count;
-    Buffer buffers[3 + MAX_PORTS]; // the outputs, the inputs, A, and the Bs
+    Buffer buffers[MAX_TENSORS]; // for each of the call's tensors
 } Scratch;
 
 // Whatever this returns, end with scratch_close.
 tw_status scratch_open(Scratch *scratch, const CudaScope *scope, const Request *request,
                        int64_t workspace, tw_error *error);
 void scratch_close(Scratch *scratch);
+
+static inline const Buffer *scratch_output(const Scratch *scratch, int output) {
+    return &scratch->buffers[call_port_index(&scratch->request->problem.call, output)];
+}
 
 static inline char *buffer_copy(const Buffer *buffer, int copy) {
     return buffer->memory + copy * buffer->pitch + buffer->skew;

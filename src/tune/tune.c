@@ -208,7 +208,7 @@ static tw_status tune(Tuner *t, const tw_call *call, tw_error *error) {
         return FAIL(error, TW_ERROR_VALUE,
                     "tuning takes neither ranges nor an arch: it times one problem on its own GPU");
     TRY(request_bind(call, NULL, BIND_TO_DESCRIBE, options->align, request, error));
-    problem_fold_batch(&request->problem, request->signature);
+    problem_fold_batch(&request->problem);
     TRY(request_task(request, options, &t->gpu,
                      workspace_at_hand(NULL, options, UNLIMITED_WORKSPACE), &t->task, error));
     if (request->problem.device == TW_CPU || request_is_empty(request))

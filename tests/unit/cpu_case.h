@@ -109,7 +109,7 @@ static inline void case_run(const Case *test, const Machine *machine, tw_options
 static inline char *element_of(const Case *test, const View *view, int dtype, int64_t entry,
                                int64_t row, int64_t col) {
     int64_t offset = call_batch_offset(&test->problem.call, view, entry);
-    return view->data + (offset + row * view->row + col * view->col) * DTYPES[dtype].size;
+    return view->data + (offset + row * view->row + col * view->col) * dtype_size(dtype);
 }
 
 static inline double *read_factor(const Case *test, const View *view, tw_dtype dtype, int64_t entry,
@@ -134,8 +134,8 @@ static inline void evaluate_nodes(const Case *test, const double sums[2], int64_
         if (node->op == OP_ACC) {
             value = sums[node->index];
         } else if (node->op == OP_INPUT) {
-            const View *view = &test->problem.call.inputs[node->index];
-            tw_dtype dtype = test->problem.dtypes.inputs[node->index];
+            const View *view = call_input(&test->problem.call, node->index);
+            tw_dtype dtype = call_input(&test->problem.call, node->index)->info.dtype;
             value = dtype ? dtype_load(dtype, element_of(test, view, dtype, entry, row, col))
                           : view->value;
         } else if (node->op == OP_CAST) {
@@ -150,9 +150,10 @@ static inline void evaluate_nodes(const Case *test, const double sums[2], int64_
 static inline void expect_element(const Case *test, const double values[MOST_NODES], int64_t entry,
                                   int64_t row, int64_t col, double *expected[MAX_OUTPUTS]) {
     for (int i = 0; i < test->problem.call.output_count; i++) {
-        tw_dtype dtype = test->problem.dtypes.outputs[i];
-        char *element = element_of(test, &test->problem.call.outputs[i], dtype, entry, row, col);
-        double *slot = &expected[i][(element - test->outputs[i]->first) / DTYPES[dtype].size];
+        tw_dtype dtype = call_output(&test->problem.call, i)->info.dtype;
+        char *element =
+            element_of(test, call_output(&test->problem.call, i), dtype, entry, row, col);
+        double *slot = &expected[i][(element - test->outputs[i]->first) / dtype_size(dtype)];
         double value = values[test->program->results[i]];
         Reduction how = test->program->signature.outputs[i].reduction;
         if (how == REDUCE_SUM)
@@ -164,10 +165,12 @@ static inline void expect_element(const Case *test, const double values[MOST_NOD
 
 static inline void expect_entry(const Case *test, int64_t entry, double *expected[MAX_OUTPUTS]) {
     const Call *call = &test->problem.call;
-    double *a = read_factor(test, &call->a, test->problem.dtypes.a, entry, call->m);
-    double *b = read_factor(test, &call->b[0], test->problem.dtypes.b, entry, call->n);
-    double *b2 =
-        read_factor(test, &call->b[call->b_count - 1], test->problem.dtypes.b, entry, call->n);
+    double *a = read_factor(test, call_factor(call, 0),
+                            call_factor(&test->problem.call, 0)->info.dtype, entry, call->m);
+    double *b = read_factor(test, call_factor(call, 1),
+                            call_factor(&test->problem.call, 1)->info.dtype, entry, call->n);
+    double *b2 = read_factor(test, call_factor(call, call->b_count),
+                             call_factor(&test->problem.call, 1)->info.dtype, entry, call->n);
     double values[MOST_NODES] = {0};
     for (int64_t row = 0; row < call->m; row++) {
         for (int64_t col = 0; col < call->n; col++) {
@@ -188,7 +191,7 @@ static inline void expect_entry(const Case *test, int64_t entry, double *expecte
 // An output's whole span as it is now, but with a reduction's elements at their starting value.
 static inline double *starting_values(const Case *test, int output) {
     const Guarded *guarded = test->outputs[output];
-    int size = DTYPES[guarded->tensor.dtype].size;
+    int size = dtype_size(guarded->tensor.dtype);
     double *values = calloc((size_t)guarded->span + 1, sizeof *values);
     REQUIRE(values, "out of memory");
     for (int64_t i = 0; i < guarded->span; i++)
@@ -223,7 +226,7 @@ static inline void case_check(const Case *test, const Machine *machine, tw_optio
         const Guarded *output = test->outputs[i];
         tw_dtype dtype = output->tensor.dtype;
         for (int64_t at = 0; at < output->span; at++) {
-            double got = dtype_load(dtype, output->first + at * DTYPES[dtype].size);
+            double got = dtype_load(dtype, output->first + at * dtype_size(dtype));
             double wanted = dtype_round(dtype, expected[i][at]);
             REQUIRE(got == wanted || (isnan(got) && isnan(wanted)),
                     "%s, %s %dx%dx%d, '%s': element %d of output %d is %g, not %g",

@@ -51,7 +51,7 @@ static inline void choose_strides(Guarded *guarded, bool may_broadcast) {
 // `spread` divides the integers, and then sums are no longer exact.
 static inline void guarded_fill(const Guarded *guarded, double spread) {
     enum { VALUES = 2 * LARGEST_VALUE + 1 };
-    size_t size = (size_t)DTYPES[guarded->tensor.dtype].size;
+    size_t size = (size_t)dtype_size(guarded->tensor.dtype);
     double elements[VALUES];
     for (int i = 0; i < VALUES; i++)
         dtype_store(guarded->tensor.dtype, &elements[i], (i - LARGEST_VALUE) / spread);
@@ -71,7 +71,7 @@ static inline void guarded_place(Guarded *guarded) {
         below += reach < 0 ? -reach : 0;
     }
     guarded->span = empty ? 0 : guarded->span;
-    size_t size = (size_t)DTYPES[guarded->tensor.dtype].size;
+    size_t size = (size_t)dtype_size(guarded->tensor.dtype);
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     size_t bytes = (size_t)guarded->span * size;
     size_t usable = (bytes + page - 1) / page * page;
@@ -88,7 +88,7 @@ static inline void guarded_place(Guarded *guarded) {
 }
 
 static inline size_t guarded_bytes(const Guarded *guarded) {
-    return (size_t)guarded->span * (size_t)DTYPES[guarded->tensor.dtype].size;
+    return (size_t)guarded->span * (size_t)dtype_size(guarded->tensor.dtype);
 }
 
 static inline void guarded_free(const Guarded *guarded) {

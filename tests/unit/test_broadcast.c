@@ -102,10 +102,10 @@ static int64_t tensor_offset(const Trial *trial, int role, int64_t entry, int64_
 }
 
 static int64_t view_offset(const Call *call, int role, int64_t entry, int64_t m, int64_t n) {
-    const View *views[ROLES] = {&call->a,          &call->b[0],       &call->b[1],
-                                &call->inputs[0],  &call->inputs[1],  &call->inputs[2],
-                                &call->outputs[0], &call->outputs[1], &call->outputs[2],
-                                &call->outputs[3]};
+    const View *views[ROLES] = {call_factor(call, 0), call_factor(call, 1), call_factor(call, 2),
+                                call_input(call, 0),  call_input(call, 1),  call_input(call, 2),
+                                call_output(call, 0), call_output(call, 1), call_output(call, 2),
+                                call_output(call, 3)};
     const View *view = views[role];
     int64_t row = role == B || role == B2 ? n : m;
     int64_t column = role <= B2 ? 1 : n;
@@ -137,8 +137,9 @@ static void check_meetings(const Trial *trial, const Call *call) {
     assert_memory_equal(found, expected, (size_t)count * sizeof(Meeting));
 
     // Back ends rely on these.
-    assert_true(call->inputs[2].row == 0 && call->outputs[2].row == 0 && call->outputs[3].row == 0);
-    assert_int_equal(call->outputs[1].row == 0, call->m == 1);
+    assert_true(call_input(call, 2)->row == 0 && call_output(call, 2)->row == 0 &&
+                call_output(call, 3)->row == 0);
+    assert_int_equal(call_output(call, 1)->row == 0, call->m == 1);
     for (int i = 0; i < call->batch_rank; i++)
         assert_true(call->batch[i] > 1);
 }
@@ -151,7 +152,7 @@ static void test_random_problems_keep_their_meaning(void **state) {
         draw_trial(&trial);
         const Call *call = accepted();
         check_meetings(&trial, call);
-        problem_fold_batch(&binder.problem, &binder.program->signature);
+        problem_fold_batch(&binder.problem);
         check_meetings(&trial, call);
         folded += call->m != trial.m;
     }
@@ -166,7 +167,7 @@ static void test_a_dense_batch_with_one_b_is_one_tall_matrix(void **state) {
     give("bias", F32(4));
     const Call *call = accepted();
     assert_true(call->batch_rank == 1 && call->batch[0] == 35);
-    problem_fold_batch(&binder.problem, &binder.program->signature);
+    problem_fold_batch(&binder.problem);
     assert_true(call->batch_rank == 0 && call->m == 70);
 }
 

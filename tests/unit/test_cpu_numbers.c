@@ -32,7 +32,7 @@ static void test_every_narrow_value_loads(void **state) {
         for (tw_dtype dtype = TW_F16; dtype <= TW_S8; dtype++) {
             isas[isa].f32->load(values, 0, &(Matrix){(char *)codes, 0, 1, dtype}, 1, COUNT(values));
             for (int64_t i = 0; i < COUNT(values); i++)
-                ASSERT_SAME(values[i], dtype_load(dtype, (char *)codes + i * DTYPES[dtype].size));
+                ASSERT_SAME(values[i], dtype_load(dtype, (char *)codes + i * dtype_size(dtype)));
         }
     }
 }
@@ -44,7 +44,7 @@ static void check_stores(const float values[BATCH]) {
         for (tw_dtype dtype = TW_F64; dtype <= TW_S32; dtype++) {
             isas[isa].f32->store(&(Matrix){(char *)stored, 0, 1, dtype}, values, 0, 1, BATCH);
             for (int64_t i = 0; i < BATCH; i++)
-                ASSERT_SAME(dtype_load(dtype, (char *)stored + i * DTYPES[dtype].size),
+                ASSERT_SAME(dtype_load(dtype, (char *)stored + i * dtype_size(dtype)),
                             dtype_round(dtype, values[i]));
         }
     }
@@ -68,7 +68,7 @@ static void test_stores_round_to_nearest_even(void **state) {
 static void check_special_values(const Kernels *kernels, Op op) {
     static double buffers[4][BATCH];
     tw_dtype real = kernels->real;
-    int64_t size = DTYPES[real].size;
+    int64_t size = dtype_size(real);
     for (int i = 0; i < BATCH; i++) {
         for (int arg = 0, rest = i; arg < 3; arg++, rest /= COUNT(SPECIAL))
             dtype_store(real, (char *)buffers[arg] + i * size, SPECIAL[rest % COUNT(SPECIAL)]);

@@ -83,10 +83,10 @@ static void keep_rows(Problem *problem, int64_t first, int64_t count) {
     Call *call = &problem->call;
     call->m = count;
     call->batch_rank = 0;
-    call->a.data += first * call->a.row * DTYPES[problem->dtypes.a].size;
+    call->tensors[0].data += first * call_factor(call, 0)->row * view_size(call_factor(call, 0));
     for (int i = 0; i < call->output_count; i++)
-        call->outputs[i].data +=
-            first * call->outputs[i].row * DTYPES[problem->dtypes.outputs[i]].size;
+        call->tensors[call_port_index(call, i)].data +=
+            first * call_output(call, i)->row * view_size(call_output(call, i));
 }
 
 static void test_invariant_rows_ignore_the_others(void **state) {

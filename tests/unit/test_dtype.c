@@ -34,7 +34,7 @@ static double formula(const Narrow *narrow, int code) {
 static double load_code(tw_dtype dtype, int code) {
     uint8_t byte = (uint8_t)code;
     uint16_t pair = (uint16_t)code;
-    return DTYPES[dtype].size == 1 ? dtype_load(dtype, &byte) : dtype_load(dtype, &pair);
+    return dtype_size(dtype) == 1 ? dtype_load(dtype, &byte) : dtype_load(dtype, &pair);
 }
 
 static void check_rounding(tw_dtype dtype, double value, double expected) {
@@ -102,8 +102,8 @@ static void test_each_dtype_has_its_name_and_stores_its_size(void **state) {
         assert_int_equal(dtype_find(DTYPES[dtype].name, strlen(DTYPES[dtype].name)), dtype);
         char bytes[] = "guard bytes";
         dtype_store((tw_dtype)dtype, bytes, 0);
-        assert_int_equal(bytes[DTYPES[dtype].size - 1], 0);
-        assert_int_equal(bytes[DTYPES[dtype].size], "guard bytes"[DTYPES[dtype].size]);
+        assert_int_equal(bytes[dtype_size(dtype) - 1], 0);
+        assert_int_equal(bytes[dtype_size(dtype)], "guard bytes"[dtype_size(dtype)]);
     }
     assert_int_equal(dtype_find("f16", 2), 0);
     assert_int_equal(dtype_find("default", strlen("default")), 0);

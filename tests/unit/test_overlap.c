@@ -23,7 +23,7 @@ static void draw(Sample *sample) {
         sample->shape[i] = random_int(0, 50) > 0 ? random_int(1, 4) : 0;
         sample->strides[i] = random_int(-24, 24);
     }
-    tensor->data = &memory[MEMORY_SIZE / 2 + random_int(-12, 12) * DTYPES[tensor->dtype].size];
+    tensor->data = &memory[MEMORY_SIZE / 2 + random_int(-12, 12) * dtype_size(tensor->dtype)];
     assert_int_equal(tensor_check(tensor, "sample", &sample->extent, NULL), TW_OK);
 }
 
@@ -31,7 +31,7 @@ static void draw(Sample *sample) {
 static int mark_bytes(const Sample *sample, int mark, int sought) {
     static int marks[MEMORY_SIZE];
     const tw_tensor *tensor = &sample->tensor;
-    int size = DTYPES[tensor->dtype].size;
+    int size = dtype_size(tensor->dtype);
     int64_t count = 1;
     for (int i = 0; i < tensor->rank; i++)
         count *= tensor->shape[i];

@@ -200,7 +200,7 @@ static void test_cuts_stay_exact_in_products_too_large_to_walk(void **state) {
     (void)state;
     Gpu gpu;
     assert_int_equal(gpu_for_arch("sm_90a", &gpu, NULL), TW_OK);
-    Variant v = {.family = FAMILY_PORTABLE, .input_size = 2, .sum_size = 4, .sets = 1};
+    Variant v = {.family = FAMILY_PORTABLE, .factor_bits = {16, 16}, .sum_size = 4, .sets = 1};
     v.tile_m = v.tile_n = v.step_k = v.warp_n = v.slab_n = 16;
     v.cluster_m = v.cluster_n = v.teams = v.tile_warps = v.ctas_per_sm = v.stages = 1;
     Walk walk = {.gpu = &gpu, .variant = &v, .label = "a huge product"};

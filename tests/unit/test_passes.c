@@ -297,8 +297,14 @@ static void test_identity_and_cost(void **state) {
 static void test_wide_tensors_need_precision(void **state) {
     (void)state;
     Program *program = compile("p[m,n] = acc; r[m] = sum(acc); acc", TW_F32);
-    assert_false(expr_needs_precision(program, &(Dtypes){.outputs = {TW_BF16, TW_S8, TW_F32}}));
-    assert_true(expr_needs_precision(program, &(Dtypes){.outputs = {TW_BF16, TW_F32, TW_F32}}));
+    Call call = {.b_count = 1, .output_count = 3};
+    View *outputs = &call.tensors[call_port_index(&call, 0)];
+    outputs[0].info.bits = 16;
+    outputs[1].info.bits = 8;
+    outputs[2].info.bits = 32;
+    assert_false(expr_needs_precision(program, &call));
+    outputs[1].info.bits = 32;
+    assert_true(expr_needs_precision(program, &call));
     expr_free(program);
 }
 

@@ -37,9 +37,16 @@ static void test_supplied_buffers_and_scalars(void **state) {
     give("t", STRIDED(TENSOR(TW_S32, 1, 1, 1), 7, 7, 7));
     give("s", NULL);
     ASSERT_ALLOCATES("p bf16 (2, 4)\n");
-    const Dtypes dtypes = {TW_F32, TW_F32, {0, TW_S32}, {TW_BF16, TW_BF16, TW_F64}};
-    assert_memory_equal(&binder.problem.dtypes, &dtypes, sizeof dtypes);
-    const View *inputs = binder.problem.call.inputs;
+    const TensorInfo listed[] = {
+        {TENSOR_FACTOR, TW_F32, 32, DIM_M, DIM_K},     {TENSOR_FACTOR, TW_F32, 32, DIM_N, DIM_K},
+        {TENSOR_OUTPUT, TW_BF16, 16, DIM_M, DIM_N},    {TENSOR_OUTPUT, TW_BF16, 16, DIM_M, DIM_N},
+        {TENSOR_OUTPUT, TW_F64, 64, DIM_M, DIM_N},     {TENSOR_INPUT, 0, 0, DIM_NONE, DIM_NONE},
+        {TENSOR_INPUT, TW_S32, 32, DIM_NONE, DIM_NONE}};
+    const Call *call = &binder.problem.call;
+    assert_int_equal(call->tensor_count, COUNT(listed));
+    for (int i = 0; i < COUNT(listed); i++)
+        assert_memory_equal(&call->tensors[i].info, &listed[i], sizeof *listed);
+    const View *inputs = call_input(call, 0);
     assert_true(!inputs[0].data && inputs[0].value == 2.5);
     assert_true(inputs[1].data && inputs[1].row == 0 && inputs[1].col == 0);
 }
@@ -53,14 +60,15 @@ static void test_vectors_drop_their_index_from_every_shape(void **state) {
     give("c", F32(5, 4));
     ASSERT_ALLOCATES("_result f32 (5, 4)\nr f32 (5,)\ns f32 (5, 4)\n");
     const Call *call = &binder.problem.call;
-    assert_true(call->m == 1 && call->a.row == 0 && call->inputs[0].batch[0] == 4);
+    assert_true(call->m == 1 && call_factor(call, 0)->row == 0 &&
+                call_input(call, 0)->batch[0] == 4);
 
     begin(epilogue);
     binder.call.a = F32(2, 3);
     binder.call.b = STRIDED(F32(3), -2);
     give("c", F32(2));
     ASSERT_ALLOCATES("_result f32 (2,)\nr f32 (2,)\ns f32 ()\n");
-    assert_true(call->n == 1 && call->b[0].col == -2 && call->inputs[0].row == 1);
+    assert_true(call->n == 1 && call_factor(call, 1)->col == -2 && call_input(call, 0)->row == 1);
     binder.call.a = F32(3);
     binder.args[0].tensor = F32(1);
     ASSERT_ALLOCATES("_result f32 ()\nr f32 ()\ns f32 ()\n");
@@ -78,9 +86,9 @@ static void test_empty_tensors_need_no_data_and_never_look_broadcast(void **stat
     give("kept", empty[2]);
     give("total", F32(1));
     Call *call = accepted();
-    problem_fold_batch(&binder.problem, &binder.program->signature);
+    problem_fold_batch(&binder.problem);
     assert_int_equal(call_batches(call), 0);
-    assert_true(call->outputs[1].batch[0] != 0 && call->outputs[2].batch[0] == 0);
+    assert_true(call_output(call, 1)->batch[0] != 0 && call_output(call, 2)->batch[0] == 0);
 }
 
 static void test_describing_needs_no_memory(void **state) {
@@ -90,7 +98,7 @@ static void test_describing_needs_no_memory(void **state) {
     square->data = NULL;
     binder.call = (tw_call){.a = square, .b = square};
     assert_int_equal(try_binding(BIND_TO_DESCRIBE), TW_OK);
-    assert_int_equal(binder.problem.call.outputs[0].row, 8);
+    assert_int_equal(call_output(&binder.problem.call, 0)->row, 8);
     ASSERT_REFUSED(TW_ERROR_VALUE, "'a' is not empty, but its data is NULL");
 }
 

@@ -142,7 +142,7 @@ INLINE Vector load_as(tw_dtype dtype, const char *from) {
         return load_widened((const float *)from);
     double lanes[LANES];
     for (int64_t i = 0; i < LANES; i++)
-        lanes[i] = dtype_load(dtype, from + i * DTYPES[dtype].size);
+        lanes[i] = dtype_load(dtype, from + i * dtype_size(dtype));
     return load(lanes);
 }
 
@@ -153,7 +153,7 @@ INLINE void store_as(tw_dtype dtype, char *to, Vector x) {
         store_narrowed((float *)to, x);
     } else {
         for (int64_t i = 0; i < LANES; i++)
-            dtype_store(dtype, to + i * DTYPES[dtype].size, x[i]);
+            dtype_store(dtype, to + i * dtype_size(dtype), x[i]);
     }
 }
 

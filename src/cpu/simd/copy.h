@@ -32,7 +32,7 @@ INLINE void copy_strided(char *to, int64_t to_step, const char *from, int64_t fr
 // Up to a vector of elements, `step` apart.
 FUNCTION Vector gather(tw_dtype dtype, const char *from, int64_t step, int64_t count) {
     Staging staging = {{0}};
-    copy_strided(staging.bytes, 1, from, step, step == 0 ? 1 : count, DTYPES[dtype].size);
+    copy_strided(staging.bytes, 1, from, step, step == 0 ? 1 : count, dtype_size(dtype));
     Vector x = load_as(dtype, staging.bytes);
     return step == 0 ? splat(x[0]) : x;
 }
@@ -40,12 +40,12 @@ FUNCTION Vector gather(tw_dtype dtype, const char *from, int64_t step, int64_t c
 FUNCTION void scatter(tw_dtype dtype, char *to, int64_t step, int64_t count, Vector x) {
     Staging staging = {{0}};
     store_as(dtype, staging.bytes, x);
-    copy_strided(to, step, staging.bytes, 1, count, DTYPES[dtype].size);
+    copy_strided(to, step, staging.bytes, 1, count, dtype_size(dtype));
 }
 
 INLINE void load_rows_as(tw_dtype dtype, Real *to, int64_t to_row, Matrix from, int64_t rows,
                          int64_t cols) {
-    int64_t size = dtype == REAL_DTYPE ? (int64_t)sizeof(Real) : DTYPES[dtype].size;
+    int64_t size = dtype == REAL_DTYPE ? (int64_t)sizeof(Real) : dtype_size(dtype);
     int64_t adjacent = from.col == 1 ? cols / LANES * LANES : 0;
     for (int64_t i = 0; i < rows; i++) {
         const char *row = from.data + i * from.row * size;
@@ -70,7 +70,7 @@ INLINE void load_rows_as(tw_dtype dtype, Real *to, int64_t to_row, Matrix from, 
 
 INLINE void store_rows_as(tw_dtype dtype, Matrix to, const Real *from, int64_t from_row,
                           int64_t rows, int64_t cols) {
-    int64_t size = DTYPES[dtype].size;
+    int64_t size = dtype_size(dtype);
     int64_t adjacent = to.col == 1 ? cols / LANES * LANES : 0;
     for (int64_t i = 0; i < rows; i++) {
         char *row = to.data + i * to.row * size;

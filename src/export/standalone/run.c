@@ -41,32 +41,33 @@ static const char *export_bind_sizes(const Export *tables, const int64_t *given,
 // Only matrices have to be.
 static bool export_is_aligned(const ExportSlot *slot, const View *view, int64_t bytes) {
     const int64_t line_stride = slot->by_columns ? view->col : view->row;
-    const uint64_t bits = (uintptr_t)view->data | (uint64_t)(view->batch[0] * slot->size) |
-                          (line_stride == 1 ? 0 : (uint64_t)(line_stride * slot->size));
-    return slot->rows < 0 || slot->cols < 0 || bits % (uint64_t)bytes == 0;
+    const uint64_t bits = (uintptr_t)view->data | (uint64_t)(view->batch[0] * view_size(view)) |
+                          (line_stride == 1 ? 0 : (uint64_t)(line_stride * view_size(view)));
+    return !tensor_is_matrix(slot->info) || bits % (uint64_t)bytes == 0;
 }
 
-static const char *export_bind_view(const Export *tables, const ExportSlot *slot, bool is_output,
-                                    const ExportTensor *tensor, const int64_t *sizes, View *view) {
-    *view = (View){.value = tensor->value};
-    if (slot->size == 0)
+static const char *export_bind_view(const Export *tables, const ExportSlot *slot,
+                                    const ExportTensor *tensor, const Call *call, View *view) {
+    *view = (View){slot->info, .value = tensor->value};
+    if (slot->info.dtype == 0)
         return NULL;
-    const int64_t rows = slot->rows < 0 ? 1 : sizes[slot->rows];
-    const int64_t cols = slot->cols < 0 ? 1 : sizes[slot->cols];
+    const int64_t rows = call_size(call, slot->info.rows);
+    const int64_t cols = call_size(call, slot->info.cols);
     const int64_t lines = slot->by_columns ? cols : rows;
     const int64_t length = slot->by_columns ? rows : cols;
     const int64_t stride = tensor->stride ? tensor->stride : max64(length, 1);
     const bool shared = slot->shared || tensor->shared;
-    const int64_t entries = shared ? 1 : sizes[EXPORT_BATCH];
+    const int64_t entries = shared ? 1 : call_batches(call);
     if (stride < length)
         return slot->faults.stride;
     if (tensor->batch_stride < 0)
         return slot->faults.batch_stride;
     if (((double)stride * (double)lines + (double)tensor->batch_stride) * (double)entries *
-            slot->size >
+            view_size(view) >
         EXPORT_LARGEST_SPAN)
         return slot->faults.span;
-    if (is_output && tensor->shared && !slot->shared && sizes[EXPORT_BATCH] > 1)
+    if (slot->info.role == TENSOR_OUTPUT && tensor->shared && !slot->shared &&
+        call_batches(call) > 1)
         return slot->faults.shared;
     const int64_t line_stride = lines == 1 ? 0 : stride;
     const int64_t element_stride = length != 1;
@@ -79,16 +80,9 @@ static const char *export_bind_view(const Export *tables, const ExportSlot *slot
         return NULL;
     if (!view->data)
         return slot->faults.null;
-    if ((uintptr_t)view->data % (unsigned)slot->size != 0)
+    if ((uintptr_t)view->data % (unsigned)view_size(view) != 0)
         return slot->faults.misaligned;
     return export_is_aligned(slot, view, max64(tables->align, 1)) ? NULL : slot->faults.promise;
-}
-
-static View *export_view(Call *call, int index) {
-    const int port = index - 1 - call->b_count;
-    if (port < 0)
-        return index == 0 ? &call->a : &call->b[index - 1];
-    return (View *)port_view(call, port);
 }
 
 static const char *export_bind(const ExportState *state, const ExportArgs *args,
@@ -104,6 +98,7 @@ static const char *export_bind(const ExportState *state, const ExportArgs *args,
     call->k = sizes[2];
     call->batch[0] = sizes[EXPORT_BATCH];
     call->batch_rank = call->batch[0] != 1;
+    call->tensor_count = tables->tensor_count;
     call->b_count = tables->b_count;
     call->output_count = tables->output_count;
     call->input_count = tables->input_count;
@@ -111,12 +106,9 @@ static const char *export_bind(const ExportState *state, const ExportArgs *args,
     for (int i = 0; i < EXPORT_SIZES; i++)
         bound->hash = export_mix(export_mix(bound->hash, 0), (uint64_t)sizes[i]);
 
-    const int first_output = 1 + call->b_count;
-    const int first_input = first_output + call->output_count;
-    for (int i = 0; i < first_input + call->input_count && !refusal; i++) {
-        View *view = export_view(call, i);
-        refusal = export_bind_view(tables, &tables->slots[i], i >= first_output && i < first_input,
-                                   &args->tensors[i], sizes, view);
+    for (int i = 0; i < call->tensor_count && !refusal; i++) {
+        View *view = &call->tensors[i];
+        refusal = export_bind_view(tables, &tables->slots[i], &args->tensors[i], call, view);
         const int64_t words[] = {(int64_t)((uintptr_t)view->data % VECTOR_BYTES), view->row,
                                  view->col, view->batch[0]};
         for (size_t j = 0; j < sizeof words / sizeof *words; j++)
@@ -163,8 +155,8 @@ static const char *export_refusal(const ExportState *state, ExportCall *bound,
                            "gives enough"
                          : "workspace is NULL, and this call needs one; the _workspace function "
                            "gives its size";
-    for (int i = 0; i < 1 + call->b_count + call->output_count + call->input_count; i++)
-        if (!export_is_aligned(&state->tables->slots[i], export_view(call, i), VECTOR_BYTES))
+    for (int i = 0; i < call->tensor_count; i++)
+        if (!export_is_aligned(&state->tables->slots[i], &call->tensors[i], VECTOR_BYTES))
             return state->tables->slots[i].faults.unserved;
     return "no exported kernel takes these sizes and strides; export more kernels, with no "
            "schedule";

@@ -5,7 +5,7 @@
 
 #include "runtime/launch.h"
 
-enum { EXPORT_SIZES = 4, EXPORT_TENSORS = 3 + MAX_PORTS }; // m, n, k and batch
+enum { EXPORT_SIZES = 4 }; // m, n, k and batch
 
 // ---- The tables that `tilewright export` writes ----
 
@@ -32,11 +32,9 @@ typedef struct {
             field " or its rows are not aligned to 16 bytes, and no exported kernel takes that"  \
     }
 
-// One of the arguments' tensors: A, the Bs, the outputs, then the inputs.
+// One of the arguments' tensors, which are in a Call's order.
 typedef struct {
-    int size; // of an element; 0 for a scalar given by value
-    int rows; // which of the sizes each of these is, or -1 if it lacks that dimension
-    int cols;
+    TensorInfo info;
     int by_columns; // its columns are contiguous, not its rows
     int shared;     // by all batch entries
     ExportFaults faults;
@@ -64,6 +62,7 @@ typedef struct {
     const ExportTarget *targets;
     int target_count;
     const ExportSlot *slots;
+    int tensor_count;
     int b_count;
     int output_count;
     int input_count;
@@ -87,7 +86,7 @@ typedef struct {
 
 typedef struct {
     int64_t sizes[EXPORT_SIZES];
-    ExportTensor tensors[EXPORT_TENSORS];
+    ExportTensor tensors[MAX_TENSORS];
 } ExportArgs;
 
 // ---- Once loaded ----
