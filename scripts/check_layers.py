@@ -1,6 +1,9 @@
-"""Checks that each folder includes only what the architecture allows it."""
+"""Checks that each folder includes only what the architecture allows it, and that no
+files call each other in a circle. Its argument is a folder that holds an up-to-date build."""
 
+import graphlib
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -36,11 +39,45 @@ def faults_in(path: Path) -> list[str]:
     return faults
 
 
+def circle_among(objects: list[Path]) -> list[Path]:
+    """Return object files of which each uses a symbol of the next, round to the first; or none."""
+
+    def symbols(path: Path, *options: str) -> list[str]:
+        return subprocess.check_output(["nm", "-j", *options, path], text=True).split()
+
+    homes = {name: path for path in objects for name in symbols(path, "-g", "--defined-only")}
+    uses = {
+        path: {homes[name] for name in symbols(path, "-u") if name in homes} for path in objects
+    }
+    try:
+        graphlib.TopologicalSorter(uses).prepare()
+    except graphlib.CycleError as error:
+        return list(reversed(error.args[1]))
+    return []
+
+
+def circles_in(build: Path) -> list[str]:
+    faults = []
+    for folder in ("src", "cli", "python/src"):
+        # A build keeps the objects of files that have since gone.
+        objects = {
+            found: source.relative_to(ROOT)
+            for source in (ROOT / folder).rglob("*.c")
+            for found in build.glob(f"CMakeFiles/tilewright_*.dir/{source.relative_to(ROOT)}.o")
+        }
+        if not objects:
+            faults.append(f"{build} has no object files of {folder}")
+        if circle := circle_among(list(objects)):
+            faults.append("a circle of calls: " + " -> ".join(str(objects[x]) for x in circle))
+    return faults
+
+
 def main() -> int:
     folders = ("include", "device", "src", "cli", "python")
     paths = [path for folder in folders for path in sorted((ROOT / folder).rglob("*.[ch]"))]
     faults = [fault for path in paths for fault in faults_in(path)]
-    print("\n".join(faults) or f"{len(paths)} files keep to their layers")
+    faults += circles_in(Path(sys.argv[1]))
+    print("\n".join(faults) or f"{len(paths)} files keep to their layers, with no circle of calls")
     return 1 if faults else 0
 
 

@@ -48,7 +48,7 @@ check_python() {
 }
 
 check_layers() {
-    "$python" scripts/check_layers.py
+    "$python" scripts/check_layers.py "$build"
 }
 
 exported() {

@@ -2,27 +2,6 @@
 #include "plan/gpus.h"
 #include "plan/search.h"
 
-void search_offer(BlueprintSearch *search, const Blueprint *blueprint, Refusal refusal) {
-    if (!refusal) {
-        search->offered++;
-        search->offered_in_place |=
-            blueprint->variant.family == FAMILY_HOPPER && !blueprint->variant.repacks;
-        search->visit(search->context, blueprint, search->call);
-    } else if (!search->refusal) {
-        search->refusal = refusal;
-    }
-}
-
-bool search_wants(const BlueprintSearch *search, bool finishing) {
-    const Limits *limits = &search->schedule->limits;
-    if (!finishing)
-        return limits->fixup != FIXUP_KERNEL || limits->split == SPLIT_NONE;
-    const int shortest_worth_splitting = 1024;
-    return limits->fixup != FIXUP_OWNER &&
-           (limits->split > SPLIT_NONE || limits->fixup != 0 ||
-            (limits->split == 0 && search->call->k >= shortest_worth_splitting));
-}
-
 static PortInfo port_of(const Port *port, tw_dtype dtype) {
     return (PortInfo){.axes = port->axes,
                       .dtype = dtype,
@@ -101,8 +80,9 @@ static tw_dtype newest_dtype(const Task *task) {
     return newest;
 }
 
-static void offer_family(BlueprintSearch *search, void (*offer)(BlueprintSearch *)) {
+static void offer_family(BlueprintSearch *search, int family) {
     const Task *task = search->task;
+    search->family = family_planner(family);
     Call transposed;
     call_transpose(task->call, &transposed);
     for (int swapped = 0; swapped < 2; swapped++) {
@@ -118,8 +98,9 @@ static void offer_family(BlueprintSearch *search, void (*offer)(BlueprintSearch 
         search->call = swapped ? &transposed : task->call;
         search->program = task->programs[swapped];
         search->base = base_blueprint(task, swapped);
+        search->base.variant.family = family;
         search->cost = expr_cost(search->program, search->base.precise);
-        offer(search);
+        search->family->offer(search);
     }
     search->call = NULL;
 }
@@ -130,13 +111,9 @@ tw_status blueprints_visit(const Task *task, BlueprintVisitor *visit, void *cont
     TRY(gpu_check_dtype(task->gpu, newest_dtype(task), error));
     BlueprintSearch search = {
         .task = task, .schedule = schedule, .visit = visit, .context = context};
-    if (schedule->family == FAMILY_HOPPER ||
-        (schedule->family == 0 && task->gpu->capability == HOPPER))
-        offer_family(&search, hopper_offer);
-    if (setting_allows(schedule->family, FAMILY_PORTABLE))
-        offer_family(&search, portable_offer);
-    if (setting_allows(schedule->family, FAMILY_DOT))
-        offer_family(&search, dot_offer);
+    for (int family = FAMILY_ANY + 1; family < FAMILY_END; family++)
+        if (setting_allows(schedule->family, family))
+            offer_family(&search, family);
     if (search.offered > 0)
         return TW_OK;
     return FAIL(error, TW_ERROR_VALUE, "schedule: %s",

@@ -12,6 +12,7 @@ typedef struct {
     int turn_barriers;
     int load_barriers;
     int split_sums; // which the portable kernel has in place of barriers
+    int sum_tiles;  // how many whole tiles of sums lie there
     int slots;
     int warp_slots; // one warp's: those for stores, then those for loads
     int store_slot;

@@ -4,6 +4,7 @@
 
 enum {
     MOST_COLUMNS = 4, // of B, in a pass
+    DOT_DEPTH = 4,    // the elements of K that a thread takes in a step, for each unit of `depth`
     DEEPEST = 4,
     MOST_BANDS = 4,
     MOST_SM_WARPS = 48, // that every GPU holds
@@ -42,14 +43,13 @@ static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
         return "the dot kernel has only store=direct";
     if (search->task->batch_invariant)
         return "the dot kernel would change the order of a sum, which batch_invariant forbids";
-    v->family = FAMILY_DOT;
     v->a_mn_major = view_runs_across_k(call_factor(search->call, 0));
     v->factor_align[0] = !v->a_mn_major && runs_along_k(search, 0) ? factor_size(v, 0) : 0;
     v->factor_align[1] =
         runs_along_k(search, 1) && runs_along_k(search, v->sets) ? factor_size(v, 1) : 0;
     v->tile_n = v->warp_n = BLOCK_N;
     b->interleaved_warps = 1;
-    return ports_route(search, false, b);
+    return ports_route(search, b);
 }
 
 static Refusal set_grid(const BlueprintSearch *search, Grid grid, Blueprint *b) {
@@ -73,6 +73,7 @@ static Refusal set_grid(const BlueprintSearch *search, Grid grid, Blueprint *b) 
     v->k_threads = grid.k_threads;
     const int k_lanes = v->a_mn_major ? (int)ceil_div(WARP_SIZE, row_threads) : WARP_SIZE;
     v->warp_splits = (int)ceil_div(grid.k_threads, k_lanes);
+    b->shared.sum_tiles = v->warp_splits;
     v->step_k = grid.k_threads * b->depth * DOT_DEPTH;
     return NULL;
 }
@@ -165,7 +166,7 @@ static void offer_grid(BlueprintSearch *search, const Blueprint *prepared, Grid 
     }
 }
 
-void dot_offer(BlueprintSearch *search) {
+static void offer(BlueprintSearch *search) {
     const Schedule *schedule = search->schedule;
     const bool is_named = schedule->family == FAMILY_DOT;
     // Unless it is named, the settings of a grid are meant for another kernel.
@@ -187,3 +188,11 @@ void dot_offer(BlueprintSearch *search) {
         offer_grid(search, &prepared, grid);
     }
 }
+
+static void print_settings(const Variant *v, Text *schedule) {
+    text_printf(schedule, ",warps=%d,groups=%d,depth=%d", v->threads / WARP_SIZE, v->k_threads,
+                v->step_k / v->k_threads / DOT_DEPTH);
+}
+
+const FamilyPlanner DOT_PLANNER = {offer, print_settings, WHOLE_UNROLL_BUDGET,
+                                   .stores_directly = true};

@@ -44,7 +44,6 @@ static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
         return "the Hopper kernel has ctas=1 or ctas=2";
     if (search->task->any_layout)
         return "the Hopper kernel needs aligned operands or a workspace";
-    v->family = FAMILY_HOPPER;
     v->a_mn_major = choose_major(search, 0);
     v->b_mn_major = choose_major(search, 1);
     for (int i = 0; i <= v->sets && search->call->k > 0; i++) {
@@ -53,7 +52,7 @@ static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
     }
     v->promote = dtype_is_fp8((tw_dtype)b->a_dtype) && !search->task->fast_accum;
     b->interleaved_warps = WARPGROUP_WARPS;
-    return ports_route(search, true, b);
+    return ports_route(search, b);
 }
 
 static Refusal set_tile(const Choice *c, Blueprint *b) {
@@ -216,7 +215,9 @@ static bool is_better_swapped(const BlueprintSearch *search) {
            search->call->m <= MMA_M / 2 && search->call->n > MMA_M;
 }
 
-void hopper_offer(BlueprintSearch *search) {
+static void offer(BlueprintSearch *search) {
+    if (search->schedule->family == FAMILY_ANY && search->task->gpu->capability != HOPPER)
+        return;
     Blueprint prepared = search->base;
     const Refusal refusal = prepare(search, &prepared);
     if (refusal)
@@ -224,3 +225,10 @@ void hopper_offer(BlueprintSearch *search) {
     else if (!is_better_swapped(search))
         offer_tiles(search, &prepared);
 }
+
+static void print_settings(const Variant *v, Text *schedule) {
+    text_printf(schedule, ",cluster=%dx%d,teams=%d,ctas=%d", v->cluster_m, v->cluster_n, v->teams,
+                v->ctas_per_sm);
+}
+
+const FamilyPlanner HOPPER_PLANNER = {offer, print_settings, .unroll_budget = WHOLE_UNROLL_BUDGET};

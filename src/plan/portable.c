@@ -70,7 +70,6 @@ static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
         return "the portable kernel has at most 32 groups";
     if (search->schedule->groups > 1 && search->task->batch_invariant)
         return "groups would change the order of a sum, which batch_invariant forbids";
-    v->family = FAMILY_PORTABLE;
     v->a_mn_major = choose_major(search, 0);
     v->b_mn_major = choose_major(search, 1);
     v->factor_align[0] = choose_align(search, 0, v->a_mn_major);
@@ -234,7 +233,7 @@ static Refusal set_tile(const BlueprintSearch *search, Micro *micro, Blueprint *
 
 static Refusal complete(const BlueprintSearch *search, Micro *micro, bool finishing, Blueprint *b) {
     Variant *v = &b->variant;
-    Refusal refusal = ports_route(search, false, b);
+    Refusal refusal = ports_route(search, b);
     if (!refusal)
         refusal = set_tile(search, micro, b);
     if (refusal)
@@ -253,6 +252,8 @@ static Refusal complete(const BlueprintSearch *search, Micro *micro, bool finish
     if (refusal)
         return refusal;
 
+    // The first warp split keeps its sums in registers.
+    b->shared.sum_tiles = v->warp_splits - 1;
     b->shared.a = v->tile_m * v->step_k * factor_size(v, 0);
     b->shared.b = v->tile_n * v->step_k * factor_size(v, 1);
     const int stage_bytes = b->shared.a + v->sets * b->shared.b;
@@ -319,7 +320,7 @@ static void offer_menus(BlueprintSearch *search, const Blueprint *prepared) {
     }
 }
 
-void portable_offer(BlueprintSearch *search) {
+static void offer(BlueprintSearch *search) {
     const Schedule *schedule = search->schedule;
     // The menu has tiles of both shapes, so swapping is only for making the result's rows
     // contiguous, which are then stored quickly.
@@ -339,3 +340,13 @@ void portable_offer(BlueprintSearch *search) {
         offer_tile(search, &prepared, (Sides){schedule->tile_m, schedule->tile_n},
                    (int)max64(schedule->groups, 1));
 }
+
+static void print_settings(const Variant *v, Text *schedule) {
+    text_printf(schedule, ",warps=%d", v->tile_warps);
+    if (v->warp_splits > 1)
+        text_printf(schedule, ",groups=%d", v->warp_splits);
+}
+
+// Its main loop is long, and leaves less of a second's compile for the epilogue.
+const FamilyPlanner PORTABLE_PLANNER = {offer, print_settings,
+                                        .unroll_budget = WHOLE_UNROLL_BUDGET / 4};

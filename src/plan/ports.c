@@ -11,9 +11,8 @@ enum {
     LONG_ROW = 192,
     SHORT_K = 320,
     HIDING_K = 640,
-    COPY_CODE = 500,      // what the ends of a realigned slab count for in the next
-    MOST_UNROLLED = 1800, // instructions; beyond that, compiling takes too long
-    SLAB_OVERHEAD = 110   // what each output's addresses and barriers count for in that
+    COPY_CODE = 500,    // what the ends of a realigned slab count for in the next
+    SLAB_OVERHEAD = 110 // what each output's addresses and barriers count for in that
 };
 
 static bool fits(const BlueprintSearch *search, int index, Layout layout) {
@@ -47,8 +46,9 @@ static Layout staged_layout(const BlueprintSearch *search, int index, bool has_t
     return is_output && layout_fits(search->call, index, LAYOUT_ROWS) ? LAYOUT_ROWS : LAYOUT_ANY;
 }
 
-Refusal ports_route(const BlueprintSearch *search, bool has_tma, Blueprint *blueprint) {
+Refusal ports_route(const BlueprintSearch *search, Blueprint *blueprint) {
     Variant *v = &blueprint->variant;
+    const bool has_tma = variant_uses_tma(v);
     const int store = search->schedule->store;
     int staged[2] = {0, 0};
     for (int i = 0; i < v->output_count + v->input_count; i++) {
@@ -57,7 +57,8 @@ Refusal ports_route(const BlueprintSearch *search, bool has_tma, Blueprint *blue
         if (port->axes != AXES_MN)
             continue;
         port->layout = staged_layout(search, i, has_tma);
-        const bool direct = is_output && (store == 1 + ROUTE_DIRECT || v->family == FAMILY_DOT);
+        const bool direct =
+            is_output && (store == 1 + ROUTE_DIRECT || search->family->stores_directly);
         // Staging gains nothing where no axis is contiguous, where rows are shorter than a sector,
         // or for the few results of groups. But a schedule may insist on it.
         const bool is_small = !search->task->any_size &&
@@ -162,9 +163,9 @@ Refusal ports_choose_slab(const BlueprintSearch *search, int spare_registers, bo
     v->realigns = choose_realigning(search, v);
     const int cost = element_cost(search, v);
     int widest = finishing ? FINISHING_SLAB : WIDEST_SLAB;
-    while (widest > 2 * NARROWEST_SLAB && cost * widest / 2 > MOST_UNROLLED / 2)
+    while (widest > 2 * NARROWEST_SLAB && cost * widest / 2 > WHOLE_UNROLL_BUDGET / 2)
         widest /= 2;
-    if (cost * widest / 2 > 2 * MOST_UNROLLED && slab_is_legal(v, NARROWEST_SLAB))
+    if (cost * widest / 2 > 2 * WHOLE_UNROLL_BUDGET && slab_is_legal(v, NARROWEST_SLAB))
         widest = NARROWEST_SLAB;
     int fixed = schedule->slab;
     for (int i = 0; i < v->output_count && search->task->batch_invariant; i++)
@@ -193,8 +194,7 @@ Refusal ports_choose_slab(const BlueprintSearch *search, int spare_registers, bo
 static int choose_run(const BlueprintSearch *search, const Variant *v, int slabs) {
     const int each = element_cost(search, v) * SLAB_M * v->slab_n / WARP_SIZE +
                      SLAB_OVERHEAD * v->output_count + v->realigns * COPY_CODE;
-    // The portable main loop is long, and leaves less of a second for the epilogue.
-    const int budget = v->family == FAMILY_PORTABLE ? MOST_UNROLLED / 4 : MOST_UNROLLED;
+    const int budget = search->family->unroll_budget;
     int run = (int)max64(budget / each, 1);
     // A whole band is worth a little more: within it, columns and the band's ends are constants.
     const int across = v->warp_n / v->slab_n;

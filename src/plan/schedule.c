@@ -1,9 +1,11 @@
 // Reads and writes schedules: comma-separated settings such as "tile=128x256,split=stream-k".
 #include "plan/schedule.h"
 
+#include "plan/families.h"
+
 #include <string.h>
 
-enum { MOST_WORDS = 3, LARGEST_NUMBER = 1 << 20 };
+enum { MOST_WORDS = FAMILY_END, LARGEST_NUMBER = 1 << 20 };
 
 typedef struct {
     const char *text;
@@ -19,13 +21,11 @@ typedef struct {
 } Setting;
 
 #define FIELD(name) offsetof(Schedule, name)
+#define FAMILY_LISTED(NAME, name) " '" #name "'"
+#define FAMILY_WORD(NAME, name) {#name, FAMILY_##NAME},
 
 static const Setting SETTINGS[] = {
-    {"kernel",
-     FIELD(family),
-     "hopper, portable or dot",
-     0,
-     {{"hopper", FAMILY_HOPPER}, {"portable", FAMILY_PORTABLE}, {"dot", FAMILY_DOT}}},
+    {"kernel", FIELD(family), "one of" EACH_FAMILY(FAMILY_LISTED), 0, {EACH_FAMILY(FAMILY_WORD)}},
     {"tile", FIELD(tile_m), "rows and columns, such as 128x256", 0, {{0}}},
     {"cluster", FIELD(cluster), "1, 2, 4, or rows and columns such as 2x1", 4, {{0}}},
     {"split",
@@ -165,16 +165,7 @@ static void print_word(size_t field, int value, Text *text) {
 void schedule_print(const Variant *v, const Tactic *tactic, Text *text) {
     print_word(FIELD(family), v->family, text);
     text_printf(text, ",tile=%dx%d,swap=%d", v->tile_m, variant_columns(v), v->swapped);
-    if (v->family == FAMILY_HOPPER)
-        text_printf(text, ",cluster=%dx%d,teams=%d,ctas=%d", v->cluster_m, v->cluster_n, v->teams,
-                    v->ctas_per_sm);
-    else if (v->family == FAMILY_DOT)
-        text_printf(text, ",warps=%d,groups=%d,depth=%d", v->threads / WARP_SIZE, v->k_threads,
-                    v->step_k / v->k_threads / DOT_DEPTH);
-    else
-        text_printf(text, ",warps=%d", v->tile_warps);
-    if (v->family == FAMILY_PORTABLE && v->warp_splits > 1)
-        text_printf(text, ",groups=%d", v->warp_splits);
+    family_planner(v->family)->print_settings(v, text);
     if (!tactic) {
         print_word(FIELD(limits.fixup), v->fixup, text);
         return;

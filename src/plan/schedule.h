@@ -5,8 +5,6 @@
 #include "base/text.h"
 #include "runtime/tactic.h"
 
-enum { DOT_DEPTH = 4 }; // the elements of K that each unit of depth gives a thread of that kernel
-
 // Zero leaves a setting to the planner. Where zero is a value too, the field holds one more.
 typedef struct {
     int family;

@@ -2,7 +2,7 @@
 #ifndef TW_PLAN_SEARCH_H
 #define TW_PLAN_SEARCH_H
 
-#include "plan/blueprint.h"
+#include "plan/families.h"
 
 #include <stdlib.h>
 
@@ -10,7 +10,8 @@
 typedef const char *Refusal;
 
 // One orientation of a task, on its way to a visitor.
-typedef struct {
+struct BlueprintSearch {
+    const FamilyPlanner *family; // the one that is offering
     const Task *task;
     const Schedule *schedule;
     const Call *call;
@@ -22,18 +23,13 @@ typedef struct {
     int offered;
     bool offered_in_place; // some blueprint for Hopper needs no repacking
     Refusal refusal;       // the first one
-} BlueprintSearch;
+};
 
 // Passes the blueprint on, or notes why not.
 void search_offer(BlueprintSearch *search, const Blueprint *blueprint, Refusal refusal);
 
 // Whether to draw up variants with FIXUP_KERNEL's kernel, or without.
 bool search_wants(const BlueprintSearch *search, bool finishing);
-
-// Each family offers its menu, or what the schedule asks for.
-void hopper_offer(BlueprintSearch *search);
-void portable_offer(BlueprintSearch *search);
-void dot_offer(BlueprintSearch *search);
 
 // Whether an input's nearest elements lie across K. A stride of 0 says nothing about that.
 static inline bool view_runs_across_k(const View *view) {
@@ -43,7 +39,7 @@ static inline bool view_runs_across_k(const View *view) {
 // ---- The epilogue's part of a blueprint, in the order in which a family calls these ----
 
 // Chooses each matrix's route and layout.
-Refusal ports_route(const BlueprintSearch *search, bool has_tma, Blueprint *blueprint);
+Refusal ports_route(const BlueprintSearch *search, Blueprint *blueprint);
 
 // Chooses the widest slab that `spare_registers` in each thread allow. Needs the tile and the
 // warps.

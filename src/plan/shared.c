@@ -34,14 +34,12 @@ static int lay_out(Blueprint *blueprint, int stage_bytes) {
     Variant *v = &blueprint->variant;
     SharedMap *map = &blueprint->shared;
     const int warps = v->teams * v->tile_warps;
-    const bool has_barriers = v->family == FAMILY_HOPPER;
+    const bool has_barriers = variant_uses_tma(v);
     map->empty_barriers = v->stages * BARRIER_BYTES;
     map->turn_barriers = 2 * v->stages * BARRIER_BYTES;
     map->load_barriers = map->turn_barriers + v->teams * BARRIER_BYTES;
     const int load_barriers = map->load_slot > 0 ? warps * v->load_slots * BARRIER_BYTES : 0;
-    // The portable kernel's first group keeps its sums in registers.
-    const int groups = v->family == FAMILY_DOT ? v->warp_splits : v->warp_splits - 1;
-    const int split_sums = groups * v->tile_m * v->tile_n * v->sets * v->sum_size;
+    const int split_sums = map->sum_tiles * v->tile_m * v->tile_n * v->sets * v->sum_size;
     map->slots = (int)round_up(has_barriers ? map->load_barriers + load_barriers
                                             : map->split_sums + split_sums,
                                SWIZZLE_PERIOD);

@@ -9,24 +9,6 @@
             return result_;         \
     } while (0)
 
-int launch_kernel(const Launch *launch, const Grid *grid, void *params) {
-    CudaLaunchAttribute attributes[2];
-    CudaLaunchConfig config = {
-        .grid = {(unsigned)grid->blocks, 1, 1},
-        .block = {(unsigned)grid->threads, 1, 1},
-        .shared_bytes = (unsigned)grid->shared_bytes,
-        .stream = launch->stream,
-        .attributes = attributes,
-    };
-    if (launch->overlap)
-        attributes[config.attribute_count++] =
-            (CudaLaunchAttribute){CUDA_LAUNCH_PROGRAMMATIC_SERIALIZATION, {1}};
-    if (grid->cluster > 1)
-        attributes[config.attribute_count++] =
-            (CudaLaunchAttribute){CUDA_LAUNCH_CLUSTER_DIMENSION, {(unsigned)grid->cluster, 1, 1}};
-    return launch->driver->launch(&config, launch->functions[grid->role], &params, NULL);
-}
-
 // The matrices of one call, with the partial results of each reduction in its output's place.
 typedef struct {
     const Launch *launch;
@@ -77,7 +59,7 @@ static int set_factor(const Job *job, int index, const View *view, Params *param
     if (job->is_prepared && operand->data == view->data)
         return 0;
     set_operand(call, view, operand);
-    if (v->family != FAMILY_HOPPER)
+    if (!variant_uses_tma(v))
         return 0;
     const bool mn_major = factor_is_mn_major(v, index);
     Lines lines = lines_of(call, view, mn_major);
@@ -121,7 +103,8 @@ static int set_port(const Job *job, int index, int64_t part, DeviceTensor *opera
 // there, and take up to 1.6 times as long. Holding them back costs half a microsecond.
 static bool holds_next(const Launch *launch) {
     enum { LONG_LAUNCH = 15000 }; // clocks
-    return launch->variant->family != FAMILY_HOPPER && launch->tactic->clocks > LONG_LAUNCH;
+    return family_model(launch->variant->family)->has_small_ctas &&
+           launch->tactic->clocks > LONG_LAUNCH;
 }
 
 static void set_sizes(const Job *job, Params *params) {

@@ -75,13 +75,17 @@ static inline int factor_extent(const Variant *v, int factor) {
     return factor == 0 ? v->tile_m : v->tile_n;
 }
 
+static inline bool variant_uses_tma(const Variant *v) {
+    return family_model(v->family)->uses_tma;
+}
+
 static inline int variant_cluster(const Variant *v) {
     return v->cluster_m * v->cluster_n;
 }
 
 // Those that the main loop takes at once.
 static inline int variant_columns(const Variant *v) {
-    return v->family == FAMILY_DOT ? v->dot_columns : v->tile_n;
+    return v->dot_columns > 0 ? v->dot_columns : v->tile_n;
 }
 
 static inline bool port_uses_tma(const PortInfo *port) {

@@ -43,7 +43,7 @@ static double queued(const Variant *v, const Lines *lines, bool mn_major, int op
     const int64_t bytes = lines->length * lines->size;
     const bool is_narrow =
         lines->length < (mn_major ? side : v->step_k) && v->factor_align[operand] == VECTOR_BYTES;
-    const bool is_cut = v->family == FAMILY_HOPPER ? bytes % SECTOR_BYTES != 0 : is_narrow;
+    const bool is_cut = variant_uses_tma(v) ? bytes % SECTOR_BYTES != 0 : is_narrow;
     const int64_t count = mn_major ? lines->count : min64(lines->count, side);
     return is_cut ? (double)count / (double)ceil_div(bytes, SWIZZLE_BYTES) : 0;
 }
@@ -55,7 +55,7 @@ static bool measure_inputs(const Variant *v, const Call *call, Workload *work) {
         const int align = v->factor_align[i > 0];
         if (align > 0 && !lines_are_whole(call, &lines, align))
             return false;
-        if (v->family == FAMILY_HOPPER && !tma_can_read(call, &lines)) {
+        if (variant_uses_tma(v) && !tma_can_read(call, &lines)) {
             work->repacked[i] = repacked_size(call, &lines);
             if (!v->repacks || work->repacked[i] < 0)
                 return false;

@@ -44,7 +44,7 @@ static void test_a_mistake_is_named(void **state) {
         {"split=2.5", "not '2.5'"},
         {"split=2 store=smem", "not '2 store=smem'"},
         {"store=1", "'store' takes stmatrix, smem or direct"},
-        {"kernel=cublas", "'kernel' takes hopper, portable or dot"},
+        {"kernel=cublas", "'kernel' takes one of 'hopper' 'portable' 'dot'"},
         {"swap=2", "'swap' takes 0 or 1"},
         {"swap=0,swap=0", "'swap' is set twice"},
         {"tile=64x64,split=2,tile=64x8", "'tile' is set twice"},

@@ -1,0 +1,32 @@
+// What the planner needs from each family of kernels.
+#ifndef TW_PLAN_FAMILIES_H
+#define TW_PLAN_FAMILIES_H
+
+#include "plan/blueprint.h"
+
+typedef struct BlueprintSearch BlueprintSearch;
+
+typedef struct {
+    // Offers the blueprints of the family's menu, or those that the schedule asks for.
+    void (*offer)(BlueprintSearch *search);
+    // Adds the settings of a schedule that only this family has, each after a comma.
+    void (*print_settings)(const Variant *variant, Text *schedule);
+    // The instructions that an epilogue may unroll into, beside this main loop, within a second's
+    // compile.
+    int unroll_budget;
+    bool stores_directly; // Its results are too few to be worth staging in shared memory.
+} FamilyPlanner;
+
+enum { WHOLE_UNROLL_BUDGET = 1800 };
+
+// Each is defined in the file that has its family's name.
+#define DECLARE_PLANNER(NAME, name) extern const FamilyPlanner NAME##_PLANNER;
+EACH_FAMILY(DECLARE_PLANNER)
+
+static inline const FamilyPlanner *family_planner(int family) {
+#define PLANNER_ROW(NAME, name) [FAMILY_##NAME] = &NAME##_PLANNER,
+    static const FamilyPlanner *const PLANNERS[FAMILY_END] = {EACH_FAMILY(PLANNER_ROW)};
+    return PLANNERS[family];
+}
+
+#endif

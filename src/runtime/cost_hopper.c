@@ -1,0 +1,69 @@
+// The Hopper kernel's part of the cost model.
+#include "runtime/cost_model.h"
+
+// A line that few clusters read is still on its way from DRAM when each of them asks for it.
+static double asking_time(const Model *m, int operand) {
+    const HopperRates *r = &m->rates->hopper;
+    const Workload *w = m->work;
+    const Traffic *in = &m->factors[operand];
+    const double reuse = larger(in->loaded / larger(in->fetched, 1), 1);
+    const double missing = r->missing_line + w->straddling[operand] * r->missing_halves;
+    const double line = r->line + w->straddling[operand] * r->straddling_line +
+                        w->skewed[operand] * r->skewed_line + w->zeroed[operand] * r->zeroed_line +
+                        missing / (1 + (reuse - 1) / r->missing_readers);
+    return in->step / in->multicast_ctas / SWIZZLE_BYTES * line;
+}
+
+static double arrival_time(const Model *m) {
+    const HopperRates *r = &m->rates->hopper;
+    const double multicast = (m->factors[0].multicast_ctas > 1) * m->factors[0].step +
+                             (m->factors[1].multicast_ctas > 1) * m->factors[1].step;
+    return larger(step_bytes(m) / m->rates->common.sm_rate,
+                  m->doublings == 1 ? multicast / r->pair_rate : 0);
+}
+
+// CTAs on one SM share its tensor cores, its shared memory and its port to L2.
+static double hopper_step(const Model *m) {
+    const Variant *v = m->v;
+    const HopperRates *r = &m->rates->hopper;
+    const double multiplying =
+        larger(v->step_clocks, (v->step_traffic + step_bytes(m)) / r->shared_rate);
+    const double loading = larger(asking_time(m, 0) + asking_time(m, 1),
+                                  larger(queueing_time(m, r->queued_line), arrival_time(m)));
+    const double busy = (m->ctas_on_sm + (m->ctas_on_sm - 1) * r->crowding) *
+                        overlapped_time(r->load_friction, multiplying, loading);
+    // A stage is loaded, multiplied, and let go only once the next one has come.
+    const double latency = r->latency + r->peer_latency * m->doublings;
+    return overlapped_time(m->rates->common.step_friction, busy,
+                           larger((latency + multiplying) / (v->stages - 1), r->least_step));
+}
+
+static double hopper_next_tile(const Model *m) {
+    return m->rates->hopper.next_tile;
+}
+
+static double hopper_launch(const Model *m) {
+    const HopperRates *r = &m->rates->hopper;
+    return start_time(m) + launched_ctas(m) * r->cta_launch + m->doublings * r->cluster_launch;
+}
+
+// The SMs lie in a few neighbourhoods, each with only so much of DRAM's rate, and a cluster stays
+// within one. Clusters of four fall evenly on them only when they fill the chip just once.
+static double hopper_dram(const Model *m) {
+    const HopperRates *r = &m->rates->hopper;
+    const int cluster = variant_cluster(m->v);
+    const double filled = launched_ctas(m) / (double)usable_sms(m->gpu, m->gpu->sms, cluster);
+    const double uneven = filled > 1 ? r->crowded_fours : (1 - filled) * r->sparse_fours;
+    return 1 + (cluster == 4) * uneven;
+}
+
+const FamilyModel *hopper_model(void) {
+    static const FamilyModel MODEL = {
+        .uses_tma = true,
+        .step_time = hopper_step,
+        .next_tile_time = hopper_next_tile,
+        .launch_time = hopper_launch,
+        .dram_slowdown = hopper_dram,
+    };
+    return &MODEL;
+}

@@ -1,0 +1,66 @@
+// What the cost model works out about a launch, and shares with each family's part of the model.
+#ifndef TW_RUNTIME_COST_MODEL_H
+#define TW_RUNTIME_COST_MODEL_H
+
+#include "runtime/tactic.h"
+
+// The bytes that move of A, or of all the Bs.
+typedef struct {
+    double step;                // bytes that a step brings into a CTA
+    double loaded;              // that all clusters together ask L2 for
+    double fetched;             // that L2 must get from DRAM
+    int64_t readers;            // clusters that need each line
+    int64_t concurrent_readers; // those of them that run at the same time
+    int multicast_ctas;         // CTAs of one cluster that need it
+} Traffic;
+
+struct Model {
+    const Gpu *gpu;
+    const Rates *rates;
+    const FamilyModel *family;
+    const Variant *v;
+    const Workload *work;
+    const Tactic *tactic;
+    double ctas_on_sm; // CTAs on the busiest SM
+    double doublings;  // of the cluster
+    double live;       // elements of a CTA's tile that are inside the matrix
+    Traffic factors[2];
+};
+
+static inline double larger(double a, double b) {
+    return a > b ? a : b;
+}
+
+static inline double lesser(double a, double b) {
+    return a < b ? a : b;
+}
+
+// Two limits that are close to each other cost more than either, since overlap is never perfect.
+static inline double overlapped_time(double friction, double a, double b) {
+    const double ratio = lesser(a, b) / larger(larger(a, b), 1);
+    return larger(a, b) * (1 + friction * ratio * ratio);
+}
+
+static inline double step_bytes(const Model *m) {
+    return m->factors[0].step + m->factors[1].step;
+}
+
+// L2 answers those who ask for the same part of a line one by one, however many SMs they are on.
+static inline double queueing_time(const Model *m, double each) {
+    return each * larger(m->work->queued[0] * (double)m->factors[0].concurrent_readers,
+                         m->work->queued[1] * (double)m->factors[1].concurrent_readers);
+}
+
+static inline double launched_ctas(const Model *m) {
+    return (double)m->tactic->clusters * variant_cluster(m->v);
+}
+
+// The next kernel sets up during this one only if there is room for it, on these SMs or on others.
+// Behind a repacking kernel, room on an SM only lets a launch's own CTAs double up.
+static inline double start_time(const Model *m) {
+    const CommonRates *r = &m->rates->common;
+    const double room = (double)m->gpu->sms * (m->v->repacks ? 1 : m->v->ctas_per_sm);
+    return r->launch + (2 * launched_ctas(m) > room) * r->late_launch;
+}
+
+#endif

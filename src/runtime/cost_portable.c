@@ -1,0 +1,60 @@
+// The portable kernel's part of the cost model.
+#include "runtime/cost_model.h"
+
+// What copying an operand costs beyond what it would in whole vectors and long lines.
+static double copying_time(const Model *m, int operand) {
+    const Variant *v = m->v;
+    const PortableRates *r = &m->rates->portable;
+    const int align = v->factor_align[operand];
+    const double instructions =
+        m->factors[operand].step / (align > 0 ? align : factor_size(v, operand)) / WARP_SIZE;
+    const double each = align == 0             ? r->gathered_copy
+                        : align < WORD_BYTES   ? r->relayed_copy
+                        : align < VECTOR_BYTES ? r->narrow_copy
+                                               : 0;
+    const bool mn_major = factor_is_mn_major(v, operand);
+    const int side = factor_extent(v, operand);
+    const bool is_cut = mn_major && side < (operand == 0 ? m->work->m : m->work->n);
+    return instructions * each + is_cut * v->step_k * r->cut_line;
+}
+
+// Its warps do their own loading, and meet at every step. Only cp.async runs several steps ahead.
+static double portable_step(const Model *m) {
+    const Variant *v = m->v;
+    const PortableRates *r = &m->rates->portable;
+    const double warps = (double)v->threads / WARP_SIZE;
+    const double copying = copying_time(m, 0) + copying_time(m, 1);
+    const double busy = m->ctas_on_sm * (v->step_clocks + copying);
+    const double alone = v->step_clocks + r->lone_step + copying * r->lone_copy / warps;
+    const bool runs_ahead = min64(v->factor_align[0], v->factor_align[1]) >= WORD_BYTES;
+    const double waiting = (alone + r->latency) / (runs_ahead ? v->stages - 1 : 1);
+    const double friction = m->ctas_on_sm > 1 ? r->friction : 0;
+    return larger(overlapped_time(friction, busy, larger(alone, waiting)),
+                  queueing_time(m, r->queued_copy));
+}
+
+static double portable_next_tile(const Model *m) {
+    return m->ctas_on_sm * m->rates->portable.next_tile;
+}
+
+static double portable_launch(const Model *m) {
+    const PortableRates *r = &m->rates->portable;
+    const double warps = m->ctas_on_sm * m->v->threads / WARP_SIZE;
+    return start_time(m) + r->launch + launched_ctas(m) * r->cta_launch + warps * r->warp_launch;
+}
+
+static double portable_dram(const Model *m) {
+    return m->rates->portable.dram;
+}
+
+const FamilyModel *portable_model(void) {
+    static const FamilyModel MODEL = {
+        .has_small_ctas = true,
+        .copies_whole_tiles = true,
+        .step_time = portable_step,
+        .next_tile_time = portable_next_tile,
+        .launch_time = portable_launch,
+        .dram_slowdown = portable_dram,
+    };
+    return &MODEL;
+}
