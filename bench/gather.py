@@ -74,14 +74,14 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main() -> None:
     arguments = make_parser().parse_args()
+    from bench.gpu import Gpu
+
     deadline = time.monotonic() + arguments.seconds
     rows = list(dict.fromkeys(read_shapes(arguments.shapes)))
     # Kernels compile on the other cores while this one times those that are ready.
     workers = max(len(os.sched_getaffinity(0)) - 1, 1)
     with multiprocessing.Pool(workers) as pool:
         ready = pool.imap(functools.partial(prepare, arguments.arch, arguments.schedules), rows)
-        from bench.gpu import Gpu
-
         gpu = Gpu(quick=True)
         for done, (row, schedules) in enumerate(zip(rows, ready, strict=True), 1):
             problem = Problem(row, {})

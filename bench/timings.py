@@ -46,7 +46,10 @@ def read(paths: list[Path]) -> list[Race]:
     races: dict[tuple[Row, str, str], Race] = {}
     for path in paths:
         with path.open(newline="") as file:
-            for cells in csv.DictReader(file):
+            reader = csv.DictReader(file)
+            if tuple(reader.fieldnames or ()) != COLUMNS:
+                raise ValueError(f"{path} does not start with the columns {','.join(COLUMNS)}")
+            for cells in reader:
                 batch, m, n, k = (int(cells[column]) for column in PROBLEM_COLUMNS[:4])
                 rest = (cells[column] for column in PROBLEM_COLUMNS[4:])
                 row = Row("timed", f"{m}x{n}x{k}", batch, m, n, k, *rest)

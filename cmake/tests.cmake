@@ -12,6 +12,10 @@ target_link_libraries(tilewright_internal PUBLIC ${system_libraries})
 add_executable(bench_launch bench/launch.c)
 target_link_libraries(bench_launch PRIVATE tilewright_internal)
 
+# `python -m bench.fit` loads this.
+add_library(bench_fit MODULE bench/fit.c)
+target_link_libraries(bench_fit PRIVATE tilewright_internal)
+
 find_path(CMOCKA_INCLUDE_DIR cmocka.h)
 find_library(CMOCKA_LIBRARY cmocka)
 find_path(CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES include)
