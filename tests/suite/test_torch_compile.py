@@ -11,13 +11,12 @@ import pytest
 
 import tilewright as tw
 from support.backend import output_of, start_python
-from support.pytorch import assert_close, launches, torch, with_gradients
+from support.pytorch import QUICK_CPP, assert_close, launches, torch, with_gradients
 
 F = torch.nn.functional
 
 B, T, K, N = 2, 24, 1024, 1024
 BF16 = torch.bfloat16
-QUICK_CPP = {"cpp.simdlen": 1, "cpp_cache_precompile_headers": False}
 
 
 def compiled(function, **keywords):
@@ -174,6 +173,29 @@ def test_a_new_process_needs_no_import_and_finds_the_cache(randn, device):
         print(hits, sys.modules["tilewright"].stats()["launches"])
     """
     assert output_of(start_python(code)) == "1 1\n"
+
+
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="saving is supported from PyTorch 2.16")
+def test_a_saved_function_runs_in_a_new_process(device, tmp_path):
+    start = f"""
+        import torch
+        path = "{tmp_path / "saved"}"
+        a, b = torch.ones(8, 32, device="{device}"), torch.ones(32, 24, device="{device}")
+    """
+    save = """
+        def function(a, b):
+            return (a @ b + 3).relu()
+        fast = torch.compile(function, backend="tilewright", fullgraph=True)
+        fast.aot_compile(((a, b), {})).save_compiled_function(path)
+    """
+    load = """
+        with open(path, "rb") as file:
+            assert torch.compiler.load_compiled_function(file)(a, b).eq(35).all()
+        import tilewright
+        print(tilewright.stats()["launches"])
+    """
+    output_of(start_python(start + save))
+    assert output_of(start_python(start + load, TORCHINDUCTOR_CACHE_DIR=tmp_path)) == "1\n"
 
 
 def test_threads_share_a_compiled_function(gated_arguments):

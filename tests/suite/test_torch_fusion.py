@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from support.pytorch import Interpreter, assert_close, torch, with_gradients
+from support.pytorch import Interpreter, assert_close, check, free_arithmetic, torch
 
 twt = pytest.importorskip("tilewright.torch")
 F = torch.nn.functional
@@ -17,24 +17,9 @@ FP8 = torch.float8_e4m3fn
 
 
 @pytest.fixture(autouse=True)
-def free_arithmetic(monkeypatch, request):
-    """A GPU leaves functions to Inductor at so short a K. Tests of that ask for real costs."""
-    from tilewright.torch import _costs
-
+def real_costs_only_where_named(monkeypatch, request):
     if "costs" not in request.node.name:
-        monkeypatch.setattr(_costs, "_INSTRUCTION", 0)
-
-
-def check(function, *arguments, tolerance=None, dynamic=False, **options):
-    interpreter = Interpreter(**options)
-    compiled = torch.compile(function, backend=interpreter, fullgraph=True, dynamic=dynamic)
-    results = with_gradients(compiled, *arguments)
-    if tolerance is not None and results[0].dtype == torch.float64:
-        # Some of PyTorch's CUDA kernels, such as hardswish, hold their constants in f32.
-        arguments = [x.detach().cpu().requires_grad_(x.requires_grad) for x in arguments]
-        results = [result.cpu() for result in results]
-    assert_close(results, with_gradients(function, *arguments), tolerance)
-    return interpreter
+        free_arithmetic(monkeypatch)
 
 
 def gpt2_gelu(x):
@@ -178,7 +163,7 @@ def test_a_layer_saves_what_its_backward_needs_and_fuses_that_too(randn):
 
     shapes = (B, T, K), (N, K), (N,), (K, N)
     fused = check(function, *(randn(*shape, dtype=BF16, grad=True) for shape in shapes))
-    assert fused.epilogues[0] == "t0 = acc + x0[n]; y0[m,n] = t0; gelu(t0)"
+    assert fused.epilogues[0] == "t0 = bf16(acc + x0[n]); y0[m,n] = t0; gelu(t0)"
     assert len(fused.epilogues) == 6
     assert sum("erf(" in epilogue for epilogue in fused.epilogues) == 1
     assert fused.left == ["sum"]
@@ -327,8 +312,9 @@ def plan_for_gpu(monkeypatch, function, capability, dtype, m, n, k, **options):
     from torch._subclasses import FakeTensorMode
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    from tilewright.torch import _fusion
+    from tilewright.torch import _fusion, _products
 
+    monkeypatch.setattr(_products, "reason_not_to_use", lambda _: None)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
     factors = [torch.empty(shape, dtype=dtype, device="meta") for shape in ((m, k), (k, n))]
     graph = make_fx(function, tracing_mode="fake")(*factors).graph

@@ -12,7 +12,7 @@ import operator
 import torch
 from torch.fx import GraphModule, Node
 
-from tilewright.torch._fusion import log
+from tilewright.torch._log import log
 from tilewright.torch._nodes import is_row_major, same_size
 from tilewright.torch._private import statically_known_true
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from tilewright._core import __version__
 from tilewright.torch import _calls
 from tilewright.torch._calls import FLOATS, FP8
+from tilewright.torch._kernels import reason_not_to_use
 from tilewright.torch._private import (
     ExternKernelChoice,
     InductorChoices,
@@ -44,6 +45,8 @@ _CHOICES = {"mm": _MM, "bmm": _MM, "addmm": _ADDMM, "baddbmm": _ADDMM, "scaled_m
 def _can_run(name: str, inputs: Any, layout: Any) -> bool:
     a, b = inputs.mat1mat2()
     if layout.dtype not in FLOATS or not _calls.can_multiply(a.get_dtype(), layout.device):
+        return False
+    if reason_not_to_use(layout.device):
         return False
     if name != "scaled_mm":
         dtypes = {node.get_dtype() for node in inputs.nodes()}

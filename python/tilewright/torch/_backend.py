@@ -11,15 +11,22 @@ from tilewright._core import __version__
 from tilewright._errors import ArgumentTypeError, ArgumentValueError
 from tilewright.torch._attention import move_row_masks
 from tilewright.torch._calls import HOPPER, capability, uses_tf32
-from tilewright.torch._fusion import fuse_products
+from tilewright.torch._checkpoints import fuse_checkpoints
+from tilewright.torch._fusion import fuse_products, takes_all
+from tilewright.torch._kernels import reason_not_to_use
 from tilewright.torch._private import (
     CustomGraphPass,
+    CustomPartitionerFn,
     Inductor,
+    compile_fx,
     config,
     get_hash_for_files,
+    min_cut_rematerialization_partition,
     reason_to_stand_aside,
     reset_cuda_graphs,
 )
+from tilewright.torch._repeats import is_pinned, number_values, pin
+from tilewright.torch._thin import decompositions_that_keep_products
 
 _PREFIX = "tilewright."
 _OPTIONS = {
@@ -33,6 +40,7 @@ _OPTIONS = {
     "threads": int,
 }
 _HOOK = "post_grad_custom_pre_pass"
+_PARTITIONER = "custom_partitioner_fn"
 
 
 @functools.cache
@@ -44,9 +52,10 @@ def _source_hash() -> bytes:
 class FusionPass(CustomGraphPass):  # type: ignore[misc]
     """Runs before Inductor's own patterns, which differ by device and version, after the user's."""
 
-    def __init__(self, options: dict[str, Any], earlier: Sequence[Any]) -> None:
+    def __init__(self, options: dict[str, Any], earlier: Sequence[Any], are_usable: bool) -> None:
         self.options = options
         self.earlier = earlier
+        self.are_usable = are_usable
 
     def __call__(self, graph: torch.fx.Graph) -> None:
         for user_pass in self.earlier:
@@ -59,7 +68,37 @@ class FusionPass(CustomGraphPass):  # type: ignore[misc]
         if None in earlier:
             return None
         settings = torch.get_num_threads(), uses_tf32(torch.float32, torch.device("cuda"))
-        return _source_hash(), repr(sorted(self.options.items())), settings, earlier
+        return (
+            _source_hash(),
+            repr(sorted(self.options.items())),
+            settings,
+            earlier,
+            self.are_usable,
+        )
+
+
+class Partitioner(CustomPartitionerFn):  # type: ignore[misc]
+    """Splits a joint graph as Inductor or the user would, and pins what both parts compute."""
+
+    def __init__(self, options: dict[str, Any] | None, theirs: Any = None) -> None:
+        """With no `options`, checkpoints are left for the pass."""
+        self.options = options
+        self.theirs = theirs
+
+    def __call__(self, joint: torch.fx.GraphModule, inputs: Any, **keywords: Any) -> Any:
+        if self.options is not None:
+            fuse_checkpoints(joint.graph, self.options)
+        number_values(joint.graph)
+        parts = (self.theirs or min_cut_rematerialization_partition)(joint, inputs, **keywords)
+        pin(*(part.graph for part in parts))
+        for part in parts:
+            # Inductor's cache sees each part alone, and of metadata only the module's.
+            part.meta["tilewright_pinned"] = [x.name for x in part.graph.nodes if is_pinned(x)]
+        return parts
+
+    def uuid(self) -> Any:
+        """The pass's own covers our source and options."""
+        return "tilewright" if self.theirs is None else self.theirs.uuid()
 
 
 def _own_options(options: dict[str, Any]) -> dict[str, Any]:
@@ -75,30 +114,35 @@ def _own_options(options: dict[str, Any]) -> dict[str, Any]:
     return own
 
 
-def _is_on_hopper(inputs: Sequence[Any]) -> bool:
-    devices = {x.device for x in inputs if isinstance(x, torch.Tensor) and x.is_cuda}
-    return set(map(capability, devices)) == {HOPPER}
-
-
 def compile_graph(
     graph: torch.fx.GraphModule,
     inputs: Sequence[Any],
     mode: str | None = None,
     options: dict[str, Any] | None = None,
+    name: str | None = None,
 ) -> Any:
-    """The entry point. `mode`, and the options that are not ours, go to Inductor."""
+    """The entry point. `mode`, `name`, and the options that are not ours, go to Inductor."""
     options = options or {}
     theirs = {key: value for key, value in options.items() if not key.startswith(_PREFIX)}
-    inductor = Inductor(mode, theirs, None)
-    earlier = inductor.config.get(_HOOK, getattr(config, _HOOK)) or ()
-    earlier = earlier if isinstance(earlier, list | tuple) else (earlier,)
-    inductor.config[_HOOK] = FusionPass(_own_options(options), earlier)
-    with config.patch(inductor.config):
-        if _is_on_hopper(inputs) and not reason_to_stand_aside():
-            # Inductor would copy unaligned operands into padded ones. We need no such help.
-            inductor.config.setdefault("shape_padding", False)
+    own = _own_options(options)
+    patches = Inductor(mode, theirs, None).config
+    gpus = {x.device for x in inputs if isinstance(x, torch.Tensor) and x.is_cuda}
+    are_usable = not any(map(reason_not_to_use, gpus))
+    keywords: dict[str, Any] = {"compile_region_name": name} if name else {}
+    with config.patch(patches):
+        earlier = getattr(config, _HOOK) or ()
+        earlier = earlier if isinstance(earlier, list | tuple) else (earlier,)
+        patches[_HOOK] = FusionPass(own, earlier, are_usable)
+        # The user's own pass is promised the first look at every product.
+        patches[_PARTITIONER] = Partitioner(None if earlier else own, getattr(config, _PARTITIONER))
+        if are_usable and not reason_to_stand_aside():
+            if own.get("batch_invariant") or set(map(capability, gpus)) == {HOPPER}:
+                # Inductor would copy unaligned operands into padded ones. We need no such help.
+                patches.setdefault("shape_padding", False)
+            if takes_all(own):
+                keywords["decompositions"] = decompositions_that_keep_products()
     move_row_masks(graph)
-    return inductor(graph, inputs)
+    return compile_fx(graph, inputs, config_patches=patches, **keywords)
 
 
 # torch.compiler.reset() calls this.

@@ -9,7 +9,7 @@ import math
 import torch
 from torch.fx import Node
 
-from tilewright.torch._calls import FP8, HALVES, HOPPER, capability, uses_tf32
+from tilewright.torch._calls import HOPPER, capability, uses_tf32
 from tilewright.torch._nodes import (
     aten,
     before_reshapes,
@@ -58,7 +58,7 @@ _REDUCTIONS = (aten.sum, aten.mean, aten.amax, aten.amin, aten.var_mean, aten.va
 
 def _main_loop(product: Product) -> float:
     a = example(product.a)
-    if a.dtype in FP8 or a.dtype in HALVES:
+    if a.dtype.itemsize <= 2:
         multiplies_per_clock = 8192 // a.dtype.itemsize
     else:
         multiplies_per_clock = 2048 if uses_tf32(a.dtype, a.device) else 128
@@ -69,7 +69,8 @@ def _main_loop(product: Product) -> float:
 def _speed(product: Product) -> float:
     a, b = example(product.a), example(product.b)
     if not a.is_cuda:
-        return _OUTCLASSED_SPEED if a.dtype == torch.bfloat16 and cpu_has_matrix_units() else 1
+        has_units = a.dtype in (torch.bfloat16, torch.int8) and cpu_has_matrix_units()
+        return _OUTCLASSED_SPEED if has_units else 1
     is_tf32 = uses_tf32(a.dtype, a.device)
     if a.dtype.itemsize >= 4 and not is_tf32:
         return _PORTABLE_SPEED

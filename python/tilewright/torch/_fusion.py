@@ -1,8 +1,6 @@
 """The pass: turns each product, and the pointwise operations worth taking, into one call."""
 
-import logging
 import operator
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +8,7 @@ from torch.fx import Graph, Node
 
 from tilewright.torch import _costs
 from tilewright.torch._calls import DTYPE_NAMES, settings, uses_tf32
+from tilewright.torch._log import log
 from tilewright.torch._lowering import FUSED
 from tilewright.torch._narrowing import erase_unused_factors, narrowed
 from tilewright.torch._nodes import (
@@ -22,16 +21,14 @@ from tilewright.torch._nodes import (
     same_sizes,
 )
 from tilewright.torch._private import reason_to_stand_aside, remove_no_ops
-from tilewright.torch._products import READERS, Product, read_product
+from tilewright.torch._products import READERS, Product, is_product, read_product
 from tilewright.torch._region import Cut, Region, window_from
+from tilewright.torch._repeats import is_pinned, number_values, pin
 from tilewright.torch._values import Operand, epilogue_text
 
-log = logging.getLogger("tilewright.torch")
-if os.environ.get("TILEWRIGHT_LOG", "") not in ("", "0"):
-    _handler = logging.StreamHandler()
-    _handler.setFormatter(logging.Formatter("tilewright: %(message)s"))
-    log.addHandler(_handler)
-    log.setLevel(logging.INFO)
+# What a new node inherits: where it came from, and the stream and graph in which it belongs.
+_ORIGIN = ("stack_trace", "nn_module_stack", "source_fn_stack", "original_aten")
+_PLACEMENT = ("custom", "recompute", "ac_graph_id", "partitioner_tag")
 
 # ---- Choosing ----
 
@@ -70,8 +67,9 @@ def _best_cut(region: Region) -> tuple[Cut, float] | None:
     return best, _costs.cost(region, bare) - _costs.cost(region, best) if bare else 0
 
 
-def _choose(product: Product, always: bool) -> tuple[Region, Cut]:
-    positions = window_from(product.node)
+def _choose_region(
+    product: Product, positions: dict[Node, int], always: bool
+) -> tuple[Region, Cut]:
     reason = "nothing reads it"
     for region in (*_gated_regions(product, positions), Region([product], positions)):
         cut, saving = _best_cut(region) or (None, 0)
@@ -83,13 +81,22 @@ def _choose(product: Product, always: bool) -> tuple[Region, Cut]:
     raise DeclinedError(reason)
 
 
-def _choose_narrowest(product: Product, always: bool) -> tuple[Region, Cut]:
-    narrow = narrowed(product)
+def takes_all(options: dict[str, Any]) -> bool:
+    """`options`, here and below, are tilewright.matmul's, and "always"."""
+    return any(map(options.get, ("always", "batch_invariant", "schedule")))
+
+
+def choose(
+    product: Product, positions: dict[Node, int], options: dict[str, Any]
+) -> tuple[Region, Cut]:
+    always = takes_all(options)
+    # The other computation of a pinned product may have only the wide factors.
+    narrow = product if is_pinned(product.node) else narrowed(product)
     if narrow is not product:
         a = example(product.a)
         # Any of our 16-bit kernels outruns true f32.
         always = always or not uses_tf32(a.dtype, a.device)
-    return _choose(narrow, always)
+    return _choose_region(narrow, positions, always)
 
 
 # ---- Rewriting ----
@@ -97,8 +104,9 @@ def _choose_narrowest(product: Product, always: bool) -> tuple[Region, Cut]:
 
 def _insert(graph: Graph, like: Node, target: Any, args: tuple[Any, ...], value: Any) -> Node:
     node = graph.call_function(target, args)
-    kept = ("stack_trace", "nn_module_stack", "source_fn_stack", "original_aten", "custom")
-    node.meta = {key: like.meta[key] for key in kept if key in like.meta} | {"val": value}
+    node.meta = {key: like.meta[key] for key in _ORIGIN + _PLACEMENT if key in like.meta} | {
+        "val": value
+    }
     return node
 
 
@@ -174,28 +182,39 @@ def _report(region: Region, cut: Cut, epilogue: str) -> None:
             log.info("  %s stays with Inductor: %s", node.name, reason)
 
 
+def fuse(region: Region, cut: Cut, options: dict[str, Any]) -> None:
+    product = region.products[0]
+    a = example(product.a)
+    own = settings(a.dtype, a.device) | ({"fast_accum": True} if product.fast_accum else {})
+    own |= {name: value for name, value in options.items() if name != "always"}
+    epilogue = epilogue_text([(value, example(x).dtype) for x, value in cut.outputs.items()])
+    _report(region, cut, epilogue)
+    _rewrite(product.node.graph, region, cut, epilogue, own)
+
+
+# ---- The pass ----
+
+
+def products_of(graph: Graph) -> Iterator[Node]:
+    """Pins what the graph repeats, then yields each product that no call has taken meanwhile."""
+    number_values(graph)
+    pin(graph)
+    return (node for node in list(filter(is_product, graph.nodes)) if node.users)
+
+
 def fuse_products(graph: Graph, options: dict[str, Any]) -> None:
-    """`options` are tilewright.matmul's, and "always"."""
     if reason := reason_to_stand_aside():
         log.warning("all products stay with Inductor: %s", reason)
         return
-    options = dict(options)
-    always = any([options.pop("always", None), *map(options.get, ("batch_invariant", "schedule"))])
     remove_no_ops(graph)
-    taken: set[Node] = set()
-    for node in [node for node in graph.nodes if node.target in READERS]:
-        if node in taken:
-            continue
+    for node in products_of(graph):
         try:
-            product = read_product(node)
-            region, cut = _choose_narrowest(product, always)
+            chosen = choose(read_product(node), window_from(node), options)
         except DeclinedError as declined:
             log.info("%s stays with Inductor: %s", node.name, declined)
-            continue
-        a = example(region.products[0].a)
-        own = settings(a.dtype, a.device) | ({"fast_accum": True} if product.fast_accum else {})
-        epilogue = epilogue_text([(value, example(x).dtype) for x, value in cut.outputs.items()])
-        _report(region, cut, epilogue)
-        _rewrite(graph, region, cut, epilogue, own | options)
-        taken |= region.seeds
+        else:
+            fuse(*chosen, options)
     erase_unused_factors(graph)
+    taken = sum(len(node.args[1]) for node in graph.nodes if node.target is FUSED)
+    left = sum(map(is_product, graph.nodes))
+    log.info("products in this graph: %d taken, %d left to Inductor", taken, left)

@@ -1,6 +1,7 @@
 """Has a graph's GPU kernels ready in time: before its first run, and for all dynamic sizes."""
 
 import contextlib
+import functools
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from tilewright._arrays import Description, Example
 from tilewright._core import Kernels, compile, explain, matmul
 from tilewright._errors import ArgumentValueError, Error
+from tilewright.torch._log import log
 
 # The epilogue, the dynamic sizes, the options, and a text that tells layouts apart.
 Site = tuple[str, tuple[str, ...], tuple[tuple[str, Any], ...], str]
@@ -33,6 +35,19 @@ def example(
     address = _ALLOCATION_ALIGNMENT + offset * dtype.itemsize
     byte_strides = tuple(stride * dtype.itemsize for stride in strides)
     return Example(Description(address, dtype, shape, byte_strides, 1 + (device.index or 0)))
+
+
+@functools.cache
+def reason_not_to_use(device: torch.device) -> str | None:
+    """The library's own word on a GPU, its driver and NVRTC, from compiling one small product."""
+    if device.type == "cuda":
+        a = example(device, torch.float16, (64, 64), (64, 1), 0)
+        try:
+            explain(a, a, format="cubin")
+        except Error as error:
+            log.warning("all products on %s stay with Inductor: %s", device, error)
+            return str(error)
+    return None
 
 
 def _fill_cache(a: Any, b: Any, epilogue: str, keywords: dict[str, Any]) -> None:

@@ -66,6 +66,11 @@ class _Arguments:
     factor_count: int
     literals: list[str]
 
+    def codegen(self, wrapper: Any) -> None:
+        # A saved graph may be loaded by a process that has never asked for the back end.
+        wrapper.add_import_once(f"import {__name__}")
+        super().codegen(wrapper)  # type: ignore[misc]
+
     def codegen_args(self) -> list[str]:
         a, *rest = (x.codegen_reference() for x in self.inputs)
         factors, operands = rest[: self.factor_count], _named(rest[self.factor_count :])

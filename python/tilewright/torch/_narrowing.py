@@ -10,9 +10,9 @@ import torch
 from torch.fx import Graph, Node, map_arg
 
 from tilewright.torch._calls import HALVES
-from tilewright.torch._nodes import CAST, RESHAPES, RESHAPES_TO, aten, example
+from tilewright.torch._nodes import CAST, RESHAPES, RESHAPES_TO, aten, example, widens
 from tilewright.torch._products import Product
-from tilewright.torch._region import widens, window_from
+from tilewright.torch._region import window_from
 
 _MOVES = (*RESHAPES, aten.permute.default, aten.expand.default, aten.clone.default)
 _SCALINGS = (aten.mul.Tensor, aten.mul.Scalar)

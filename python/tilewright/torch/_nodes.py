@@ -71,3 +71,13 @@ def readers(node: Node) -> Iterator[Node]:
             yield from readers(user)
         else:
             yield user
+
+
+def widens(node: Node) -> bool:
+    """Whether a node casts to a wider float, which changes no value."""
+    if node.target is not CAST:
+        return False
+    source, result = example(node.args[0]).dtype, example(node).dtype
+    return bool(
+        source.is_floating_point and result.is_floating_point and source.itemsize < result.itemsize
+    )

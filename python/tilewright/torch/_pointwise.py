@@ -7,8 +7,8 @@ import torch
 from torch.fx import Node
 
 from tilewright.torch._activations import recognise
-from tilewright.torch._calls import FLOATS, FP8, HALVES
-from tilewright.torch._nodes import CAST, DeclinedError, aten, example
+from tilewright.torch._calls import FLOATS, FP8
+from tilewright.torch._nodes import CAST, DeclinedError, aten, example, widens
 from tilewright.torch._private import named_arguments
 from tilewright.torch._values import Builder, Value, bounds
 
@@ -16,6 +16,7 @@ from tilewright.torch._values import Builder, Value, bounds
 Rule = Callable[..., Value]
 
 CONSTANTS = (aten.full.default, aten.scalar_tensor.default)
+_EXPLICIT = (aten._to_copy, aten.to, aten.copy, CAST.overloadpacket)
 
 
 def _direct(op: str) -> Rule:
@@ -26,15 +27,19 @@ def _sum(op: str) -> Rule:
     return lambda build, _, x, y, alpha: build(op, x, build.scaled(alpha.number, y))
 
 
+def _rounded(build: Builder, argument: Any, x: Value) -> Value:
+    """`x` as the tensor `argument` would hold it."""
+    return build.cast(example(argument).dtype, x) if isinstance(argument, Node) else x
+
+
 def _comparison(op: str) -> Rule:
     def rule(build: Builder, node: Node, x: Value, y: Value) -> Value:
         dtype = torch.result_type(*(example(a) if isinstance(a, Node) else a for a in node.args))
         if dtype not in FLOATS:
             raise DeclinedError(f"it compares {dtype} values")
         # Elsewhere a skipped rounding only adds precision. Here it would change the answer.
-        if dtype != torch.float64:
-            x, y = build.cast(dtype, x), build.cast(dtype, y)
-        return build(op, x, y)
+        pairs = zip(node.args, (x, y), strict=True)
+        return build(op, *(build.cast(dtype, _rounded(build, *pair)) for pair in pairs))
 
     return rule
 
@@ -50,14 +55,20 @@ def _power(build: Builder, _: Node, x: Value, exponent: Value) -> Value:
     raise DeclinedError(f"the language has no power {exponent.number}")
 
 
+def _is_implicit(cast: Node) -> bool:
+    """Whether an operation such as GELU widens its own argument, and not the program."""
+    origin = cast.meta.get("original_aten")
+    return widens(cast) and getattr(origin, "overloadpacket", aten._to_copy) not in _EXPLICIT
+
+
 def _cast(build: Builder, node: Node, x: Value, dtype: torch.dtype) -> Value:
+    if not _is_implicit(node):
+        x = _rounded(build, node.args[0], x)
     if dtype == torch.bool:
         return build("!=", x, 0)
     if dtype in FP8 and max(map(abs, bounds(x))) > torch.finfo(dtype).max:
         raise DeclinedError("PyTorch's casts to fp8 do not saturate, and no clamp comes first")
-    if dtype in (*HALVES, *FP8) or example(node.args[0]).dtype == torch.float64:
-        return build.cast(dtype, x)
-    return x
+    return x if widens(node) else build.cast(dtype, x)
 
 
 def _logic(rule: Rule) -> Rule:
@@ -103,7 +114,9 @@ RULES = {**_ARITHMETIC, **_LOGIC, CAST: _cast}
 def check_dtype(node: Node, arithmetic: torch.dtype) -> None:
     """Decline a node whose dtype has arithmetic that the epilogue's cannot stand in for."""
     dtype = example(node).dtype
-    if dtype == torch.float64 and arithmetic != torch.float64:
+    # A truth value depends on every bit of its arguments.
+    decisive = node.all_input_nodes if dtype == torch.bool else [node]
+    if arithmetic != torch.float64 and any(example(x).dtype == torch.float64 for x in decisive):
         raise DeclinedError("it is float64, and the epilogue computes in float32")
     is_exact = dtype in (torch.bool, *FP8) and node.target not in _ARITHMETIC
     if dtype not in FLOATS and not is_exact:

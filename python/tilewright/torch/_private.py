@@ -8,7 +8,7 @@ import torch
 
 from tilewright._errors import UnsupportedError
 
-TESTED_VERSIONS = "2.10 to 2.14"
+TESTED_VERSIONS = "2.10 to 2.16"
 
 
 def _unsupported(lack: object) -> UnsupportedError:
@@ -20,9 +20,16 @@ def _unsupported(lack: object) -> UnsupportedError:
 
 try:
     from torch import _TorchCompileInductorWrapper as Inductor
+    from torch._functorch.partitioners import min_cut_rematerialization_partition, must_recompute
     from torch._inductor import config, ir
     from torch._inductor.choices import InductorChoices
-    from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
+    from torch._inductor.compile_fx import compile_fx
+    from torch._inductor.custom_graph_pass import (
+        CustomGraphPass,
+        CustomPartitionerFn,
+        get_hash_for_files,
+    )
+    from torch._inductor.decomposition import select_decomp_table
     from torch._inductor.fx_passes.post_grad import remove_assert_ops, remove_noop_ops
     from torch._inductor.lowering import add_needs_realized_inputs, register_lowering
     from torch._inductor.select_algorithm import ExternKernelChoice, extern_kernels
@@ -33,6 +40,7 @@ except ImportError as error:
 
 for _owner, _name in (
     (config, "post_grad_custom_pre_pass"),
+    (config, "custom_partitioner_fn"),
     (config, "inductor_choices_class"),
     (InductorChoices, "get_template_configs"),
     (V, "set_choices_handler"),
@@ -46,13 +54,18 @@ for _owner, _name in (
 
 __all__ = [
     "CustomGraphPass",
+    "CustomPartitionerFn",
     "ExternKernelChoice",
     "Inductor",
     "InductorChoices",
+    "compile_fx",
     "config",
     "extern_kernels",
     "get_hash_for_files",
     "ir",
+    "min_cut_rematerialization_partition",
+    "must_recompute",
+    "select_decomp_table",
     "statically_known_true",
 ]
 

@@ -1,5 +1,6 @@
 """Reads each of PyTorch's matrix products, and each of ours, into one description."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,10 +9,15 @@ import torch
 from torch.fx import Node
 
 from tilewright.torch._calls import FLOATS, FP8, can_multiply
+from tilewright.torch._kernels import reason_not_to_use
 from tilewright.torch._nodes import DeclinedError, aten, example, same_size, same_sizes
 from tilewright.torch._operators import ops
 from tilewright.torch._private import named_arguments
 from tilewright.torch._values import Builder, Value
+
+# The values of torch.nn.functional.ScalingType for whole tensors and for rows.
+_WHOLE_RECIPES = ([0], [1])
+_DECOMPOSABLE = (aten.mm, aten.bmm, aten.addmm, aten.mv, aten.addmv, aten.dot, aten.vdot)
 
 
 @dataclass(frozen=True)
@@ -59,15 +65,26 @@ def _with_addend(node: Node, named: dict[str, Any]) -> Product:
 
 
 def _scaled(node: Node, named: dict[str, Any]) -> Product:
-    a, b, scale_a, scale_b, bias, _, _, fast_accum = named.values()
+    a, b, *_ = named.values()
+    scale_a, scale_b = named["scale_a"], named["scale_b"]
     m, n = example(node).shape
     for scale, whole in ((example(scale_a), (m, 1)), (example(scale_b), (1, n))):
         has_shape = same_size(scale.numel(), 1) or same_sizes(scale.shape, whole)
         if scale.dtype != torch.float32 or not has_shape:
             raise DeclinedError("its scales are for blocks")
-    if example(node).dtype in FP8 and node.target is aten._scaled_mm.default:
+    if example(node).dtype in FP8 and node.target is not ops.scaled_mm.default:
         raise DeclinedError("its result is fp8, where tilewright saturates and PyTorch may not")
-    return Product(node, a, b, bias, scales=(scale_a, scale_b), fast_accum=fast_accum)
+    scales = scale_a, scale_b
+    return Product(node, a, b, named["bias"], scales=scales, fast_accum=named["use_fast_accum"])
+
+
+def _scaled_by_recipes(node: Node, named: dict[str, Any]) -> Product:
+    for side in "ab":
+        if list(named[f"recipe_{side}"]) not in _WHOLE_RECIPES or any(named[f"swizzle_{side}"]):
+            raise DeclinedError("its scales are for blocks")
+    if [dimension % 2 for dimension in named["contraction_dim"]] not in ([], [1, 0]):
+        raise DeclinedError("it contracts other dimensions than a matrix product does")
+    return _scaled(node, named | {key: named[key][0] for key in ("scale_a", "scale_b")})
 
 
 READERS: dict[Any, Callable[[Node, dict[str, Any]], Product]] = {
@@ -76,18 +93,39 @@ READERS: dict[Any, Callable[[Node, dict[str, Any]], Product]] = {
     **dict.fromkeys((aten.addmm.default, aten.addmm.dtype, ops.addmm.default), _with_addend),
     **dict.fromkeys((aten.baddbmm.default, aten.baddbmm.dtype, ops.baddbmm.default), _with_addend),
     **dict.fromkeys((aten._scaled_mm.default, ops.scaled_mm.default), _scaled),
+    aten._scaled_mm_v2.default: _scaled_by_recipes,
+    aten._int_mm.default: _plain,
     ops._activated_mm.default: _plain,
 }
 
 
+def _is_decomposed(node: Node) -> bool:
+    """Whether this is the multiplication that is left of a thin product."""
+    origin = getattr(node.meta.get("original_aten"), "overloadpacket", None)
+    has_factors = node.target is aten.mul.Tensor and all(isinstance(x, Node) for x in node.args)
+    return has_factors and origin in _DECOMPOSABLE
+
+
+def is_product(node: Node) -> bool:
+    """Also those that we cannot take, so that the log can name them."""
+    is_named_so = re.match(r"aten\.\w*mm(_\w*)?\.", str(node.target)) is not None
+    return node.target in READERS or is_named_so or _is_decomposed(node)
+
+
 def read_product(node: Node) -> Product:
-    """`node`'s target is in READERS."""
+    if _is_decomposed(node):
+        raise DeclinedError("Inductor has turned this thin product into pointwise operations")
+    if node.target not in READERS:
+        raise DeclinedError(f"tilewright has no kernel for {node.target}")
     product = READERS[node.target](node, named_arguments(node))
     a, b = example(product.a), example(product.b)
     if not can_multiply(a.dtype, a.device):
         raise DeclinedError(f"tilewright has no kernel for {a.dtype} on {a.device}")
+    if reason := reason_not_to_use(a.device):
+        raise DeclinedError(reason)
     are_fp8 = a.dtype in FP8 and b.dtype in FP8 and product.scales
-    if not are_fp8 and (a.dtype != b.dtype or a.dtype not in FLOATS):
+    dtypes = (torch.int8,) if node.target is aten._int_mm.default else FLOATS
+    if not are_fp8 and (a.dtype != b.dtype or a.dtype not in dtypes):
         raise DeclinedError(f"its factors are {a.dtype} and {b.dtype}")
     if same_size(example(node).numel(), 0):
         raise DeclinedError("its result is empty")

@@ -8,9 +8,8 @@ import torch
 from torch.fx import Node
 
 from tilewright.torch import _pointwise
-from tilewright.torch._calls import DTYPE_NAMES, HALVES
+from tilewright.torch._calls import DTYPE_NAMES
 from tilewright.torch._nodes import (
-    CAST,
     RESHAPES,
     RESHAPES_TO,
     DeclinedError,
@@ -20,10 +19,12 @@ from tilewright.torch._nodes import (
     is_row_major,
     same_size,
     same_sizes,
+    widens,
 )
 from tilewright.torch._private import config, mutates
 from tilewright.torch._products import Product
-from tilewright.torch._values import Builder, Operand, Value, operands_of
+from tilewright.torch._repeats import is_pinned, reads_pinned
+from tilewright.torch._values import Builder, Operand, Value, operands_of, reachable
 
 # These keep the pass linear in the size of the graph, and the text within the language's limits.
 WINDOW = 512
@@ -86,12 +87,14 @@ class Region:
         self.refusals: dict[Node, str] = {}
         self.feeders: set[Node] = set()
         self._positions = positions
-        self._build = Builder()
+        self._build = Builder(self.result.dtype)
+        self._is_pinned = any(map(is_pinned, self.seeds))
         self._fed: dict[tuple[Node, Node], Value] = {}
         self._ancestors: dict[Node, frozenset[Node]] = {}
 
         candidates = self._sweep()
-        self._gather_feeders(candidates)
+        if not self._is_pinned:
+            self._gather_feeders(candidates)
         for product, acc in zip(products, ("acc", "acc2"), strict=False):
             self._add_product(product, acc)
         for node in candidates:
@@ -109,6 +112,8 @@ class Region:
                 raise DeclinedError("its shape is dynamic")
         elif node.target not in _pointwise.RULES:
             raise DeclinedError("the language lacks it" if is_pointwise(node) else "")
+        elif self._is_pinned or is_pinned(node):
+            raise DeclinedError("a value that is computed twice must keep its bits")
         elif config.emulate_precision_casts:
             raise DeclinedError("emulate_precision_casts asks for a rounding after each operation")
         elif not all(same_sizes(example(node).shape, example(x).shape) for x in inside):
@@ -146,6 +151,8 @@ class Region:
             node = waiting.pop()
             if node in candidates or node in self.feeders or node in factors:
                 continue
+            if is_pinned(node) or reads_pinned(node):
+                continue
             is_free = node.target in (aten.expand.default, *_pointwise.CONSTANTS) or widens(node)
             is_known = node.target in _pointwise.RULES or node.target in RESHAPES
             is_private = all(user in candidates or user in self.feeders for user in node.users)
@@ -170,7 +177,7 @@ class Region:
             return self._value(node.args[0], reader)
         if node.target in RESHAPES:
             return self._operand(node, reader)
-        _pointwise.check_dtype(node, self.result.dtype)
+        _pointwise.check_dtype(node, self._build.arithmetic)
         return _pointwise.translate(self._build, node, lambda x: self._value(x, reader))
 
     def _value(self, node: Node, reader: Node) -> Value:
@@ -224,13 +231,18 @@ class Region:
     def joins_products(self, cut: Cut) -> bool:
         return any(self.seeds <= self._ancestors[node] for node in cut.nodes)
 
-    def _stored(self, node: Node) -> Value:
-        value = self.members[node]
-        if widens(node) and example(node.args[0]).dtype in HALVES:
-            # It may hold only what the narrow tensor could.
-            return self._build.cast(example(node.args[0]).dtype, value)
+    def _outputs(self, stored: Sequence[Node]) -> dict[Node, Value]:
+        """Whatever reads a stored value must get the same bits, inside the call and outside it."""
+        # A widened tensor may hold only what the narrow one could.
+        rounded = [node.args[0] if widens(node) else node for node in stored]
+        dtypes = {self.members[node]: example(node).dtype for node in rounded}
+        values = self._build.with_roundings(dtypes, [self.members[node] for node in stored])
+        read = {argument for value in reachable(values) for argument in value.args}
         # The store itself rounds.
-        return value.args[0] if value.op == DTYPE_NAMES[example(node).dtype] else value
+        return {
+            node: x.args[0] if x.op == DTYPE_NAMES[example(node).dtype] and x not in read else x
+            for node, x in zip(stored, values, strict=True)
+        }
 
     def cut(self, nodes: frozenset[Node]) -> Cut | None:
         """None if one call cannot compute just these members."""
@@ -242,7 +254,10 @@ class Region:
             return None
         if any(example(node).dtype == torch.bool for node in stored):
             return None
-        outputs = {node: self._stored(node) for node in stored}
+        # Only a call with no arithmetic keeps all 32 bits of an integer sum.
+        if nodes != self.seeds and any(example(node).dtype == torch.int32 for node in stored):
+            return None
+        outputs = self._outputs(stored)
         operands = operands_of(outputs.values())
         needed = [self.products[0].node, *(product.b for product in self.products)]
         needed += [operand.node for operand in operands]
@@ -263,13 +278,3 @@ class Region:
                 earlier |= self._ancestors[node]
                 choices |= {self.seeds | self._ancestors[node]: None, earlier: None}
         return (cut for cut in map(self.cut, choices) if cut is not None)
-
-
-def widens(node: Node) -> bool:
-    """Whether a node casts to a wider float, which changes no value."""
-    if node.target is not CAST:
-        return False
-    source, result = example(node.args[0]).dtype, example(node).dtype
-    return bool(
-        source.is_floating_point and result.is_floating_point and source.itemsize < result.itemsize
-    )

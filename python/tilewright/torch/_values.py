@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tilewright.torch._calls import DTYPE_NAMES
+from tilewright.torch._nodes import example
 
 CASTS = frozenset(DTYPE_NAMES.values())
 _PRECEDENCE = {"*": 2, "/": 2, "+": 1, "-": 1} | dict.fromkeys(
@@ -51,7 +52,8 @@ class Value:
 class Builder:
     """Makes each distinct value once, so that equal values are the same object."""
 
-    def __init__(self) -> None:
+    def __init__(self, result: torch.dtype) -> None:
+        self.arithmetic = torch.float64 if result == torch.float64 else torch.float32
         self._made: dict[tuple[Any, ...], Value] = {}
 
     def __call__(self, op: str, *args: Value | float) -> Value:
@@ -70,8 +72,24 @@ class Builder:
         return x if factor == 1 else self("*", factor, x)
 
     def cast(self, dtype: torch.dtype, x: Value) -> Value:
-        name = DTYPE_NAMES[dtype]
-        return x if x.op == name else self(name, x)
+        """`x`, rounded to a float. What is no float, or can change nothing, is left out."""
+        name = DTYPE_NAMES.get(dtype)
+        is_rounded = x.op == name or (x.op == "operand" and example(x.payload.node).dtype == dtype)
+        is_narrower = dtype.is_floating_point and dtype.itemsize < self.arithmetic.itemsize
+        return self(DTYPE_NAMES[dtype], x) if is_narrower and not is_rounded else x
+
+    def with_roundings(self, dtypes: dict[Value, torch.dtype], roots: list[Value]) -> list[Value]:
+        """`roots`, with each value that has an entry in `dtypes` rounded before it is read."""
+        new: dict[Value, Value] = {}
+        for value in reachable(roots):
+            args = [new[argument] for argument in value.args]
+            if value.op in CASTS and args[0].op == value.op:
+                new[value] = args[0]
+            else:
+                new[value] = self(value.op, *args) if args else value
+            if value in dtypes:
+                new[value] = self.cast(dtypes[value], new[value])
+        return [new[root] for root in roots]
 
 
 def reachable(roots: Iterable[Value]) -> list[Value]:

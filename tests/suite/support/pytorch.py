@@ -7,6 +7,7 @@ import tilewright as tw
 torch = pytest.importorskip("torch", reason="needs PyTorch: make test-torch")
 
 TOLERANCES = {torch.float64: 1e-12, torch.float32: 2e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
+QUICK_CPP = {"cpp.simdlen": 1, "cpp_cache_precompile_headers": False}
 
 
 def launches():
@@ -53,13 +54,14 @@ class Interpreter:
 
     def __call__(self, module, inputs):
         from torch._dynamo.backends.common import aot_autograd
-        from torch._functorch.partitioners import min_cut_rematerialization_partition
         from torch._inductor.decomposition import select_decomp_table
+
+        from tilewright.torch._backend import Partitioner
 
         return aot_autograd(
             fw_compiler=self._fuse,
             decompositions=select_decomp_table(),
-            partition_fn=min_cut_rematerialization_partition,
+            partition_fn=Partitioner(self.options),
         )(module, inputs)
 
     def _fuse(self, module, _inputs):
@@ -79,3 +81,22 @@ class Interpreter:
             elif isinstance(node.target, torch._ops.OpOverload) and not is_view(node):
                 self.left.append(node.target.overloadpacket.__name__)
         return make_boxed_func(module)
+
+
+def check(function, *arguments, tolerance=None, dynamic=False, **options):
+    interpreter = Interpreter(**options)
+    compiled = torch.compile(function, backend=interpreter, fullgraph=True, dynamic=dynamic)
+    results = with_gradients(compiled, *arguments)
+    if tolerance is not None and results[0].dtype == torch.float64:
+        # Some of PyTorch's CUDA kernels, such as hardswish, hold their constants in f32.
+        arguments = [x.detach().cpu().requires_grad_(x.requires_grad) for x in arguments]
+        results = [result.cpu() for result in results]
+    assert_close(results, with_gradients(function, *arguments), tolerance)
+    return interpreter
+
+
+def free_arithmetic(monkeypatch):
+    """A GPU leaves functions to Inductor at a short K, which would leave a test nothing to see."""
+    from tilewright.torch import _costs
+
+    monkeypatch.setattr(_costs, "_INSTRUCTION", 0)
