@@ -76,6 +76,8 @@ def serve(
     pipe: Connection, lock: Path, case: str, mode: str, arguments: argparse.Namespace
 ) -> None:
     """Answers once when the model is built, and then once for each "compile", "check" or "time"."""
+    # Servers decode with CUDA graphs. Without them a step would time the host, not the kernels.
+    cuda_graphs = arguments.cuda_graphs or (case.endswith("decode") and arguments.device == "cuda")
     recipe = case, arguments.device, arguments.layers, arguments.small
     reference = None
     if mode == "eager":
@@ -92,7 +94,7 @@ def serve(
     def steps(count: int) -> tuple[float, dict[str, Any]]:
         start = time.perf_counter()
         for _ in range(count):
-            if arguments.cuda_graphs:
+            if cuda_graphs:
                 torch.compiler.cudagraph_mark_step_begin()
             results = step(run)
         if arguments.device == "cuda":
@@ -105,7 +107,7 @@ def serve(
                 # It would fill every core. This way it gets those that the other modes leave.
                 os.nice(LOWEST_PRIORITY)
             start = time.perf_counter()
-            run = compiled(model, mode, arguments.cuda_graphs)
+            run = compiled(model, mode, cuda_graphs)
             steps(1)
             seconds = time.perf_counter() - start - turnstile.seconds_waited
             torch.cuda.empty_cache()

@@ -176,7 +176,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--device", default="cuda" if torch.cuda.device_count() else "cpu")
     parser.add_argument("--layers", type=int, default=4, help="Llama has half as many")
     parser.add_argument("--small", action="store_true", help="toy sizes, to try the benchmark out")
-    parser.add_argument("--cuda-graphs", action="store_true", help="in every compiled mode")
+    parser.add_argument(
+        "--cuda-graphs", action="store_true", help="in every case, not only in decoding"
+    )
     parser.add_argument("--turns", type=int, default=7, help="the median counts")
     parser.add_argument(
         "--time-limit", type=float, default=600, help="seconds; compiles end in time for the turns"
