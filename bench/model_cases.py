@@ -46,9 +46,6 @@ def _decoding(model: Any, tokens: Any) -> Step:
         model(tokens[:, :-1], past_key_values=cache, use_cache=True)
     last = tokens[:, -1:].clone()
     lengths = [layer.cumulative_length for layer in cache.layers]
-    # CUDA graphs may update an input in place only if its address is known to be fixed.
-    for tensor in (*lengths, *(x for layer in cache.layers for x in (layer.keys, layer.values))):
-        torch._dynamo.mark_static_address(tensor)
     filled = [length.clone() for length in lengths]
 
     def step(run: Any) -> dict[str, Any]:
