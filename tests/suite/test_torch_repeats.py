@@ -116,7 +116,7 @@ def test_a_value_that_the_program_itself_computes_twice(randn):
     check(function, randn(T, K), randn(K, N))
 
 
-def test_inductors_cache_tells_apart_what_the_backward_recomputes(layer_arguments, caplog):
+def test_inductors_cache_tells_apart_what_the_backward_recomputes(randn, caplog):
     def gelu_with(backward_argument):
         class Gelu(torch.autograd.Function):
             @staticmethod
@@ -128,17 +128,18 @@ def test_inductors_cache_tells_apart_what_the_backward_recomputes(layer_argument
             def backward(ctx, grad):
                 return grad * backward_argument(*ctx.saved_tensors).sin()
 
-        return lambda *arguments: Gelu.apply(F.linear(*arguments))
+        return lambda a, b: Gelu.apply(a @ b)
 
     options = {"fallback_by_default": True, "tilewright.always": True}
-    for backward_argument, expected in ((torch.sigmoid, "gelu(t0)"), (F.gelu, "computed twice")):
+    for backward_argument, expected in ((torch.sigmoid, "gelu(acc)"), (F.gelu, "computed twice")):
         torch.compiler.reset()
         caplog.clear()
         with caplog.at_level("INFO", "tilewright.torch"):
             function = gelu_with(backward_argument)
             fast = torch.compile(function, backend="tilewright", options=options)
-            with_gradients(fast, *layer_arguments())
+            with_gradients(fast, randn(T, K, grad=True), randn(K, N, grad=True))
         assert expected in caplog.text
+        assert caplog.text.count("products in this graph") == 2, "neither came from the cache"
 
 
 @pytest.mark.parametrize(
