@@ -33,10 +33,11 @@ _NEGLIGIBLE_BYTES = 3e6
 _TYPICAL_SIZE = 4096
 _TMA_ALIGNMENT = 16
 
-# GPU instructions where all outputs have 16 bits or fewer, and where one has more.
+# GPU instructions where all outputs have 16 bits or fewer, and where one has more. This is a copy
+# of the costs in src/expr/ops.c that are not 1.
 _INSTRUCTIONS = {
     **dict.fromkeys(("acc", "acc2"), (0, 0)),
-    **dict.fromkeys(CASTS, (2, 2)),
+    **dict.fromkeys((*CASTS, "clamp", "scale_or_zero"), (2, 2)),
     **dict.fromkeys(("sqrt", "rsqrt"), (2, 25)),
     "/": (6, 12),
     "exp": (2, 40),
@@ -59,9 +60,9 @@ _REDUCTIONS = (aten.sum, aten.mean, aten.amax, aten.amin, aten.var_mean, aten.va
 def _main_loop(product: Product) -> float:
     a = example(product.a)
     if a.dtype.itemsize <= 2:
-        multiplies_per_clock = 8192 // a.dtype.itemsize
+        multiplies_per_clock = 4096 // a.dtype.itemsize
     else:
-        multiplies_per_clock = 2048 if uses_tf32(a.dtype, a.device) else 128
+        multiplies_per_clock = 1024 if uses_tf32(a.dtype, a.device) else 128
     depth = example_size(a.shape[-1], _TYPICAL_SIZE)
     return float(depth * _SM_BYTES_PER_CLOCK / multiplies_per_clock)
 

@@ -185,7 +185,7 @@ class Problem:
             values["scalar"] = keywords["scalar"] = 5
         for name, x in operands.items():
             dtype = self.out if self.out in LARGEST_WHOLE else "bf16"
-            keywords[name] = place(x, dtype, 2) if name == "c" else rounded(x, dtype)
+            keywords[name] = place(x, dtype, 2) if name == "c" else data.laid_out(rounded(x, dtype))
         out = data.poisoned((*batch, m, n), self.out)
         keywords["out"] = laid_out(out, self.layout[2], self.alignments[2])
 
