@@ -17,7 +17,7 @@ enum {
     WARPGROUP_WARPS = 4, // The warps that issue one wgmma together.
     MMA_M = 64,          // The rows of the sums that one wgmma makes.
     SWIZZLE_BYTES = 128, // The length of a line in a stage, which TMA and wgmma both swizzle.
-    BOX_SIDE = 64        // The lines, and the elements in each, of a box that runs across K.
+    BOX_SIDE = 64        // The lines, and the elements in each, of an MN-major factor's box.
 };
 
 #endif

@@ -4,8 +4,8 @@
 
 #include "device/variant.h"
 
-// In bytes. A matrix instruction takes two factors of one width, and the host allows no other pair.
-// A factor of another width would have to be converted before it reached code that uses this.
+// The width is in bytes. A matrix instruction takes two factors of one width, and the host allows
+// no other pair. A factor of another width would have to be converted before it reached this code.
 enum { FACTOR_SIZE = A_BITS / 8 };
 
 #endif

@@ -1,5 +1,6 @@
-// What the host hands to the kernels. Sizes, strides, pointers, scalars and the split are all here,
-// so that one binary is right for every size. The host includes this file too.
+// What the host hands to the kernels, as their one argument, which every thread can read. Sizes,
+// strides, pointers, scalars and the split are all here, so that one binary is right for every
+// size. What is fixed when a kernel is compiled is in variant.h. The host includes this file too.
 #ifndef TW_DEVICE_PARAMS_H
 #define TW_DEVICE_PARAMS_H
 
@@ -11,51 +12,53 @@ enum { BATCH_DIMS = 3 };
 
 // How a matrix of the epilogue travels between registers and global memory.
 typedef enum {
-    ROUTE_DIRECT,
-    ROUTE_SMEM,    // through shared memory, by plain loads or stores
-    ROUTE_STMATRIX // through shared memory, by stmatrix: 16-bit outputs only
+    ROUTE_DIRECT,  // Each lane loads or stores its own values.
+    ROUTE_SMEM,    // It passes through shared memory, by plain loads or stores.
+    ROUTE_STMATRIX // It passes through shared memory, by stmatrix. Only a 16-bit output can.
 } Route;
 
 // What a kernel assumes about such a matrix.
 typedef enum {
-    LAYOUT_ANY,
-    LAYOUT_ROWS,       // each row is contiguous
-    LAYOUT_PAIRS,      // and is made of aligned pairs of elements
-    LAYOUT_VECTORS,    // and is made of aligned 16-byte units
-    LAYOUT_TMA_ROWS,   // the same, and TMA moves it
-    LAYOUT_TMA_COLUMNS // each column is contiguous, and is made of such units
+    LAYOUT_ANY,        // It may have any strides.
+    LAYOUT_ROWS,       // Each row is contiguous.
+    LAYOUT_PAIRS,      // Each row is contiguous, and made of aligned pairs of elements.
+    LAYOUT_VECTORS,    // Each row is contiguous, and made of aligned 16-byte vectors.
+    LAYOUT_TMA_ROWS,   // Each row is made of such vectors, and TMA moves the matrix.
+    LAYOUT_TMA_COLUMNS // Each column is made of such vectors, and TMA moves the matrix.
 } Layout;
 
-// All that a kernel knows at compile time about one of the epilogue's inputs or outputs.
+// All that a kernel knows at compile time about a port: one of the epilogue's inputs or outputs.
 typedef struct {
     int axes;
-    int dtype; // 0 for a scalar given by value
-    int size;  // of an element
+    int dtype; // It is 0 for a scalar that is given by value.
+    int size;  // The bytes of an element.
     int reduction;
     int route;
     int layout;
-    int offset; // in a slot of the warp's shared memory, unless the route is direct
+    int offset; // The byte of a slot at which its slab starts, unless its route is direct.
 } PortInfo;
 
 // Who adds up a split tile's partial sums, and then runs its epilogue.
 typedef enum {
-    FIXUP_NONE,  // nobody: no tile may be split. That saves a quarter of the compile time
-    FIXUP_OWNER, // the unit that holds the tile's last step
-    FIXUP_KERNEL // a second kernel, with a warp for each slab
+    FIXUP_NONE,  // No tile may be split, which saves a quarter of the compile time.
+    FIXUP_OWNER, // The cluster that has the tile's last step does.
+    FIXUP_KERNEL // A second kernel does, with a warp for each slab.
 } Fixup;
 
-// Strides are in bytes, and are 0 along what is broadcast. For a reduction this describes the
-// partial results, in which a slab counts as one row or column along the axes that it reduces.
+// A factor or a port. `row`, `col` and `batch` are strides in bytes, and are 0 along a dimension
+// that is broadcast. For a reduction this describes the partial results, in which a slab counts as
+// one row or column along the axes that it reduces.
 typedef struct {
-    TensorMap map;
+    TensorMap map; // It is set only if TMA moves the tensor.
     char *data;
     s64 row;
     s64 col;
     s64 batch[BATCH_DIMS];
-    double value; // a scalar given by value
+    double value; // The scalar itself, if it is given by value.
 } DeviceTensor;
 
-// A kernel declares only as many as it has, and the driver copies no more.
+// A kernel declares only as many ports as it has, and the driver copies no more. The host, which
+// has no PORT_COUNT, makes room for the most that any kernel can have.
 #ifdef PORT_COUNT
 enum { PORT_CAPACITY = PORT_COUNT };
 #else
@@ -63,34 +66,39 @@ enum { PORT_CAPACITY = 32 };
 #endif
 
 typedef struct {
-    DeviceTensor factors[MAX_FACTORS]; // A, as m rows of k, and then each B, as n rows of k
-    TensorMap
-        edge_maps[MAX_FACTORS]; // of A and the Bs, with boxes only as tall as the last one needs
+    // A comes first, as m rows of k, and then each B, as n rows of k.
+    DeviceTensor factors[MAX_FACTORS];
+    // A second map for each factor, whose box has only as many lines as the last box needs.
+    TensorMap edge_maps[MAX_FACTORS];
     Partition partition;
     Divisor batch[BATCH_DIMS];
     int m;
     int n;
     int k;
-    int k_origin;   // 0; but where K is 0, past the end of the maps, so that TMA brings zeros
-    int holds_next; // whether the finishing kernel keeps the next one from starting early
-    u64 a_policy;   // for L2
+    // This is added to TMA's coordinate along K. It is 0 unless K is 0: a map cannot be empty, so
+    // we then read past its end, where TMA brings zeros.
+    int k_origin;
+    int holds_next; // 1 if the fix-up kernel keeps the next kernel from starting early.
+    u64 a_policy;   // Each policy tells L2 how soon to evict that tensor.
     u64 b_policy;
     u64 result_policy;
-    char *partials;
-    u64 *flags;
-    u64 token;                         // a raised flag's value: random, so that garbage is not it
-    DeviceTensor ports[PORT_CAPACITY]; // the outputs, then the inputs
+    char *partials; // The split tiles' partial sums, in the workspace.
+    u64 *flags;     // A flag for each slot of partial sums, which says that it has been written.
+    // The value of a raised flag. It is random, so that garbage in the workspace does not match it.
+    u64 token;
+    DeviceTensor ports[PORT_CAPACITY]; // The outputs come first, then the inputs.
 } Params;
 
 // ---- The kernel that copies A or B into the workspace, in a form that TMA can read ----
 
 enum { REPACK_THREADS = 256 };
 
-// `lines` lines of `length` elements become lines of `vectors` aligned vectors, `pitch` apart.
+// One factor's copy: `lines` lines of `length` elements become lines of `vectors` aligned vectors,
+// `pitch` bytes apart.
 typedef struct {
     const char *from;
     char *to;
-    s64 line_stride; // of `from`, in bytes, like the next two
+    s64 line_stride; // The three kinds of stride are those of `from`, in bytes.
     s64 element_stride;
     s64 batch_stride[BATCH_DIMS];
     s64 pitch;
@@ -99,7 +107,7 @@ typedef struct {
     Divisor vectors;
     u32 length;
     u32 total_vectors;
-    u32 end_block; // the blocks before this one work on this copy or an earlier one
+    u32 end_block; // The CTAs of lower index work on this copy or an earlier one.
 } Repack;
 
 typedef struct {
@@ -112,20 +120,20 @@ enum { REDUCE_THREADS = 1024, REDUCE_DIMS = 10 };
 
 typedef struct {
     Divisor size;
-    s64 from_stride; // in bytes
+    s64 from_stride; // Both strides are in bytes.
     s64 to_stride;
 } ReduceDim;
 
 typedef struct {
     const char *from;
     char *to;
-    int output;  // which of the epilogue's
-    u32 results; // the product of the kept sizes
-    u32 terms;   // and of the others
-    u32 width;   // results for each block: a power of two
+    int output;  // Which of the epilogue's outputs this is.
+    u32 results; // The product of the sizes of the dimensions that are kept.
+    u32 terms;   // The product of the sizes of those that are reduced.
+    u32 width;   // The results that one CTA makes, which is a power of two.
     int kept_rank;
     int rank;
-    ReduceDim dims[REDUCE_DIMS]; // the kept ones first
+    ReduceDim dims[REDUCE_DIMS]; // The kept dimensions come first.
 } ReduceParams;
 
 #endif

@@ -1,5 +1,9 @@
-// Copies operands that TMA cannot read into the workspace, as aligned lines. That costs one pass
-// over memory, and buys wgmma's speed.
+// TMA can read only contiguous lines that start at multiples of 16 bytes. This kernel copies any
+// other factor into the workspace in that form, which costs one pass over memory and lets the
+// Hopper kernel multiply it.
+//
+// This file offers REPACK_KERNEL, which the host launches before the main kernel. It needs a
+// RepackParams, and a thread for each 16-byte vector of the copies.
 #ifndef TW_DEVICE_REPACK_H
 #define TW_DEVICE_REPACK_H
 
@@ -9,7 +13,7 @@
 #include "device/ptx/base.h"
 #include "device/variant.h"
 
-// Sixteen bytes from any address, out of the two aligned vectors that they lie in.
+// A 16-byte load must be aligned. This makes one at any address out of the two around it.
 DEVICE Vector load_unaligned(const char *from) {
     const u32 skew = (u32)((u64)from % 16);
     const Vector low = global_load_vector(from - skew);
@@ -18,6 +22,7 @@ DEVICE Vector load_unaligned(const char *from) {
 
 enum { VECTOR_ELEMENTS = sizeof(Vector) / FACTOR_SIZE };
 
+// Loads a vector element by element. Those from `count` on are not read, and become zeros.
 DEVICE Vector gather(const char *from, s64 stride, u32 count) {
     Vector vector = {{0, 0, 0, 0}};
     UNROLL
@@ -30,7 +35,8 @@ DEVICE Vector gather(const char *from, s64 stride, u32 count) {
 }
 
 DEVICE void repack_vector(const Repack *copy, u32 index) {
-    // Neighbouring threads read neighbouring addresses: along a line, or across lines.
+    // A warp's loads are quickest when neighbouring threads read neighbouring addresses. So threads
+    // count along a line, or across the lines if that is how the source is contiguous.
     const int contiguous = copy->element_stride == FACTOR_SIZE;
     const int transposing = !contiguous && copy->line_stride == FACTOR_SIZE;
     const u32 inner = take_digit(&index, transposing ? copy->lines : copy->vectors);
@@ -45,14 +51,14 @@ DEVICE void repack_vector(const Repack *copy, u32 index) {
     for (int i = 0; i < BATCH_DIMS; i++)
         from += BATCHED ? take_digit(&index, copy->batch[i]) * copy->batch_stride[i] : 0;
 
-    // Near a line's ends, whole vectors would reach outside the operand.
+    // Near a line's ends, the two aligned vectors could reach outside the factor.
     if (contiguous && first > 0 && first + 2 * VECTOR_ELEMENTS <= copy->length)
         global_store_vector(to, load_unaligned(from));
     else
         global_store_vector(to, gather(from, copy->element_stride, copy->length - first));
 }
 
-// A thread copies one vector, since a second would wait for the first.
+// Each thread copies only one vector, since in a loop its second load would wait for its first.
 KERNEL(REPACK_KERNEL, RepackParams, REPACK_THREADS, 8) {
     const Repack *copy = params.copies;
     u32 first_block = 0;

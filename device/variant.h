@@ -39,7 +39,7 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 #define B_BITS 16      // The width of an element of B.
 #define ACC_DTYPE F32  // The dtype of `accum`.
 #define REAL_DTYPE F32 // The dtype of `real`.
-#define PRECISE 0      // 1 if a result is so wide that functions such as exp may not be approximated.
+#define PRECISE 0      // 1 if an output is so wide that exp and the like may not be approximated.
 #define RAW_SUMS 0     // 1 if integer sums are stored as they are, with no trip through `real`.
 
 // ---- The product ----
@@ -75,7 +75,7 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 // ---- The epilogue's slabs, and the slots of shared memory that they pass through ----
 
 #define SLAB_N 32                // The columns of a slab.
-#define RUN_SLABS 1              // The slabs in each turn of the epilogue's loop, which are unrolled.
+#define RUN_SLABS 1              // The slabs that one turn of the epilogue's loop handles.
 #define REALIGNS 0               // 1 if rows that TMA does not store leave as aligned vectors.
 #define SLOTS_OFFSET 1024        // Where the first warp's slots lie.
 #define WARP_SLOTS_BYTES 3072    // The size of all one warp's slots.
@@ -137,7 +137,7 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 #define WARP_SPLITS 1       // The sets of warps that each multiply their own part of a step's K.
 #define SPLIT_SUMS_OFFSET 0 // Where those sets leave their sums, to be added up.
 
-// ---- Only for the portable kernel, and but for the first two, for micro-kernels ----
+// ---- Only for the portable kernel. Micro-kernels have these too, except the first two ----
 
 #define A_ALIGN 16     // The bytes at whose multiples A's lines start and end, or 0 if unknown.
 #define B_ALIGN 16     // The same for every B.

@@ -6,7 +6,9 @@
 //     epilogue_run      with the sums
 //     epilogue_close    once
 //
-// The sums are `bands` bands of `across` slabs, both constants, in the order [band][set][value].
+// A whole warp calls each together. Every warp has its own slots of shared memory, and never waits
+// for another. The sums are `bands` bands of `across` slabs, both constants. A lane holds them in
+// the order [band][set][slab][value], where a set is the sums of one B.
 #ifndef TW_DEVICE_EPILOGUE_EPILOGUE_H
 #define TW_DEVICE_EPILOGUE_EPILOGUE_H
 
@@ -17,20 +19,23 @@
 enum {
     SLABS_ACROSS = WARP_N / SLAB_N,
     WARP_SLABS = BANDS * SLABS_ACROSS,
-    WARP_SUMS = BANDS * ACC_SETS * WARP_N / 2, // in each lane
-    // Lane i holds columns i, i + 32 and so on of each x[n], and passes them round by shuffles.
+    WARP_SUMS = BANDS * ACC_SETS * WARP_N / 2, // The sums in each lane.
+    // To save registers, lane i holds only columns i, i + 32 and so on of each x[n]. The lanes that
+    // need them get them by shuffles.
     WARP_COLUMNS = (WARP_N + WARP_SIZE - 1) / WARP_SIZE,
     SLAB_COLUMNS = (SLAB_N + WARP_SIZE - 1) / WARP_SIZE
 };
 
+// What a warp keeps from one tile to the next.
 typedef struct {
     real scalars[SCALAR_VALUES];
     LoadRing loads;
-    u32 store_slots;
-    u32 last_store; // an offset into them
+    u32 store_slots; // The address of the warp's first slot for outgoing slabs.
+    u32 last_store;  // The offset of the slot that it used last, in bytes.
 } Epilogue;
 
-// The bits of x[m] and x[n] operands for one tile. Entries of other operands are never touched.
+// A lane's elements of the x[m] and x[n] inputs for one tile, not yet decoded. The arrays have an
+// entry for every port, but those of other ports are never touched and so take no register.
 typedef struct {
     u64 rows[PORT_CAPACITY][2 * BANDS];
     u64 columns[PORT_CAPACITY][WARP_COLUMNS];
@@ -41,10 +46,10 @@ typedef struct {
     accum sums[ACC_SETS][SLAB_VALUES];
     u64 rows[PORT_CAPACITY][2];
     u64 columns[PORT_CAPACITY][SLAB_COLUMNS];
-    int first_lane; // which holds the slab's first column
+    int first_lane; // The lane that holds the x[n] of the slab's first column.
 } Slab;
 
-// `warp` counts all the CTA's warps that run epilogues.
+// `warp` is this warp's index among all those of the CTA that run epilogues.
 DEVICE void epilogue_open(const Params *p, Epilogue *e, int warp) {
     e->store_slots = shared_base() + SLOTS_OFFSET + (u32)warp * WARP_SLOTS_BYTES;
     e->last_store = 0;
@@ -93,7 +98,9 @@ DEVICE int sum_index(int slab, int set, int value, int across) {
     return ((slab / across * ACC_SETS + set) * across + slab % across) * SLAB_VALUES + value;
 }
 
-// Registers cannot be indexed at run time, so this looks at each in turn.
+// Returns registers[i], where i is `wanted` rounded down to a multiple of `stride`. Registers
+// cannot be indexed at run time, and the compiler would move the array to memory. So this looks at
+// each.
 DEVICE u64 pick(const u64 *registers, int count, int stride, int wanted) {
     u64 picked = registers[0];
     UNROLL
@@ -104,7 +111,8 @@ DEVICE u64 pick(const u64 *registers, int count, int stride, int wanted) {
     return picked;
 }
 
-// The slab numbered `index`, whose sums now lie where those of slab `position` began.
+// Collects the registers of the slab numbered `index`. epilogue_run has by now moved its sums to
+// the place of the slab numbered `position`, which is a constant.
 DEVICE void gather_slab(Slab *slab, const accum *sums, const TileVectors *vectors, int position,
                         int index, int bands, int across) {
     const int col = index % across * SLAB_N;
@@ -168,6 +176,7 @@ DEVICE void evaluate_slab(const Params *p, const Epilogue *e, const Slab *slab, 
     }
 }
 
+// Evaluates and stores one slab, and then asks for the inputs of a later one.
 DEVICE void finish_slab(const Params *p, Epilogue *e, const Slab *slab, Place warp, int index,
                         int count, int across) {
     const Place at = slab_place(warp, index, across);
@@ -175,7 +184,7 @@ DEVICE void finish_slab(const Params *p, Epilogue *e, const Slab *slab, Place wa
     if (in_range(p, at)) {
         real results[OUTPUT_COUNT][SLAB_VALUES];
         evaluate_slab(p, e, slab, at, loaded, results);
-        // The warp's slots take turns.
+        // The warp's slots take turns, so that it can fill one while TMA still reads another.
         const u32 before = e->last_store;
         e->last_store =
             before == (STORE_SLOTS - 1) * STORE_SLOT_BYTES ? 0 : before + STORE_SLOT_BYTES;
@@ -185,7 +194,8 @@ DEVICE void finish_slab(const Params *p, Epilogue *e, const Slab *slab, Place wa
         store_slab(p, staged, results);
     }
     if (TMA_LOADS) {
-        // TMA may refill the slot only once every lane has read it. Stores by TMA had a fence.
+        // TMA may refill the slot only once every lane has read it, which takes a proxy fence. If
+        // any output leaves by TMA, store_slab has already made one.
         if (!TMA_STORES)
             fence_async_proxy();
         sync_warp();
@@ -195,8 +205,9 @@ DEVICE void finish_slab(const Params *p, Epilogue *e, const Slab *slab, Place wa
     }
 }
 
-// An epilogue unrolled over the whole tile can take a minute to compile. So the loop has code for
-// only the first RUN_SLABS slabs, and after each turn the other sums move up to take their place.
+// Sums live in registers, which a loop cannot index. But an epilogue unrolled over the whole tile
+// can take a minute to compile. So the loop has code for only the first RUN_SLABS slabs, and after
+// each turn the other sums move up to take their place.
 DEVICE void epilogue_run(const Params *p, Epilogue *e, const TileVectors *vectors, Place at,
                          accum *sums, int bands, int across) {
     const int count = bands * across;
@@ -220,7 +231,7 @@ DEVICE void epilogue_run(const Params *p, Epilogue *e, const TileVectors *vector
     }
 }
 
-// Shared memory must outlast the stores that read it.
+// A CTA loses its shared memory when it exits, so it must wait until TMA has read the last slabs.
 DEVICE void epilogue_close(void) {
     if (TMA_STORES && elect_one())
         tma_store_wait(0);

@@ -1,5 +1,6 @@
-// The epilogue's functions for f32. Where PRECISE, a function is computed in f64 and rounded.
-// Otherwise every result has 16 bits or fewer, and an error of 2^-20 max(1, |x|) will do.
+// The epilogue's functions for f32. The generated evaluate_ functions call these, each lane on its
+// own. If PRECISE is set, a function is computed in f64 and rounded. Otherwise every output has 16
+// bits or fewer, so an error of 2^-20 max(1, |x|) will do, and the GPU's approximations serve.
 #ifndef TW_DEVICE_EPILOGUE_FUNCTIONS_F32_H
 #define TW_DEVICE_EPILOGUE_FUNCTIONS_F32_H
 
@@ -58,8 +59,9 @@ DEVICE float op_gelu_tanh(float x) {
     return x * fast_logistic(x * slope);
 }
 
-// The normal distribution's tail beyond x >= 0, as 2 to a polynomial: a minimax fit whose error
-// is 2^-21.6. It falls for ever, so large x need no clamp.
+// The chance that a standard normal variable is over x, for x >= 0. We compute it as 2 to the power
+// of a polynomial, a minimax fit whose error is 2^-21.6. The polynomial keeps falling as x grows,
+// so a large x needs no clamp.
 DEVICE float normal_tail(float x) {
     float power = f32_fma(x, -0.000520458309F, 0.00739750972F);
     power = f32_fma(x, power, -0.052561236F);

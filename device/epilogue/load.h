@@ -1,5 +1,14 @@
-// How the epilogue's operands reach a warp's registers. Each load starts before the main loop, or
-// some slabs before its use, so that nothing waits for global memory.
+// How the epilogue's inputs reach a warp's registers. A load from global memory takes hundreds of
+// clocks, so most start long before their use.
+//
+//     load_scalar   reads a scalar, when the kernel starts
+//     load_bits     reads an element of x[m] or x[n], before the main loop
+//     request_slab  asks TMA for a slab of each x[m,n], some slabs ahead
+//     take_slab     waits for that slab
+//     load_matrix   reads it, or reads from global memory an x[m,n] that TMA does not bring
+//
+// One lane calls request_slab, and every lane of the warp calls the others. request_slab and
+// take_slab need the barriers that epilogue_open has initialised.
 #ifndef TW_DEVICE_EPILOGUE_LOAD_H
 #define TW_DEVICE_EPILOGUE_LOAD_H
 
@@ -8,8 +17,8 @@
 #include "device/epilogue/slab.h"
 #include "device/ptx/hopper.h"
 
-// An element of x[m] or x[n], as bits: decoding it would wait for the load. Past an edge, any
-// element will do.
+// Returns the element as bits, because decoding it here would wait for the load. Past an edge it
+// reads the last real element, whose results are never stored.
 DEVICE u64 load_bits(const Params *p, int i, PortInfo port, Place at, int row, int col) {
     const int last_row = port.axes == AXES_M ? row_end(p, at) - 1 : 0;
     const int last_col = port.axes == AXES_N ? col_end(p, at) - 1 : 0;
@@ -29,10 +38,10 @@ DEVICE real load_scalar(const DeviceTensor *from, PortInfo port) {
 typedef struct {
     u32 slots;
     u32 barriers;
-    u32 taken; // slabs, since the kernel began
+    u32 taken; // The slabs that the warp has taken since the kernel began.
 } LoadRing;
 
-// Returns the bytes that will come.
+// Asks TMA for a slab of one input, and returns the bytes that will come.
 DEVICE u32 request_matrix(const DeviceTensor *from, PortInfo port, Place at, u32 slot,
                           u32 barrier) {
     const int transposed = port.layout == LAYOUT_TMA_COLUMNS;

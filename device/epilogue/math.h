@@ -1,5 +1,6 @@
 // The epilogue language's operators, and those of its functions that only choose a value. The
-// others are in functions_f32.h and f64/functions.h.
+// others are in functions_f32.h and f64/functions.h. The generated evaluate_ functions call these,
+// each lane on its own, in the type `real`.
 #ifndef TW_DEVICE_EPILOGUE_MATH_H
 #define TW_DEVICE_EPILOGUE_MATH_H
 
@@ -17,8 +18,9 @@ DEVICE real op_abs(real x) {
 DEVICE real op_div(real a, real b) {
     if (PRECISE)
         return a / b;
-    // The compiler's division branches at every element. One Newton step gives the same quotient
-    // without; it is left out where it would spoil a zero or an infinity.
+    // The compiler's own division has a branch, which we would pay for at every element. An
+    // approximate quotient and one step of Newton's method give the same result with none. The step
+    // is left out where it would spoil a zero or an infinity.
     const float guess = approx_divide((float)a, (float)b);
     const float excess = f32_fma(guess, (float)b, (float)-a);
     const float inverse = approx_reciprocal((float)b);

@@ -1,13 +1,17 @@
-// The last step of every reduction: combines the slabs' partial results, in a fixed order.
+// The last step of every reduction: combines the slabs' partial results, in a fixed order, so that
+// every run gives the same bits.
+//
+// This file offers REDUCE_KERNEL, which the host launches after the product, for one reduced output
+// at a time. It needs a ReduceParams, and the partial results that reduce_slab.h has left.
 #ifndef TW_DEVICE_EPILOGUE_REDUCE_H
 #define TW_DEVICE_EPILOGUE_REDUCE_H
 
 #include "device/epilogue/math.h"
 #include "device/epilogue/slab.h"
 
-enum { TERMS_AT_ONCE = 8 }; // loads that fly together
+enum { TERMS_AT_ONCE = 8 }; // A thread starts so many loads before it uses any.
 
-// The offset of an index that counts through the dimensions from `first` up to `end`.
+// Turns a flat index through the dimensions from `first` up to `end` into an offset in bytes.
 DEVICE s64 dims_offset(const ReduceParams *p, u32 index, int first, int end, int in_output) {
     s64 offset = 0;
     NO_UNROLL
@@ -22,8 +26,8 @@ DEVICE u32 thread_total(u32 thread) {
     return shared_base() + thread * (u32)sizeof(real);
 }
 
-// A block makes `width` results. Its threads form rows of that width; each row takes a share of
-// the terms, and then the rows are folded in half until one is left.
+// A CTA makes `width` results. Its threads form rows of that width, and each row takes a share of
+// the terms. Then the lower half of the rows is folded into the upper, until one row is left.
 DEVICE void reduce_output(const ReduceParams *p, PortInfo port) {
     const u32 thread = (u32)thread_index();
     const u32 result = (u32)block_index() * p->width + thread % p->width;

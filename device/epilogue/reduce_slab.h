@@ -1,11 +1,15 @@
-// A slab's part in a reduction. It leaves partial results, and reduce.h's kernel finishes them.
+// A slab's part in a reduction. A row or a column of the result spans many warps and CTAs. So each
+// slab reduces only its own values and leaves partial results, which reduce.h's kernel combines.
+//
+// This file offers store_reduction, which a whole warp calls. It needs the port's DeviceTensor to
+// describe the partial results, in the workspace.
 #ifndef TW_DEVICE_EPILOGUE_REDUCE_SLAB_H
 #define TW_DEVICE_EPILOGUE_REDUCE_SLAB_H
 
 #include "device/epilogue/math.h"
 #include "device/epilogue/slab.h"
 
-// Combines x over the lanes whose indices differ only in the bits from `low` up to `high`.
+// Combines x over the lanes whose indices differ only in the bits worth `low` to `high`.
 DEVICE real reduce_lanes(int reduction, real x, int low, int high) {
     UNROLL
     for (int bit = low; bit <= high; bit *= 2)
@@ -17,8 +21,9 @@ DEVICE void store_partial_result(const DeviceTensor *to, Place at, int row, int 
     global_store(element_address(to, at.batch, row, col), encode(x, REAL_DTYPE), sizeof(real));
 }
 
-// Eight lanes hold the same columns. At each exchange a lane hands over one half of its columns and
-// keeps the other, which takes 14 shuffles for 16 columns where summing each alone would take 48.
+// Reduces each column of a slab. Eight lanes hold the same columns, so combining them takes three
+// rounds of shuffles. Doing that for each of a lane's 16 columns would take 48. Instead, in each
+// round a lane hands half of its columns to its partner and keeps the other half, which takes 14.
 DEVICE void store_column_results(const Params *p, const DeviceTensor *to, int op, Place at,
                                  const real *terms) {
     enum { COLUMNS = SLAB_VALUES / 2 };
@@ -26,8 +31,8 @@ DEVICE void store_column_results(const Params *p, const DeviceTensor *to, int op
     UNROLL
     for (int j = 0; j < COLUMNS; j++)
         columns[j] = reduce_pair(op, terms[j / 2 * 4 + j % 2], terms[j / 2 * 4 + j % 2 + 2]);
-    int first = 0;   // of those that this lane is left with
-    int repeats = 0; // whether another lane is left with the same
+    int first = 0;   // The first of the columns that this lane is left with.
+    int repeats = 0; // 1 if another lane is left with the same column, and will store it.
     UNROLL
     for (int round = 0; round < 3; round++) {
         const int half = COLUMNS >> (round + 1);

@@ -1,9 +1,11 @@
-// The unit in which results leave the registers, and where it lies in shared and global memory.
+// The slab, which is the unit in which results leave the registers. This file says which values of
+// a slab a lane holds, and where they lie in shared and global memory. It needs only a Place. Any
+// lane may call these functions, except warp_index, which takes the whole warp.
 //
 // A slab is 16 rows by SLAB_N columns, held by one warp. wgmma and mma.sync both leave each 16x8
 // block of it spread over the lanes like this, two neighbouring values to a lane:
 //
-//            columns 0 1   2 3   4 5   6 7
+//                columns 0 1   2 3   4 5   6 7
 //     row 0, 8      lane 0     1     2     3       values 0, 1 are in the upper row,
 //     row 1, 9           4     5     6     7       values 2, 3 eight rows below,
 //     ...                                          and values 4 to 7 in the next block
@@ -32,7 +34,8 @@ DEVICE int lane_index(void) {
     return thread_index() & (WARP_SIZE - 1);
 }
 
-// Through a shuffle, so that the compiler knows it to be the same in every lane.
+// The shuffle changes no value. It shows the compiler that the index is the same in every lane, so
+// that what is computed from it can be computed once for the warp.
 DEVICE int warp_index(void) {
     return (int)shuffle((u32)thread_index() / WARP_SIZE, 0);
 }
@@ -53,8 +56,9 @@ DEVICE int value_in_range(const Params *p, Place at, int value) {
     return value_row(value) < row_end(p, at) - at.row && value_col(value) < col_end(p, at) - at.col;
 }
 
-// A warp holds BANDS bands of 16 rows by WARP_N columns. INTERLEAVED_WARPS warps interleave their
-// bands, as those of a warpgroup must.
+// A warp holds BANDS bands of 16 rows by WARP_N columns. One wgmma gives 16 consecutive rows to
+// each of four warps, so there a warp's bands are 64 rows apart. BAND_STEP is that distance in
+// rows.
 enum { BAND_STEP = SLAB_M * INTERLEAVED_WARPS, WARPS_N = TILE_N / WARP_N };
 
 DEVICE Place warp_place(Place tile, int warp) {
@@ -73,7 +77,7 @@ DEVICE Place slab_place(Place warp, int slab, int across) {
 
 // ---- Global memory ----
 
-// No index is negative, and saying so halves the instructions.
+// No index is negative. The casts tell the compiler so, which halves the instructions.
 DEVICE char *element_address(const DeviceTensor *operand, const int *batch, int row, int col) {
     s64 offset = (u32)row * operand->row + (u32)col * operand->col;
     UNROLL
@@ -82,20 +86,21 @@ DEVICE char *element_address(const DeviceTensor *operand, const int *batch, int 
     return operand->data + offset;
 }
 
-// Of a lane's first value in a slab. Unless it is settled, each value's bounds check gets a copy
-// of this arithmetic.
+// The address of a lane's first value in a slab. Without settled_wide, the compiler would repeat
+// this arithmetic under each value's bounds check.
 DEVICE char *lane_address(const DeviceTensor *operand, Place at) {
     return (char *)settled_wide(
         (s64)element_address(operand, at.batch, at.row + value_row(0), at.col + value_col(0)));
 }
 
-// From there to another value.
+// The bytes from a lane's first value in a slab to another of its values.
 DEVICE s64 value_offset(const DeviceTensor *operand, PortInfo port, int value) {
     const s64 col_stride = port.layout == LAYOUT_ANY ? operand->col : port.size;
     return value / 2 % 2 * 8 * operand->row + (value / 4 * 8 + value % 2) * col_stride;
 }
 
-// The batch coordinates for TMA, or none. A map has extent 1 where its operand is broadcast.
+// Returns the batch coordinates for TMA, or null if the kernel has no batch. Along a dimension in
+// which a tensor is broadcast, its map has only the coordinate 0.
 DEVICE const int *map_batch(const DeviceTensor *operand, Place at, int *coordinates) {
     UNROLL
     for (int i = 0; i < BATCH_DIMS; i++)
@@ -105,8 +110,9 @@ DEVICE const int *map_batch(const DeviceTensor *operand, Place at, int *coordina
 
 // ---- Shared memory ----
 
-// Where a byte lies among lines of `pitch` bytes. TMA's swizzle mixes the address's bits 7 to 9
-// into its bits 4 to 6, so that eight lines of 16 bytes, one above another, share no bank.
+// Where a byte lies among lines of `pitch` bytes. A warp writes the same 16 bytes of eight lines at
+// once, which in plain lines could share banks and so take turns. TMA's swizzle spreads them over
+// all the banks, by XORing up to three bits of the offset, from bit 7, into those from bit 4.
 DEVICE u32 swizzle(int line, int byte, int pitch) {
     const u32 start = (u32)(line * pitch);
     return start + ((u32)byte ^ (start >> 7 & (u32)(pitch / 16 - 1)) << 4);

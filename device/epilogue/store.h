@@ -1,5 +1,10 @@
-// How a slab of results gets from a warp's registers to global memory. Each warp stages its own
-// slabs in its own shared memory, so no warp ever waits for another.
+// How a slab of results gets from a warp's registers to global memory.
+//
+// A lane holds scattered pairs of values, but global memory is quickest when written in long runs.
+// So a slab is usually first staged: written to a slot of shared memory. It is then drained from
+// there, by TMA or by the lanes. Each warp has its own slots, so no warp ever waits for another.
+//
+// This file offers store_slab, which a whole warp calls with every output's values for one slab.
 #ifndef TW_DEVICE_EPILOGUE_STORE_H
 #define TW_DEVICE_EPILOGUE_STORE_H
 
@@ -8,7 +13,7 @@
 #include "device/epilogue/slab.h"
 #include "device/ptx/hopper.h"
 
-// ---- Straight from registers: any strides, but a warp's store touches eight rows ----
+// ---- Straight from registers. This takes any strides, but each store touches eight rows ----
 
 DEVICE void store_direct(const Params *p, const DeviceTensor *to, PortInfo port, Place at,
                          const real *values) {
@@ -25,7 +30,7 @@ DEVICE void store_direct(const Params *p, const DeviceTensor *to, PortInfo port,
 
 // ---- Into shared memory ----
 
-// One instruction stores 16 rows by 16 columns, and can transpose them on the way.
+// One stmatrix stores up to 16 rows by 16 columns, and can transpose them on the way.
 DEVICE void stage_matrices(u32 slot, PortInfo port, const real *values) {
     enum { MATRICES = SLAB_N >= 16 ? 4 : 2 };
     const int transposed = port.layout == LAYOUT_TMA_COLUMNS;
@@ -54,7 +59,7 @@ DEVICE void stage_values(u32 slot, PortInfo port, const real *values) {
     }
 }
 
-// ---- And out of it ----
+// ---- From shared memory to global memory ----
 
 // One lane calls this. TMA clips the slab at the matrix's edges.
 DEVICE void drain_by_tma(const Params *p, const DeviceTensor *to, PortInfo port, Place at,
@@ -65,37 +70,37 @@ DEVICE void drain_by_tma(const Params *p, const DeviceTensor *to, PortInfo port,
               map_batch(to, at, batch), slot + (u32)port.offset, p->result_policy);
 }
 
-// A slab on its way out. It lies in `slot`, and the one to its left in the band, if any, in
-// `before`.
+// A slab on its way out.
 typedef struct {
     Place at;
-    u32 slot;
-    u32 before;
-    int is_first; // in its band
-    int is_last;
+    u32 slot;     // The address of its slot.
+    u32 before;   // The slot of the slab to its left in the band, if there is one.
+    int is_first; // 1 if it is the first slab of its band.
+    int is_last;  // 1 if it is the last of its band that lies inside the matrix.
 } Staged;
 
-// Where a byte of a staged row lies. A negative one is in the slab before.
+// Where a byte of a staged row lies. A negative `byte` counts back into the slab before.
 DEVICE u32 staged_address(PortInfo port, Staged slab, int row, int byte, int may_be_negative) {
     const int pitch = SLAB_N * port.size;
     const u32 slot = may_be_negative && byte < 0 ? slab.before : slab.slot;
     return slot + (u32)port.offset + swizzle(row % SLAB_M, byte & (pitch - 1), pitch);
 }
 
-// A row of the slab in global memory. It has a lane for each of its vectors.
+// A row of the slab in global memory. Several lanes write it, one for each of its 16-byte vectors.
 typedef struct {
     char *data;
-    int index;
-    int lane; // among those
-    int end;  // in bytes; far below 0 for a row past the matrix's last
+    int index; // Which row of the slab it is.
+    int lane;  // Which of the row's lanes this is.
+    int end;   // Its length in bytes. For a row past the matrix's last it is far below 0.
 } Row;
 
-// Rows start and end at multiples of this.
+// A row's start and end are known to be multiples of so many bytes.
 DEVICE int row_grain(PortInfo port) {
     return port.layout == LAYOUT_VECTORS ? VECTOR_BYTES : port.size;
 }
 
-// Writes the vector at `byte`, an aligned address, if all of it is this slab's to write.
+// Writes the 16 bytes from `byte` on, which are aligned in global memory, unless they reach past an
+// end of the band's row. They need not be aligned in the slot, and are then cut from two vectors.
 DEVICE void copy_vector(PortInfo port, Staged slab, Row row, int byte, int is_leftmost) {
     const int low = byte & -VECTOR_BYTES;
     Vector vector = shared_load_vector(staged_address(port, slab, row.index, low, is_leftmost));
@@ -120,11 +125,12 @@ DEVICE void copy_end(PortInfo port, Staged slab, Row row, int lanes, int begin, 
     }
 }
 
-// For rows that start anywhere, and for those that TMA would cut in the middle of sectors.
+// Drains rows that start at any address, and those that TMA would cut in the middle of sectors.
 //
-// To write part of a sector, L2 must first fetch it from DRAM. So each row lags: it is written in
-// aligned pieces as long as a slab, and what is left over goes with the next slab. Only the two
-// ends of a band are ragged.
+// To write part of a 32-byte sector, L2 must first fetch the rest from DRAM. A slab's row that
+// starts anywhere would have such a part at each end. So we write a stretch that is as long as the
+// slab's row but aligned, and so starts `lag` bytes earlier, in the slab before. The last `lag`
+// bytes wait for the next slab. Only the two ends of a band are then ragged.
 DEVICE void drain_rows(const Params *p, const DeviceTensor *to, PortInfo port, Staged slab) {
     const int pitch = SLAB_N * port.size;
     const int lanes = pitch / VECTOR_BYTES;
@@ -153,7 +159,7 @@ DEVICE void drain_rows(const Params *p, const DeviceTensor *to, PortInfo port, S
     }
 }
 
-// Neighbouring lanes write neighbouring elements. This takes any strides.
+// Drains a slab with any strides. Neighbouring lanes write neighbouring elements of a row.
 DEVICE void drain_elements(const Params *p, const DeviceTensor *to, PortInfo port, Staged slab) {
     enum { ACROSS = SLAB_N < WARP_SIZE ? SLAB_N : WARP_SIZE, DOWN = WARP_SIZE / ACROSS };
     const int top = lane_index() / ACROSS;
@@ -200,6 +206,8 @@ DEVICE void drain_output(const Params *p, const DeviceTensor *to, PortInfo port,
         drain_by_tma(p, to, port, slab.at, slab.slot);
 }
 
+// First we wait until the slot's last slab has been read from it. Then every lane stages its
+// values, and only when all have done so may the slot be drained.
 DEVICE void store_slab(const Params *p, Staged slab, real values[][SLAB_VALUES]) {
     if (TMA_STORES && elect_one())
         tma_store_wait(STORE_SLOTS - 1);

@@ -1,4 +1,5 @@
-// Polynomials, and the sign, exponent and fraction of a double. scalar.h says what Doubles is.
+// Polynomials, and the sign, exponent and fraction of a double. These need the type Doubles, which
+// scalar.h describes. Any one thread may call them.
 #ifndef TW_DEVICE_F64_DOUBLES_H
 #define TW_DEVICE_F64_DOUBLES_H
 
@@ -13,7 +14,8 @@ enum { F64_FRACTION_BITS = 52, F64_BIAS = 1023 };
 
 READ_ONLY double LOG2_E = 0x1.71547652b82fep+0;
 READ_ONLY double ROOT_HALF = 0x1.6a09e667f3bcdp-1;
-// Adding this rounds to an integer, and leaves that in the low bits.
+// A double of this size has no bits for a fraction. So adding it to a small number rounds that to
+// an integer, which is left in the sum's low bits.
 READ_ONLY double ROUNDER = 0x1.8p52;
 
 #define POLYNOMIAL(terms, x) polynomial(terms, sizeof(terms) / sizeof(double), x)
@@ -44,7 +46,7 @@ typedef struct {
     Doubles exponent;
 } Logarithm;
 
-// For a positive, normal x.
+// x must be positive and normal.
 INLINE Logarithm split_log(Doubles x) {
     Longs shift = bits_of(splat_double(1)) - bits_of(splat_double(ROOT_HALF));
     Longs field = (bits_of(x) + shift) >> F64_FRACTION_BITS;

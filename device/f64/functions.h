@@ -1,5 +1,6 @@
-// The epilogue's functions for f64, on both back ends. The leading terms of each are worked out in
-// pairs, so that the last rounding is nearly the only error.
+// The epilogue's functions for f64, on the CPU and the GPU. This file offers op_exp and the other
+// op_ functions, which any one thread may call. The leading terms of each are worked out in the
+// pairs of pair.h, so that the last rounding is nearly the only error.
 #ifndef TW_DEVICE_F64_FUNCTIONS_H
 #define TW_DEVICE_F64_FUNCTIONS_H
 
@@ -57,13 +58,14 @@ INLINE Doubles power_of_two(Doubles exponent) {
     return from_bits(bits_of(exponent + (ROUNDER + F64_BIAS)) << F64_FRACTION_BITS);
 }
 
-// In two steps, since the power alone may be out of range.
+// This multiplies in two steps, since the whole power of two may be out of a double's range.
 INLINE Doubles times_power_of_two(Doubles x, Doubles exponent) {
     Doubles half = nearest_integer(0.5 * exponent);
     return x * power_of_two(half) * power_of_two(exponent - half);
 }
 
-// The same for what will be added to 1, where anything this small may as well be 0.
+// Multiplies by 2^exponent a value that will be added to 1. One step is enough, because we can
+// raise a very low exponent: the product is then still too small to change the sum.
 INLINE Pair shrunk(Pair x, Doubles exponent) {
     return scaled(x, power_of_two(at_least(exponent, splat_double(-2 * F64_FRACTION_BITS))));
 }
@@ -78,7 +80,7 @@ typedef struct {
     Pair rest;
 } Exponential;
 
-// For |x| <= EXP_LIMIT.
+// |x| must be at most EXP_LIMIT.
 INLINE Exponential split_exp(Pair x) {
     Doubles exponent = nearest_integer(x.high * LOG2_E);
     Pair r = exact_sum(x.high - exponent * LOG_2.high, x.low - exponent * LOG_2.low);
@@ -109,7 +111,8 @@ INLINE Doubles op_sqrt(Doubles x) {
     return sqrt_doubles(x);
 }
 
-// One step of Newton's method, on an error that is found exactly. For 0 and infinity it is NaN.
+// 1 / sqrt(x) rounds twice, so we correct it by one step of Newton's method, on an error that is
+// found exactly. For 0 and infinity that error is NaN, and the step is left out.
 INLINE Doubles op_rsqrt(Doubles x) {
     Doubles y = 1 / sqrt_doubles(x);
     Doubles scale = CHOOSE(x > 1, splat_double(1 / HEADROOM), splat_double(1));
@@ -124,7 +127,7 @@ INLINE Doubles op_tanh(Doubles x) {
     return with_sign_of(x, rounded(over(less_one, plus(less_one, pair_of(splat_double(2))))));
 }
 
-// For |x| and |of| up to EXP_LIMIT.
+// Returns x times sigmoid(of). Both |x| and |of| must be at most EXP_LIMIT.
 INLINE Doubles times_sigmoid(Doubles x, Pair of) {
     Longs negative = (Longs)(of.high < 0);
     Exponential e = split_exp(scaled(of, CHOOSE(negative, splat_double(1), splat_double(-1))));
@@ -149,7 +152,8 @@ INLINE Tail normal_tail(Pair a) {
         sum = plus(times(sum, t), splat_pair(TAIL_FIRST_TERMS[i]));
     Exponential e = split_exp(scaled(times(a, a), splat_double(-0.5)));
     Pair fraction = times(times(sum, inverse), one_plus(e.rest));
-    // Times a tiny number, a large low part would be a second rounding among the subnormals.
+    // The caller may scale this into the subnormals, where a large low part would cause a second
+    // rounding. exact_sum makes the low part as small as it can be.
     Tail tail = {exact_sum(fraction.high, fraction.low), e.exponent};
     return tail;
 }
@@ -188,7 +192,8 @@ INLINE Doubles op_gelu(Doubles x) {
     return unless_past(TAIL_LIMIT, x, with_sign_of(x, y));
 }
 
-// (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel.
+// For a negative u, (1 + tanh(u)) / 2 would lose its digits to cancellation. It equals sigmoid(2
+// u), which does not.
 INLINE Doubles op_gelu_tanh(Doubles x) {
     Pair slope = plus(times(exact_product(x, x), splat_pair(GELU_CUBIC)), splat_pair(GELU_LINEAR));
     Pair u = times(slope, pair_of(x));

@@ -1,10 +1,11 @@
-// Arithmetic in about twice the precision of f64, on pairs of Doubles that stand for their sum.
+// Arithmetic in about twice the precision of f64. A Pair stands for the sum of two Doubles, of
+// which the second holds what rounding took from the first. Any one thread may call these.
 #ifndef TW_DEVICE_F64_PAIR_H
 #define TW_DEVICE_F64_PAIR_H
 
 #include "device/f64/doubles.h"
 
-// `low` is at most a few ulps of `high`.
+// `low` is at most a few units in the last place of `high`.
 typedef struct {
     Doubles high;
     Doubles low;
@@ -37,7 +38,7 @@ INLINE Pair choose_pair(Longs mask, Pair a, Pair b) {
     return pair(CHOOSE(mask, a.high, b.high), CHOOSE(mask, a.low, b.low));
 }
 
-// By a power of two, or its negative, which is exact.
+// `power` must be a power of two or the negative of one, so that the products are exact.
 INLINE Pair scaled(Pair x, Doubles power) {
     return pair(x.high * power, x.low * power);
 }
@@ -48,7 +49,7 @@ INLINE Pair exact_sum(Doubles a, Doubles b) {
     return pair(high, (a - (high - from_b)) + (b - from_b));
 }
 
-// Two halves of 26 bits, whose products are exact.
+// Cuts x into two halves of 26 bits, so that the product of any two halves is exact.
 INLINE Pair split(Doubles x) {
     Doubles shifted = x * (0x1p27 + 1);
     Doubles high = shifted - (shifted - x);

@@ -1,6 +1,7 @@
-// The files beside this one serve both back ends. They work on Doubles: a vector on the CPU, and on
-// a GPU one double, as defined here. Each operation is exact or rounded as IEEE 754 says, so that
-// every GPU gives the bits that the emulator gives.
+// The files in this folder serve both the CPU and the GPU. They work on the type Doubles, which is
+// a vector on the CPU. This file defines it for a GPU, as one double in each lane, with the few
+// operations that they need. Each is exact or rounded as IEEE 754 says, so that every GPU gives the
+// bits that the emulator gives.
 #ifndef TW_DEVICE_F64_SCALAR_H
 #define TW_DEVICE_F64_SCALAR_H
 

@@ -1,9 +1,13 @@
-// The kernel for a matrix times a few vectors, on any GPU. Each element of A is used only once or
-// twice, so neither shared memory nor the tensor cores have anything to give. Threads load elements
+// The kernel for a matrix times a few vectors, on any GPU. Each element of A is used only a few
+// times, so neither shared memory nor the tensor cores would save anything. Threads load elements
 // straight into registers, whatever their alignment, and each keeps some partial dot products.
 //
 // The threads form a grid, of K_THREADS along K by ROW_THREADS down the tile, in which neighbours
-// read neighbouring elements of A. A tile is one slab wide, and takes a pass for each DOT_COLUMNS.
+// read neighbouring elements of A. A tile is one slab wide. A pass walks along K once, and makes
+// the sums of DOT_COLUMNS of the tile's columns.
+//
+// This file offers MAIN_KERNEL, at its end. Every thread multiplies, and the first TILE_WARPS warps
+// then run the epilogue. It needs only the addresses and strides in Params, and no tensor map.
 #ifndef TW_DEVICE_LOOPS_DOT_H
 #define TW_DEVICE_LOOPS_DOT_H
 
@@ -17,8 +21,9 @@ enum {
     THREAD_ROWS = TILE_M / ROW_THREADS,
     THREAD_K = STEP_K / K_THREADS,
     THREAD_COLUMNS = ACC_SETS * DOT_COLUMNS,
-    // Threads that share a row are this far apart, and so many of them are in one warp.
+    // The difference in index between one thread and the next that shares its row.
     K_SPACING = A_MN_MAJOR ? ROW_THREADS : 1,
+    // How many of the threads that share a row are in one warp.
     K_LANES = K_THREADS / WARP_SPLITS
 };
 
@@ -39,7 +44,7 @@ DEVICE accum factor(u64 bits, int dtype) {
     return (accum)decode(TF32 ? tf32_bits((u32)bits) : bits, dtype);
 }
 
-// Integers wrap round, as the tensor cores' do.
+// Integer sums wrap round on overflow, as the tensor cores' do.
 DEVICE accum multiply_add(accum a, accum b, accum sum) {
     if (ACC_DTYPE == S32)
         return (accum)(int)((u32)(int)a * (u32)(int)b + (u32)(int)sum);
@@ -62,7 +67,7 @@ DEVICE accum add_bits(accum sum, u64 bits) {
 // Where a thread reads next: in each of its rows of A, and then in each of its columns of the Bs.
 typedef struct {
     const char *lines[THREAD_ROWS + THREAD_COLUMNS];
-    int k_left; // from there to the end of the work
+    int k_left; // The elements of K from there to the end of the work.
 } Reader;
 
 DEVICE const DeviceTensor *line_factor(const Params *p, int line) {
@@ -74,13 +79,15 @@ DEVICE int line_size(int line) {
     return (line < THREAD_ROWS ? A_BITS : B_BITS) / 8;
 }
 
-// In bytes. Where it is a constant, a step's loads need no arithmetic.
+// The bytes between a line's neighbours along K. Where the compiler knows this, a step's loads use
+// constant offsets and need no arithmetic.
 DEVICE s64 k_stride(const Params *p, int line) {
     const int is_contiguous = line < THREAD_ROWS ? A_ALONG_K : B_ALONG_K;
     return is_contiguous ? line_size(line) : line_factor(p, line)->col;
 }
 
-// Past an edge the last row or column is read again, and its sums are never used.
+// A row or column past the matrix's edge reads the last real one instead, so that the loop needs no
+// test for it. Its sums are never used.
 DEVICE Reader begin_pass(const Params *p, const Work *work, Place at) {
     const int k = (int)(work->first_step * STEP_K + thread_k());
     const int is_last = work->end_step == p->partition.steps.value;
@@ -96,7 +103,8 @@ DEVICE Reader begin_pass(const Params *p, const Work *work, Place at) {
     return reader;
 }
 
-// All of a step's loads set out before the first is needed.
+// A thread stalls only when it uses a loaded value. So all of a step's loads come before its first
+// multiplication, and their waits overlap.
 DEVICE void multiply_step(const Params *p, Reader *reader, accum sums[][THREAD_COLUMNS]) {
     u64 bits[THREAD_K][THREAD_ROWS + THREAD_COLUMNS];
     UNROLL
@@ -130,6 +138,7 @@ DEVICE u32 warp_sum_address(u32 warp, int set, int row, int col) {
     return shared_base() + SPLIT_SUMS_OFFSET + index * (u32)sizeof(accum);
 }
 
+// Adds up `sum` over the lanes of this warp that share a row. Each of them gets the total.
 DEVICE accum sum_lanes(accum sum) {
     UNROLL
     for (int apart = K_SPACING; apart < K_SPACING * K_LANES; apart *= 2) {
@@ -160,14 +169,15 @@ DEVICE void run_pass(const Params *p, Reader reader, u32 steps, int first_col) {
     }
 }
 
-// Gives one of the first warps its slabs, as a matrix instruction would have left them.
+// Adds up the warp splits' sums for one of the warps that run the epilogue. They end in the lanes
+// where a matrix instruction would have left them, which is what the epilogue expects.
 DEVICE void gather_sums(const Params *p, Place at, int warp, accum *sums) {
     UNROLL
     for (int i = 0; i < WARP_SUMS; i++) {
         const int value = i % SLAB_VALUES;
+        // No pass wrote the columns past the matrix's edge, so those read the last real one.
         const int row = (warp * BANDS + i / SLAB_VALUES / ACC_SETS) * SLAB_M + value_row(value);
-        const int col =
-            smaller(value_col(value), col_end(p, at) - at.col - 1); // one that a pass wrote
+        const int col = smaller(value_col(value), col_end(p, at) - at.col - 1);
         sums[i] = 0;
         UNROLL
         for (u32 from = 0; from < WARP_SPLITS; from++) {
@@ -184,7 +194,7 @@ KERNEL(MAIN_KERNEL, Params, CTA_THREADS, CTAS_PER_SM) {
     const int warp = warp_index();
     const int has_slab = warp < TILE_WARPS;
     Cursor cursor = first_work(&p->partition, (u32)block_index());
-    // All that comes before the wait overlaps the previous kernel.
+    // All that comes before the wait overlaps the end of the previous kernel.
     Work work;
     int more = next_work(&p->partition, &cursor, &work);
     Place tile = tile_place(p, work.tile, 0);
@@ -225,7 +235,7 @@ KERNEL(MAIN_KERNEL, Params, CTA_THREADS, CTAS_PER_SM) {
         if (more) {
             tile = tile_place(p, work.tile, 0);
             reader = begin_pass(p, &work, tile);
-            sync_block(); // the sums have been read
+            sync_block(); // The next pass must not overwrite sums that a warp is still reading.
         }
     }
 }

@@ -1,4 +1,5 @@
-// The Hopper kernel. One CTA stays on each SM and works through its share of the tiles.
+// The Hopper kernel. A CTA stays on its SM for the whole launch, and works through its share of the
+// tiles. Its threads have two jobs, which go on at the same time:
 //
 //     producer: one thread         a ring of STAGES stages         consumers: whole warpgroups
 //     asks TMA for A and B   -->   in shared memory          -->   multiply them with wgmma,
@@ -6,8 +7,11 @@
 //
 // The ring keeps turning from one tile to the next, so loads go on during an epilogue. The
 // consumers form one team, or two that take tiles in turn (ping-pong): then the tensor cores go on
-// during an epilogue too. The CTAs of a cluster each load a share of the operand that they have in
+// during an epilogue too. The CTAs of a cluster each load a share of the factor that they have in
 // common, and TMA delivers it to them all.
+//
+// This file offers MAIN_KERNEL, at its end, where every thread starts. It needs a Params with
+// tensor maps of A and the Bs. docs/kernel.md walks through it, and docs/glossary.md has the words.
 #ifndef TW_DEVICE_LOOPS_HOPPER_H
 #define TW_DEVICE_LOOPS_HOPPER_H
 
@@ -18,37 +22,42 @@
 #include "device/schedule/place.h"
 
 enum {
-    LAYER_K = SWIZZLE_BYTES / FACTOR_SIZE,
+    LAYER_K = SWIZZLE_BYTES / FACTOR_SIZE, // The elements of K in a layer.
     CONSUMER_WARPS = TEAMS * TILE_WARPS,
-    // Small tiles wait for DRAM. For large ones, more prefetches only hold up the first loads.
+    // The steps that the producer asks L2 for before it may load. A small tile's main loop waits
+    // for DRAM, so it gains from several. For a large one, more only hold up the first loads.
     PREFETCHED_STEPS = TILE_M * TILE_N <= 64 * 128 ? 4 : 1
 };
 
+// The barrier at which a team waits for the other to finish with the tensor cores.
 DEVICE u32 turn_barrier(int team) {
     return shared_base() + TURN_BARRIERS_OFFSET + (u32)team * BARRIER_BYTES;
 }
 
+// Which CTA of its cluster this is.
 DEVICE int cluster_rank(void) {
     return block_index() % CLUSTER;
 }
 
 // ---- The producer ----
 
+// Whether a load only prefetches into L2, or fills a stage.
 typedef enum { TO_L2, TO_STAGE } Reach;
 
-// How this CTA loads one operand of a tile.
+// How this CTA loads one factor of a tile. A line here is a row of A or a column of B.
 typedef struct {
     Reach reach;
-    u64 policy;
-    int first;  // row of A, or column of B
-    int extent; // of the tile
-    int live;   // how much of that lies inside the matrix
-    int mn_major;
-    int multicast_ctas; // CTAs that need the same lines
-    int share;          // which of them this is
-    u32 ranks;          // and their ranks, as bits
+    u64 policy;         // The cache policy for L2.
+    int first;          // The tile's first line.
+    int extent;         // The lines in a tile.
+    int live;           // How many lie inside the matrix. It is 0 or less for a tile past the edge.
+    int mn_major;       // 1 if the factor is contiguous along M or N, and 0 if along K.
+    int multicast_ctas; // The CTAs of the cluster that need the same lines.
+    int share;          // Which of those CTAs this is, and so which lines it asks for.
+    u32 ranks;          // A bit for the rank of each of those CTAs.
 } Feed;
 
+// Asks TMA for one box. `inner` is its coordinate along the contiguous dimension.
 DEVICE void load_box(const Feed *feed, const TensorMap *map, const int *batch, u32 to, int inner,
                      int outer, u32 barrier) {
     if (feed->reach == TO_L2)
@@ -59,9 +68,13 @@ DEVICE void load_box(const Feed *feed, const TensorMap *map, const int *batch, u
         tma_multicast(to, map, inner, outer, batch, barrier, feed->policy, feed->ranks);
 }
 
+// Asks for this CTA's share of one layer of a factor: one box if it is K-major, and else one for
+// each BOX_SIDE lines.
+//
 // TMA fills what lies past an edge with zeros, so a remainder of K needs no code. But a line of
-// zeros takes it five times as long as a real one. So lines past M and N are left as they were:
-// they reach only results that are never stored.
+// zeros takes it five times as long as a real one. So we skip a box that lies wholly past M or N,
+// and cut a K-major one short at the edge by using `edge_map`. The stage keeps stale data past
+// there, which reaches only sums that are never stored.
 DEVICE void load_share(const Feed *feed, const DeviceTensor *from, const TensorMap *edge_map,
                        Place tile, u32 to, int k, u32 barrier) {
     int coordinates[BATCH_DIMS];
@@ -84,16 +97,20 @@ DEVICE void load_share(const Feed *feed, const DeviceTensor *from, const TensorM
     }
 }
 
-// The lines that all the multicast_ctas together bring, for one layer.
+// The lines of one layer that land in this CTA, whichever CTAs ask for them.
 DEVICE u32 feed_lines(const Feed *feed) {
     const int live = feed->live > 0 ? feed->live : 0;
     return (u32)(feed->mn_major ? (live + BOX_SIDE - 1) & -BOX_SIDE : live);
 }
 
+// Starts all the loads of one step. It does not wait for them: the stage's full barrier counts
+// their bytes as they land.
 DEVICE void load_stage(const Params *p, Place tile, u32 step, u32 stage, Reach reach) {
     const int down = cluster_rank() % CLUSTER_M;
     const int across = cluster_rank() / CLUSTER_M;
-    const u32 first_column = (1U << CLUSTER_M) - 1; // as bits, by rank
+    // Ranks run down a cluster's columns. These masks have a bit for each CTA of its first column,
+    // and of its first row. A row of CTAs shares A, and a column shares B.
+    const u32 first_column = (1U << CLUSTER_M) - 1;
     const u32 first_row = ((1U << CLUSTER) - 1) / first_column;
     const Feed a = {reach,
                     p->a_policy,
@@ -114,7 +131,7 @@ DEVICE void load_stage(const Params *p, Place tile, u32 step, u32 stage, Reach r
                     down,
                     first_column << across * CLUSTER_M};
 
-    // The barrier counts all that lands in this CTA, whoever asked for it.
+    // The barrier must expect every byte that lands in this CTA, also those that a peer asks for.
     const u32 lines = feed_lines(&a) + ACC_SETS * feed_lines(&b);
     if (reach == TO_STAGE)
         barrier_arrive_expect(full_barrier(stage), lines * LAYERS * SWIZZLE_BYTES);
@@ -130,13 +147,16 @@ DEVICE void load_stage(const Params *p, Place tile, u32 step, u32 stage, Reach r
     }
 }
 
+// One thread of the CTA runs this. It follows the same schedule as the consumers, up to STAGES
+// steps ahead of them.
 DEVICE void produce(const Params *p) {
-    Ring ring = {0, 1}; // every stage starts empty
+    Ring ring = {0, 1}; // A new barrier treats parity 1 as ended, so each stage starts empty.
     Cursor cursor = first_work(&p->partition, (u32)block_index() / CLUSTER);
     Work work;
     int more = next_work(&p->partition, &cursor, &work);
     Place tile = tile_place(p, work.tile, cluster_rank());
-    // DRAM would idle while the previous kernel ends.
+    // The previous kernel may still be writing A or B, so we cannot load them yet. Prefetching them
+    // into L2 is safe, because L2 sees those writes too, and it keeps DRAM busy while we wait.
     const int ahead = more ? smaller((int)(work.end_step - work.first_step), PREFETCHED_STEPS) : 0;
     NO_UNROLL
     for (u32 step = work.first_step; step < work.first_step + (u32)ahead; step++)
@@ -159,13 +179,18 @@ DEVICE void produce(const Params *p) {
 
 // ---- The consumers ----
 
+// Each warp of a team calls this, to let the other team start its main loop.
 DEVICE void pass_turn(int team) {
     if (TEAMS > 1 && lane_index() == 0)
         barrier_arrive(turn_barrier(1 - team));
 }
 
-// Keeps one stage's wgmmas queued behind another's, so that the tensor cores never run dry.
-// A loop that might run no step would leave the sums unset, and ptxas may then serialise wgmma.
+// Multiplies `steps` stages into `sums`. wgmma runs in the background, and the tensor cores would
+// idle if we waited for each stage's product before starting the next. So we start this stage's,
+// wait only for the previous stage's, and release that stage to the producer.
+//
+// The loop is a `do`, since one that might run no step would leave the sums unset. The assembler,
+// ptxas, may then make every wgmma wait for the one before it.
 DEVICE void main_loop(Ring *ring, u32 steps, int team, int first_band, accum *sums) {
     u32 previous = 0;
     u32 step = 0;
@@ -187,8 +212,9 @@ DEVICE void main_loop(Ring *ring, u32 steps, int team, int first_band, accum *su
     release_stage(previous, lane_index());
 }
 
-// The tensor cores sum fp8 products in only about 14 bits. So each stage is summed alone and then
-// added in f32, while another warpgroup has the tensor cores.
+// The tensor cores sum fp8 products in only about 14 bits, which is too few for a long K. So this
+// loop sums each stage alone, and adds that to the total with ordinary f32 additions. It must wait
+// for each product, but another warpgroup can use the tensor cores meanwhile.
 DEVICE void promoting_main_loop(Ring *ring, u32 steps, int team, int first_band, accum *sums) {
     accum stage_sums[MMA_SUMS];
     UNROLL
@@ -212,6 +238,8 @@ DEVICE void promoting_main_loop(Ring *ring, u32 steps, int team, int first_band,
     pass_turn(team);
 }
 
+// Every consumer warp runs this, and `consumer` is its index among them. A turn is one Work of the
+// scheduler's. With two teams, each skips the other's turns and the stages that go with them.
 DEVICE void consume(const Params *p, int consumer) {
     const int team = TEAMS == 1 ? 0 : consumer / TILE_WARPS;
     const int warp = consumer - team * TILE_WARPS;
@@ -234,7 +262,10 @@ DEVICE void consume(const Params *p, int consumer) {
         accum sums[WARP_SUMS];
         if (finishes)
             epilogue_prepare(p, &epilogue, &vectors, at, BANDS, SLABS_ACROSS);
-        // Each turn waits for the one before it. Turn 0 finds parity 1 ended on a fresh barrier.
+        // The two teams use the tensor cores in turn, and each signals the other's barrier when its
+        // main loop ends. Turns 1 and 2 wait for parity 0, turns 3 and 4 for parity 1, and so on.
+        // Turn 0 has nobody to wait for, so it asks for parity 1, which a new barrier treats as
+        // ended.
         if (TEAMS > 1)
             barrier_wait(turn_barrier(team), (turn + 3) / 2 % 2);
         if (PROMOTE)
@@ -250,7 +281,9 @@ DEVICE void consume(const Params *p, int consumer) {
 
 // ---- The kernel ----
 
-// This touches no tensor, so it can overlap the end of the previous kernel.
+// Every thread calls this. It touches no tensor, so it can overlap the end of the previous kernel.
+// A full barrier awaits one arrival, the producer's. An empty barrier awaits one from each warp
+// that reads the stage, in every CTA of the cluster.
 DEVICE void set_up(const Params *p, int warp) {
     if (warp == 0 && elect_one()) {
         UNROLL
@@ -277,6 +310,8 @@ DEVICE void set_up(const Params *p, int warp) {
         sync_cluster_relaxed();
 }
 
+// All threads start with the same number of registers. The producer needs few and the sums need
+// many, so where MOVE_REGISTERS is set the producer's warpgroup hands most of its own over.
 KERNEL(MAIN_KERNEL, Params, CTA_THREADS, CTAS_PER_SM) {
     const int warp = warp_index();
     set_up(&params, warp);

@@ -1,12 +1,16 @@
 // The portable kernel, for every GPU from Ampere on. It is made of the micro-kernels in micro/.
 //
+// A load from global memory takes hundreds of clocks, so loads must start long before their use.
 // Every warp both copies and multiplies. While it multiplies one stage of a ring in shared memory,
 // cp.async fills the others. The copies run STAGES - 1 steps ahead, from one tile into the next, so
 // they go on during an epilogue. Likewise each slice of a stage is loaded into registers while the
 // slice before it is multiplied.
 //
-// A small result has too few tiles to keep many loads in flight. There a step is deep, and
-// WARP_SPLITS groups of warps each multiply a part of it.
+// A small result has too few tiles to keep many loads in flight. There a step covers more of K, and
+// the warps form WARP_SPLITS sets, the warp splits, which each multiply their own part of it.
+//
+// This file offers MAIN_KERNEL, at its end, and every thread runs all of it. It needs only the
+// addresses and strides in Params, and no tensor map.
 #ifndef TW_DEVICE_LOOPS_PORTABLE_H
 #define TW_DEVICE_LOOPS_PORTABLE_H
 
@@ -20,8 +24,9 @@
 enum {
     WARP_SPLIT_K = TILE_K / WARP_SPLITS,
     WARP_SPLIT_THREADS = TILE_WARPS * WARP_SIZE,
-    SLICES = WARP_SPLIT_K / SLICE_K, // an even number
-    // Copies are spread over a step, unless the very next step needs them.
+    SLICES = WARP_SPLIT_K / SLICE_K, // It is even, since two sets of fragments take turns.
+    // A step's copies are started a few at a time, between the slices. With only two stages the
+    // very next step needs them, so they all start at once.
     COPY_PARTS = STAGES > 2 ? SLICES - 1 : 1
 };
 
@@ -45,15 +50,16 @@ DEVICE Tile staged_b(u32 stage, int set) {
 
 // ---- Copying ----
 
-// The step that is to be copied next. This follows the scheduler on its own.
+// The step that is to be copied next. The copies run ahead of the multiplications, perhaps in a
+// later tile, so they have their own cursor in the schedule.
 typedef struct {
     Cursor cursor;
     u32 thread;
     u32 stage;
-    u32 steps; // that are left of this work
-    int rows;  // from here to the matrices' ends
-    int cols;
-    int k_left;
+    u32 steps;  // The steps of this work that are still to be copied.
+    int rows;   // The rows from the tile's first to the end of A.
+    int cols;   // The columns from the tile's first to the end of B.
+    int k_left; // The elements from this step's first to the end of K.
     const char *a;
     const char *b[ACC_SETS];
 } Feed;
@@ -88,7 +94,7 @@ DEVICE Source b_source(const Params *p, const Feed *feed, int set) {
     return tile_source(staged_b(0, 0), feed->b[set], b->row, b->col, feed->cols, feed->k_left);
 }
 
-// `relays` are for A, and then each B.
+// `relays` has one entry for A, and then one for each B.
 DEVICE void start_step(const Params *p, const Feed *feed, Relay *relays) {
     if (feed->rows == 0)
         return;
@@ -128,7 +134,9 @@ DEVICE void feed_advance(const Params *p, Feed *feed) {
         feed->b[set] += TILE_K * p->factors[1 + set].col;
 }
 
-// After this the next stage is whole, and no warp will read the one before it again.
+// Each step's copies are one commit group, so this waits for the thread's share of the oldest step.
+// The barrier then proves two things: all shares of that stage have landed, and every warp has
+// finished reading the stage before it, which may now be refilled.
 DEVICE void await_stage(void) {
     copy_async_wait(STAGES - 2);
     sync_block();
@@ -140,7 +148,8 @@ DEVICE u32 own_warp_split(void) {
     return WARP_SPLITS > 1 ? (u32)thread_index() / WARP_SPLIT_THREADS : 0;
 }
 
-// A split's part is whole periods of the swizzle, so it lies as the tile's first part does.
+// The part of a tile that this thread's warp split multiplies. It starts a whole number of the
+// swizzle's periods in, so only its address differs from the first part's.
 DEVICE Tile warp_split_part(Tile tile) {
     tile.address += own_warp_split() * element_offset(tile, 0, WARP_SPLIT_K);
     return tile;
@@ -154,7 +163,8 @@ DEVICE void load_slice(Fragments *fragments, u32 stage, u32 slice) {
         load_b(fragments, set, warp_split_part(staged_b(stage, set)), seat, slice);
 }
 
-// `stage` is whole and its first slice is in fragments[0], when this begins and when it ends.
+// Multiplies one step, and starts the copies of a later one. Both on entry and on return, `*stage`
+// has landed and its first slice is in fragments[0].
 DEVICE void multiply_stage(const Params *p, Feed *feed, u32 *stage, Fragments *fragments,
                            accum *sums) {
     Relay relays[1 + ACC_SETS];
@@ -166,7 +176,8 @@ DEVICE void multiply_stage(const Params *p, Feed *feed, u32 *stage, Fragments *f
             copy_step_part(p, feed, slice, COPY_PARTS);
         multiply_fragments(sums, &fragments[slice % 2]);
     }
-    // The last slice is in registers by now, so its product hides the change of stage.
+    // The last slice is in registers by now, so we can move to the next stage and start loading its
+    // first slice. The last slice's product then hides the wait for that load.
     finish_step(p, feed, relays);
     await_stage();
     *stage = next_stage(*stage);
@@ -177,14 +188,16 @@ DEVICE void multiply_stage(const Params *p, Feed *feed, u32 *stage, Fragments *f
 }
 
 DEVICE void main_loop(const Params *p, Feed *feed, u32 *stage, u32 steps, accum *sums) {
-    // The copies' offsets are worked out anew for each tile, so the epilogue has their registers.
+    // The compiler would compute the copies' offsets once and hold them in registers for ever. This
+    // makes it compute them for each tile, so that the epilogue can use those registers.
     feed->thread = settled_here((u32)thread_index());
     Fragments fragments[2];
     load_slice(&fragments[0], *stage, 0);
     UNROLL
     for (int i = 0; i < LANE_SUMS; i++)
         sums[i] = 0;
-    // The inner loop has no branch, and no need of the scheduler's registers.
+    // The feed reaches the end of its work before we do, and must then ask the scheduler for more.
+    // The outer loop does that, so the inner one needs no test for it and none of its registers.
     NO_UNROLL
     do {
         const u32 left = feed->steps > steps ? feed->steps - steps : 0;
@@ -196,22 +209,23 @@ DEVICE void main_loop(const Params *p, Feed *feed, u32 *stage, u32 steps, accum 
         if (feed->steps == 0)
             feed_next_work(p, feed);
     } while (steps > 0);
-    // Vector stores would tie each sum to a register bank that FMA's operands may be in. This
-    // changes no value, and cuts that tie.
+    // A vector store needs its values in consecutive registers, which would fix each sum's register
+    // bank, perhaps to that of its factors (see micro/fma.h). Adding 0 makes a copy that the stores
+    // can use, and leaves the compiler free to place the sums.
     UNROLL
     for (int i = 0; i < (TENSOR_CORES ? 0 : LANE_SUMS); i++)
         sums[i] += 0;
 }
 
-// Where a thread of any split but the first leaves a vector of its sums.
+// Where a thread of any warp split but the first leaves a vector of its sums.
 DEVICE u32 split_sums_address(u32 thread, int vector) {
     const u32 index =
         (u32)vector * (CTA_THREADS - WARP_SPLIT_THREADS) + thread - WARP_SPLIT_THREADS;
     return shared_base() + SPLIT_SUMS_OFFSET + index * VECTOR_BYTES;
 }
 
-// Adds the other groups' sums to the first's, in order. They write here again only after the
-// barriers of another main loop.
+// Adds the other warp splits' sums to the first's, in order. No barrier is needed at the end: the
+// others write here again only after passing the barriers of another main loop.
 DEVICE void merge_warp_splits(accum *sums) {
     const u32 thread = (u32)thread_index();
     UNROLL
@@ -255,7 +269,7 @@ KERNEL(MAIN_KERNEL, Params, CTA_THREADS, CTAS_PER_SM) {
     u32 stage = first_stage();
     Feed feed = {cursor, (u32)thread_index(), stage, 0, 0, 0, 0, 0, {0}};
     feed_next_work(p, &feed);
-    // All that comes before the wait overlaps the previous kernel.
+    // All that comes before the wait overlaps the end of the previous kernel.
     Work work;
     int more = next_work(&p->partition, &cursor, &work);
     Place at = warp_place(tile_place(p, work.tile, 0), warp);

@@ -1,14 +1,22 @@
-// How the portable kernel copies an operand into a stage. It knows, as a constant, the bytes that
-// the operand's lines align to, or 0 for nothing at all.
+// How the portable kernel copies a factor into a stage. Every thread of the CTA calls, for each
+// step,
 //
-// cp.async moves no less than a word. Lines of smaller elements that start anywhere are relayed
-// through registers: all of a step's loads set out together, and land while another is multiplied.
+//     start_copy   before the step's multiplications
+//     copy_part    between them, once for each part
+//     finish_copy  after them
+//
+// Which of these does the work depends on `align`, which must be a constant: the bytes at whose
+// multiples the factor's lines start and end, or 0 if nothing is known.
+//
+// cp.async moves no less than an aligned word. Lines of smaller elements that start anywhere are
+// relayed through registers: start_copy loads them, and finish_copy stores them in the stage. The
+// loads travel while an earlier step is multiplied.
 #ifndef TW_DEVICE_LOOPS_RELAY_H
 #define TW_DEVICE_LOOPS_RELAY_H
 
 #include "device/micro/copy.h"
 
-// No fewer than a sweep's passes. Those that it does not make take no register.
+// An upper bound on a sweep's passes. It may be generous, since an unused entry takes no register.
 enum {
     RELAY_CAPACITY =
         (A_BYTES + B_BYTES) / LEAST_COPY_BYTES / TILE_THREADS + (TILE_M + TILE_N + TILE_K) / 4
@@ -36,7 +44,8 @@ DEVICE void load_relay(Relay *relay, Tile to, Source from, u32 thread) {
     }
 }
 
-// The thread's first. That also has its address worked out by the time that the copy may begin.
+// Asks L2 for the first bytes that this thread will copy. As a side effect, their address is worked
+// out while the previous kernel is still running.
 DEVICE void prefetch_piece(Tile to, Source from, u32 align, u32 thread) {
     if (align == 0)
         return;
@@ -45,7 +54,7 @@ DEVICE void prefetch_piece(Tile to, Source from, u32 align, u32 thread) {
         global_prefetch(sweep.first);
 }
 
-// A copy begins with this, or else is made of parts.
+// Starts the whole copy, unless it can be made of 16-byte chunks, which are left to copy_part.
 DEVICE void start_copy(Relay *relay, Tile to, Source from, u32 align, u32 thread) {
     if (is_relayed(align))
         load_relay(relay, to, from, thread);

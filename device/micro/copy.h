@@ -1,5 +1,11 @@
-// Copies from global memory into a tile. All TILE_THREADS threads call these. What they copy has
-// landed after copy_async_commit and copy_async_wait, and others can read it after a barrier.
+// Copies from global memory into a tile in shared memory.
+//
+//     copy_tile    takes any source, and finds the widest copies that it allows
+//     copy_pieces  is for a source whose alignment is known when the kernel is compiled
+//
+// All TILE_THREADS threads call these, and each copies its own share. The copies run in the
+// background. A thread's share has landed after copy_async_commit and copy_async_wait, and other
+// threads can read it after a barrier that follows those.
 #ifndef TW_DEVICE_MICRO_COPY_H
 #define TW_DEVICE_MICRO_COPY_H
 
@@ -9,10 +15,10 @@
 // Where a tile's lines come from. What lies past `lines` or `length` is not read, and becomes zero.
 typedef struct {
     const char *data;
-    s64 line_stride; // in bytes
+    s64 line_stride; // Both strides are in bytes.
     s64 element_stride;
-    int lines;
-    int length;
+    int lines;  // The lines from `data` to the matrix's edge.
+    int length; // The elements of a line from `data` to the matrix's edge.
 } Source;
 
 DEVICE Source tile_source(Tile to, const char *data, s64 row_stride, s64 k_stride, int rows,
@@ -38,19 +44,21 @@ DEVICE int bytes_inside(Source from, u32 first, int bytes) {
     return count > 0 ? count * FACTOR_SIZE : 0;
 }
 
-// ---- Contiguous lines, in pieces of a constant size ----
+// ---- Contiguous lines, in copies of a constant size ----
 
-// In each pass, the threads cover a patch of `down` lines by `across` pieces.
+// How the threads share the copying of a tile. A piece here is what one cp.async moves. In each
+// pass every thread copies one piece, and together they cover a patch of `down` lines by `across`
+// pieces. Neighbouring threads take neighbouring pieces, so that a warp reads whole sectors.
 typedef struct {
-    u32 bytes; // in a piece
+    u32 bytes; // The size of a piece.
     u32 across;
     u32 down;
-    u32 patches; // across a line
+    u32 patches; // The patches that lie side by side along a line.
     u32 passes;
-    u32 line; // of this thread's first piece
-    u32 byte;
-    u32 home;
-    const char *first;
+    u32 line;          // The line of this thread's first piece.
+    u32 byte;          // Where that piece starts in its line.
+    u32 home;          // That piece's address in shared memory.
+    const char *first; // That piece's address in global memory.
 } Sweep;
 
 DEVICE Sweep begin_sweep(Tile to, Source from, u32 bytes, u32 thread) {
@@ -68,7 +76,7 @@ DEVICE Sweep begin_sweep(Tile to, Source from, u32 bytes, u32 thread) {
     return sweep;
 }
 
-// How far a pass lies from the thread's first piece.
+// These two say how far a thread's piece in some pass lies from its first piece.
 DEVICE u32 lines_on(Sweep sweep, u32 pass) {
     return pass / sweep.patches * sweep.down;
 }
@@ -77,6 +85,7 @@ DEVICE u32 bytes_on(Sweep sweep, u32 pass) {
     return pass % sweep.patches * sweep.across * sweep.bytes;
 }
 
+// The last passes may hang over the tile's end. For the others, this is true at compile time.
 DEVICE int is_in_tile(Tile to, Sweep sweep, u32 pass) {
     const u32 lines = lines_on(sweep, pass);
     return lines + sweep.down <= to.lines || sweep.line + lines < to.lines;
@@ -98,8 +107,8 @@ DEVICE const char *piece_source(Source from, Sweep sweep, u32 pass) {
     return sweep.first + lines_on(sweep, pass) * from.line_stride + bytes_on(sweep, pass);
 }
 
-// For lines that align to `bytes`: 4, 8 or 16. The work can be done in `parts` calls, so that it
-// mingles with a main loop's other instructions.
+// Copies a tile whose lines start and end at multiples of `bytes`: 4, 8 or 16. The work can be cut
+// into `parts` calls, which a main loop spreads among its multiplications.
 DEVICE void copy_pieces(Tile to, Source from, u32 bytes, u32 thread, u32 part, u32 parts) {
     const Sweep sweep = begin_sweep(to, from, bytes, thread);
     UNROLL
@@ -113,17 +122,16 @@ DEVICE void copy_pieces(Tile to, Source from, u32 bytes, u32 thread, u32 part, u
 // ---- Any alignment and any strides ----
 
 enum {
-    LEAST_COPY_BYTES = (int)FACTOR_SIZE > WORD_BYTES
-                           ? (int)FACTOR_SIZE
-                           : WORD_BYTES, // the least that cp.async can move
+    // cp.async moves no less than a word. So that is the smallest copy, unless an element is wider.
+    LEAST_COPY_BYTES = (int)FACTOR_SIZE > WORD_BYTES ? (int)FACTOR_SIZE : WORD_BYTES,
     LEAST_COPY_ELEMENTS = LEAST_COPY_BYTES / FACTOR_SIZE,
-    COPIES_IN_FLIGHT = 4 * FACTOR_SIZE
+    COPIES_IN_FLIGHT = 4 * FACTOR_SIZE // The words that a thread loads before it stores any.
 };
 
 typedef struct {
     u32 to;
     const char *from;
-    int valid; // bytes
+    int valid; // The bytes that lie inside the source. The rest become zeros.
 } LeastCopy;
 
 DEVICE u32 least_copies(Tile tile) {
@@ -140,6 +148,8 @@ DEVICE LeastCopy locate_copy(Tile to, Source from, u32 index) {
     return copy;
 }
 
+// Copies a tile by the smallest cp.async, so each word must be contiguous and aligned in the
+// source.
 DEVICE void copy_narrowly(Tile to, Source from, u32 thread) {
     NO_UNROLL
     for (u32 index = thread; index < least_copies(to); index += TILE_THREADS) {
@@ -148,6 +158,7 @@ DEVICE void copy_narrowly(Tile to, Source from, u32 thread) {
     }
 }
 
+// Stores a word's worth of elements: together if the tile's pitch keeps words aligned, else singly.
 DEVICE void store_word(Tile to, u32 address, const u32 *elements) {
     u32 word = 0;
     UNROLL
@@ -160,7 +171,8 @@ DEVICE void store_word(Tile to, u32 address, const u32 *elements) {
         shared_store(address, word, LEAST_COPY_BYTES);
 }
 
-// What is too small for cp.async goes through registers, several loads at a time.
+// cp.async cannot gather a word from elements that are unaligned or apart, so these go through
+// registers. A thread starts several loads before its first store, so that their waits overlap.
 DEVICE void copy_elements(Tile to, Source from, u32 thread) {
     const u32 count = least_copies(to);
     NO_UNROLL
@@ -186,7 +198,6 @@ DEVICE void copy_elements(Tile to, Source from, u32 thread) {
     }
 }
 
-// Takes the widest copies that the source allows.
 DEVICE void copy_tile(Tile to, Source from, u32 thread) {
     if (lines_align(to, from, CHUNK_BYTES))
         copy_pieces(to, from, CHUNK_BYTES, thread, 0, 1);

@@ -1,4 +1,5 @@
-// The tensor cores' product, for f64. product.h describes what this file defines.
+// A warp's product by mma.sync, on the tensor cores, for f64. product.h says what this file offers,
+// and who calls it.
 #ifndef TW_DEVICE_MICRO_DMMA_H
 #define TW_DEVICE_MICRO_DMMA_H
 
@@ -8,7 +9,7 @@
 
 enum { SLICE_K = 4 };
 
-// Of each 8 rows, lane 4g + t has element t of row g.
+// A lane holds one element for every 8 rows: lane 4g + t has element t of the slice in row g.
 typedef struct {
     double a[2 * BANDS];
     double b[ACC_SETS * BLOCKS];

@@ -1,4 +1,5 @@
-// The product of true f32, which has no tensor cores. product.h describes what this file defines.
+// A warp's product of true f32. The tensor cores cannot multiply that, so each lane uses ordinary
+// fused multiply-adds. product.h says what this file offers, and who calls it.
 #ifndef TW_DEVICE_MICRO_FMA_H
 #define TW_DEVICE_MICRO_FMA_H
 
@@ -8,13 +9,13 @@
 
 enum { SLICE_K = 2, LANE_ROWS = 2 * BANDS, LANE_COLUMNS = 2 * BLOCKS };
 
-// A lane loads all the rows and columns that it has sums of.
+// Lanes share nothing here, so each loads all the rows and columns that it has sums of.
 typedef struct {
     float a[LANE_ROWS][SLICE_K];
     float b[ACC_SETS * LANE_COLUMNS][SLICE_K];
 } Fragments;
 
-// Two elements, in one load if they are neighbours.
+// Loads two elements, with one instruction if they are aligned neighbours.
 DEVICE void load_two(float *first, float *second, Tile tile, int together, u32 from, u32 next) {
     if (together && tile.pitch % 8 == 0) {
         const u64 bits = shared_load(from, 8);
@@ -35,8 +36,10 @@ DEVICE void load_a(Fragments *to, Tile tile, Seat seat, u32 slice) {
                  element_from(tile, home, 8 * i, k), element_from(tile, home, 8 * i, k + 1));
 }
 
-// Registers are in two banks, even and odd. If both operands came in pairs along K, each element of
-// A would be in the same bank as every element of B that it meets. So B pairs only along N.
+// Registers are in two banks, even and odd, and a multiply-add is slower when its operands crowd
+// into one. A load of two elements fills an even register and then an odd one. If both factors came
+// in pairs along K, each element of A would share a bank with every element of B that it meets. So
+// B is loaded in pairs only along N.
 DEVICE void load_b(Fragments *to, int set, Tile tile, Seat seat, u32 slice) {
     const u32 home = home_address(tile, element_offset(tile, seat.col + seat.lane % 4 * 2, 0));
     UNROLL
@@ -65,7 +68,8 @@ DEVICE void multiply_fragments(accum *sums, Fragments *from) {
     }
 }
 
-// These instructions take a fixed time, which the compiler allows for.
+// There is nothing to wait for: these instructions take a fixed time, which the compiler allows
+// for.
 DEVICE void await_products(MAYBE_UNUSED const accum *sums) {
 }
 

@@ -1,5 +1,5 @@
-// The tensor cores' product, for 8-bit, 16-bit and tf32. product.h describes what this file
-// defines.
+// A warp's product by mma.sync, on the tensor cores, for 8-bit, 16-bit and tf32 factors. product.h
+// says what this file offers, and who calls it.
 #ifndef TW_DEVICE_MICRO_MMA_H
 #define TW_DEVICE_MICRO_MMA_H
 
@@ -13,17 +13,22 @@ enum {
     WORD_K = WORD_BYTES / FACTOR_SIZE
 };
 
-// Each word is from a matrix of 8 rows by one chunk: lane 4g + t has word t of row g.
+// mma.sync takes its factors from registers, spread over the lanes in a fixed way. Each word here
+// is from a matrix of 8 rows by one chunk of 16 bytes, of which lane 4g + t has word t of row g.
 typedef struct {
-    u32 a[BANDS][4];             // rows 0 to 7 and 8 to 15 of the first chunk, then of the second
-    u32 b[ACC_SETS][2 * BLOCKS]; // each block's two chunks
+    // A band has rows 0 to 7 and rows 8 to 15 of the slice's first chunk, then of its second.
+    u32 a[BANDS][4];
+    // A block has the slice's two chunks, for its 8 columns.
+    u32 b[ACC_SETS][2 * BLOCKS];
 } Fragments;
 
-// ldmatrix needs aligned lines, and transposes only 16-bit elements.
+// ldmatrix loads up to four such matrices in one instruction. But it needs lines that start at
+// multiples of 16 bytes, and can transpose only 16-bit elements.
 DEVICE int suits_ldmatrix(Tile tile) {
     return tile.pitch % CHUNK_BYTES == 0 && (!tile.mn_major || FACTOR_SIZE == 2);
 }
 
+// Builds, element by element, the word that ldmatrix would have given this lane.
 DEVICE u32 gather_word(Tile tile, u32 row, u32 lane, u32 rows_on, u32 k_on) {
     const u32 home = home_address(tile, element_offset(tile, row + lane / 4, lane % 4 * WORD_K));
     u32 word = 0;
@@ -35,7 +40,8 @@ DEVICE u32 gather_word(Tile tile, u32 row, u32 lane, u32 rows_on, u32 k_on) {
     return word;
 }
 
-// Where a matrix lies among four, in A's order or in B's.
+// These two give the first row and the first k of one of the four matrices that are loaded
+// together. A and B order theirs differently: see Fragments.
 DEVICE u32 matrix_row(u32 matrix, int of_a) {
     return (of_a ? matrix % 2 : matrix / 2) * 8;
 }
@@ -74,7 +80,8 @@ DEVICE void load_b(Fragments *to, int set, Tile tile, Seat seat, u32 slice) {
                    block * BLOCK_N, slice * SLICE_K);
 }
 
-// The tensor cores would cut off what tf32 has no room for, and so bias every sum.
+// tf32 is f32 without the low 13 bits. The tensor cores would just cut those off, which would bias
+// every sum towards zero, so we round first.
 DEVICE void round_words(u32 *words, int count) {
     UNROLL
     for (int i = 0; i < (A_DTYPE == F32 ? count : 0); i++)
@@ -85,6 +92,7 @@ DEVICE void multiply_block(accum *sums, const u32 *a, const u32 *b) {
     if (A_DTYPE == S8) {
         mma_s32((int *)sums, a, b);
     } else if (FACTOR_SIZE == 1 && SHORT_FP8_SUMS) {
+        // This GPU keeps too few bits of a long fp8 sum, so we add each slice in f32 ourselves.
         float products[BLOCK_SUMS] = {0, 0, 0, 0};
         mma_f32(products, a, b);
         UNROLL
@@ -104,7 +112,7 @@ DEVICE void multiply_fragments(accum *sums, Fragments *from) {
         round_words(from->a[band], 4);
         UNROLL
         for (int i = 0; i < ACC_SETS * BLOCKS; i++) {
-            // To and fro, so that each instruction has an operand in common with the one before.
+            // We walk to and fro, so that each instruction shares a factor with the one before.
             const int block = band % 2 ? ACC_SETS * BLOCKS - 1 - i : i;
             multiply_block(sums + (band * ACC_SETS * BLOCKS + block) * BLOCK_SUMS, from->a[band],
                            &from->b[block / BLOCKS][block % BLOCKS * 2]);
@@ -112,7 +120,8 @@ DEVICE void multiply_fragments(accum *sums, Fragments *from) {
     }
 }
 
-// These instructions take a fixed time, which the compiler allows for.
+// There is nothing to wait for: these instructions take a fixed time, which the compiler allows
+// for.
 DEVICE void await_products(MAYBE_UNUSED const accum *sums) {
 }
 

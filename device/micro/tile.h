@@ -1,4 +1,8 @@
 // How warps share a product, and how the tiles of A and B lie in shared memory.
+//
+// This file offers a thread's Seat among the sums, and the address of any element of a Tile. It is
+// only arithmetic, which any thread may call. It needs its sizes to be constants, so that the
+// compiler can do nearly all of that arithmetic.
 #ifndef TW_DEVICE_MICRO_TILE_H
 #define TW_DEVICE_MICRO_TILE_H
 
@@ -17,13 +21,13 @@ enum {
     BLOCK_SUMS = 4,
     BLOCKS = WARP_N / BLOCK_N,
     LANE_SUMS = BANDS * ACC_SETS * BLOCKS * BLOCK_SUMS,
-    TILE_THREADS = WARP_SPLITS * TILE_WARPS * WARP_SIZE // that copy a tile
+    TILE_THREADS = WARP_SPLITS * TILE_WARPS * WARP_SIZE // The threads that copy a tile.
 };
 
-// A thread's place in all that.
+// Which sums a thread holds.
 typedef struct {
-    u32 row; // its warp's first
-    u32 col;
+    u32 row; // The first row of its warp's sums.
+    u32 col; // The first column of its warp's sums.
     u32 lane;
 } Seat;
 
@@ -36,23 +40,27 @@ DEVICE Seat thread_seat(u32 thread) {
 
 // ---- Tiles ----
 //
-// A tile is `extent` rows of TILE_K elements; B's rows are the product's columns. It is stored as
-// lines, which run along K, or across it if the tile is MN-major. Lines are a fixed pitch apart, or
-// are swizzled: cut into panels as wide as the banks, which lie one after another. In each line of
-// a panel the chunks trade places, so that what a warp reads at once is in different banks.
+// A factor's tile is `extent` rows of TILE_K elements; B's rows are the product's columns. It is
+// stored as lines, which run along K, or across it if the tile is MN-major.
+//
+// Shared memory is 32 banks of 4 bytes, and reads of different words in one bank take turns. A warp
+// often reads the same 16-byte chunk of eight lines, and with a pitch of 128 bytes those would all
+// be in the same banks. So lines are either a pitch apart that the caller chooses, or swizzled. A
+// swizzled tile is cut into panels, at most 128 bytes wide, which lie one after another. In each
+// line of a panel the chunks trade places, so that what a warp reads at once is in different banks.
 
 enum {
     SWIZZLED = 0,
-    CHUNK_BYTES = 16 // what one thread copies, and one row of ldmatrix
+    CHUNK_BYTES = 16 // The most that one thread copies at once, and one row for ldmatrix.
 };
 
 typedef struct {
-    u32 address; // a multiple of BANKS_BYTES if swizzled, and else of CHUNK_BYTES
+    u32 address; // A multiple of BANKS_BYTES if swizzled, and else of CHUNK_BYTES.
     int mn_major;
     u32 lines;
     u32 line_bytes;
     u32 panel_bytes;
-    u32 pitch; // in bytes, or SWIZZLED
+    u32 pitch; // The bytes from one line to the next, or SWIZZLED.
 } Tile;
 
 // The largest power of two that divides both.
@@ -83,15 +91,16 @@ DEVICE Tile b_tile(u32 address, u32 pitch) {
     return make_tile(address, pitch, B_MN_MAJOR, TILE_N, WARP_N);
 }
 
-// What to XOR a chunk's index with. It repeats every SWIZZLE_LINES lines.
+// The swizzle repeats after this many lines.
 enum { SWIZZLE_LINES = FACTOR_SIZE == 1 ? 16 : 8 };
 
+// The number that a line's chunk indices are XORed with. It depends on how a warp reads the tile.
 DEVICE u32 swizzle_key(Tile tile, u32 line) {
     if (tile.mn_major && !TENSOR_CORES)
-        return 0; // a warp reads one line at a time
+        return 0; // A warp reads one line at a time, which has no conflict.
     if (tile.mn_major && FACTOR_SIZE == 1)
-        return line / 4 % 4; // or every fourth line
-    // Or one chunk from each of eight lines, or two neighbours from each of four.
+        return line / 4 % 4; // A warp reads every fourth line.
+    // A warp reads one chunk from each of eight lines, or two neighbours from each of four.
     return line * tile.panel_bytes / BANKS_BYTES * 2 + line / 4 % 2;
 }
 
@@ -108,13 +117,15 @@ DEVICE u32 element_offset(Tile tile, u32 row, u32 k) {
                          : line_offset(tile, row, k * FACTOR_SIZE);
 }
 
-// A thread works out one address in a tile, its home, and reaches the rest by constant distances.
+// Swizzling every address afresh would take instructions and registers from the main loop. So a
+// thread works out one address in a tile, its home, and reaches the rest by constant distances.
 DEVICE u32 home_address(Tile tile, u32 offset) {
     return tile.address + settled(offset);
 }
 
-// `distance` is the offset of a line and a byte that add to the home's without a carry inside the
-// swizzle. The swizzle is linear, so they then move the chunk by XOR, and the rest by addition.
+// The address at `distance` from a home. `distance` is the line_offset of some lines and bytes,
+// which must add to the home's own without a carry into or among the bits that the swizzle uses.
+// The swizzle is made of XORs, so the chunk then moves by XOR, and the rest by addition.
 DEVICE u32 address_from(Tile tile, u32 home, u32 distance) {
     const u32 chunk = tile.pitch == SWIZZLED ? distance & (tile.panel_bytes - CHUNK_BYTES) : 0;
     return (home ^ chunk) + (distance - chunk);

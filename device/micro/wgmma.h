@@ -1,4 +1,10 @@
 // A warpgroup's product of one stage, which the tensor cores read straight from shared memory.
+//
+//     multiply_stage  starts the product, and returns at once
+//     wait_for_sums   returns when the sums may be read
+//
+// All 128 threads of a warpgroup call each together. The stage must be full, in TMA's 128-byte
+// swizzle, and must stay untouched until its product has ended.
 #ifndef TW_DEVICE_MICRO_WGMMA_H
 #define TW_DEVICE_MICRO_WGMMA_H
 
@@ -7,10 +13,17 @@
 #include "device/micro/ring.h"
 #include "device/ptx/hopper.h"
 
+// One wgmma makes 64 by MMA_N sums over 128 threads, so each thread holds MMA_N / 2.
 enum { MMA_SUMS = MMA_N / 2, BOX_BYTES = BOX_SIDE * SWIZZLE_BYTES };
 
-// Tells wgmma where the `slice`th 32 bytes of K lie, in the lines from `units` on. A descriptor
-// counts shared memory in units of 16 bytes.
+// wgmma finds a factor through a descriptor, which counts shared memory in units of 16 bytes:
+//
+//     bits 0 to 13   the address
+//     bits 16 to 29  the distance from one box to the next, used only if MN-major
+//     bits 32 to 45  the distance from eight lines to the next eight
+//     bits 62, 63    the swizzle
+//
+// This makes the descriptor of one slice of K, in the lines that start at the address `units`.
 DEVICE u64 descriptor(u32 units, int mn_major, int slice) {
     const u32 slice_bytes = mn_major ? MMA_K_BYTES / FACTOR_SIZE * SWIZZLE_BYTES : MMA_K_BYTES;
     const u32 box_stride = mn_major ? BOX_BYTES : 16;
@@ -21,10 +34,12 @@ DEVICE u64 descriptor(u32 units, int mn_major, int slice) {
     return low | (u64)high << 32;
 }
 
-// Starts the wgmmas of one stage, for `bands` bands of 64 rows from `first_band` on.
+// Starts the wgmmas of one stage, as one commit group. Each covers 64 rows, which is a band for
+// each of the four warps. Unless `accumulate` is set, the product replaces the sums.
 DEVICE void multiply_stage(accum *sums, u32 stage, int first_band, int bands, int accumulate) {
     enum { SLICES = SWIZZLE_BYTES / MMA_K_BYTES, BAND_UNITS = MMA_M * SWIZZLE_BYTES / 16 };
-    // In a cluster, the bits of an address above the low 18 say which CTA it belongs to.
+    // In a cluster, the bits of an address above the low 18 say which CTA it belongs to. They would
+    // spill into the descriptor's next field.
     const u32 first = (layer_address(0, 0) & 0x3FFFF) / 16 + stage * (LAYERS * LAYER_BYTES / 16);
     wgmma_fence();
     UNROLL

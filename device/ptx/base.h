@@ -1,5 +1,8 @@
-// Wrappers for what every GPU has. `asm` and CUDA's built-ins appear only in this folder, so that
-// the other device files are plain C, and a host version of this folder can run them.
+// C functions for the instructions that every GPU has. They are written in PTX, NVIDIA's assembly
+// language. Any one thread may call each, unless its comment says otherwise.
+//
+// `asm` and CUDA's built-ins appear only in this folder. So the other device files are plain C, and
+// the emulator can run them with its own version of this folder.
 #ifndef TW_PTX_BASE_H
 #define TW_PTX_BASE_H
 
@@ -9,13 +12,14 @@
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 
-// Opens a kernel, whose one argument is `const Params params`. `ctas` of it must fit on an SM.
+// Opens a kernel, whose one argument is `const Params params`. The compiler limits each thread's
+// registers so that `ctas` CTAs of `threads` threads fit on an SM.
 #define KERNEL(name, Params, threads, ctas)                     \
     extern "C" __global__ void __launch_bounds__(threads, ctas) \
         name(const __grid_constant__ Params params)
 
-// These two only hide where a value came from. The compiler then keeps it in a register,
-// where it would otherwise work it out again at each use.
+// To save a register, the compiler may work a value out again at each use, even in a hot loop.
+// These two return their argument but hide where it came from, so that it must be kept.
 DEVICE u32 settled(u32 value) {
     asm("" : "+r"(value));
     return value;
@@ -26,7 +30,7 @@ DEVICE s64 settled_wide(s64 value) {
     return value;
 }
 
-// The same, and also keeps what is made from the value from being worked out any earlier.
+// This is like settled, and also stops the compiler from moving work on the result to before here.
 DEVICE u32 settled_here(u32 value) {
     asm volatile("" : "+r"(value));
     return value;
@@ -38,6 +42,7 @@ DEVICE int thread_index(void) {
     return (int)threadIdx.x;
 }
 
+// "Block" is CUDA's word for a CTA.
 DEVICE int block_index(void) {
     return (int)blockIdx.x;
 }
@@ -46,28 +51,31 @@ DEVICE int block_count(void) {
     return (int)gridDim.x;
 }
 
+// Waits for every thread of the CTA. Each then sees what the others wrote before the call.
 DEVICE void sync_block(void) {
     __syncthreads();
 }
 
+// Does the same for the lanes of one warp.
 DEVICE void sync_warp(void) {
     __syncwarp();
 }
 
-// The whole warp calls this.
+// The whole warp calls this. Each lane gets the `value` that the lane `from_lane` passed.
 DEVICE u32 shuffle(u32 value, int from_lane) {
     return __shfl_sync(~0U, value, from_lane);
 }
 
-// Programmatic dependent launch: a kernel may start before the previous one in its stream has
-// ended, and must read or write no global memory until this returns. Before sm_90 it cannot start
-// early.
+// To hide the time that a launch takes, a kernel may start before the previous one in its stream
+// has ended. CUDA calls that programmatic dependent launch. The kernel must read or write no global
+// memory until this returns. Before sm_90 no kernel starts early, so there is nothing to wait for.
 DEVICE void wait_for_previous_kernel(void) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
+// The next kernel may start early once every CTA of this one has called this or has exited.
 DEVICE void let_next_kernel_start(void) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
@@ -90,7 +98,7 @@ DEVICE u64 global_load(const char *from, int bytes) {
     return bytes == 8 ? wide : word;
 }
 
-// The same, and has L2 fetch the 256 bytes around it.
+// This is like global_load, and also has L2 fetch the 256 bytes around the address.
 DEVICE u64 global_load_ahead(const char *from, int bytes) {
     u32 word = 0;
     u64 wide = 0;
@@ -105,7 +113,8 @@ DEVICE u64 global_load_ahead(const char *from, int bytes) {
     return bytes == 8 ? wide : word;
 }
 
-// Into L2, which is never stale. So this may come before wait_for_previous_kernel.
+// Asks L2 to fetch an address, and does not wait. L2 sees every SM's writes, so what it holds is
+// never stale, and this may come before wait_for_previous_kernel.
 DEVICE void global_prefetch(const char *at) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(at) : "memory");
 }
@@ -121,7 +130,8 @@ DEVICE void global_store(char *to, u64 bits, int bytes) {
         asm volatile("st.global.u64 [%0], %1;" ::"l"(to), "l"(bits));
 }
 
-// Bypasses L1, so it sees what another SM has published.
+// Loads 16 aligned bytes. It bypasses the SM's own L1 cache, which may be stale, so it sees what
+// another SM has published.
 DEVICE Vector global_load_vector(const char *from) {
     Vector v;
     asm volatile("ld.global.cg.v4.u32 {%0, %1, %2, %3}, [%4];"
@@ -135,13 +145,15 @@ DEVICE void global_store_vector(char *to, Vector v) {
                  "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3]));
 }
 
-// Publishes this thread's earlier writes, and those of threads that it has synchronised with.
+// Sets a flag for another SM. Whoever sees it through flag_wait also sees this thread's earlier
+// writes, and those of threads that it has synchronised with.
 DEVICE void flag_release(u64 *flag, u64 value) {
     asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(flag), "l"(value) : "memory");
 }
 
-// The whole warp calls this, each lane with a flag of its own or a shared one. It leaves the loop
-// as one, so that the compiler can keep what follows in uniform registers.
+// Waits until a flag holds `value`. The whole warp calls this, each lane with a flag of its own or
+// a shared one. The lanes leave the loop together, so that the compiler can go on keeping values in
+// uniform registers, of which a warp has one copy for all its lanes.
 DEVICE void flag_wait(const u64 *flag, u64 value) {
     u64 seen;
     do
@@ -151,7 +163,7 @@ DEVICE void flag_wait(const u64 *flag, u64 value) {
 
 // ---- Shared memory, by 32-bit address ----
 
-// The start of the block's dynamic shared memory: a multiple of 1024.
+// The start of the CTA's shared memory. It is a multiple of 1024 bytes, as TMA's swizzle needs.
 DEVICE u32 shared_base(void) {
     extern __shared__ __align__(1024) char shared_memory[];
     return (u32)__cvta_generic_to_shared(shared_memory);
@@ -195,7 +207,7 @@ DEVICE void shared_store_vector(u32 to, Vector v) {
                  "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3]));
 }
 
-// The four bytes that start `bits` (0 to 31) into the pair low, high.
+// Joins `high` and `low` into 64 bits, shifts them right by `bits` (0 to 31), and keeps the low 32.
 DEVICE u32 funnel_shift(u32 low, u32 high, u32 bits) {
     return __funnelshift_r(low, high, bits);
 }

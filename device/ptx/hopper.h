@@ -1,4 +1,6 @@
-// Wrappers for what Hopper added: mbarriers that count bytes, clusters, TMA, stmatrix and wgmma.
+// C functions for the instructions that Hopper added: mbarriers that count bytes, clusters, TMA,
+// stmatrix and wgmma. Any one thread may call each, unless its comment or heading says otherwise. A
+// barrier, like any place in shared memory, is given by its 32-bit address.
 #ifndef TW_PTX_HOPPER_H
 #define TW_PTX_HOPPER_H
 
@@ -6,7 +8,8 @@
 #include "device/variant.h"
 
 // The whole warp calls this, and it is true in one lane, the same each time. Unlike a test of the
-// lane's index, it tells the compiler that one thread goes on, which TMA instructions need to know.
+// lane's index, it tells the compiler that only one thread goes on, which it needs to know to issue
+// a TMA instruction directly.
 DEVICE int elect_one(void) {
     int elected;
     asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p;}"
@@ -16,12 +19,17 @@ DEVICE int elect_one(void) {
 
 // ---- Clusters ----
 
-// Every thread of the cluster calls this. It orders no memory, beyond what fence_barrier_init asks.
+// Waits for every thread of the cluster, all of which call this. Unlike sync_block, it makes no
+// writes visible, except the barriers that fence_barrier_init has published.
 DEVICE void sync_cluster_relaxed(void) {
     asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
-// ---- mbarriers: a phase ends when all its arrivals and all its expected bytes have come ----
+// ---- mbarriers ----
+//
+// An mbarrier is a counter in shared memory, at which some threads arrive and others wait. It works
+// in phases. A phase ends when the number of arrivals given to barrier_init have come, and TMA has
+// delivered all the bytes that were expected. The next phase then begins by itself.
 
 DEVICE void barrier_init(u32 barrier, u32 arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals)
@@ -45,12 +53,14 @@ DEVICE void barrier_arrive_at(u32 barrier, u32 rank) {
                  : "memory");
 }
 
+// Arrives, and makes the phase also wait for so many more bytes from TMA.
 DEVICE void barrier_arrive_expect(u32 barrier, u32 bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
                  : "memory");
 }
 
-// Returns once the phase of that parity has ended. On a fresh barrier, parity 1 has.
+// Phases are told apart only by their parity: 0, 1, 0 and so on. This returns once the phase of
+// that parity has ended. A new barrier is in phase 0, and treats parity 1 as ended.
 DEVICE void barrier_wait(u32 barrier, u32 parity) {
     asm volatile("{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
                  "@!done bra again;}" ::"r"(barrier),
@@ -58,13 +68,21 @@ DEVICE void barrier_wait(u32 barrier, u32 parity) {
                  : "memory");
 }
 
-// ---- TMA. A map has rank 2 if `batch` is 0, else rank 5, and `batch` holds three coordinates ----
+// ---- TMA ----
+//
+// TMA is a unit in each SM that copies a box, a rectangle of a tensor, in the background. A tensor
+// map, which the host makes, gives the tensor's address and strides and the box's size. `inner` and
+// `outer` are the box's first element along and across the contiguous dimension. `batch` is null
+// for a map of rank 2, and else holds the other three coordinates of a map of rank 5.
 
-// Orders this thread's accesses to shared memory before later ones by TMA or wgmma.
+// TMA and wgmma reach shared memory by another path than ordinary loads and stores, and a barrier
+// alone does not order the two paths. This proxy fence puts the thread's earlier ordinary accesses
+// before later ones by TMA or wgmma.
 DEVICE void fence_async_proxy(void) {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+// Fetches the map itself, so that the first copy need not wait for it.
 DEVICE void tma_prefetch_map(const TensorMap *map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(map));
 }
@@ -84,7 +102,8 @@ DEVICE void tma_prefetch(const TensorMap *map, int inner, int outer, const int *
                      : "memory");
 }
 
-// Copies a box to shared memory, and counts its bytes at `barrier`. `policy` is an L2 cache policy.
+// Starts to copy a box to shared memory. `barrier` counts its bytes as they land. `policy` tells L2
+// how soon to evict them.
 DEVICE void tma_load(u32 to, const TensorMap *map, int inner, int outer, const int *batch,
                      u32 barrier, u64 policy) {
     if (batch)
@@ -100,7 +119,8 @@ DEVICE void tma_load(u32 to, const TensorMap *map, int inner, int outer, const i
                      : "memory");
 }
 
-// The same, to the same addresses in each CTA of the cluster whose bit is set in `ranks`.
+// This is like tma_load, but one read serves several CTAs of the cluster: those whose bits are set
+// in `ranks`. `to` and `barrier` stand for the same places in each one's shared memory.
 DEVICE void tma_multicast(u32 to, const TensorMap *map, int inner, int outer, const int *batch,
                           u32 barrier, u64 policy, u32 ranks) {
     if (batch)
@@ -134,19 +154,20 @@ DEVICE void tma_store(const TensorMap *map, int inner, int outer, const int *bat
                      : "memory");
 }
 
-// Closes a group of this thread's stores.
+// Makes one commit group of the stores that this thread has started since its last.
 DEVICE void tma_store_commit(void) {
     asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
-// Returns when all but the newest `pending` groups have read their shared memory. This and the
-// other macros here take a constant, which NVRTC cannot pass through a function.
+// Returns when all but this thread's newest `pending` commit groups have read their shared memory.
+// This and the other macros here take a constant, which NVRTC cannot pass through a function.
 #define tma_store_wait(pending) \
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory")
 
 // ---- stmatrix: the warp stores `count` (2 or 4) 8x8 matrices of 16-bit values ----
 
-// Lanes 8j to 8j + 7 give the addresses of matrix j's rows, and pairs[j] is a lane's part of it.
+// The whole warp calls this. Lanes 8j to 8j + 7 give the addresses of matrix j's rows. In lane 4r +
+// w, pairs[j] holds elements 2w and 2w + 1 of that matrix's row r, before any transposing.
 DEVICE void store_matrices(u32 row, const u32 *pairs, int count, int transposed) {
     if (count == 4 && !transposed)
         asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
@@ -163,36 +184,39 @@ DEVICE void store_matrices(u32 row, const u32 *pairs, int count, int transposed)
                      "r"(pairs[0]), "r"(pairs[1]));
 }
 
-// ---- Warpgroups: four warps, which all make each of these calls ----
+// ---- Warpgroups. All the threads of four consecutive warps make each of these calls ----
 
-// Registers move between the CTA's warpgroups. Taking waits until enough have been given up.
+// These two move registers between a CTA's warpgroups. Each takes the number that a thread is to
+// have afterwards. Taking waits until enough have been given up.
 #define give_up_registers(keep) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(keep))
 #define take_registers(total) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(total))
 
-// Goes before the first wgmma, and after other code has touched the accumulators.
+// This must come before the first wgmma, and again whenever other code has touched the sums.
 DEVICE void wgmma_fence(void) {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
 // Starts acc = A B, or acc += A B if `accumulate`, for 64 rows, MMA_N columns and 32 bytes of K.
-// `a` and `b` are descriptors. The generator spells the instruction out, from the constants MMA_N,
-// A_DTYPE, B_DTYPE (F32 is read as TF32), A_MN_MAJOR and B_MN_MAJOR.
+// `a` and `b` are descriptors: see micro/wgmma.h. The generator spells the instruction out, from
+// MMA_N, A_DTYPE, B_DTYPE (F32 is read as TF32), A_MN_MAJOR and B_MN_MAJOR.
 #define wgmma(acc, a, b, accumulate) \
     asm volatile(WGMMA_INSTRUCTION : WGMMA_ACCUMULATORS(acc) : "l"(a), "l"(b), "r"(accumulate))
 
-// A tile's first wgmma overwrites its accumulators. But ptxas 12 makes every wgmma wait for the one
-// before it, unless they have been given a value.
+// A tile's first wgmma overwrites the sums, so they need no clearing. But if they have no value,
+// CUDA 12's assembler, ptxas, makes every wgmma wait for the one before it.
 #define WGMMA_NEEDS_ZEROS (__CUDACC_VER_MAJOR__ < 13)
 
+// Makes one commit group of the wgmmas that have been started since the last.
 DEVICE void wgmma_commit(void) {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-// Returns when all but the newest `pending` groups have ended.
+// Returns when all but the newest `pending` commit groups have ended.
 #define wgmma_wait(pending) \
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory")
 
-// The compiler does not know that wgmma is asynchronous. This keeps reads of `acc` after the wait.
+// The compiler does not know that wgmma runs in the background, and might read `acc` before the
+// wait. This emits nothing, but claims to change `acc`, so every read stays after it.
 #define wgmma_pin(acc) asm volatile("" : WGMMA_ACCUMULATORS(acc)::"memory")
 
 #endif

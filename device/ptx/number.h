@@ -1,4 +1,5 @@
-// Wrappers for conversions and the special-function unit.
+// C functions for the instructions that convert numbers, and for those that approximate functions
+// such as 2^x. Any one thread may call each.
 #ifndef TW_PTX_NUMBER_H
 #define TW_PTX_NUMBER_H
 
@@ -7,8 +8,8 @@
 // Declares a constant or a table at file scope.
 #define READ_ONLY static constexpr __device__
 
-// Given a plain cast of an accumulator, the compiler keeps it as an integer and copies it at every
-// step, which makes wgmma wait.
+// This uses `asm` where a cast would seem to do. Given a cast of a sum, the compiler keeps the sum
+// as an integer and copies it at every step of the main loop, which makes wgmma wait.
 DEVICE u32 f32_bits(float x) {
     u32 bits;
     asm("mov.b32 %0, %1;" : "=r"(bits) : "f"(x));
@@ -73,7 +74,8 @@ DEVICE float f64_to_f32_toward_zero(double x) {
     return __double2float_rz(x);
 }
 
-// To nearest. Ties go to even from sm_90 on, and away from zero before.
+// Rounds the bits of an f32 to the nearest tf32. Ties go to even from sm_90 on, and away from zero
+// before.
 DEVICE u32 tf32_bits(u32 bits) {
 #if __CUDA_ARCH__ >= 900
     asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));

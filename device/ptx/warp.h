@@ -1,4 +1,6 @@
-// Wrappers for what Ampere added, and every later GPU has: cp.async, ldmatrix and mma.sync.
+// C functions for the instructions that Ampere and every later GPU multiply with: cp.async,
+// ldmatrix and mma.sync. A whole warp calls load_matrices and the mma functions together, and any
+// one thread may call the others.
 #ifndef TW_PTX_WARP_H
 #define TW_PTX_WARP_H
 
@@ -9,7 +11,7 @@ DEVICE u32 shared_address(const void *pointer) {
     return (u32)__cvta_generic_to_shared(pointer);
 }
 
-// ---- cp.async: from global to shared memory, past the registers ----
+// ---- cp.async: copies from global to shared memory, in the background and with no register ----
 
 // Starts to write `bytes`, a constant: 4, 8 or 16. The first `valid` of them are read, and the rest
 // are zeros. Both addresses are multiples of `bytes`.
@@ -25,26 +27,30 @@ DEVICE void copy_async(u32 to, const char *from, int bytes, int valid) {
                      "r"(valid));
 }
 
-// Closes a group of this thread's copies. An empty group counts too.
+// Makes one commit group of the copies that this thread has started since its last. An empty commit
+// group counts too.
 DEVICE void copy_async_commit(void) {
     asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
-// Returns when all but this thread's newest `pending` groups have landed. It takes a constant.
+// Returns when all but this thread's newest `pending` commit groups have landed. It takes a
+// constant.
 #define copy_async_wait(pending) \
     asm volatile("cp.async.wait_group %0;" ::"n"((int)(pending)) : "memory")
 
 // ---- From shared memory to registers ----
 
-// A load that is never merged with its neighbour's, and so can land in any register.
+// The compiler merges neighbouring loads into one, which must fill consecutive registers. This load
+// is never merged, and so can land in any register.
 DEVICE float shared_load_alone(u32 from) {
     float x;
     asm volatile("ld.volatile.shared.f32 %0, [%1];" : "=f"(x) : "r"(from));
     return x;
 }
 
-// Loads `count` (2 or 4) matrices of eight 16-byte rows. Lanes 8j to 8j + 7 give the rows of matrix
-// j, and lane 4r + w gets word w of its row r. It can transpose each first, as 16-bit elements.
+// Loads `count` (2 or 4) matrices of eight 16-byte rows. Lanes 8j to 8j + 7 give the addresses of
+// matrix j's rows, and lane 4r + w gets word w of its row r in words[j]. If `transposed`, each
+// matrix is transposed first, as 16-bit elements.
 DEVICE void load_matrices(u32 *words, u32 row, int count, int transposed) {
     if (count == 4 && !transposed)
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -66,7 +72,7 @@ DEVICE void load_matrices(u32 *words, u32 row, int count, int transposed) {
 
 // ---- mma.sync: a warp adds the product of 16 rows and 8 columns, over 32 bytes of K ----
 
-// Whether it keeps only about 14 bits of an fp8 sum.
+// This is 1 where mma.sync keeps only about 14 bits of an fp8 sum.
 #if __CUDA_ARCH__ == 890
 #define SHORT_FP8_SUMS 1
 #else
@@ -86,7 +92,8 @@ DEVICE void mma_s32(int *sums, const u32 *a, const u32 *b) {
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
-// Before sm_90 there is only a form with 8 rows, which sm_90 runs at half its rate.
+// Before sm_90 the f64 instruction has only 8 rows, so it takes two. sm_90 would run that form at
+// half the rate of its own. Either covers 4 elements of K.
 DEVICE void mma_f64(double *sums, const double *a, double b) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64"
@@ -103,16 +110,17 @@ DEVICE void mma_f64(double *sums, const double *a, double b) {
 #endif
 }
 
-// The sums that one machine instruction writes, of mma_f64's four.
+// How many of mma_f64's four sums one machine instruction writes.
 #if __CUDA_ARCH__ == 900
 #define DMMA_SUMS 4
 #else
 #define DMMA_SUMS 2
 #endif
 
-// Makes the warp wait for the mma_f64 that last wrote these four sums, by an XOR with 0 on one
-// result of each instruction that it became. The compiler would drop a 0 that it could see, so ours
-// comes from the launch. An f64 addition would do, but takes time from the tensor cores.
+// Makes the warp wait for the mma_f64 that last wrote these four sums. A warp waits for a result
+// when it uses it, so we XOR one result of each machine instruction with 0. The compiler would drop
+// a 0 that it could see, so ours is the top bit of the launch's size of shared memory. An f64
+// addition would also do, but takes time from the tensor cores.
 DEVICE void await_mma_f64(double *sums) {
     UNROLL
     for (int i = 0; i < 4; i += DMMA_SUMS)

@@ -1,18 +1,28 @@
-// The scheduler: which tiles, and which stretch of K in each, a cluster computes. A cluster is a
-// cluster of CTAs, and a tile here is the cluster's. The host includes this file too.
+// The scheduler: which tiles, and which stretch of K in each, a cluster computes. A tile here is a
+// whole cluster's, and a kernel without clusters counts each CTA as one.
 //
-// The first `split_tiles` tiles are laid end to end, and their steps of K are cut evenly into
-// `pieces`. The other tiles are dealt out whole. That one rule gives
+//     first_work   gives a cluster's Cursor
+//     next_work    gives its next Work, or returns 0 when there is none
+//     locate_tile  says where in the result a tile lies
 //
-//   data-parallel   no split tiles
-//   split-K         a whole number of pieces for each split tile
-//   Stream-K        one piece for each cluster, wherever the cuts fall
+// These need only the Partition that the host has made. They are plain arithmetic, so any thread
+// may call them, and threads agree on the schedule without talking. The host includes this file
+// too.
+//
+// If the tiles do not divide evenly among the clusters, some SMs idle at the end. So the first
+// `split_tiles` tiles are laid end to end, and their steps of K are cut evenly into `pieces`. The
+// other tiles are dealt out whole. That one rule gives
+//
+//     data-parallel   no split tiles
+//     split-K         a whole number of pieces for each split tile
+//     Stream-K        one piece for each cluster, wherever the cuts fall
 #ifndef TW_DEVICE_SCHEDULE_DENSE_H
 #define TW_DEVICE_SCHEDULE_DENSE_H
 
 #include "device/types.h"
 
-// Division by a launch constant, as a multiplication. Exact for dividends under 2^31.
+// A GPU has no instruction that divides integers. So the host turns each divisor into a multiplier
+// and a shift, which are exact for dividends under 2^31.
 typedef struct {
     u32 value;
     u32 multiplier;
@@ -23,7 +33,8 @@ DEVICE u32 divide(u32 dividend, Divisor by) {
     return (u32)((u64)dividend * by.multiplier >> by.shift);
 }
 
-// Divides *index, and returns the remainder: the next digit of a mixed-radix number.
+// Divides *index by `radix`, and returns the remainder. Repeated calls turn a flat index into
+// coordinates, the fastest first.
 DEVICE u32 take_digit(u32 *index, Divisor radix) {
     const u32 rest = divide(*index, radix);
     const u32 digit = *index - rest * radix.value;
@@ -32,41 +43,46 @@ DEVICE u32 take_digit(u32 *index, Divisor radix) {
 }
 
 typedef struct {
-    u32 clusters;
-    u32 tiles;     // of all batch entries
-    Divisor steps; // of K, in a tile
+    u32 clusters;  // The clusters in the launch.
+    u32 tiles;     // The tiles of all batch entries together.
+    Divisor steps; // The steps of K in one tile.
 
     u32 split_tiles;
     Divisor pieces;
-    u32 piece_steps; // the split steps over the pieces,
-    u32 extra_steps; // and the remainder
+    u32 piece_steps; // The steps of all split tiles, divided by `pieces` and rounded down.
+    u32 extra_steps; // The remainder of that division, which is spread over the pieces.
 
-    // Tiles are numbered down the columns of one stripe of rows after another, so that those in
-    // flight at once form a squarish patch, and find each other's operands in L2.
-    u32 columns;
-    u32 whole_stripes;
-    Divisor entry_tiles;
-    Divisor stripe_tiles;
-    Divisor stripe_rows;
-    Divisor last_stripe_rows;
+    // Tiles in one row share A, and tiles in one column share B. So the tiles that run at the same
+    // time should form a squarish patch, in which they find each other's factors in L2. We cut the
+    // rows of tiles into stripes, and number the tiles down the columns of one stripe after
+    // another.
+    u32 columns;              // The columns of tiles.
+    u32 whole_stripes;        // The stripes that have all `stripe_rows` rows.
+    Divisor entry_tiles;      // The tiles in one batch entry.
+    Divisor stripe_tiles;     // The tiles in a whole stripe.
+    Divisor stripe_rows;      // The rows of tiles in a whole stripe.
+    Divisor last_stripe_rows; // The rows of tiles in a last, shorter stripe.
 } Partition;
 
+// One run of a main loop: the steps of one tile from `first_step` up to `end_step`.
 typedef struct {
     u32 tile;
     u32 first_step;
     u32 end_step;
-    u32 piece; // if the tile is split: the slot for this work's partial sums
-    // A whole tile may as well begin this far into K, and wrap round. It then keeps pace with the
-    // clusters that began together with this one, and shares their operands in L2.
+    u32 piece; // If the tile is split, this chooses the slot for the work's partial sums.
+    // A whole tile's steps can be summed in any order, so it may begin this many steps into K and
+    // wrap round. It then keeps pace with the clusters that are still on their first tile, and
+    // shares their factors in L2.
     u32 rotation;
 } Work;
 
+// How far a cluster has come. It does its pieces first, and then its whole tiles.
 typedef struct {
     u32 piece;
-    u32 low; // the steps of the piece that are still to do
-    u32 high;
-    u32 done;
-    u32 next_tile;
+    u32 low;       // The piece's first step, counted through all the split tiles.
+    u32 high;      // The end of the piece's steps that are still to do.
+    u32 done;      // The steps of the piece that are done.
+    u32 next_tile; // The cluster's next unsplit tile.
 } Cursor;
 
 DEVICE u32 piece_start(const Partition *p, u32 piece) {
@@ -88,9 +104,11 @@ DEVICE Cursor first_work(const Partition *p, u32 cluster) {
     return cursor;
 }
 
-// A piece is walked backwards, tile by tile. So the one partial sum that a cluster owes to a later
-// cluster comes first, and the tile for which it needs earlier clusters' sums comes last. It also
-// keeps the clusters near each other in K, since each begins at the start of a tile.
+// A piece may cover the end of one tile and the start of another. The cluster that has a tile's end
+// needs the other clusters' sums for it, and should not have to wait. So a piece is walked
+// backwards, tile by tile: the sum that this cluster owes comes first, and the tile for which it
+// needs others' sums comes last. That also keeps the clusters near each other in K, since each
+// begins at the start of a tile.
 DEVICE int next_work(const Partition *p, Cursor *cursor, Work *work) {
     work->piece = cursor->piece;
     work->rotation = 0;
@@ -127,8 +145,8 @@ DEVICE int piece_starts_inside(const Partition *p, u32 piece, const Work *work) 
 }
 
 typedef struct {
-    u32 entry; // in the batch
-    u32 row;   // counted in tiles
+    u32 entry; // The index in the batch.
+    u32 row;   // The row and the column are counted in tiles.
     u32 column;
 } TileIndex;
 

@@ -1,6 +1,12 @@
-// Stream-K's fix-up: how the partial sums of a split tile meet. They travel through the workspace
-// as raw accumulators, lane beside lane, and are added in a fixed order, so every run gives the
-// same bits. Each warp has its own slot and flag, and deals only with its namesakes in other CTAs.
+// The fix-up: how the partial sums of a tile that is split along K are added up.
+//
+//     finishes_tile  says whether a work ends in the tile's epilogue
+//     exchange_sums  follows each main loop, and publishes or collects partial sums
+//
+// Every warp that holds sums calls these, with all its lanes. They need `partials` and `flags` in
+// the workspace. Each warp has its own slot and flag there, and deals only with the warps that hold
+// the same part of the tile in other clusters. The sums travel unrounded, and are added in a fixed
+// order, so every run gives the same bits.
 #ifndef TW_DEVICE_SCHEDULE_FIXUP_H
 #define TW_DEVICE_SCHEDULE_FIXUP_H
 
@@ -18,6 +24,7 @@ DEVICE u32 partial_slot(u32 piece, int rank, int warp) {
     return (piece * CLUSTER + (u32)rank) * TILE_WARPS + (u32)warp;
 }
 
+// The lanes' vectors lie side by side, so that a warp's access covers 512 contiguous bytes.
 DEVICE char *partial_address(const Params *p, u32 slot, int vector) {
     return p->partials +
            (slot * WARP_VECTORS * VECTOR_STRIDE + (u32)lane_index() * (u32)sizeof(Vector)) +
@@ -57,6 +64,8 @@ DEVICE int finishes_tile(const Params *p, const Work *work) {
            (work->first_step == 0 || FIXUP == FIXUP_OWNER);
 }
 
+// Writes a warp's sums to its slot. If an owner is to read them, one lane then raises the flag,
+// once every lane has written.
 DEVICE void publish_sums(const Params *p, u32 slot, const accum *sums) {
     UNROLL
     for (int i = 0; i < WARP_VECTORS; i++)
@@ -68,7 +77,8 @@ DEVICE void publish_sums(const Params *p, u32 slot, const accum *sums) {
     }
 }
 
-// Adds the sums of the `count` pieces before `piece`, the nearest first.
+// Adds the sums of the `count` pieces before `piece`, the nearest first. Each lane watches one
+// piece's flag, so the warp waits for up to 32 at once.
 DEVICE void collect_sums(const Params *p, u32 piece, u32 count, int rank, int warp, accum *sums) {
     NO_UNROLL
     for (u32 seen = 0; seen < count; seen += WARP_SIZE) {
@@ -76,7 +86,8 @@ DEVICE void collect_sums(const Params *p, u32 piece, u32 count, int rank, int wa
         u64 *flag = p->flags + partial_slot(piece - (u32)back, rank, warp);
         flag_wait(flag, p->token);
         sync_warp();
-        // A graph's replay comes with the same token, so the flag's one reader lowers it.
+        // A CUDA graph replays a launch with the same token, and would find the flag still raised.
+        // So the flag's one reader lowers it.
         if (seen + (u32)lane_index() < count)
             global_store((char *)flag, 0, sizeof *flag);
     }
@@ -89,10 +100,12 @@ DEVICE void collect_sums(const Params *p, u32 piece, u32 count, int rank, int wa
     }
 }
 
-// Takes a warp's sums for one piece of work, and leaves those of the whole tile if it finishes it.
+// Takes a warp's sums for one work. If the work finishes the tile, it leaves the whole tile's sums.
 //
-// An owner waits only for earlier clusters, and each of those publishes before it waits for anyone.
-// Clusters start in index order, so this cannot deadlock, however few of them are resident.
+// The owner of a tile is the cluster that has its last step. Waiting for a cluster that cannot
+// start until we exit would deadlock. But an owner waits only for earlier clusters, each of which
+// publishes before it waits for anyone. NVIDIA's GPUs start clusters in index order, so this is
+// safe however few of them run at once.
 DEVICE void exchange_sums(const Params *p, const Work *work, Place at, int rank, int warp,
                           accum *sums) {
     if (FIXUP == FIXUP_NONE || !in_range(p, at))

@@ -1,5 +1,9 @@
-// The second kernel of a deep split. One owner would take too long to read dozens of partial
-// tiles, so here every slab of every split tile gets a warp of its own.
+// The kernel that adds up tiles which are split into many pieces. One owner would take too long to
+// read dozens of partial tiles, so here every slab of every split tile gets a warp of its own,
+// which adds up the slab and runs its epilogue.
+//
+// This file offers FINISH_KERNEL, which the host launches after the main kernel, with the same
+// Params. It needs every split tile to have the same whole number of pieces.
 #ifndef TW_DEVICE_SCHEDULE_FIXUP_KERNEL_H
 #define TW_DEVICE_SCHEDULE_FIXUP_KERNEL_H
 
@@ -9,11 +13,14 @@
 enum {
     FINISH_THREADS = EPILOGUE_WARPS * WARP_SIZE,
     SLAB_VECTORS = SLAB_VALUES / VECTOR_SUMS,
-    // The loads of several pieces fly together, since their latency is all that this kernel costs.
+    // This kernel's time is nearly all spent waiting for loads. So a lane starts the loads of
+    // several pieces before it adds any, and their waits overlap.
     VECTORS_AT_ONCE = FINISH_THREADS > 384 ? 16 : 32,
     PIECES_AT_ONCE = (VECTORS_AT_ONCE + ACC_SETS * SLAB_VECTORS - 1) / (ACC_SETS * SLAB_VECTORS)
 };
 
+// Adds up one slab over all of a tile's pieces. `rank` and `warp` say who held it in the main
+// kernel.
 DEVICE void sum_pieces(const Params *p, u32 tile, int rank, int warp, int slab, accum *sums) {
     const u32 count = p->partition.pieces.value / p->partition.split_tiles;
     const int first_vector =
@@ -47,9 +54,9 @@ DEVICE void sum_pieces(const Params *p, u32 tile, int rank, int warp, int slab, 
     }
 }
 
-// It has the main kernel's consumer warps and shared memory. So its CTAs spread over the SMs as
-// those did, and do not pile up on the first that fall idle. Neighbouring slabs go to different
-// CTAs.
+// Small CTAs would pile up on the first SMs that the main kernel leaves. So this kernel asks for as
+// many warps as ran the main kernel's epilogues, and as much shared memory, and its CTAs spread
+// over the SMs as those did. Neighbouring slabs go to different CTAs.
 KERNEL(FINISH_KERNEL, Params, FINISH_THREADS, 1) {
     enum { TILE_SLABS = CLUSTER * TILE_WARPS * WARP_SLABS };
     const Params *p = &params;

@@ -1,4 +1,8 @@
 // Where a tile lies in the product, and where the product ends around it.
+//
+// tile_place turns the scheduler's number for a tile into rows and columns. Main loops and the
+// epilogue ask row_end, col_end and k_end for their bounds. These need only Params, and any thread
+// may call them.
 #ifndef TW_DEVICE_SCHEDULE_PLACE_H
 #define TW_DEVICE_SCHEDULE_PLACE_H
 
@@ -27,8 +31,8 @@ DEVICE Place tile_place(const Params *p, u32 tile, int rank) {
     return at;
 }
 
-// The rows, the columns and the stretch of K that a place belongs to end here. In a dense product
-// those are the product's own sizes, wherever the place is.
+// These three give the end of the rows, of the columns and of K in the product that a place belongs
+// to. In a dense product they are its own sizes, wherever the place is.
 DEVICE int row_end(const Params *p, MAYBE_UNUSED Place at) {
     return p->m;
 }
