@@ -108,7 +108,8 @@ CALL = """
 """
 
 
-@pytest.mark.parametrize("code", examples("c", lambda code: "#include" not in code))
+# test_quotations.py checks those that start with the name of a device file.
+@pytest.mark.parametrize("code", examples("c", lambda x: not re.search("#include|^// device/", x)))
 def test_a_fragment_of_c(tmp_path, code):
     before = CALL + ("" if "tw_error error" in code else "tw_error error = {0};")
     code = code.replace("tw_error error;", "tw_error error = {0};")
