@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 class Mutant(NamedTuple):
     file: str  # in device/
-    right: str  # occurs exactly once there; the amount of white space does not matter
+    right: str  # occurs exactly once there; comments and the amount of white space do not matter
     wrong: str
     tests: str  # a `pytest -k` expression
 
-    def pattern(self):
-        return re.compile(r"\s+".join(map(re.escape, self.right.split())))
+    def plant(self, code):
+        """The code with the fault at the first place that matches, and how many places match."""
+        code = re.sub(r"//.*", "", code)
+        pattern = re.compile(r"\s+".join(map(re.escape, self.right.split())))
+        return pattern.sub(lambda _: self.wrong, code, count=1), len(pattern.findall(code))
 
 
 PLAIN = "small_integers and 128x256 and stmatrix-nt"
@@ -20,7 +23,7 @@ DIRECT = "small_integers and 128x128 and direct-nt"
 PING_PONG = "small_integers and 64x128"
 DEEP = "every_piece_of_a_deep_split"
 PORTABLE = "any_tile_and_layout and bf16"
-GROUPS = "groups_divide and bf16"
+WARP_SPLITS = "groups_divide and bf16"
 RELAYED = "test_path and portable-unaligned"
 DOT = "any_grid_layout and bf16"
 ADDEND = "accumulating_in_place and bf16"
@@ -131,11 +134,14 @@ MUTANTS = {
         "loops/portable.h", "wait(STAGES - 2);", "wait(STAGES - 1);", PORTABLE
     ),
     "no-barrier-between-stages": Mutant("loops/portable.h", "2); sync_block();", "2);", PORTABLE),
-    "groups-not-awaited": Mutant(
-        "loops/portable.h", "sync_block(); if (own_warp_split()", "if (own_warp_split()", GROUPS
+    "warp-splits-not-awaited": Mutant(
+        "loops/portable.h",
+        "sync_block(); if (own_warp_split()",
+        "if (own_warp_split()",
+        WARP_SPLITS,
     ),
-    "groups-share-their-part": Mutant(
-        "loops/portable.h", "own_warp_split() * element_offset", "0 * element_offset", GROUPS
+    "warp-splits-share-a-part": Mutant(
+        "loops/portable.h", "own_warp_split() * element_offset", "0 * element_offset", WARP_SPLITS
     ),
     "relay-overruns-line": Mutant("loops/relay.h", "pass, i * FACTOR_SIZE))", "pass, 0))", RELAYED),
     "copy-overruns-lines": Mutant("micro/copy.h", "pass) < lines;", "pass) <= lines;", PORTABLE),
@@ -145,7 +151,7 @@ MUTANTS = {
     "dot-sums-not-awaited": Mutant(
         "loops/dot.h", "sync_block(); if (has_slab)", "if (has_slab)", DOT
     ),
-    "dot-sums-overwritten": Mutant("loops/dot.h", "sync_block(); // the sums", "// the sums", DOT),
+    "dot-sums-overwritten": Mutant("loops/dot.h", "tile); sync_block();", "tile);", DOT),
     # ---- Stream-K ----
     "flag-not-awaited": Mutant("schedule/fixup.h", "flag_wait(flag, p->token);", "", DEEP),
     "flag-raised-early": Mutant(

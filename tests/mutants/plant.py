@@ -9,7 +9,7 @@ mutant = MUTANTS[sys.argv[1]]
 source = Path(sys.argv[2])
 # A kernel's text names each device file where it starts. It need not hold them all.
 before, heading, rest = source.read_text().partition(f"// ==== device/{mutant.file} ====")
-rest, count = mutant.pattern().subn(lambda _: mutant.wrong, rest, count=1)
+rest, count = mutant.plant(rest)
 if heading and not count:
     sys.exit("the library was built from other device files")
 source.write_text(before + heading + rest)

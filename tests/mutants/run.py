@@ -5,6 +5,7 @@ The library is not rebuilt: the emulator compiles with a script that first edits
 
 import argparse
 import os
+import random
 import re
 import shlex
 import subprocess
@@ -53,12 +54,22 @@ def first_complaint(output):
     return found[1][:90] if found else "a test failed"
 
 
+def stale_mutants():
+    for name, mutant in MUTANTS.items():
+        _, matches = mutant.plant((ROOT / "device" / mutant.file).read_text())
+        if matches != 1:
+            yield f"The text of {name} occurs {matches} times in device/{mutant.file}."
+
+
+def sample(names, count):
+    """One commit always draws the same, so that a failure can be repeated."""
+    commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=ROOT)
+    return random.Random(commit).sample(names, min(count, len(names)))
+
+
 def try_mutant(build, name):
     """Whether the tests catch it, and how or why not."""
     mutant = MUTANTS[name]
-    matches = len(mutant.pattern().findall((ROOT / "device" / mutant.file).read_text()))
-    if matches != 1:
-        return False, f"its text occurs {matches} times in device/{mutant.file}"
     with tempfile.TemporaryDirectory(prefix="tilewright-mutant-") as path:
         folder = Path(path)
         compiler = folder / "cc"
@@ -85,12 +96,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--sample", type=int, help="try only so many, chosen by the commit's hash")
     parser.add_argument("names", nargs="*", help="the mutants to try; all by default")
     arguments = parser.parse_args()
     build = arguments.build.resolve()
     names = arguments.names or list(MUTANTS)
     if unknown := set(names) - set(MUTANTS):
         parser.error(f"no such mutant: {', '.join(sorted(unknown))}")
+    if stale := list(stale_mutants()):
+        sys.exit("\n".join(stale))
+    if arguments.sample:
+        names = sample(names, arguments.sample)
 
     unchanged = run_unchanged(build, names)
     if unchanged.returncode != 0:
