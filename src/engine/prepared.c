@@ -1,5 +1,5 @@
-// Keeps prepared launches in a table of fixed size. Serials count up, so recent decisions never
-// share a slot.
+// Keeps prepared launches in a table of fixed size. A decision's serial number picks its slot. The
+// numbers count up, so the latest SLOTS decisions never share one.
 #include "engine/prepared.h"
 
 #include <stdatomic.h>
@@ -7,9 +7,9 @@
 enum { SLOTS = 256 };
 
 typedef struct {
-    PreparedLaunch prepared;
-    uint64_t serial;
-    atomic_bool taken;
+    PreparedLaunch prepared; // It comes first, so that its address is also the slot's.
+    uint64_t serial;         // The decision that last used the slot.
+    atomic_bool taken;       // A thread is using the slot now.
 } Slot;
 
 static Slot slots[SLOTS];

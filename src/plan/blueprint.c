@@ -1,4 +1,5 @@
-// Draws up the blueprints for a task: each orientation, through each family of kernels.
+// Draws up the blueprints for a task. Each family of kernels is asked twice: for the product as it
+// is, and for its transpose, in which A and B are swapped.
 #include "plan/gpus.h"
 #include "plan/search.h"
 
@@ -9,6 +10,7 @@ static PortInfo port_of(const Port *port, tw_dtype dtype) {
                       .reduction = port->reduction};
 }
 
+// Fills in what the task itself decides, which is the same for every family and tile.
 static Blueprint base_blueprint(const Task *task, bool swapped) {
     const Call *call = task->call;
     const Program *program = task->programs[swapped];
@@ -58,14 +60,15 @@ static Refusal check_orientation(const Task *task, bool swapped) {
     return NULL;
 }
 
-// A user's tile is taken as it was written, unless the result's layout speaks for swapping.
+// Swapping would turn a user's tile on its side. So with a given tile, the swap is tried only for a
+// column-major result, whose rows it makes contiguous.
 static bool is_worth_swapping(const Task *task) {
     const View *out = call_output(task->call, 0);
     return task->schedule.tile_m == 0 || (out->row == 1 && out->col != 0);
 }
 
-// The dtype that needs the newest GPU, of those that the kernel multiplies or makes. It can read
-// any.
+// The dtype that needs the newest GPU, of those that the kernel multiplies or rounds to. The
+// epilogue's inputs do not count, since any GPU can read any dtype.
 static tw_dtype newest_dtype(const Task *task) {
     const Program *program = task->programs[0];
     tw_dtype newest = TW_DTYPE_DEFAULT;

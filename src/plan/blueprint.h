@@ -5,57 +5,64 @@
 #include "expr/expr.h"
 #include "plan/schedule.h"
 
-// Offsets and sizes in bytes. The barriers come first, then each warp's slots, then the stages.
+// The layout of a CTA's shared memory, in bytes. The barriers come first, then each warp's slots,
+// and then the stages. A slot holds one slab on its way to or from global memory.
 typedef struct {
-    int full_barriers;
-    int empty_barriers;
-    int turn_barriers;
-    int load_barriers;
-    int split_sums; // which the portable kernel has in place of barriers
-    int sum_tiles;  // how many whole tiles of sums lie there
-    int slots;
-    int warp_slots; // one warp's: those for stores, then those for loads
-    int store_slot;
-    int load_slots;
-    int load_slot;
-    int stages;
-    int a; // in a layer
-    int b;
+    int full_barriers;  // Where the barriers lie that say a stage has been loaded.
+    int empty_barriers; // Where those lie that say a stage has been read.
+    int turn_barriers;  // Where those lie that give a team its turn.
+    int load_barriers;  // Where those lie that say a load slot has been filled.
+    int split_sums;     // Where warp splits leave their sums. Such kernels have no barriers here.
+    int sum_tiles;      // How many whole tiles of sums lie at split_sums.
+    int slots;          // Where the first warp's slots lie.
+    int warp_slots;     // The size of one warp's slots: those for stores, then those for loads.
+    int store_slot;     // The size of a store slot.
+    int load_slots;     // Where the load slots lie, counted from the warp's first slot.
+    int load_slot;      // The size of a load slot.
+    int stages;         // Where the first stage lies.
+    int a;              // The size of A's part of a layer. A portable stage is one layer.
+    int b;              // The size of one B's part of a layer.
 } SharedMap;
 
-// Only ints, like a Variant.
+// Every field is made of ints, so that two blueprints can be compared as bytes.
 typedef struct {
     Variant variant;
     int a_dtype;
     int b_dtype;
-    int precise;
-    int raw_sums;           // integer sums are stored as they are
-    int bands;              // of 16 rows, in a warp
-    int interleaved_warps;  // that interleave their bands
-    int depth;              // layers in a stage
-    int consumer_registers; // these two are 0 where registers stay as they were dealt
+    int precise;           // 1 if the epilogue may not approximate functions such as exp.
+    int raw_sums;          // 1 if integer sums are stored as they are, with no trip through f32.
+    int bands;             // The bands of 16 rows that a warp holds.
+    int interleaved_warps; // The warps whose bands alternate down a tile: 4 for wgmma, and else 1.
+    // The length of a step. Its unit is a layer in the Hopper kernel, and is set by step_bytes() in
+    // portable.c and by DOT_DEPTH in dot.c.
+    int depth;
+    // The registers of each thread that multiplies, and of each that loads, once the second kind
+    // has given some to the first. Both are 0 if every thread keeps what it starts with.
+    int consumer_registers;
     int producer_registers;
     SharedMap shared;
 } Blueprint;
 
-// What is to be planned. Of each pair, the second is transposed.
+// What is to be planned.
 typedef struct {
     const Gpu *gpu;
-    const Program *programs[2];
+    const Program *programs[2]; // The epilogue, and then the epilogue of the transposed product.
     const Call *call;
     Schedule schedule;
-    bool batched;  // the kernels must take a batch, even if this call has none
-    bool any_size; // and must be able to split, even if this call is better whole
+    bool batched;  // The kernels must take a batch, even if this call has none.
+    bool any_size; // They will serve other sizes too, so they must be able to split K.
+    // These three are the caller's options. docs/options.md explains them.
     bool tf32;
     bool fast_accum;
     bool batch_invariant;
-    bool any_layout; // only blueprints that take any strides and need no workspace for that
+    bool any_layout; // The kernels must take any strides, and need no workspace for that.
 } Task;
 
 typedef void BlueprintVisitor(void *context, const Blueprint *blueprint, const Call *call);
 
-// Visits the legal blueprints that are worth weighing, each with the call in its own terms. If
-// there is none, this says why. The planner, a user's schedule and the tests all go through it.
+// Visits the legal blueprints that are worth weighing. Each comes with the call, transposed if the
+// blueprint is swapped. If there is none, the error says why. This alone decides what is legal, for
+// the planner, a user's schedule and the tests.
 tw_status blueprints_visit(const Task *task, BlueprintVisitor *visit, void *context,
                            tw_error *error);
 

@@ -1,25 +1,28 @@
-// The dot kernel's blueprints: its menu of grids, and what makes one legal.
+// The blueprints of the dot kernel, which multiplies a matrix by a few vectors without the tensor
+// cores. Its threads form a grid, along K and down the tile. This file has the menu of grids, and
+// what makes one legal.
 #include "plan/micro.h"
 #include "plan/search.h"
 
 enum {
-    MOST_COLUMNS = 4, // of B, in a pass
-    DOT_DEPTH = 4,    // the elements of K that a thread takes in a step, for each unit of `depth`
-    DEEPEST = 4,
-    MOST_BANDS = 4,
-    MOST_SM_WARPS = 48, // that every GPU holds
-    MOST_CTAS = 8,
-    LOOP_REGISTERS = 28, // that a thread needs beside its sums, loads and addresses
-    SLAB_REGISTERS = 16  // and that an epilogue needs beside its own values
+    MOST_COLUMNS = 4,    // The most columns of B in a pass, unless a schedule asks for more.
+    DOT_DEPTH = 4,       // The elements of K that a thread takes in a step, at depth 1.
+    DEEPEST = 4,         // The greatest depth.
+    MOST_BANDS = 4,      // The most bands of 16 rows whose epilogue one warp runs.
+    MOST_SM_WARPS = 48,  // The warps that an SM of every supported GPU can hold.
+    MOST_CTAS = 8,       // The most CTAs on an SM, unless a schedule asks for more.
+    LOOP_REGISTERS = 28, // What a thread needs beside its sums, loads and addresses.
+    SLAB_REGISTERS = 16  // What an epilogue needs beside its own values.
 };
 
 typedef struct {
-    int rows;
-    int warps;
-    int k_threads;
+    int rows;      // The rows of a tile.
+    int warps;     // The warps of a CTA.
+    int k_threads; // The threads that share a row of A, each with a part of K.
 } Grid;
 
-// For an A whose lines run along K, and across it.
+// The first menu is for an A whose lines run along K, and the second for one whose lines run along
+// M.
 static const Grid MENUS[2][6] = {
     {{16, 16, 128}, {16, 8, 32}, {16, 4, 32}, {16, 4, 8}, {256, 4, 2}, {256, 4, 1}},
     {{16, 8, 16}, {64, 16, 16}, {64, 8, 8}, {64, 4, 4}, {256, 4, 2}, {256, 4, 1}},
@@ -71,6 +74,8 @@ static Refusal set_grid(const BlueprintSearch *search, Grid grid, Blueprint *b) 
     v->tile_warps = (int)min64(grid.rows / SLAB_M, grid.warps);
     b->bands = grid.rows / SLAB_M / v->tile_warps;
     v->k_threads = grid.k_threads;
+    // Neighbouring threads read neighbouring elements of A. So A's layout decides how many lanes of
+    // a warp can share a row, and with that how many warps do.
     const int k_lanes = v->a_mn_major ? (int)ceil_div(WARP_SIZE, row_threads) : WARP_SIZE;
     v->warp_splits = (int)ceil_div(grid.k_threads, k_lanes);
     b->shared.sum_tiles = v->warp_splits;
@@ -78,10 +83,13 @@ static Refusal set_grid(const BlueprintSearch *search, Grid grid, Blueprint *b) 
     return NULL;
 }
 
+// The rows of A that each thread multiplies.
 static int thread_rows(const Variant *v) {
     return v->tile_m * v->k_threads / v->threads;
 }
 
+// A thread holds its sums, a step's elements of each line that it reads, and a 64-bit address for
+// each of those lines.
 static int loop_registers(const Variant *v) {
     const int columns = v->sets * v->dot_columns;
     const int lines = thread_rows(v) + columns;
@@ -96,7 +104,8 @@ static int epilogue_registers(const BlueprintSearch *search, const Blueprint *b)
            ports_registers(search, b);
 }
 
-// Instructions that a warp issues in a step.
+// Estimates the instructions that a warp issues in a step: to load each element, to convert it to
+// the sums' type, to step along a stride that is not a constant, and to multiply.
 static int step_instructions(const Blueprint *b) {
     const Variant *v = &b->variant;
     const int columns = v->sets * v->dot_columns;
@@ -108,14 +117,15 @@ static int step_instructions(const Blueprint *b) {
     return each * v->step_k / v->k_threads;
 }
 
-// The lines of L1 that a warp's loads touch in a step.
+// The 128-byte lines of the SM's L1 cache that a warp's loads touch in a step.
 static int step_lines(const Variant *v) {
     const int k_lanes = v->k_threads / v->warp_splits;
     const int a = v->a_mn_major ? k_lanes : WARP_SIZE / k_lanes;
     return (thread_rows(v) * a + v->sets * v->dot_columns) * v->step_k / v->k_threads;
 }
 
-// Shuffles in every warp, and then the first warps' sums of what they all left.
+// Estimates the instructions that add up the threads' sums. Each warp adds its own lanes' by
+// shuffles, and the warps that run the epilogue then add what all the warps left.
 static int summing_instructions(const Blueprint *b) {
     const Variant *v = &b->variant;
     int shuffles = 0;
@@ -141,6 +151,7 @@ static Refusal complete(const BlueprintSearch *search, Grid grid, bool finishing
         return "the dot kernel has at most 48 warps on an SM";
     if (loop_registers(v) > registers_for_warps(v->ctas_per_sm * grid.warps))
         return "a step of this tile does not fit in the registers";
+    // An SM has four schedulers, and each issues one warp's instruction in a clock.
     v->step_clocks = step_instructions(b) * (int)ceil_div(grid.warps, 4);
     v->step_traffic = step_lines(v) * grid.warps * L2_LINE_BYTES;
     const int budget = shared_budget(search->task->gpu, v->ctas_per_sm);
@@ -169,7 +180,8 @@ static void offer_grid(BlueprintSearch *search, const Blueprint *prepared, Grid 
 static void offer(BlueprintSearch *search) {
     const Schedule *schedule = search->schedule;
     const bool is_named = schedule->family == FAMILY_DOT;
-    // Unless it is named, the settings of a grid are meant for another kernel.
+    // This kernel is offered unasked only for a few columns. A schedule's `tile`, `warps` and
+    // `groups` are meant for another kernel, unless it says kernel=dot.
     if (!is_named && (search->call->n > MOST_COLUMNS || search->task->any_layout ||
                       schedule->tile_m > 0 || schedule->warps > 0 || schedule->groups > 0))
         return;

@@ -11,12 +11,13 @@ typedef struct {
     void (*offer)(BlueprintSearch *search);
     // Adds the settings of a schedule that only this family has, each after a comma.
     void (*print_settings)(const Variant *variant, Text *schedule);
-    // The instructions that an epilogue may unroll into, beside this main loop, within a second's
-    // compile.
+    // The most instructions that the epilogue may be unrolled into, if the kernel is to compile
+    // within about a second.
     int unroll_budget;
     bool stores_directly; // Its results are too few to be worth staging in shared memory.
 } FamilyPlanner;
 
+// The unroll_budget, in instructions, of a family whose main loop is quick to compile.
 enum { WHOLE_UNROLL_BUDGET = 1800 };
 
 // Each is defined in the file that has its family's name.

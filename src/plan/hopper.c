@@ -1,29 +1,33 @@
-// The Hopper kernel's blueprints: its menu of tiles, and what makes one legal.
+// The Hopper kernel's blueprints: its menu of tiles, and what makes one legal. In that kernel a
+// producer thread loads stages by TMA, and consumer warps multiply them with wgmma, an instruction
+// that a warpgroup of four warps issues together.
 #include "plan/gpus.h"
 #include "plan/search.h"
 
 enum {
-    WIDEST_MMA = 256,
-    MOST_STAGES = 16,
-    MOST_CTAS = 2,
-    FEW_SUMS = 64,
-    THIN_LAYER = 10 * 1024, // bytes
-    LONG_K = 2048,
-    LOOP_REGISTERS = 24, // that a consumer needs beside its accumulators and its epilogue's
-    LONE_PROMOTION = 130 // clocks, for the tensor cores to drain and fill again
+    WIDEST_MMA = 256,       // The most columns of one wgmma.
+    MOST_STAGES = 16,       // The most stages, unless a schedule asks for more.
+    MOST_CTAS = 2,          // The most CTAs on an SM.
+    FEW_SUMS = 64,          // With up to this many sums, a thread needs no extra registers.
+    THIN_LAYER = 10 * 1024, // Up to this many bytes, a step may take two layers.
+    LONG_K = 2048,          // The least K for which a step takes two thin layers.
+    LOOP_REGISTERS = 24,    // What a consumer needs beside its sums and its epilogue.
+    LONE_PROMOTION = 130    // The clocks that the tensor cores take to drain and fill again.
 };
 
+// One entry of the menu. The fields are as in Variant.
 typedef struct {
     int tile_m;
     int tile_n;
     int teams;
     int cluster_m;
     int cluster_n;
-    int ctas;
-    int finishing;
+    int ctas;      // The CTAs on an SM.
+    int finishing; // 1 if a second kernel adds up split tiles.
 } Choice;
 
-// wgmma transposes only 16-bit operands. Those are read, or else repacked, as they lie.
+// Whether to stage a factor MN-major. wgmma can read that form only for 16-bit elements, so those
+// keep the direction that they have in memory, even if they are repacked. All others are K-major.
 static bool choose_major(const BlueprintSearch *search, int operand) {
     const Lines along_k = factor_lines(search->call, operand, false);
     const Lines across_k = factor_lines(search->call, operand, true);
@@ -65,7 +69,8 @@ static Refusal set_tile(const Choice *c, Blueprint *b) {
         return "an s8 tile wider than 24 must be a multiple of 16 wide";
     if (v->b_mn_major && v->sets > 1 && c->tile_n % BOX_SIDE != 0)
         return "with acc2 and this layout of B, the tile must be 64 or 128 wide";
-    // A team of ping-pong is one warpgroup. A lone team is up to three, with equal shares.
+    // In ping-pong each team is one warpgroup. A lone team has up to three, which share the tile's
+    // rows equally, 64 at a time.
     const int bands = c->tile_m / MMA_M;
     const int warpgroups = c->teams > 1 ? 1 : bands == 4 ? 2 : bands;
     v->tile_m = c->tile_m;
@@ -80,20 +85,24 @@ static Refusal set_tile(const Choice *c, Blueprint *b) {
 static Refusal set_cluster(const Choice *c, Variant *v) {
     v->cluster_m = c->cluster_m;
     v->cluster_n = c->cluster_n;
-    // Each CTA's share of B must be whole periods of the swizzle.
+    // The CTAs that share B each load a part of it. The swizzle repeats every 8 lines, so a part
+    // must be a multiple of 8 lines.
     const bool divides = v->b_mn_major || c->tile_n % (8 * c->cluster_m) == 0;
     return divides ? NULL : "the tile's width must be a multiple of 8 for each row of the cluster";
 }
 
-// Each quarter of an SM has 512 registers for each lane, to share among its warps.
+// The registers that each thread starts with. An SM has four schedulers, and each has 512 registers
+// for each lane, to share among its warps. A thread gets a multiple of 8, but 255 at most.
 static int launch_registers(const Variant *v) {
     const int64_t warps = ceil_div((int64_t)v->threads / WARP_SIZE * v->ctas_per_sm, 4);
     return (int)min64(512 / warps / 8 * 8, 255);
 }
 
-// Returns a consumer's registers. Where it needs many, the producer is a whole warpgroup, so that
-// it can hand most of its own over. Otherwise what is left lets a neighbouring kernel overlap this
-// one.
+// Sets the CTA's threads, and returns the registers of a consumer thread that holds `sums` sums.
+//
+// All threads start with equally many, though the producer needs few. It can give the rest to the
+// consumers, but only as a whole warpgroup, so it is one where they need that. Otherwise it is one
+// warp, and the registers left on the SM let the next kernel start before this one ends.
 static int deal_registers(int sums, Blueprint *b) {
     Variant *v = &b->variant;
     const int warpgroups = v->teams * v->tile_warps / WARPGROUP_WARPS;
@@ -110,10 +119,13 @@ static int deal_registers(int sums, Blueprint *b) {
 static void estimate_step(Blueprint *b) {
     Variant *v = &b->variant;
     const int mma_n = v->tile_n * v->sets;
-    const int mmas = v->tile_m / MMA_M * b->depth; // of a line each
+    // This counts products of 64 rows by one layer. Each is four wgmmas, of mma_n / 2 clocks each.
+    const int mmas = v->tile_m / MMA_M * b->depth;
     v->step_traffic = mmas * (MMA_M + mma_n) * SWIZZLE_BYTES;
     v->step_clocks = 2 * mmas * mma_n;
-    // A promoting warpgroup leaves the tensor cores while it adds. Another can fill most of that.
+    // The tensor cores sum fp8 with few bits, so a warpgroup promotes each step's sums: it adds
+    // them to f32 sums of its own. Meanwhile it gives the tensor cores no work. A second warpgroup
+    // can fill most of that gap.
     if (v->promote)
         v->step_clocks += v->tile_warps > WARPGROUP_WARPS ? v->step_clocks / 8
                                                           : v->step_clocks / 2 + LONE_PROMOTION;
@@ -124,11 +136,13 @@ static Refusal complete(const BlueprintSearch *search, const Choice *c, Blueprin
     Refusal refusal = set_tile(c, b);
     if (refusal)
         return refusal;
+    // A band's 16 rows are spread over 32 lanes, so a thread has one sum for every two columns.
     const int band_sums = v->tile_n * v->sets / 2;
     const int sums = b->bands * band_sums;
     const int held = sums + (v->promote ? band_sums : 0);
     const int registers = deal_registers(held, b) - LOOP_REGISTERS;
-    // ptxas also wants each instruction to fit in the registers that the kernel starts with.
+    // The assembler, ptxas, also wants each wgmma to fit in the registers that a thread starts
+    // with.
     if (held + 8 > registers || band_sums + 28 > launch_registers(v))
         return "this tile's accumulators do not fit in the registers";
     refusal = ports_choose_slab(search, registers - sums, c->finishing, b);
@@ -138,7 +152,8 @@ static Refusal complete(const BlueprintSearch *search, const Choice *c, Blueprin
     b->shared.a = v->tile_m * SWIZZLE_BYTES;
     b->shared.b = staged_lines(v->tile_n, v->b_mn_major) * SWIZZLE_BYTES;
     const int layer = b->shared.a + v->sets * b->shared.b;
-    // Two thin layers in a step halve the barriers, and read longer runs of each line from DRAM.
+    // Each step costs a wait on a barrier, which weighs most if the step is small. Two layers in a
+    // step halve those waits, and read longer runs of each line from DRAM.
     const bool thin = layer <= THIN_LAYER && search->call->k >= LONG_K && !v->promote;
     b->depth = search->schedule->depth > 0 ? search->schedule->depth : 1 + thin;
     v->step_k = b->depth * SWIZZLE_BYTES / factor_size(v, 0);
@@ -147,7 +162,7 @@ static Refusal complete(const BlueprintSearch *search, const Choice *c, Blueprin
     return shared_divide(search, budget, b->depth * layer, MOST_STAGES, c->finishing, b);
 }
 
-// A cluster pays only where each of its CTAs has a tile.
+// A cluster's CTAs share their loads, which pays only if each of them has a part of the result.
 static bool cluster_wanted(const BlueprintSearch *search, const Choice *c) {
     const Schedule *schedule = search->schedule;
     if (schedule->cluster > 0)
@@ -169,6 +184,7 @@ static void offer_choice(BlueprintSearch *search, const Blueprint *prepared, Cho
         search_offer(search, NULL, refusal);
         return;
     }
+    // Few stages hide too little of a load's latency, so the menu has nothing with three or fewer.
     const bool is_asked_for = schedule->tile_m > 0 || schedule->stages > 0 || schedule->ctas > 0;
     for (size_t i = 0;
          i < sizeof CLUSTERS / sizeof CLUSTERS[0] && (b.variant.stages > 3 || is_asked_for); i++) {
@@ -187,7 +203,8 @@ static void offer_tile(BlueprintSearch *search, const Blueprint *prepared, int t
                 offer_choice(search, prepared, c);
 }
 
-// Widths go in small steps, so that some tile fills the last wave.
+// The SMs work through the tiles in waves, and a last wave with few tiles leaves most of them idle.
+// Widths go in small steps, so that some width nearly fills it.
 static int next_width(int width) {
     return width + (width < 32 ? 8 : 16);
 }
@@ -197,7 +214,8 @@ static void offer_tiles(BlueprintSearch *search, const Blueprint *prepared) {
         offer_tile(search, prepared, search->schedule->tile_m, search->schedule->tile_n);
         return;
     }
-    // Past the first tile that covers the matrix, wider ones help only to stay legal.
+    // A tile wider than the result does no more work, but may be the first that is legal. So the
+    // menu goes on to the next multiple of 64.
     const int64_t widest =
         min64(round_up(search->call->n, BOX_SIDE), WIDEST_MMA / prepared->variant.sets);
     for (int rows = MMA_M; rows <= 4 * MMA_M && rows - MMA_M < search->call->m; rows += MMA_M)
@@ -205,8 +223,9 @@ static void offer_tiles(BlueprintSearch *search, const Blueprint *prepared) {
             offer_tile(search, prepared, rows, width);
 }
 
-// A few rows fill little of a 64-row stage, and so keep few bytes in flight. As columns they take
-// only the room that they need.
+// Whether to leave this product to its swapped form. A tile has at least 64 rows, so a small M
+// leaves most of each stage empty, and few bytes are on their way from memory at once. Swapped,
+// those rows become columns, of which a tile may have as few as 8.
 static bool is_better_swapped(const BlueprintSearch *search) {
     const Schedule *schedule = search->schedule;
     const Variant *v = &search->base.variant;

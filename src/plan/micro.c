@@ -2,11 +2,11 @@
 #include "plan/micro.h"
 
 enum {
-    SCHEDULERS = 4,            // of an SM
-    SCHEDULER_REGISTERS = 512, // for each lane, to share among its warps
-    REGISTER_STEP = 8,
-    TEMPORARIES = 32,
-    FMA_SLICE_K = 2
+    SCHEDULERS = 4,            // The parts of an SM, each of which runs its own warps.
+    SCHEDULER_REGISTERS = 512, // A scheduler's registers for each lane, shared among its warps.
+    REGISTER_STEP = 8,         // A thread is given registers in multiples of this.
+    TEMPORARIES = 32,          // The registers that micro_registers adds for awkward dtypes.
+    FMA_SLICE_K = 2            // The elements of K in a slice of true f32.
 };
 
 int micro_slice_k(const Micro *micro) {
@@ -30,12 +30,15 @@ int micro_sum_registers(const Micro *micro) {
 int micro_fragment_registers(const Micro *micro) {
     const int rows = micro->tile_m / micro->warps_m;
     const int columns = micro->tile_n / micro->warps_n * micro->sets;
-    // FMA's fragments are 8 bytes for each row and column, but few are needed at once.
+    // A slice for the tensor cores is 8 words of each row and column, spread over 32 lanes. A slice
+    // for FMA is 8 bytes of each of a thread's rows and columns, but few are needed at once.
     return micro_uses_tensor_cores(micro) ? (rows + columns) / 4 : rows / 8 + columns / 4;
 }
 
 int micro_registers(const Micro *micro) {
-    // Words that are put together from loads need temporaries, and so do the products of fp8.
+    // The instruction that loads fragments can transpose only 16-bit elements. MN-major fragments
+    // of TF32 or of bytes are put together from plain loads, which takes temporaries. So do the
+    // products of fp8.
     const bool gathers = (micro->a_mn_major || micro->b_mn_major) &&
                          (micro->tf32 || dtype_size(micro->a_dtype) == 1);
     const int temporaries = gathers || dtype_is_fp8(micro->a_dtype) ? TEMPORARIES : 0;
@@ -47,7 +50,8 @@ int micro_load_clocks(const Micro *micro) {
     const int columns = micro->tile_n / micro->warps_n * micro->sets;
     if (!micro_uses_tensor_cores(micro))
         return rows / 8 * (micro->a_mn_major ? 2 : 1) + columns / 4 * (micro->b_mn_major ? 1 : 2);
-    // A clock brings a word to each lane; or only a byte, where bytes must be transposed.
+    // In a clock, shared memory brings each lane a word, or only a byte if bytes must be
+    // transposed.
     const int bytewise = dtype_size(micro->a_dtype) == 1 ? 4 : 1;
     return rows / 4 * (micro->a_mn_major ? bytewise : 1) +
            columns / 4 * (micro->b_mn_major ? bytewise : 1);
@@ -65,7 +69,7 @@ bool micro_arrange(Micro *micro, int warps) {
         grid.warps_n = warps / grid.warps_m;
         if (micro_warps(&grid) != warps || !micro_is_whole(&grid))
             continue;
-        // Of equals, the squarest.
+        // Among grids that read equally much, the one that gives a warp the squarest part wins.
         const int sides = grid.tile_m / grid.warps_m + grid.tile_n / grid.warps_n * grid.sets;
         const int cost = micro_load_clocks(&grid) * 4 * LARGEST_SIDE + sides;
         if (least == 0 || cost < least) {
@@ -77,7 +81,8 @@ bool micro_arrange(Micro *micro, int warps) {
 }
 
 void micro_choose_warps(Micro *micro, int other_registers) {
-    // Few warps read the least, but each scheduler should have one, and all the same number.
+    // These are in order of preference. Fewer warps read less shared memory, but each of the four
+    // schedulers should have a warp, and all should have equally many.
     static const int COUNTS[] = {4, 8, 12, 16, 6, 2, 3, 5, 7, 9, 10, 14, 15, 1};
     Micro grid = *micro;
     int least = INT32_MAX;

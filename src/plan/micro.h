@@ -1,23 +1,25 @@
-// The shape of a micro-kernel: how a group of warps shares the product of two tiles.
+// The shape of a micro-kernel, in which some warps multiply a tile of A by a tile of B from shared
+// memory. The warps form a grid, and each holds the sums for its own part of the result.
 #ifndef TW_PLAN_MICRO_H
 #define TW_PLAN_MICRO_H
 
 #include "plan/blueprint.h"
 
+// The most rows or columns of a tile, the most warps of a CTA, and the most registers of a thread.
 enum { LARGEST_SIDE = 512, MOST_WARPS = 32, MOST_REGISTERS = 255 };
 
 typedef struct {
     tw_dtype a_dtype;
     tw_dtype b_dtype;
-    bool tf32;
-    bool a_mn_major;
-    bool b_mn_major;
-    int sets; // of accumulators: one for each B
+    bool tf32;       // f32 factors go to the tensor cores, as TF32.
+    bool a_mn_major; // A's lines run along M, and not along K.
+    bool b_mn_major; // B's lines run along N, and not along K.
+    int sets;        // The sets of accumulators: one for each B.
     int tile_m;
     int tile_n;
     int tile_k;
-    int warps_m;
-    int warps_n;
+    int warps_m; // The rows of the grid of warps.
+    int warps_n; // The columns of the grid of warps.
 } Micro;
 
 static inline bool micro_uses_tensor_cores(const Micro *micro) {
@@ -28,34 +30,39 @@ static inline int micro_warps(const Micro *micro) {
     return micro->warps_m * micro->warps_n;
 }
 
-// The dtypes, layouts and depth of the one inside a portable kernel.
+// The micro-kernel inside a portable kernel. The caller still has to set its rows, columns and
+// warps.
 Micro portable_micro(const Blueprint *blueprint);
 
-// The elements of K that one step of the innermost loop takes.
+// The elements of K in a slice, which is what one turn of the innermost loop multiplies.
 int micro_slice_k(const Micro *micro);
 
-// A warp's columns are a multiple of this: whole blocks, and whole chunks of shared memory.
+// A warp's columns must be a multiple of this, so that they make whole mma.sync instructions, and
+// whole 16-byte vectors of shared memory.
 int micro_column_step(const Micro *micro);
 
-// Whether each warp has whole bands, and such columns.
+// Whether the grid gives each warp a multiple of 16 rows, and of micro_column_step columns.
 bool micro_is_whole(const Micro *micro);
 
-// Sets the grid of this many warps that reads the least shared memory. False if none fits the tile.
+// Arranges this many warps in the grid that reads the least shared memory. Returns false if no grid
+// divides the tile.
 bool micro_arrange(Micro *micro, int warps);
 
 // Sets a grid whose threads need no more registers than they can have, with `other_registers` to
 // spare; or else the grid that comes nearest to that.
 void micro_choose_warps(Micro *micro, int other_registers);
 
-// For each thread: the accumulators; one slice of the operands; and all that the product needs.
+// The registers that a thread needs for its sums.
 int micro_sum_registers(const Micro *micro);
+// The registers for its fragments, which are its share of one slice of A and B.
 int micro_fragment_registers(const Micro *micro);
+// The registers for the whole product: the sums, the fragments of two slices, and temporaries.
 int micro_registers(const Micro *micro);
 
-// Clocks of shared memory in which a warp loads one slice.
+// The clocks for which a warp occupies shared memory, to load one slice.
 int micro_load_clocks(const Micro *micro);
 
-// What each thread can have, with this many warps on an SM.
+// The registers that each thread can have, with this many warps on an SM.
 int registers_for_warps(int warps);
 
 #endif

@@ -8,16 +8,18 @@ typedef struct {
     Micro micro;
     Gpu gpu;
     const char *name;
-    tw_error warning; // empty if there is none
+    tw_error warning; // Its message is empty if there is nothing to warn of.
 } MicroPlan;
 
 // Refuses a tile that cannot work, and names the nearest that can.
 tw_status plan_micro(const tw_micro_spec *spec, MicroPlan *plan, tw_error *error);
 
-// Of a swizzled tile of `extent` rows of A, or columns of B: a multiple of BANKS_BYTES.
+// The shared memory for a swizzled tile of `extent` rows of A, or columns of B. It is a multiple of
+// BANKS_BYTES.
 int micro_tile_bytes(const Micro *micro, int extent);
 
-// With the few that any kernel needs for itself.
+// The registers that each thread needs: the product's, and the few that any kernel needs for
+// itself.
 int micro_kernel_registers(const Micro *micro);
 
 #endif

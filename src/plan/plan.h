@@ -10,7 +10,8 @@ typedef struct {
     Tactic tactic;
 } Plan;
 
-// Fills `plans` with the best *count, at most, and sets *count. It is 1 or more unless this fails.
+// Puts the best plans in `plans`, quickest first. *count is the room there on entry, and the number
+// of plans on return, which is at least 1 unless this fails.
 tw_status plan_best(const Task *task, Plan *plans, int *count, tw_error *error);
 
 #endif

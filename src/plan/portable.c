@@ -1,23 +1,25 @@
-// The portable kernel's blueprints: its menu of tiles, and what makes one legal.
+// The portable kernel's blueprints: its menu of tiles, and what makes one legal. In that kernel
+// every warp both copies factors to shared memory, with cp.async, and multiplies them, with
+// mma.sync. True f32 has no tensor-core instruction, and uses FMA, the ordinary multiply-add.
 #include "plan/gpus.h"
 #include "plan/micro.h"
 #include "plan/search.h"
 
 enum {
-    FEWEST_STAGES = 3,
-    MOST_STAGES = 6,
-    MOST_CTAS = 4,
-    FEW_WARPS = 4,
-    FEWEST_SPLITS = 4,
-    MOST_SPLITS = 8,
-    MOST_DEEP_WAVES = 4,
-    SLOT_BYTES = 2048,   // that a warp's epilogue is likely to want
-    LOOP_REGISTERS = 56, // that a thread needs beside its accumulators and fragments
-    COPY_REGISTERS = 32, // for 8- and 16-bit elements that lie anyhow
-    MOST_RELAYED = 64,   // registers
-    MANY_SUMS = 64,
-    STEP_OVERHEAD = 100, // clocks that a step takes, however small
-    SHARED_RATE = 128    // bytes a clock
+    FEWEST_STAGES = 3,   // The stages that a step's length must leave room for.
+    MOST_STAGES = 6,     // The most stages, unless a schedule asks for more.
+    MOST_CTAS = 4,       // The most CTAs on an SM, unless a schedule asks for more.
+    FEW_WARPS = 4,       // Up to this many warps are doubled, if they have much to relay.
+    FEWEST_SPLITS = 4,   // The fewest warp splits that DEEP_MENU is offered with.
+    MOST_SPLITS = 8,     // The most warp splits that DEEP_MENU is offered with.
+    MOST_DEEP_WAVES = 4, // The most tiles on each SM for which DEEP_MENU is offered.
+    SLOT_BYTES = 2048,   // The shared memory that a warp's epilogue is likely to want.
+    LOOP_REGISTERS = 56, // What a thread needs beside its sums and fragments.
+    COPY_REGISTERS = 32, // What a thread needs to copy 8- or 16-bit elements of any strides.
+    MOST_RELAYED = 64,   // The most registers for elements on their way to shared memory.
+    MANY_SUMS = 64,      // From this many registers of sums in a thread, a tile is large.
+    STEP_OVERHEAD = 100, // The clocks that a step takes, however small it is.
+    SHARED_RATE = 128    // The bytes that shared memory moves in a clock.
 };
 
 typedef struct {
@@ -28,17 +30,19 @@ typedef struct {
 static const Sides MENU[] = {{128, 256}, {128, 128}, {128, 64}, {64, 128}, {64, 64},  {128, 32},
                              {32, 128},  {64, 32},   {32, 64},  {32, 32},  {128, 16}, {16, 128},
                              {64, 16},   {16, 64},   {64, 8},   {32, 16},  {16, 32}};
-// For groups of one warp each.
+// Tiles for a small result with a long K. Each warp is then a warp split: it computes the whole
+// tile for its own part of every step.
 static const Sides DEEP_MENU[] = {{32, 32}, {32, 16}, {16, 32}, {32, 8}, {16, 16}, {16, 8}};
 
-// ---- Operands ----
+// ---- Factors ----
 
 static bool is_aligned(const BlueprintSearch *search, int operand, bool mn_major) {
     const Lines lines = factor_lines(search->call, operand, mn_major);
     return lines_are_aligned(search->call, &lines, VECTOR_BYTES);
 }
 
-// A tile's lines run the way that the operand's do.
+// Whether to stage a factor MN-major. A stage's lines run the way that the factor's do in memory,
+// so that they can be copied in long pieces.
 static bool choose_major(const BlueprintSearch *search, int operand) {
     const View *view = call_factor(search->call, operand);
     if (search->call->k == 0 || is_aligned(search, operand, false))
@@ -46,14 +50,16 @@ static bool choose_major(const BlueprintSearch *search, int operand) {
     return is_aligned(search, operand, true) || view_runs_across_k(view);
 }
 
+// Chooses a factor's Variant.factor_align. The more alignment a kernel may assume, the more bytes
+// each of its copies moves.
 static int choose_align(const BlueprintSearch *search, int operand, bool mn_major) {
     const Lines lines = factor_lines(search->call, operand, mn_major);
     if (search->task->any_layout)
         return 0;
     if (search->call->k == 0 || lines_are_whole(search->call, &lines, VECTOR_BYTES))
         return VECTOR_BYTES;
-    // Where only the lines' ends are ragged, a kernel that decides as it goes copies the rest
-    // whole.
+    // If lines start aligned and only their ends are not, assuming nothing is quicker than assuming
+    // a small alignment: the kernel then checks as it runs, and copies all but the ends as vectors.
     if (!lines_are_contiguous(&lines) || (lines.count > 1 && is_aligned(search, operand, mn_major)))
         return 0;
     for (int align = VECTOR_BYTES / 2; align >= WORD_BYTES; align /= 2)
@@ -82,19 +88,22 @@ static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
 
 // ---- Time ----
 
-// Where other instructions have the fp8 tensor cores, mma.sync converts to f16 first.
+// From Hopper until sm_120, only newer instructions reach the fp8 tensor cores, and mma.sync
+// converts fp8 to f16 first.
 static bool converts_fp8(const Gpu *gpu, const Micro *micro) {
     return dtype_is_fp8(micro->a_dtype) && gpu->capability >= HOPPER && gpu->capability < 120;
 }
 
-// What one SM reaches with mma.sync, or with FMA.
+// The multiply-adds in a clock that one SM reaches with mma.sync, or with FMA. On Hopper, mma.sync
+// gets only 63% of the tensor cores' rate. Where an SM can do 128 FMAs in a clock, loads and
+// conflicts between registers take 15% of the turns.
 static double macs_per_clock(const Gpu *gpu, const Micro *micro) {
     const bool is_hopper = gpu->capability == HOPPER;
     const bool is_datacentre = gpu->capability == 80 || is_hopper || gpu->capability == 100;
     if (micro->a_dtype == TW_F64)
         return is_hopper ? 128 : is_datacentre ? 64 : 2;
     if (!micro_uses_tensor_cores(micro))
-        return gpu->capability == 80 ? 64 : 128 * 0.85; // loads and clashing registers take turns
+        return gpu->capability == 80 ? 64 : 128 * 0.85;
     const double of_16_bits = gpu->macs_per_clock * (is_hopper ? 0.63 : 1);
     if (converts_fp8(gpu, micro))
         return of_16_bits / 2;
@@ -104,19 +113,20 @@ static double macs_per_clock(const Gpu *gpu, const Micro *micro) {
 static void estimate_step(const Gpu *gpu, const Micro *micro, const SharedMap *map, Variant *v) {
     const double macs = (double)v->tile_m * v->tile_n * v->sets * v->step_k;
     const int warps = v->threads / WARP_SIZE;
+    // Each of an SM's four schedulers has a quarter of its arithmetic, and needs a warp to use it.
     const double busy_schedulers = warps < 4 ? warps / 4.0 : 1;
     const int multiplying = (int)(macs / macs_per_clock(gpu, micro) / busy_schedulers);
     const int reading = micro_load_clocks(micro) * v->step_k / micro_slice_k(micro) * v->tile_warps;
     const int copying = (map->a + v->sets * map->b) / SHARED_RATE;
-    // The same warps issue all three, so they overlap only in part.
+    // The same warps multiply, read and copy, so those overlap only in part.
     const int moving = reading + copying;
     v->step_clocks = (int)(max64(multiplying, moving) + min64(multiplying, moving) / 3);
     v->step_clocks += STEP_OVERHEAD;
     v->step_traffic = reading * SHARED_RATE;
 }
 
-// mma.sync and wgmma give the same bits, except for fp8. Where bits must not vary, Hopper keeps
-// to one.
+// mma.sync and wgmma give the same bits, except for fp8. So on Hopper, batch_invariant fp8 keeps to
+// wgmma, unless the schedule names a kernel.
 static bool would_change_bits(const BlueprintSearch *search) {
     return search->task->batch_invariant && search->task->gpu->capability == HOPPER &&
            search->schedule->family == 0 && dtype_is_fp8((tw_dtype)search->base.a_dtype);
@@ -124,12 +134,14 @@ static bool would_change_bits(const BlueprintSearch *search) {
 
 // ---- Space ----
 
-// The bytes of K that a group takes in a step. A step of FMA is long enough with half as many.
+// The bytes of K that one warp split takes in a step. FMA is slower than the tensor cores, so half
+// as many make its step long enough.
 static int step_bytes(const Micro *micro, int depth) {
     return depth * (micro_uses_tensor_cores(micro) ? 64 : 32);
 }
 
-// One for each element that a thread relays in a step.
+// A factor that cp.async cannot copy is relayed through registers. That takes one register for each
+// element that a thread copies in a step.
 static int relay_registers(const Micro *micro, const Variant *v, int depth) {
     const int extent =
         variant_relays(v, 0) * micro->tile_m + variant_relays(v, 1) * micro->tile_n * micro->sets;
@@ -147,7 +159,8 @@ static int loop_registers(const Micro *micro, const Blueprint *b) {
            relay_registers(micro, &b->variant, b->depth);
 }
 
-// A relay has only one step under way, however many stages there are. A deep step is enough too.
+// More stages help only if more steps can be on their way at once, and a relayed factor has just
+// one. Warp splits make a step so long that a few stages are enough.
 static int most_stages(const Variant *v) {
     const int relays = variant_relays(v, 0) + variant_relays(v, 1);
     if (relays == 2 || v->warp_splits > FEWEST_SPLITS)
@@ -172,7 +185,8 @@ static int choose_depth(const BlueprintSearch *search, const Micro *micro, const
         return SWIZZLE_BYTES / step_bytes(micro, 1);
     if (!search->task->any_size && search->call->k * factor_size(v, 0) <= step_bytes(micro, 1))
         return 1;
-    // Where fp8 is converted to f16, a longer step of a large tile spills.
+    // Converting fp8 to f16 takes registers. With a large tile and a longer step they run out, and
+    // the compiler spills values to memory.
     if (converts_fp8(search->task->gpu, micro) && micro_sum_registers(micro) >= MANY_SUMS)
         return 1;
     const int ctas = (int)max64(search->schedule->ctas, 1);
@@ -181,7 +195,8 @@ static int choose_depth(const BlueprintSearch *search, const Micro *micro, const
                : 1;
 }
 
-// CTAs that share an SM hide each other's barriers and epilogues.
+// Takes as many CTAs as fit on an SM, since one can multiply while another waits at a barrier or
+// runs its epilogue.
 static int choose_ctas(const BlueprintSearch *search, const Micro *micro, const Blueprint *b) {
     const Variant *v = &b->variant;
     if (search->schedule->ctas > 0)
@@ -223,7 +238,8 @@ static Refusal set_tile(const BlueprintSearch *search, Micro *micro, Blueprint *
     if (v->warp_splits > 1 && search->schedule->tile_m == 0 &&
         relay_registers(micro, v, b->depth) > MOST_RELAYED)
         return "a step of this tile does not fit in the registers";
-    // What is too much to relay goes a little at a time.
+    // If a step is too much to relay, the kernel assumes no alignment, and copies a little at a
+    // time.
     for (int i = 0; i < 2 && relay_registers(micro, v, b->depth) > MOST_RELAYED; i++)
         v->factor_align[i] = variant_relays(v, i) ? 0 : v->factor_align[i];
     v->step_k = micro->tile_k = v->warp_splits * step_bytes(micro, b->depth) / factor_size(v, 0);
@@ -241,7 +257,8 @@ static Refusal complete(const BlueprintSearch *search, Micro *micro, bool finish
     const int warps = v->ctas_per_sm * v->threads / WARP_SIZE;
     if (warps > MOST_WARPS)
         return "the portable kernel has at most 32 warps on an SM";
-    // A tile that was asked for may spill a little.
+    // A tile that the user asked for need only hold its sums and fragments. The rest may spill to
+    // memory, which is slow but right.
     const int registers = registers_for_warps(warps);
     const int sums = micro_sum_registers(micro);
     const int needed = search->schedule->tile_m > 0 ? sums + micro_fragment_registers(micro)
@@ -252,7 +269,8 @@ static Refusal complete(const BlueprintSearch *search, Micro *micro, bool finish
     if (refusal)
         return refusal;
 
-    // The first warp split keeps its sums in registers.
+    // The warp splits add up their sums through shared memory, but the first keeps its own in
+    // registers.
     b->shared.sum_tiles = v->warp_splits - 1;
     b->shared.a = v->tile_m * v->step_k * factor_size(v, 0);
     b->shared.b = v->tile_n * v->step_k * factor_size(v, 1);
@@ -291,7 +309,8 @@ static void offer_tile(BlueprintSearch *search, const Blueprint *prepared, Sides
     }
 }
 
-// Groups are for a small result, and a K that gives most of them work.
+// Warp splits are for a result with few tiles, and a K long enough to give most of them work.
+// `groups` is their number.
 static bool splits_wanted(const BlueprintSearch *search, Sides tile, int groups) {
     const Call *call = search->call;
     const double tiles = (double)call_batches(call) * (double)ceil_div(call->m, tile.rows) *
@@ -300,8 +319,8 @@ static bool splits_wanted(const BlueprintSearch *search, Sides tile, int groups)
            call->k > groups * SWIZZLE_BYTES / factor_size(&search->base.variant, 0) / 2;
 }
 
-// Where wgmma can read the inputs as they lie, mma.sync has only its groups to offer, and a step
-// that is shorter than wgmma's line.
+// Whether to leave out MENU. If the Hopper kernel can read the factors where they lie, this kernel
+// beats it only with warp splits, or where K is shorter than the 128 bytes of a Hopper layer.
 static bool is_outclassed(const BlueprintSearch *search) {
     const bool is_short = search->call->k * factor_size(&search->base.variant, 0) < SWIZZLE_BYTES;
     return search->offered_in_place && (search->task->any_size || !is_short);
@@ -322,8 +341,8 @@ static void offer_menus(BlueprintSearch *search, const Blueprint *prepared) {
 
 static void offer(BlueprintSearch *search) {
     const Schedule *schedule = search->schedule;
-    // The menu has tiles of both shapes, so swapping is only for making the result's rows
-    // contiguous, which are then stored quickly.
+    // The menu has both tall and wide tiles, so a swap gains nothing unless it makes the result's
+    // rows contiguous, and so quick to store. A swap that scatters them is left out.
     const View *out = call_output(search->call, 0);
     const bool rows_are_scattered = search->call->n > 1 && out->col != 1 && out->row == 1;
     if (search->base.variant.swapped && schedule->swap == 0 && rows_are_scattered)

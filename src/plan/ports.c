@@ -1,18 +1,22 @@
 // Plans the epilogue: how each matrix travels, how wide a slab is, and what it all costs.
+//
+// A lane holds only a few neighbouring sums of each row, so storing straight from registers writes
+// short, scattered pieces. A matrix is therefore usually staged: it passes through shared memory a
+// slab at a time, and moves to or from global memory in whole lines.
 #include "plan/search.h"
 
 enum {
-    MOST_STAGED = 4, // outputs, and inputs; more would crowd out the stages
-    WIDEST_SLAB = 64,
-    NARROWEST_SLAB = 8,
-    FINISHING_SLAB = 16, // narrow slabs spread a deep split's sum over more SMs
-    INVARIANT_SLAB = 16, // the slab fixes a reduction's order
-    NARROW_BAND = 96,
-    LONG_ROW = 192,
-    SHORT_K = 320,
-    HIDING_K = 640,
-    COPY_CODE = 500,    // what the ends of a realigned slab count for in the next
-    SLAB_OVERHEAD = 110 // what each output's addresses and barriers count for in that
+    MOST_STAGED = 4,     // The most staged outputs, or inputs. More would crowd out the stages.
+    WIDEST_SLAB = 64,    // The most columns of a slab.
+    NARROWEST_SLAB = 8,  // The fewest columns of a slab.
+    FINISHING_SLAB = 16, // Narrow slabs spread the finishing kernel's work over more SMs.
+    INVARIANT_SLAB = 16, // A slab's width sets a reduction's order, so batch_invariant fixes it.
+    NARROW_BAND = 96,    // A warp with no more columns than this gains nothing by realigning rows.
+    LONG_ROW = 192,      // Only with a greater N does a warp copy skewed rows in TMA's place.
+    SHORT_K = 320,       // Up to this K, writing the result is what limits the speed.
+    HIDING_K = 640,      // From this K, one team's main loop hides the other's stores.
+    COPY_CODE = 500,     // The instructions that realigning a slab adds to the unrolled code.
+    SLAB_OVERHEAD = 110  // The instructions for each output's addresses and barriers in a slab.
 };
 
 static bool fits(const BlueprintSearch *search, int index, Layout layout) {
@@ -20,8 +24,10 @@ static bool fits(const BlueprintSearch *search, int index, Layout layout) {
            (!search->task->any_layout && layout_fits(search->call, index, layout));
 }
 
-// TMA cuts skewed rows inside a sector at every slab, which costs a third of DRAM's rate. A warp's
-// own copy cuts them only at a band's ends. Its instructions pay where the writes are the limit.
+// Whether a warp should copy an output's rows out itself, even though TMA could. If rows start
+// inside L2's sectors, TMA writes a part of a sector at every slab's edge, which costs a third of
+// DRAM's rate. A warp's own copy does so only at a band's ends. It takes more instructions, so it
+// pays only where writing is the limit: for a large result and a short K.
 static bool wants_vectors(const BlueprintSearch *search, int index, bool has_tma) {
     const Call *call = search->call;
     if (index >= call->output_count)
@@ -34,6 +40,7 @@ static bool wants_vectors(const BlueprintSearch *search, int index, bool has_tma
            call->n > LONG_ROW && bytes > search->task->gpu->l2_bytes / 2;
 }
 
+// The quickest layout that a staged matrix fits.
 static Layout staged_layout(const BlueprintSearch *search, int index, bool has_tma) {
     if (wants_vectors(search, index, has_tma) && fits(search, index, LAYOUT_VECTORS))
         return LAYOUT_VECTORS;
@@ -59,8 +66,8 @@ Refusal ports_route(const BlueprintSearch *search, Blueprint *blueprint) {
         port->layout = staged_layout(search, i, has_tma);
         const bool direct =
             is_output && (store == 1 + ROUTE_DIRECT || search->family->stores_directly);
-        // Staging gains nothing where no axis is contiguous, where rows are shorter than a sector,
-        // or for the few results of groups. But a schedule may insist on it.
+        // Staging gains nothing if no axis is contiguous, if rows are shorter than a sector, or for
+        // the few results of a kernel with warp splits. But a schedule may insist on it.
         const bool is_small = !search->task->any_size &&
                               (v->warp_splits > 1 || search->call->n * port->size < SECTOR_BYTES);
         const bool pointless =
@@ -81,7 +88,7 @@ Refusal ports_route(const BlueprintSearch *search, Blueprint *blueprint) {
     return "store=stmatrix needs a 16-bit result, and sm_90 or later";
 }
 
-// Instructions for each element.
+// Estimates the instructions that a port costs for each element of the result.
 static int port_cost(const Variant *v, const PortInfo *port) {
     if (port->reduction != REDUCE_NONE)
         return port->axes == AXES_N ? 5 : 3;
@@ -103,6 +110,7 @@ static int element_cost(const BlueprintSearch *search, const Variant *v) {
     return cost;
 }
 
+// The elements of a tile that one thread holds.
 static int lane_values(const Blueprint *blueprint) {
     return blueprint->bands * SLAB_M * blueprint->variant.warp_n / WARP_SIZE;
 }
@@ -118,7 +126,7 @@ int ports_registers(const BlueprintSearch *search, const Blueprint *blueprint) {
     for (int i = 0; i < v->output_count + v->input_count; i++) {
         const PortInfo *port = &v->ports[i];
         const bool is_input = i >= v->output_count;
-        // Results take the place of the sums that they come from.
+        // The main result needs few registers, since its values take the place of their sums.
         if (port->axes == AXES_MN || !is_input)
             registers += (i > 0 ? values / 2 : 4) +
                          (port->route == ROUTE_DIRECT || port_copies_rows(port) ? 12 : 0);
@@ -130,7 +138,8 @@ int ports_registers(const BlueprintSearch *search, const Blueprint *blueprint) {
     return registers;
 }
 
-// A staged slab's rows must be whole vectors, and no longer than the swizzle.
+// A staged slab's rows must be whole 16-byte vectors, and no longer than the widest swizzle. The
+// slabs must also divide a warp's columns.
 static bool slab_is_legal(const Variant *v, int slab_n) {
     for (int i = 0; i < v->output_count + v->input_count; i++) {
         const PortInfo *port = &v->ports[i];
@@ -141,8 +150,9 @@ static bool slab_is_legal(const Variant *v, int slab_n) {
     return v->warp_n % slab_n == 0;
 }
 
-// Realigned rows take fewer stores, but their ends take many instructions, and they need a second
-// slot. That pays only in a wide band, and where no main loop would hide the stores.
+// Rows that start at any address can leave element by element, or be realigned: regrouped into
+// aligned vectors. That takes fewer stores, but many instructions for the rows' ends, and a second
+// slot. So it pays only in a wide band, and where no main loop would hide the stores.
 static bool choose_realigning(const BlueprintSearch *search, const Variant *v) {
     bool has_rows = false;
     for (int i = 0; i < v->output_count; i++) {
@@ -162,6 +172,8 @@ Refusal ports_choose_slab(const BlueprintSearch *search, int spare_registers, bo
     const Schedule *schedule = search->schedule;
     v->realigns = choose_realigning(search, v);
     const int cost = element_cost(search, v);
+    // The code for a slab is unrolled, and a thread has a value for every two of its columns. So a
+    // long epilogue gets a narrow slab, to keep the compile short.
     int widest = finishing ? FINISHING_SLAB : WIDEST_SLAB;
     while (widest > 2 * NARROWEST_SLAB && cost * widest / 2 > WHOLE_UNROLL_BUDGET / 2)
         widest /= 2;
@@ -184,19 +196,22 @@ Refusal ports_choose_slab(const BlueprintSearch *search, int spare_registers, bo
     }
     if (v->slab_n == 0)
         return "the tile's width must be a multiple of the slab's, and of 16 for 8-bit matrices";
-    // Spilling in the epilogue is slow but right. That is for a tile that was asked for, and for
-    // the smallest, so that every epilogue has one.
+    // If registers run out, the compiler spills values to memory, which is slow but right. That is
+    // allowed for a tile that the user asked for, and for the smallest tiles, so that every
+    // epilogue has some kernel.
     const bool tolerated = schedule->tile_m > 0 || lane_values(blueprint) <= 16;
     return tolerated ? NULL : "the epilogue needs too many registers beside this tile";
 }
 
-// The longest run that divides the warp's slabs, and that compiles quickly.
+// Chooses how many slabs to unroll in each turn of the epilogue's loop: the most that divide the
+// warp's slabs, and that still compile quickly.
 static int choose_run(const BlueprintSearch *search, const Variant *v, int slabs) {
     const int each = element_cost(search, v) * SLAB_M * v->slab_n / WARP_SIZE +
                      SLAB_OVERHEAD * v->output_count + v->realigns * COPY_CODE;
     const int budget = search->family->unroll_budget;
     int run = (int)max64(budget / each, 1);
-    // A whole band is worth a little more: within it, columns and the band's ends are constants.
+    // Unrolling a whole band makes its columns and its ends constants, which is worth going over
+    // the budget by half.
     const int across = v->warp_n / v->slab_n;
     if (run < across && 2 * across * each <= 3 * budget)
         run = across;
@@ -210,6 +225,7 @@ void ports_finish(const BlueprintSearch *search, Blueprint *blueprint) {
     Variant *v = &blueprint->variant;
     const int slabs = blueprint->bands * v->warp_n / v->slab_n;
     v->run_slabs = choose_run(search, v, slabs);
+    // Registers cannot be indexed, so after each turn the loop moves the later sums forward.
     const int moves = (slabs / v->run_slabs - 1) * v->sets * v->sum_size / 4;
     v->epilogue_instructions = (element_cost(search, v) + moves) * lane_values(blueprint);
 }

@@ -15,7 +15,8 @@ bool domain_varies(const Domain *domain) {
            varies(domain, SIZE_BATCH);
 }
 
-// A matrix keeps the axis along which it is contiguous, and becomes as dense as the promise allows.
+// Gives a matrix the strides that it is likely to have at the new sizes. It stays contiguous along
+// the same axis, and its lines are as close together as the promise of alignment allows.
 static void resize_matrix(const Domain *domain, const Call *call, View *view) {
     const Call *old = &domain->example->call;
     const bool by_columns = lies_by_columns(old, view);
@@ -65,7 +66,8 @@ static int64_t within(tw_range range, int64_t size) {
     return max64(min64(max64(size, range.min), range.max), 1);
 }
 
-// Multiples of irrational numbers fill the unit cube evenly.
+// Gives sample `index` one of its sizes. The fractional parts of an irrational number's multiples
+// cover 0 to 1 evenly. Each size has its own number, so that the sizes do not move together.
 static int64_t spread(const Domain *domain, int size, int index) {
     static const double STRIDES[SIZE_COUNT] = {0.6180339887, 0.4142135624, 0.7320508076,
                                                0.3166247904};
@@ -73,10 +75,12 @@ static int64_t spread(const Domain *domain, int size, int index) {
     const double low = (double)max64(range.min, 1);
     const double high = (double)max64(range.max, 1);
     const double fraction = fmod(index * STRIDES[size], 1);
-    // Small sizes differ by their ratios, and large ones by where their last wave ends.
+    // Small sizes behave alike if their ratio is near 1, so two samples in three are spread by
+    // ratio. Large sizes differ by how full their last wave of tiles is, so the rest are spread
+    // evenly.
     const double value =
         index % 3 ? low * pow(high / low, fraction) : low + (high - low) * fraction;
-    // Most real widths and depths are round numbers.
+    // In real programs N and K are mostly round numbers, so here three in four are.
     const bool round = (size == SIZE_N || size == SIZE_K) && index % 4 != 1;
     return within(range,
                   round ? round_up((int64_t)value, value > 256 ? 64 : 16) : (int64_t)(value + 0.5));

@@ -7,6 +7,7 @@
 
 enum { MOST_WORDS = FAMILY_END, LARGEST_NUMBER = 1 << 20 };
 
+// A word that a setting takes, and what it puts in the setting's field.
 typedef struct {
     const char *text;
     int value;
@@ -14,9 +15,9 @@ typedef struct {
 
 typedef struct {
     const char *key;
-    size_t field;
-    const char *form; // for messages
-    int most;         // the largest number that it takes, if any
+    size_t field;     // The offset of its field in a Schedule.
+    const char *form; // What it takes, as an error message says it.
+    int most;         // The largest number that it takes, or 0 if it takes none.
     Word words[MOST_WORDS];
 } Setting;
 
@@ -24,6 +25,8 @@ typedef struct {
 #define FAMILY_LISTED(NAME, name) " '" #name "'"
 #define FAMILY_WORD(NAME, name) {#name, FAMILY_##NAME},
 
+// Tuning records store these keys, and a record with an unknown key is ignored. So a key that
+// docs/schedules.md calls frozen must keep its name and its meaning.
 static const Setting SETTINGS[] = {
     {"kernel", FIELD(family), "one of" EACH_FAMILY(FAMILY_LISTED), 0, {EACH_FAMILY(FAMILY_WORD)}},
     {"tile", FIELD(tile_m), "rows and columns, such as 128x256", 0, {{0}}},
@@ -77,7 +80,7 @@ static size_t length(Span span) {
     return (size_t)(span.end - span.start);
 }
 
-// For "%.*s".
+// How many characters of a span an error message quotes, for "%.*s".
 static int shown(Span span) {
     return (int)min64((int64_t)length(span), 60);
 }
@@ -86,7 +89,7 @@ static bool spells(Span span, const char *word) {
     return word && strlen(word) == length(span) && memcmp(span.start, word, length(span)) == 0;
 }
 
-// 0 unless it is a whole number from 1 to `most`.
+// Reads a whole number from 1 to `most`. Returns 0 for anything else.
 static int number(Span span, int most) {
     int value = 0;
     for (const char *c = span.start; c < span.end; c++) {
@@ -97,6 +100,7 @@ static int number(Span span, int most) {
     return value <= most ? value : 0;
 }
 
+// Reads two such numbers, as in "128x256".
 static bool pair(Span span, int most, int *rows, int *cols) {
     const char *x = memchr(span.start, 'x', length(span));
     *rows = x ? number((Span){span.start, x}, most) : 0;

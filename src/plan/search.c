@@ -1,4 +1,4 @@
-// What every family asks of the search, and tells it.
+// The functions through which a family learns what the search wants, and offers it blueprints.
 #include "plan/search.h"
 
 void search_offer(BlueprintSearch *search, const Blueprint *blueprint, Refusal refusal) {
@@ -16,7 +16,7 @@ bool search_wants(const BlueprintSearch *search, bool finishing) {
     const Limits *limits = &search->schedule->limits;
     if (!finishing)
         return limits->fixup != FIXUP_KERNEL || limits->split == SPLIT_NONE;
-    const int shortest_worth_splitting = 1024;
+    const int shortest_worth_splitting = 1024; // In elements of K.
     return limits->fixup != FIXUP_OWNER &&
            (limits->split > SPLIT_NONE || limits->fixup != 0 ||
             (limits->split == 0 && search->call->k >= shortest_worth_splitting));

@@ -9,29 +9,31 @@
 // Why a blueprint is illegal, in words that follow "schedule: "; or NULL if it is legal.
 typedef const char *Refusal;
 
-// One orientation of a task, on its way to a visitor.
+// The state of blueprints_visit, while it asks one family about one orientation of the product.
 struct BlueprintSearch {
-    const FamilyPlanner *family; // the one that is offering
+    const FamilyPlanner *family; // The family that is being asked.
     const Task *task;
     const Schedule *schedule;
-    const Call *call;
-    const Program *program;
-    ExprCost cost;
-    Blueprint base; // the dtypes, the orientation and the ports' dtypes; a family fills in the rest
+    const Call *call;       // The task's call, transposed if this orientation is swapped.
+    const Program *program; // The epilogue, for this orientation.
+    ExprCost cost;          // What that epilogue costs in instructions and registers.
+    Blueprint base;         // What the task decides. A family fills in the rest.
     BlueprintVisitor *visit;
     void *context;
-    int offered;
-    bool offered_in_place; // some blueprint for Hopper needs no repacking
-    Refusal refusal;       // the first one
+    int offered;           // The legal blueprints so far, from all families.
+    bool offered_in_place; // One of them uses TMA, and needs no factor repacked.
+    Refusal refusal;       // The first refusal, which is reported if nothing is legal.
 };
 
-// Passes the blueprint on, or notes why not.
+// Passes the blueprint to the visitor if `refusal` is NULL, and otherwise notes the refusal.
 void search_offer(BlueprintSearch *search, const Blueprint *blueprint, Refusal refusal);
 
-// Whether to draw up variants with FIXUP_KERNEL's kernel, or without.
+// Whether the search wants variants in which a second kernel adds up split tiles, if `finishing` is
+// true, or variants without that kernel, if it is false.
 bool search_wants(const BlueprintSearch *search, bool finishing);
 
-// Whether an input's nearest elements lie across K. A stride of 0 says nothing about that.
+// Whether a factor's elements lie closer together along M or N than along K. A stride of 0 is a
+// broadcast, and does not count as close.
 static inline bool view_runs_across_k(const View *view) {
     return view->row != 0 && (view->col == 0 || llabs(view->row) < llabs(view->col));
 }
@@ -46,7 +48,7 @@ Refusal ports_route(const BlueprintSearch *search, Blueprint *blueprint);
 Refusal ports_choose_slab(const BlueprintSearch *search, int spare_registers, bool finishing,
                           Blueprint *blueprint);
 
-// Those that the epilogue holds beside the accumulators, once the slab is chosen.
+// Estimates the registers that a thread's epilogue needs beside the sums, once the slab is chosen.
 int ports_registers(const BlueprintSearch *search, const Blueprint *blueprint);
 
 // Divides `budget` bytes among barriers, slots and stages of `stage_bytes`, narrowing the slab if
@@ -54,10 +56,10 @@ int ports_registers(const BlueprintSearch *search, const Blueprint *blueprint);
 Refusal shared_divide(const BlueprintSearch *search, int budget, int stage_bytes, int most_stages,
                       bool finishing, Blueprint *blueprint);
 
-// Once the slab is settled: chooses how far to unroll the epilogue, and counts its instructions.
+// Chooses how far to unroll the epilogue, and counts its instructions. The slab must be settled.
 void ports_finish(const BlueprintSearch *search, Blueprint *blueprint);
 
-// The shared memory that each of `ctas` CTAs on an SM can have.
+// The bytes of shared memory that each of `ctas` CTAs on an SM can have.
 int shared_budget(const Gpu *gpu, int ctas);
 
 #endif

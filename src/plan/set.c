@@ -6,31 +6,35 @@
 #include <string.h>
 
 enum {
-    SAMPLES = 192,
-    WINNERS = 2, // that each sample brings to the pool
-    ALL_ROUNDERS = 24,
+    SAMPLES = 192,     // The calls that stand for the ranges.
+    WINNERS = 2,       // The plans that each sample brings to the pool.
+    ALL_ROUNDERS = 24, // The plans that one call of add_all_rounders brings.
     POOL_SIZE = SAMPLES * WINNERS + 2 * ALL_ROUNDERS,
-    DEFAULT_SET_SIZE = 16
+    DEFAULT_SET_SIZE = 16 // The most kernels in a set, unless max_kernels is given.
 };
 
-#define UNSERVED 100.0       // the slowdown that stands for a call that cannot run
-#define WORTH_A_KERNEL 0.001 // of the mean slowdown
+// A slowdown is a kernel's predicted time on a sample, over the time of that sample's best plan.
+// This one stands for a call that the kernel cannot run.
+#define UNSERVED 100.0
+// A kernel joins the set only if it lowers the mean slowdown by more than this.
+#define WORTH_A_KERNEL 0.001
 
+// A blueprint that might join the set.
 typedef struct {
     Blueprint blueprint;
-    bool takes_all;           // it can run any call in the domain
-    double slowdown[SAMPLES]; // against each sample's own best plan
+    bool takes_all;           // It can run any call in the domain.
+    double slowdown[SAMPLES]; // Its slowdown on each sample.
 } Member;
 
 typedef struct {
     Task task;
     const Domain *domain;
-    int samples;
-    double best[SAMPLES];
-    Plan plans[ALL_ROUNDERS];
-    int count;
+    int samples;              // The samples in use: just one if no size varies.
+    double best[SAMPLES];     // The clocks of each sample's best plan.
+    Plan plans[ALL_ROUNDERS]; // Room for what plan_best returns.
+    int count;                // The members so far.
     Member members[POOL_SIZE];
-    Call call; // the task's
+    Call call; // What task.call points at. Each sample overwrites it.
 } Pool;
 
 static void add_plans(Pool *pool, int count, bool takes_all) {
@@ -56,7 +60,8 @@ static tw_status add_winners(Pool *pool, tw_error *error) {
     return TW_OK;
 }
 
-// Returns whether it found any.
+// Adds kernels that can run any call in the domain, by planning for the one that is worst aligned.
+// Returns whether the best of them can do so without repacking.
 static bool add_all_rounders(Pool *pool, bool any_layout) {
     Task task = pool->task;
     task.any_layout = any_layout;
@@ -81,6 +86,7 @@ static void rate_members(Pool *pool) {
     }
 }
 
+// The set's mean slowdown if `member` joined it. `slowdown` has each sample's best so far.
 static double mean_with(const Pool *pool, const double *slowdown, const Member *member) {
     double sum = 0;
     for (int i = 0; i < pool->samples; i++)
@@ -88,7 +94,8 @@ static double mean_with(const Pool *pool, const double *slowdown, const Member *
     return sum / pool->samples;
 }
 
-// The first pick takes every call, if `cover` says that one can.
+// Keeps adding the member that lowers the mean slowdown most. If `cover` is true, some member can
+// run every call, and the first pick is such a one.
 static void pick_members(const Pool *pool, int most, bool cover, SetPlan *set) {
     double slowdown[SAMPLES];
     for (int i = 0; i < pool->samples; i++)
@@ -114,7 +121,8 @@ static void pick_members(const Pool *pool, int most, bool cover, SetPlan *set) {
     set->efficiency = 1 / mean;
 }
 
-// The most that any tactic asks for. Sizes only add to it, so the largest call sets it.
+// The most workspace that any tactic of this variant asks for, in bytes. The need grows with the
+// sizes, so only the largest call and its worst-aligned neighbour are measured.
 static int64_t workspace_bound(Pool *pool, const Variant *v) {
     const Limits *limits = &pool->task.schedule.limits;
     const int pieces = pool->task.gpu->sms / variant_cluster(v) * v->ctas_per_sm;
@@ -148,6 +156,7 @@ static tw_status fill_set(Pool *pool, SetPlan *set, tw_error *error) {
     rate_members(pool);
     pick_members(pool, covered || most == 1 ? most : most - 1, covered, set);
     set->scheduled = set->count;
+    // If nothing that keeps to the user's schedule can run every call, one more kernel ignores it.
     if (!covered && set->count < most) {
         const Limits limits = pool->task.schedule.limits;
         pool->task.schedule =

@@ -2,12 +2,12 @@
 #include "plan/search.h"
 
 enum {
-    SWIZZLE_PERIOD = 1024, // a swizzled tile starts at a multiple of this
-    RESERVED_PER_CTA = 1024,
-    ENOUGH_STAGES = 4,
-    MOST_SLOTS = 8,
-    STORE_BYTES_PER_WARP = 4096,
-    LOAD_BYTES_PER_WARP = 8192
+    SWIZZLE_PERIOD = 1024,       // The bytes after which the swizzle repeats. Tiles align to it.
+    RESERVED_PER_CTA = 1024,     // The bytes of shared memory that CUDA itself takes for each CTA.
+    ENOUGH_STAGES = 4,           // This many stages hide the time that a load from L2 takes.
+    MOST_SLOTS = 8,              // The most store slots, or load slots, that a warp has.
+    STORE_BYTES_PER_WARP = 4096, // What a warp's slots for TMA's stores should hold, given room.
+    LOAD_BYTES_PER_WARP = 8192   // What a warp's load slots should hold, given room.
 };
 
 int shared_budget(const Gpu *gpu, int ctas) {
@@ -30,6 +30,7 @@ static int lay_out_slot(Variant *v, int first, int end) {
     return (int)round_up(size, alignment);
 }
 
+// Sets every offset from the present numbers of stages and slots, and returns the total in bytes.
 static int lay_out(Blueprint *blueprint, int stage_bytes) {
     Variant *v = &blueprint->variant;
     SharedMap *map = &blueprint->shared;
@@ -53,7 +54,7 @@ static int lay_out(Blueprint *blueprint, int stage_bytes) {
 
 typedef struct {
     Blueprint *blueprint;
-    int budget;
+    int budget; // The bytes of shared memory that the CTA may have.
     int stage_bytes;
 } Division;
 
@@ -68,8 +69,9 @@ static void grow(const Division *d, int *count, int64_t goal) {
     }
 }
 
-// In order of need: a pipeline that covers the latency of L2, then double-buffered slabs, then
-// more. Returns whether it got those first two.
+// Shares out the budget in order of need. First come enough stages to hide the time of a load from
+// L2. Next comes a second slot, so that a warp can work on one slab while another travels. What is
+// left buys more of each. Returns whether the first two needs were met.
 static bool divide_for_slab(const Division *d, int forced_stages, int most_stages) {
     Variant *v = &d->blueprint->variant;
     SharedMap *map = &d->blueprint->shared;
@@ -79,6 +81,7 @@ static bool divide_for_slab(const Division *d, int forced_stages, int most_stage
     v->store_slots = v->load_slots = 1;
 
     const int slabs = d->blueprint->bands * v->warp_n / v->slab_n;
+    // TMA reads a slot some time after the store is issued, so a warp with one slot would wait.
     const bool waits = port_uses_tma(&v->ports[0]);
     const int64_t stores =
         waits ? max64(STORE_BYTES_PER_WARP / max64(map->store_slot, 1), 2) : 1 + v->realigns;
@@ -104,6 +107,8 @@ Refusal shared_divide(const BlueprintSearch *search, int budget, int stage_bytes
     if (schedule->stages == 1)
         return "a pipeline needs two stages or more";
     most_stages = schedule->stages > 0 ? schedule->stages : most_stages;
+    // Narrower slabs need smaller slots. They go down to 32 columns to meet those needs, and to 16
+    // only if the kernel would not fit at all.
     while (!divide_for_slab(&division, schedule->stages, most_stages) && schedule->slab == 0 &&
            v->slab_n > (v->shared_bytes > budget ? 16 : 32))
         v->slab_n /= 2;

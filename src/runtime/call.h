@@ -7,33 +7,35 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+// The most batch dimensions that a call has, and the most inputs and outputs that its epilogue has.
 enum { MAX_BATCH_RANK = 8, MAX_INPUTS = 24, MAX_OUTPUTS = 8 };
 enum { MAX_TENSORS = MAX_FACTORS + MAX_OUTPUTS + MAX_INPUTS };
 
 // A call lists its tensors in this order, and so does an export. A new role goes at the end.
 typedef enum { TENSOR_FACTOR, TENSOR_OUTPUT, TENSOR_INPUT } TensorRole;
 
+// The size that counts a tensor's rows or columns. With DIM_NONE there is just one of them.
 typedef enum { DIM_M, DIM_N, DIM_K, DIM_NONE } Dim;
 
 // What a tensor is, wherever it lies. A is m rows of k and each B is n rows of k, so that they can
 // trade places. The epilogue's tensors have M or nothing as rows, and N or nothing as columns.
 typedef struct {
-    uint8_t role;
+    uint8_t role;  // A TensorRole.
     uint8_t dtype; // A tw_dtype, or 0 for a scalar that is given by value.
     uint8_t bits;  // The width of an element.
-    uint8_t rows;  // The Dim that counts them.
-    uint8_t cols;
+    uint8_t rows;  // The Dim that counts the rows.
+    uint8_t cols;  // The Dim that counts the columns.
 } TensorInfo;
 
-// Strides are in elements, and are 0 along whatever is broadcast or has size 1. A reduction also
-// runs over each batch dimension along which its stride is 0.
+// A tensor and where it lies. Strides are in elements, and are 0 along whatever is broadcast or has
+// size 1. A reduction also runs over each batch dimension along which its stride is 0.
 typedef struct {
     TensorInfo info;
-    char *data; // NULL for a scalar given by value
-    int64_t row;
-    int64_t col;
-    int64_t batch[MAX_BATCH_RANK]; // only the first batch_rank are set
-    double value;
+    char *data;                    // It is NULL for a scalar that is given by value.
+    int64_t row;                   // The stride from one row to the next.
+    int64_t col;                   // The stride from one column to the next.
+    int64_t batch[MAX_BATCH_RANK]; // A stride for each batch dimension. The rest are not set.
+    double value;                  // The scalar, if `data` is NULL.
 } View;
 
 // Whatever must be done to every tensor is one loop over `tensors`, so none can be forgotten.
@@ -41,11 +43,11 @@ typedef struct {
     int64_t m;
     int64_t n;
     int64_t k;
-    int batch_rank;
-    int64_t batch[MAX_BATCH_RANK]; // innermost first; none is 1
-    int b_count;
+    int batch_rank;                // The number of batch dimensions.
+    int64_t batch[MAX_BATCH_RANK]; // Their sizes, innermost first. None is 1.
+    int b_count;                   // It is 2 if the epilogue uses acc2, and else 1.
     int output_count; // The main result comes first, then the stored ones in the text's order.
-    int input_count;
+    int input_count;  // The tensors and scalars that the epilogue reads.
     int tensor_count;
     View tensors[MAX_TENSORS];
 } Call;
@@ -55,7 +57,7 @@ static inline const View *call_factor(const Call *call, int factor) {
     return &call->tensors[factor];
 }
 
-// The ports are the outputs and then the inputs.
+// A port is a tensor or scalar that the epilogue reads or writes. The outputs are numbered first.
 static inline int call_port_index(const Call *call, int port) {
     return 1 + call->b_count + port;
 }
@@ -112,7 +114,7 @@ static inline bool call_is_empty(const Call *call) {
     return call->m == 0 || call->n == 0 || call_batches(call) == 0;
 }
 
-// Elements from view->data to one batch entry.
+// The distance in elements from view->data to one entry of the batch.
 static inline int64_t call_batch_offset(const Call *call, const View *view, int64_t entry) {
     int64_t offset = 0;
     for (int i = 0; i < call->batch_rank; i++) {

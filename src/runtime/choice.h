@@ -4,8 +4,9 @@
 
 #include "runtime/tactic.h"
 
-// As variant_choose, among the first `scheduled`. What they refuse goes, unsplit, to any of them
-// all.
+// Returns the index of the variant that runs `call` soonest, or -1. The first `scheduled` variants
+// keep to the user's schedule, so they are asked first. If none of them can run the call, any of
+// the `count` variants may, with no split.
 static inline int set_choose(const Gpu *gpu, const Variant *variants, int scheduled, int count,
                              const Call *call, const Limits *limits, Tactic *tactic) {
     const Limits unsplit = {

@@ -6,11 +6,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// Attributes of a launch. The first sets the CTAs in a cluster. The second lets the kernel start
+// before the previous one in its stream has ended.
 enum {
     CUDA_LAUNCH_CLUSTER_DIMENSION = 4,
     CUDA_LAUNCH_PROGRAMMATIC_SERIALIZATION = 6,
 };
 
+// The types of a tensor map's elements. A tensor map describes a tensor to TMA, the part of a
+// Hopper SM that copies boxes of elements between global and shared memory.
 enum {
     CUDA_MAP_UINT8 = 0,
     CUDA_MAP_UINT16 = 1,
@@ -19,26 +23,29 @@ enum {
     CUDA_MAP_TFLOAT32 = 11,
 };
 
+// A swizzle permutes the 16-byte vectors within each line of this many bytes in shared memory, so
+// that the vectors of one column lie in different banks and can be read at once.
 enum { CUDA_SWIZZLE_NONE, CUDA_SWIZZLE_32B, CUDA_SWIZZLE_64B, CUDA_SWIZZLE_128B };
+// How many bytes L2 fetches from DRAM when it lacks what TMA asks for.
 enum { CUDA_PROMOTE_NONE, CUDA_PROMOTE_64B, CUDA_PROMOTE_128B, CUDA_PROMOTE_256B };
 
-// CUlaunchAttribute
+// This has the layout of CUlaunchAttribute.
 typedef struct {
     int id;
     _Alignas(8) unsigned value[16];
 } CudaLaunchAttribute;
 
-// CUlaunchConfig
+// This has the layout of CUlaunchConfig.
 typedef struct {
-    unsigned grid[3];
-    unsigned block[3];
+    unsigned grid[3];  // The CTAs, in three dimensions.
+    unsigned block[3]; // The threads of a CTA, in three dimensions.
     unsigned shared_bytes;
     void *stream;
     CudaLaunchAttribute *attributes;
     unsigned attribute_count;
 } CudaLaunchConfig;
 
-// Each returns a CUresult.
+// The driver's functions. Each returns a CUresult, which is 0 for success.
 typedef struct {
     // cuLaunchKernelEx
     int (*launch)(const CudaLaunchConfig *config, void *function, void **params, void **extra);

@@ -11,7 +11,7 @@
 #define FAMILY_CODE(NAME, name) FAMILY_##NAME,
 typedef enum { FAMILY_ANY, EACH_FAMILY(FAMILY_CODE) FAMILY_END } Family;
 
-// As schedules and kernels' names spell it.
+// The family's name, as schedules and kernels' names spell it.
 static inline const char *family_name(int family) {
 #define FAMILY_NAME(NAME, name) [FAMILY_##NAME] = #name,
     static const char *const NAMES[FAMILY_END] = {EACH_FAMILY(FAMILY_NAME)};
@@ -22,12 +22,12 @@ static inline const char *family_name(int family) {
 typedef struct Model Model;
 typedef struct {
     bool uses_tma;           // It needs tensor maps, barriers, and copies of unaligned factors.
-    bool has_small_ctas;     // Several fit on an SM, and pile up there if they start too early.
+    bool has_small_ctas;     // Several CTAs fit on an SM, and pile up there if they start early.
     bool copies_whole_tiles; // It writes zeros for the rows past M and the columns past N.
-    double (*step_time)(const Model *model);
-    double (*next_tile_time)(const Model *model);
-    double (*launch_time)(const Model *model);
-    double (*dram_slowdown)(const Model *model); // It is 1 for loads at DRAM's full rate.
+    double (*step_time)(const Model *model);      // The time of one step of K.
+    double (*next_tile_time)(const Model *model); // The time lost between two tiles.
+    double (*launch_time)(const Model *model);    // The time that any launch takes.
+    double (*dram_slowdown)(const Model *model);  // It is 1 for loads at DRAM's full rate.
 } FamilyModel;
 
 const FamilyModel *hopper_model(void);

@@ -1,5 +1,6 @@
-// The launcher: up to four kernels in a row. Repacking and the two that finish a split or a
-// reduction are there only if the call needs them.
+// The launcher queues up to four kinds of kernel, in this order: one that repacks factors which TMA
+// cannot read, the main kernel, one that adds up split tiles, and one that finishes a reduction. A
+// call gets only those that it needs.
 #include "runtime/launch.h"
 
 #define PROPAGATE(call)             \
@@ -9,18 +10,20 @@
             return result_;         \
     } while (0)
 
-// The matrices of one call, with the partial results of each reduction in its output's place.
+// One call on its way through the launcher.
 typedef struct {
     const Launch *launch;
     const Call *call;
     const Workload *work;
     const WorkspaceMap *map;
-    bool is_prepared; // the parameters lack only addresses and scalars
-    char *workspace;
+    bool is_prepared; // An earlier launch left parameters that lack only addresses and scalars.
+    char *workspace;  // The workspace, from its first 128-byte boundary on.
+    // For a reduction, what the main kernel writes in the output's place.
     View partials[MAX_OUTPUTS];
 } Job;
 
-// The part of a view that launch number `index` works on.
+// A kernel takes BATCH_DIMS batch dimensions, and the host loops over any others. This gives the
+// part of a view that turn `index` of that loop works on.
 static View slice(const Job *job, const View *view, int64_t index) {
     View part = *view;
     if (index > 0 && part.data)
@@ -39,13 +42,16 @@ static void set_operand(const Call *call, const View *view, DeviceTensor *operan
     operand->value = view->value;
 }
 
+// Changing the address in a tensor map is quicker than making the map again.
 static int set_map(const Job *job, const Lines *lines, Box box, TensorMap *map) {
     return job->is_prepared ? job->launch->driver->move_map(map, lines->view->data)
                             : encode_map(job->launch, job->call, lines, box, map);
 }
 
-// Asking for the next 128 bytes too saves DRAM a trip, but costs more than that where they are
-// shared. What lies beside a line that straddles is another CTA's, which may come to it much later.
+// Chooses how much L2 fetches when it lacks a line of A (`operand` 0) or of B (1). Fetching 256
+// bytes saves the next load a trip to DRAM, but costs more than it saves if several clusters read
+// the factor. If lines that run along M or N straddle L2's, the bytes beside them belong to another
+// CTA, which may want them much later, so L2 fetches only 64.
 static int choose_promotion(const Workload *work, int operand, bool mn_major) {
     if ((operand == 0 ? work->columns : work->rows) > 1)
         return CUDA_PROMOTE_128B;
@@ -65,15 +71,19 @@ static int set_factor(const Job *job, int index, const View *view, Params *param
     Lines lines = lines_of(call, view, mn_major);
     View dummy = {.info = {.bits = view->info.bits, .rows = DIM_NONE, .cols = DIM_NONE}};
     if (call->k == 0) {
-        // A map cannot be empty, and needs a real address even if nothing is read from it.
+        // With K = 0 there is nothing to read, but a map cannot be empty and needs a real address.
+        // So it describes one element at the result's address, and k_origin aims the loads past it.
         char *result = call_output(call, 0)->data;
         dummy.data = result - (uintptr_t)result % VECTOR_BYTES;
         lines = lines_of(call, &dummy, false);
     }
     const int length = SWIZZLE_BYTES / lines.size;
+    // The CTAs of a cluster that share a factor each load a part of it, for all of them.
     const int height = mn_major     ? BOX_SIDE
                        : index == 0 ? v->tile_m / v->cluster_n
                                     : v->tile_n / v->cluster_m;
+    // TMA is slow on a box that lies mostly outside the tensor, so the last box has a map of its
+    // own, with only the lines that exist.
     const int edge = mn_major ? 0 : (int)(call_size(call, view->info.rows) % height);
     Box box = {height, length, v->tf32, choose_promotion(job->work, index > 0, mn_major)};
     PROPAGATE(set_map(job, &lines, box, &operand->map));
@@ -99,14 +109,17 @@ static int set_port(const Job *job, int index, int64_t part, DeviceTensor *opera
     return set_map(job, &lines, box, &operand->map);
 }
 
-// A kernel that starts beside both of a split's finds room on only some SMs. Small CTAs pile up
-// there, and take up to 1.6 times as long. Holding them back costs half a microsecond.
+// Whether to keep the stream's next kernel from starting early. While a split's main and finishing
+// kernels are both on the GPU, a third finds room on only some SMs. Small CTAs pile up on those,
+// and take up to 1.6 times as long. Holding them back costs half a microsecond, so only a long
+// launch does it.
 static bool holds_next(const Launch *launch) {
-    enum { LONG_LAUNCH = 15000 }; // clocks
+    enum { LONG_LAUNCH = 15000 }; // In clocks.
     return family_model(launch->variant->family)->has_small_ctas &&
            launch->tactic->clocks > LONG_LAUNCH;
 }
 
+// Sets the parameters that depend on no address, and so can be kept for the next call.
 static void set_sizes(const Job *job, Params *params) {
     const Tactic *tactic = job->launch->tactic;
     const Call *call = job->call;
@@ -123,6 +136,7 @@ static void set_sizes(const Job *job, Params *params) {
     params->result_policy = tactic->hints & STREAM_RESULT ? POLICY_EVICT_FIRST : POLICY_NORMAL;
 }
 
+// Queues one turn of the host's loop over the batch: every kernel but the reductions'.
 static int launch_part(const Job *job, int64_t part) {
     const Launch *launch = job->launch;
     const Variant *v = launch->variant;
@@ -195,7 +209,7 @@ int launch_call(const Launch *launch, const Call *call) {
     for (int i = 0; i < v->output_count; i++)
         if (v->ports[i].reduction != REDUCE_NONE)
             PROPAGATE(launch_reduce(launch, call, i, &job.partials[i]));
-    // Where K is 0, the inputs' maps point at the result.
+    // Where K is 0 the factors' maps point at the result, so they cannot be kept for another call.
     prepared->ready = call->k > 0;
     return 0;
 }

@@ -7,10 +7,12 @@
 
 typedef enum { KERNEL_MAIN, KERNEL_FINISH, KERNEL_REPACK, KERNEL_REDUCE, KERNEL_COUNT } KernelRole;
 
+// The kernel that finishes a reduction keeps one total for each thread in shared memory.
 enum { REDUCE_SHARED_BYTES = REDUCE_THREADS * sizeof(double) };
 
-// What a launch works out. If it is `ready`, a launch with the same tactic left it, on a call that
-// differs only in its scalars and in addresses that are aligned alike, and only those are set anew.
+// What a launch works out, kept so that the next launch need not. It is `ready` if a launch with
+// the same tactic left it, for a call that differs only in its scalars and in addresses that are
+// aligned alike. Only those are then set again.
 typedef struct {
     bool ready;
     Workload work;
@@ -21,49 +23,55 @@ typedef struct {
 typedef struct {
     const LaunchDriver *driver;
     const Variant *variant;
-    void *const *functions; // by KernelRole
+    void *const *functions; // The variant's kernels, as a CUfunction for each KernelRole.
     const Tactic *tactic;
     PreparedLaunch *prepared;
     void *stream;
-    void *workspace; // at least tactic->workspace bytes
-    bool overlap;    // whether the GPU has programmatic dependent launch
+    void *workspace; // GPU memory, of at least tactic->workspace bytes.
+    bool overlap;    // The GPU can start a kernel before the previous one has ended.
 } Launch;
 
-// `call` is in the caller's terms, and the tactic was chosen for it. Returns a CUresult. If the
-// call is empty, this only fills its reductions, and needs no tactic.
+// Queues the call's kernels, and returns a CUresult. The tactic must have been chosen for `call`,
+// which is as the caller gave it: if the variant is swapped, this transposes it. An empty call
+// needs no tactic, and only has its reductions filled in.
 int launch_call(const Launch *launch, const Call *call);
 
-// ---- The launcher's own parts. From here on `call` is in the variant's terms ----
+// ---- The launcher's own parts. If the variant is swapped, their `call` has been transposed ----
 
+// A kernel, and the threads that run it.
 typedef struct {
     KernelRole role;
-    int64_t blocks;
-    int threads;
-    int cluster;
-    int shared_bytes;
+    int64_t blocks;   // The CTAs of the whole launch.
+    int threads;      // The threads of each CTA.
+    int cluster;      // The CTAs of each cluster.
+    int shared_bytes; // The shared memory of each CTA.
 } Grid;
 
 int launch_kernel(const Launch *launch, const Grid *grid, void *params);
 
-// The value of a raised flag: never 0, and new at each call.
+// The value that a warp writes to its flag to say that its partial sums are ready. It is never 0,
+// and is new at each call.
 uint64_t draw_token(void);
 
-// What TMA moves at once.
+// A box is the rectangle of elements that one TMA instruction copies.
 typedef struct {
     int lines;
-    int length; // in elements
-    bool tf32;
-    int promotion; // how much L2 fetches at once
+    int length;    // The elements in each line.
+    bool tf32;     // TMA rounds the elements from f32 to TF32 as it loads them.
+    int promotion; // How much L2 fetches at once: a CUDA_PROMOTE_ value.
 } Box;
 
+// Makes the tensor map with which TMA copies such boxes of `lines`. Returns a CUresult.
 int encode_map(const Launch *launch, const Call *call, const Lines *lines, Box box, TensorMap *map);
 
-// Copies each input that `work` says to, from `inputs` to `to`, and points `inputs` at the copies.
+// `inputs` holds the factors. This copies each factor i that `work` marks for repacking to to[i],
+// and makes inputs[i] a view of the copy.
 int launch_repack(const Launch *launch, const Call *call, const Workload *work, char *const *to,
                   View *inputs);
 
-// Where a reduction's partial results lie, from `memory` on.
+// The view of a reduction's partial results, if they start at `memory`.
 View reduction_partials(const Variant *v, const Call *call, int port, char *memory);
+// Queues the kernel that combines them into the output.
 int launch_reduce(const Launch *launch, const Call *call, int port, const View *partials);
 
 #endif

@@ -1,4 +1,5 @@
-// Queues one kernel, in clusters and with an early start where it can have them.
+// Queues one kernel. Where the GPU allows it, the kernel may start while the previous one is still
+// running, which hides its set-up; the kernel itself then waits before it touches any data.
 #include "runtime/launch.h"
 
 int launch_kernel(const Launch *launch, const Grid *grid, void *params) {

@@ -1,9 +1,10 @@
-// What an operand's address and strides allow.
+// What a tensor's address and strides allow.
 #include "runtime/operand.h"
 
 #include <stddef.h>
 #include <string.h>
 
+// A tensor map's strides must be under this many bytes.
 #define TMA_STRIDE_LIMIT (1LL << 40)
 
 Lines lines_of(const Call *call, const View *view, bool by_columns) {
@@ -19,6 +20,7 @@ bool lines_are_contiguous(const Lines *lines) {
 }
 
 bool lines_are_aligned(const Call *call, const Lines *lines, int bytes) {
+    // Several numbers are all multiples of a power of two just if their bitwise OR is.
     uint64_t bits = (uintptr_t)lines->view->data | (uint64_t)(lines->line_stride * lines->size);
     for (int i = 0; i < call->batch_rank; i++)
         bits |= (uint64_t)(lines->view->batch[i] * lines->size);
@@ -53,12 +55,14 @@ int64_t distinct_entries(const Call *call, const View *view) {
     return entries;
 }
 
-// A line that starts inside a 128-byte line of L2 makes every box touch two.
+// A box's line is 128 bytes long, so it touches two of L2's lines unless it starts where one does.
+// Long lines are therefore padded to L2's, and short ones only to the vectors that TMA needs.
 int64_t repacked_pitch(const Lines *lines) {
     const int64_t bytes = lines->length * lines->size;
     return round_up(bytes, bytes > L2_LINE_BYTES ? L2_LINE_BYTES : VECTOR_BYTES);
 }
 
+// The distance in elements between the first and the last of `count` items.
 static double reach(int64_t count, int64_t stride) {
     return (double)(count - 1) * (double)(stride < 0 ? -stride : stride);
 }
@@ -70,7 +74,7 @@ int64_t repacked_size(const Call *call, const Lines *lines) {
     for (int i = 0; i < call->batch_rank && i < BATCH_DIMS; i++)
         span += reach(call->batch[i], lines->view->batch[i]);
     const double elements = (double)entries * (double)lines->count * (double)lines->length;
-    // The repacking kernel counts vectors in 31 bits.
+    // The repacking kernel counts vectors in 31 bits, which limits the copy's size.
     const double bytes = (double)entries * (double)lines->count * (double)repacked_pitch(lines);
     if (elements > 2 * span || bytes >= (double)INT32_MAX * VECTOR_BYTES)
         return -1;
@@ -88,7 +92,7 @@ bool layout_fits(const Call *call, int port, Layout layout) {
         return size < 8 && lines_are_whole(call, &lines, 2 * size);
     if (layout == LAYOUT_VECTORS)
         return lines_are_whole(call, &lines, VECTOR_BYTES);
-    // TMA clips a store only to whole vectors, and would overwrite what follows a ragged line.
+    // TMA stores whole 16-byte vectors. If a line ends inside one, it would overwrite what follows.
     const bool ragged = lines.length * size % VECTOR_BYTES != 0;
     return tma_can_read(call, &lines) && !(ragged && port < call->output_count);
 }
@@ -97,7 +101,8 @@ static uint8_t transpose_dim(Dim dim) {
     return dim == DIM_M ? DIM_N : dim == DIM_N ? DIM_M : dim;
 }
 
-// A factor keeps its rows, which become the other side's. Every other tensor is turned over.
+// A and B are both held as rows of K, so a factor keeps its strides, and only trades M for N. Every
+// other tensor has its rows and columns exchanged.
 static View transpose_view(const View *view) {
     const bool keeps_rows = view->info.cols == DIM_K;
     View turned = *view;

@@ -1,22 +1,24 @@
-// What an operand's address and strides allow.
+// What a tensor's address and strides allow.
 #ifndef TW_RUNTIME_OPERAND_H
 #define TW_RUNTIME_OPERAND_H
 
 #include "runtime/variant.h"
 
-// A matrix seen as lines that run along one of its axes.
+// A matrix seen as lines, which are either its rows or its columns.
 typedef struct {
     const View *view;
-    int size; // of an element
-    int64_t count;
-    int64_t length;
-    int64_t line_stride; // in elements
-    int64_t element_stride;
+    int size;               // The bytes of an element.
+    int64_t count;          // The number of lines.
+    int64_t length;         // The elements in each line.
+    int64_t line_stride;    // The distance in elements from one line to the next.
+    int64_t element_stride; // The distance in elements between neighbours in a line.
 } Lines;
 
 // A factor's rows run along K, so its lines are `by_columns` where it is MN-major.
 Lines lines_of(const Call *call, const View *view, bool by_columns);
 
+// A factor is K-major if its lines run along K, and MN-major if they run along M or N. A Call holds
+// every factor as rows of K, so an MN-major factor's lines are its columns.
 static inline Lines factor_lines(const Call *call, int factor, bool mn_major) {
     return lines_of(call, call_factor(call, factor), mn_major);
 }
@@ -28,25 +30,32 @@ static inline bool lies_by_columns(const Call *call, const View *view) {
 }
 
 bool lines_are_contiguous(const Lines *lines);
-// Each line is contiguous, and starts at a multiple of `bytes`, a power of two.
+// Whether each line is contiguous, and starts at a multiple of `bytes`, which is a power of two.
 bool lines_are_aligned(const Call *call, const Lines *lines, int bytes);
-// And each ends at such a multiple too.
+// Whether each line is contiguous, and both starts and ends at a multiple of `bytes`.
 bool lines_are_whole(const Call *call, const Lines *lines, int bytes);
+// TMA needs contiguous lines that start at multiples of 16 bytes, and no negative stride.
 bool tma_can_read(const Call *call, const Lines *lines);
 
-// Whether every other line starts in the middle of one of L2's sectors, which slows TMA down.
+// Whether some lines start inside one of L2's 32-byte sectors, which slows TMA down. If the lines
+// are aligned to 16 bytes, every other one then does.
 bool lines_are_skewed(const Lines *lines);
 
-// How many different matrices the operand has among the batch entries of one launch.
+// How many different matrices the tensor has among the batch entries of one launch.
 int64_t distinct_entries(const Call *call, const View *view);
 
+// A factor that TMA cannot read is repacked: copied to the workspace with aligned lines. This is
+// the distance in bytes from one line of the copy to the next.
 int64_t repacked_pitch(const Lines *lines);
-// Bytes; or -1 if the operand overlaps itself so much that a copy would be far bigger than it.
+// The bytes of that copy. It is -1 if the copy would reach 32 GiB, or if the factor overlaps itself
+// so much that the copy would be far bigger than it.
 int64_t repacked_size(const Call *call, const Lines *lines);
 
+// Whether a kernel that assumes `layout` for this port is right for the call.
 bool layout_fits(const Call *call, int port, Layout layout);
 
-// The same product with A and B, and m and n, trading places. Not for two Bs.
+// The same product, transposed: A trades places with B, and m with n. With two Bs the result is not
+// a valid call.
 void call_transpose(const Call *call, Call *transposed);
 
 #endif

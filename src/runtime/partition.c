@@ -1,6 +1,9 @@
 // Turns a tactic into the numbers that the scheduler works from.
 #include "runtime/tactic.h"
 
+// A GPU has no instruction that divides integers. So the kernel multiplies by 2^shift / value,
+// rounded up, and shifts the product right. A shift of 31 plus the divisor's bits makes that exact
+// for every dividend under 2^31.
 Divisor divisor_of(int64_t value) {
     const u64 divisor = (u64)max64(value, 1);
     u32 shift = 31;

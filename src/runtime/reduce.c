@@ -3,7 +3,8 @@
 
 _Static_assert(REDUCE_DIMS == MAX_BATCH_RANK + 2, "a reduction spans the batch, M and N");
 
-// The axis that the output keeps is contiguous, so that both kernels' accesses coalesce.
+// The axis that the output keeps is contiguous. In both kernels neighbouring threads then touch
+// neighbouring addresses, which memory serves together.
 View reduction_partials(const Variant *v, const Call *call, int port, char *memory) {
     int64_t rows = 0;
     int64_t cols = 0;
@@ -20,11 +21,12 @@ View reduction_partials(const Variant *v, const Call *call, int port, char *memo
     return view;
 }
 
+// One dimension of the partial results.
 typedef struct {
     int64_t size;
-    int64_t from;
-    int64_t to;
-    bool kept;
+    int64_t from; // Its stride in the partial results, in elements.
+    int64_t to;   // Its stride in the output, in elements.
+    bool kept;    // The output has this dimension too. If not, the reduction runs over it.
 } Dimension;
 
 // Appends the kept dimensions, or the others, and returns the product of their sizes.
@@ -60,7 +62,9 @@ int launch_reduce(const Launch *launch, const Call *call, int port, const View *
         (u32)add_dims(&params, dims, 2 + call->batch_rank, false, v->sum_size, info->size);
     if (params.results == 0)
         return 0;
-    // The width fixes the order of summation, so it must not depend on the number of results.
+    // A CTA makes `width` results, and its threads share out each one's terms. The fewer the terms,
+    // the more results it takes on. That sharing fixes the order of summation, so the width must
+    // not depend on the number of results: a row's bits would change with M.
     params.width = info->axes == AXES_NONE ? 1 : WARP_SIZE;
     while (params.width < REDUCE_THREADS && params.terms <= 4 * REDUCE_THREADS / params.width)
         params.width *= 2;

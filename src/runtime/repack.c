@@ -1,4 +1,5 @@
-// Launches the kernel that copies unaligned inputs into the workspace.
+// Launches the kernel that repacks factors: it copies those that TMA cannot read to the workspace,
+// with each line contiguous and aligned.
 #include "runtime/launch.h"
 
 // Describes the copy, and turns *view into a view of it.
@@ -22,7 +23,7 @@ static Repack plan_copy(const Call *call, const Lines *lines, bool mn_major, cha
     view->col = mn_major ? pitch : 1;
     int64_t entry_stride = lines->count * pitch;
     for (int i = 0; i < BATCH_DIMS; i++) {
-        // What is broadcast stays so.
+        // A matrix that the batch shares is copied once, and stays shared.
         const bool varies = i < call->batch_rank && view->batch[i] != 0;
         copy.batch[i] = divisor_of(varies ? call->batch[i] : 1);
         copy.batch_stride[i] = varies ? view->batch[i] * size : 0;

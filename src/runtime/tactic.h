@@ -5,78 +5,92 @@
 #include "runtime/gpu.h"
 #include "runtime/operand.h"
 
+// The most bytes that the partial sums of split tiles may take.
 #define SPLIT_WORKSPACE_LIMIT (64LL << 20)
-// Rows and columns are 32-bit on the device, and a cluster's tile may hang over the edge.
+// The largest M, N or K. A kernel counts rows and columns in 32 bits, and needs room for a
+// cluster's tile that hangs over the edge.
 #define GPU_SIZE_LIMIT (INT32_MAX - 2048)
 
-enum { SPLIT_STREAM_K = -1, SPLIT_NONE = 1 }; // or the number of pieces in a tile
+// When there are too few tiles to keep every SM busy, several clusters can share one tile's steps
+// of K. A split is one of these values, or else the number of pieces that a tile is cut into.
+// Stream-K gives each cluster an equal piece, wherever in a tile the cuts then fall.
+enum { SPLIT_STREAM_K = -1, SPLIT_NONE = 1 };
 
 // What the caller has fixed. Zero leaves the choice open.
 typedef struct {
-    int64_t workspace; // bytes at hand; here zero means none
-    int split;
-    int fixup;
-    int occupancy;
-    int stripe;
-    int hints; // 1 + Tactic.hints
-    int max_sms;
+    int64_t workspace; // The bytes at hand. Here alone, zero means none.
+    int split;         // SPLIT_STREAM_K, SPLIT_NONE or a number of pieces.
+    int fixup;         // A Fixup, which says who adds up a split tile.
+    int occupancy;     // As in Tactic.
+    int stripe;        // As in Tactic.
+    int hints;         // One more than Tactic.hints, in which zero is a choice.
+    int max_sms;       // The most SMs to use.
 } Limits;
 
-// A call as one variant sees it.
+// A call as one variant sees it. A tile here is a whole cluster's. Each array of two has an element
+// for A and one for B.
 typedef struct {
     int64_t m;
     int64_t n;
-    int64_t entries;  // of the batch, in one launch
-    int64_t launches; // more than one only where the batch has over BATCH_DIMS dimensions
-    int64_t rows;     // of cluster tiles
-    int64_t columns;
-    int64_t tiles;
-    int64_t steps;
-    int64_t repacked[MAX_FACTORS]; // bytes, for A and each B; 0 where it is read in place
-    int64_t reductions;            // bytes of partial results
-    double a_bytes;
-    double b_bytes;
-    double epilogue_bytes; // that its matrices take in memory
-    bool skewed[2];        // for A and B, as lines_are_skewed says
-    double straddling[2];  // the share of their boxes' lines that lie in two of L2's
-    double zeroed[2];      // and that TMA fills with zeros, wholly or in part
-    double queued[2];      // lines in a step that are cut short, so that their readers take turns
-    bool skewed_result;
+    int64_t entries;               // The batch entries in one launch.
+    int64_t launches;              // It is 1 unless the batch has over BATCH_DIMS dimensions.
+    int64_t rows;                  // The rows of tiles in one batch entry.
+    int64_t columns;               // The columns of tiles in one batch entry.
+    int64_t tiles;                 // All the tiles of one launch.
+    int64_t steps;                 // The steps of K in a tile: at least 1, even if K is 0.
+    int64_t repacked[MAX_FACTORS]; // The bytes of each factor's copy, or 0 if it needs none.
+    int64_t reductions;            // The bytes of the reductions' partial results.
+    double a_bytes;                // The size of A in one launch.
+    double b_bytes;                // The size of all the Bs in one launch.
+    double epilogue_bytes;         // The size of the matrices that the epilogue reads or writes.
+    bool skewed[2];                // What lines_are_skewed says of the factor.
+    double straddling[2];          // The share of its boxes' lines that lie across two of L2's.
+    double zeroed[2];              // The share of those lines that TMA pads or fills with zeros.
+    double queued[2];   // Its lines in a step that are cut short. Readers queue for those.
+    bool skewed_result; // What lines_are_skewed says of the main result.
 } Workload;
 
+// Each bit marks a tensor that will not be needed again, so that L2 evicts it first and keeps the
+// others.
 enum { STREAM_A = 1, STREAM_B = 2, STREAM_RESULT = 4 };
 
 typedef struct {
-    int split;     // as in Limits
-    int occupancy; // this launch's CTAs on each SM
-    int clusters;
-    int split_tiles;
-    int pieces;
-    int stripe;
-    int hints; // the STREAM_ bits of operands that are read once, and need not stay in L2
-    int64_t workspace;
-    double clocks; // predicted
+    int split;         // As in Limits.
+    int occupancy;     // This launch's CTAs on each SM.
+    int clusters;      // The clusters that are launched. Each takes one tile after another.
+    int split_tiles;   // The tiles whose steps of K are cut into pieces.
+    int pieces;        // The pieces of all those tiles together, or 0 with no split.
+    int stripe;        // The rows of tiles that are walked together, to share A and B in L2.
+    int hints;         // STREAM_ bits.
+    int64_t workspace; // The bytes that the launch needs.
+    double clocks;     // The time that the cost model predicts.
 } Tactic;
 
-// `call` is in the variant's terms here and below. False if the variant cannot run it.
+// Fills *work, or returns false if the variant cannot run the call. If the variant is swapped,
+// `call` must have been transposed, here and for the reductions below.
 bool workload_measure(const Variant *v, const Call *call, Workload *work);
 
-// The slabs whose partial results a reduction has to combine, down and across one batch entry.
+// Each slab reduces its own elements, and a later kernel combines those partial results. This gives
+// their rows and columns in one batch entry: one for each slab along an axis that is reduced, and
+// one for each element along an axis that is kept.
 void reduction_grid(const Variant *v, const Call *call, int port, int64_t *rows, int64_t *cols);
+// The bytes of a port's partial results, or 0 if it is not a reduction.
 int64_t reduction_size(const Variant *v, const Call *call, int port);
 
-// Offsets from the first 128-byte boundary in the workspace.
+// Where things lie in the workspace, in bytes from its first 128-byte boundary.
 typedef struct {
-    int64_t flags;
-    int64_t partials;
-    int64_t reductions;
-    int64_t repacked[MAX_FACTORS];
-    int64_t size; // with room to find that boundary; 0 if nothing is needed
+    int64_t flags;                 // The flags that say which warps' partial sums are ready.
+    int64_t partials;              // The partial sums of split tiles.
+    int64_t reductions;            // The partial results of reductions.
+    int64_t repacked[MAX_FACTORS]; // Each factor's aligned copy.
+    int64_t size;                  // The total, with room to reach that boundary, or 0 for none.
 } WorkspaceMap;
 
 WorkspaceMap workspace_map(const Variant *v, const Workload *work, int pieces);
 
-// A cluster lies within one group of SMs, and the groups are uneven: fours fill 120 of 132.
+// How many of `sms` SMs clusters of this size can fill. The chip is built of neighbourhoods of SMs,
+// which differ in size, and a cluster must lie within one. Clusters of four fill only 120 of an
+// H100's 132.
 static inline int64_t usable_sms(const Gpu *gpu, int sms, int cluster) {
     return cluster <= 2 ? sms : min64(sms, max64(gpu->sms * 10 / 11, cluster));
 }
@@ -87,11 +101,12 @@ typedef void TacticVisitor(void *context, const Tactic *tactic);
 void tactics_visit(const Gpu *gpu, const Variant *v, const Workload *work, const Limits *limits,
                    TacticVisitor *visit, void *context);
 
-// The quickest of them. False if there is none.
+// Finds the quickest of those tactics. Returns false if there is none.
 bool tactic_choose(const Gpu *gpu, const Variant *v, const Workload *work, const Limits *limits,
                    Tactic *best);
 
-// The index of the variant that runs `call`, in the caller's terms, soonest; or -1.
+// Returns the index of the variant that runs `call` soonest, or -1 if none can. This transposes the
+// call for the variants that need it.
 int variant_choose(const Gpu *gpu, const Variant *variants, int count, const Call *call,
                    const Limits *limits, Tactic *tactic);
 

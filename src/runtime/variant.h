@@ -10,55 +10,58 @@
 enum { MAX_PORTS = MAX_OUTPUTS + MAX_INPUTS };
 _Static_assert((int)MAX_PORTS == (int)PORT_CAPACITY, "Params must hold every port");
 
-// Only ints, so that two can be compared as bytes. If `swapped`, the kernel computes the transposed
-// product, and the rest is in its terms: its M is the caller's N.
+// Every field is made of ints, so that two variants can be compared as bytes. docs/glossary.md
+// defines the words.
 typedef struct {
-    int family;
+    int family; // A Family.
+    // If this is 1, the kernel computes the transposed product, and every other field describes
+    // that product: its M is the caller's N, and its A is the caller's B.
     int swapped;
-    int batched;
+    int batched; // 1 if the kernel takes a batch of products.
 
     int factor_bits[2]; // The width of an element of A, and of a B.
     int sum_size;       // The bytes of an accumulator, and so of the epilogue's values.
-    int tf32;
-    int promote; // fp8 sums are moved to f32 at every step
-    int sets;    // of accumulators: 2 with a second B
-    int a_mn_major;
-    int b_mn_major;
-    // For A and B. Unless it is 0, a kernel without TMA assumes that the operand's lines are
-    // contiguous, and start and end at multiples of so many bytes.
+    int tf32;           // 1 if f32 factors are rounded to TF32, which the tensor cores take.
+    int promote;        // 1 if each step of fp8 is summed alone, and then added in f32.
+    int sets;           // The sets of accumulators: one for each B.
+    int a_mn_major;     // 1 if A's lines run along M, and 0 if they run along K.
+    int b_mn_major;     // 1 if B's lines run along N, and 0 if they run along K.
+    // What a kernel without TMA assumes of A, and of the Bs: that their lines are contiguous, and
+    // start and end at multiples of this many bytes. With 0 it assumes nothing.
     int factor_align[2];
 
-    int tile_m;
-    int tile_n;
-    int step_k;
-    int cluster_m;
-    int cluster_n;
-    int teams;
-    int warp_splits; // of warps, which divide each step
-    int k_threads;   // that divide each step of the dot kernel,
-    int dot_columns; // and the columns that it takes in a pass
-    int tile_warps;  // in a team, or in a group
-    int warp_n;      // the columns that each of them holds
-    int slab_n;
-    int realigns; // staged rows that start anywhere leave as vectors, and not as elements
-    int stages;
-    int store_slots;
-    int load_slots;
-    int run_slabs;   // in each turn of the epilogue's loop
-    int ctas_per_sm; // that fit
-    int threads;
-    int shared_bytes;
+    int tile_m;       // The rows of a CTA's tile.
+    int tile_n;       // The columns of a CTA's tile.
+    int step_k;       // The elements of K in a step.
+    int cluster_m;    // The CTAs of a cluster that lie one above another, and share B.
+    int cluster_n;    // The CTAs of a cluster that lie side by side, and share A.
+    int teams;        // The teams of warps that multiply. Two take tiles in turn: ping-pong.
+    int warp_splits;  // The sets of warps that each multiply their own part of a step's K.
+    int k_threads;    // The dot kernel's threads that share a row of A, each with a part of K.
+    int dot_columns;  // The columns of B that the dot kernel takes in one pass along K.
+    int tile_warps;   // The warps that hold one tile's sums: a team's, or a warp split's.
+    int warp_n;       // The columns that each of those warps holds.
+    int slab_n;       // The columns of a slab, which the epilogue handles at once.
+    int realigns;     // 1 if rows that TMA does not store leave as aligned vectors, not elements.
+    int stages;       // The steps of A and B that shared memory holds at once.
+    int store_slots;  // A warp's buffers in shared memory for slabs on their way out.
+    int load_slots;   // A warp's buffers for slabs of the epilogue's inputs on their way in.
+    int run_slabs;    // The slabs in each turn of the epilogue's loop, which are unrolled.
+    int ctas_per_sm;  // The CTAs that fit on an SM.
+    int threads;      // The threads of a CTA.
+    int shared_bytes; // The shared memory of a CTA.
 
-    int fixup;   // what the binary has for split tiles
-    int repacks; // whether it has the kernel that repacks inputs
+    int fixup;   // A Fixup: the code that the binary has for adding up split tiles.
+    int repacks; // 1 if the binary has the kernel that repacks factors.
 
-    int step_clocks;           // for a step, with an SM to itself and its operands at hand
-    int step_traffic;          // bytes that a step reads from shared memory
-    int epilogue_instructions; // for a tile, in each warp
+    // The planner's estimates, from which the cost model starts.
+    int step_clocks;           // A step's time, with an SM to itself and no wait for loads.
+    int step_traffic;          // The bytes that a step reads from shared memory, or from L1.
+    int epilogue_instructions; // The instructions that each warp issues for a tile's epilogue.
 
     int output_count;
     int input_count;
-    PortInfo ports[MAX_PORTS]; // the outputs, then the inputs
+    PortInfo ports[MAX_PORTS]; // The outputs come first, and then the inputs.
 } Variant;
 
 // The bytes of an element of A, which is factor 0, or of a B.
@@ -79,11 +82,12 @@ static inline bool variant_uses_tma(const Variant *v) {
     return family_model(v->family)->uses_tma;
 }
 
+// The CTAs in a cluster.
 static inline int variant_cluster(const Variant *v) {
     return v->cluster_m * v->cluster_n;
 }
 
-// Those that the main loop takes at once.
+// The columns of the result that one pass along K computes.
 static inline int variant_columns(const Variant *v) {
     return v->dot_columns > 0 ? v->dot_columns : v->tile_n;
 }
@@ -92,12 +96,13 @@ static inline bool port_uses_tma(const PortInfo *port) {
     return port->layout == LAYOUT_TMA_ROWS || port->layout == LAYOUT_TMA_COLUMNS;
 }
 
-// Whether a warp copies its staged rows out itself.
+// Whether a warp copies the port's rows from shared to global memory itself, without TMA.
 static inline bool port_copies_rows(const PortInfo *port) {
     return port->layout == LAYOUT_ROWS || port->layout == LAYOUT_VECTORS;
 }
 
-// Whether operand 0 or 1 passes through registers, being too finely aligned for cp.async.
+// Whether A (`operand` 0) or B (1) passes through registers on its way to shared memory. cp.async
+// would copy it directly, but needs lines that are aligned to a word.
 static inline bool variant_relays(const Variant *v, int operand) {
     return v->factor_align[operand] > 0 && v->factor_align[operand] < WORD_BYTES;
 }
@@ -109,7 +114,8 @@ static inline bool variant_reduces(const Variant *v) {
     return false;
 }
 
-// The lines of a stage that `extent` rows of A, or columns of B, take.
+// The 128-byte lines of a layer that `extent` rows of A, or columns of B, take. An MN-major factor
+// comes in whole boxes.
 static inline int staged_lines(int extent, int mn_major) {
     return mn_major ? (int)round_up(extent, BOX_SIDE) : extent;
 }

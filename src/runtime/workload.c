@@ -16,7 +16,9 @@ int64_t reduction_size(const Variant *v, const Call *call, int port) {
     return round_up(call_batches(call) * rows * cols * v->sum_size, L2_LINE_BYTES);
 }
 
-// A box's lines start at multiples of their stride, and of `step` bytes along them.
+// The share of a box's lines that lie across two of L2's. A box's line starts at a multiple of the
+// stride plus a multiple of `step` bytes. `starts & -starts` is the largest power of two, up to
+// 128, that divides both, and the lines start evenly at its multiples.
 static double straddling(const Lines *lines, int step) {
     const int64_t bytes = lines->length * lines->size;
     const int64_t starts =
@@ -24,8 +26,9 @@ static double straddling(const Lines *lines, int step) {
     return (double)max64(min64(bytes, L2_LINE_BYTES) - (starts & -starts), 0) / L2_LINE_BYTES;
 }
 
-// K's remainder ends in zeros. So does M's or N's, but that counts only where even the first tile's
-// boxes pass the end: other tiles go no faster for it.
+// The share of the boxes' lines in which TMA puts zeros, because they pass an edge of the factor.
+// The edge of K always counts. The edge of M or N counts only if even the first tile's boxes pass
+// it, since the other tiles go no faster for it.
 static double zeroed(const Lines *lines, bool mn_major, int step, int step_k) {
     const int64_t side = SWIZZLE_BYTES / lines->size;
     const int64_t full_boxes = lines->length / side;
@@ -37,7 +40,9 @@ static double zeroed(const Lines *lines, bool mn_major, int step, int step_k) {
     return 1 - along * across;
 }
 
-// TMA's lines are cut short where they end inside a sector, and cp.async's where a stage is wider.
+// The lines of a tile that are cut short, for which the CTAs that read them must take turns. TMA
+// cuts a line short if it ends inside a sector of L2. cp.async does if it is shorter than a stage's
+// line.
 static double queued(const Variant *v, const Lines *lines, bool mn_major, int operand) {
     const int side = factor_extent(v, operand);
     const int64_t bytes = lines->length * lines->size;
@@ -48,6 +53,7 @@ static double queued(const Variant *v, const Lines *lines, bool mn_major, int op
     return is_cut ? (double)count / (double)ceil_div(bytes, SWIZZLE_BYTES) : 0;
 }
 
+// Measures the factors. Returns false if the variant can neither read nor repack one of them.
 static bool measure_inputs(const Variant *v, const Call *call, Workload *work) {
     for (int i = 0; i <= call->b_count && call->k > 0; i++) {
         const bool mn_major = factor_is_mn_major(v, i);
@@ -86,6 +92,7 @@ static bool measure_ports(const Variant *v, const Call *call, Workload *work) {
     const Lines result =
         lines_of(call, call_output(call, 0), v->ports[0].layout == LAYOUT_TMA_COLUMNS);
     work->skewed_result = lines_are_skewed(&result);
+    // The kernel that finishes a reduction counts the partial results in 31 bits.
     return work->reductions / v->sum_size < INT32_MAX;
 }
 
@@ -109,6 +116,7 @@ bool workload_measure(const Variant *v, const Call *call, Workload *work) {
 WorkspaceMap workspace_map(const Variant *v, const Workload *work, int pieces) {
     const int64_t ctas = (int64_t)pieces * variant_cluster(v);
     WorkspaceMap map = {0};
+    // Each warp of each piece has a flag, and each CTA of each piece has a tile of partial sums.
     map.partials = round_up(ctas * v->tile_warps * (int64_t)sizeof(u64), L2_LINE_BYTES);
     map.reductions = map.partials + ctas * v->tile_m * v->tile_n * v->sets * v->sum_size;
     int64_t end = map.reductions + work->reductions;
