@@ -1,4 +1,4 @@
-"""Files that outlive a release. tests/samples has one of each version, which must never change."""
+"""Files that outlive a release. tests/samples has some of each version, which never change."""
 
 import re
 import shutil
@@ -19,17 +19,40 @@ def samples(kind):
     )
 
 
+def explain(record, **settings):
+    """Explains the problem that the record's text names."""
+    text = record.read_text()
+    problem = dict(re.findall(r"(\w+)=(\w+)", re.search(r"problem\s+(.*)", text)[1]))
+    flags = ["-m", problem["m"], "-n", problem["n"], "-k", problem["k"], "--arch", "sm_90a"]
+    flags += ["--dtype", problem["dtype"], "--layout", problem["layout"]]
+    flags += ["--epilogue", re.search(r"epilogue\s+(.*)", text)[1]]
+    return command("explain", *flags, settings=settings).stdout.decode()
+
+
+def settings_of(text):
+    return set(re.search(r"(?m)^\s*schedule\s+(.*)", text)[1].split(","))
+
+
 @pytest.mark.host
 @samples("record")
 def test_a_tuning_record_is_found_and_obeyed(sample):
     (path,) = sample.iterdir()
-    schedule = re.search(r"schedule\s+(.*)", path.read_text())[1]
-    sizes = ["-m", 1280, "-n", 3584, "-k", 8192]
-    done = command("explain", *sizes, *PROBLEM, settings={"TILEWRIGHT_TUNING_DIR": str(sample)})
-    report = done.stdout.decode()
+    report = explain(path, TILEWRIGHT_TUNING_DIR=str(sample))
     assert "a tuning record chose this schedule, which took 100.00 us" in report
-    chosen = re.search(r"(?m)^schedule +(.*)", report)[1]
-    assert set(schedule.split(",")) <= set(chosen.split(","))
+    # A report leaves these two out. The record would have been ignored if either were unknown.
+    shown = {x for x in settings_of(path.read_text()) if not x.startswith(("stripe=", "realign="))}
+    assert shown <= settings_of(report)
+    assert not shown <= settings_of(explain(path)), "the planner would have chosen it anyway"
+
+
+@pytest.mark.host
+def test_the_samples_have_every_frozen_key():
+    manual = (SAMPLES.parents[1] / "docs" / "schedules.md").read_text()
+    table = re.search(r"(?s)\| Also frozen.*?\n\n", manual)[0]
+    frozen = set(re.findall(r"`(\w+)", "".join(re.findall(r"(?m)^\| (.*?) \| ", table))))
+    records = [path.read_text() for path in SAMPLES.glob("record-*/*")]
+    stored = {setting.split("=")[0] for text in records for setting in settings_of(text)}
+    assert frozen == stored - {"tile", "cluster", "split"}
 
 
 EDITS = {
@@ -49,6 +72,15 @@ def test_a_record_that_an_editor_saved(tmp_path, edit):
     (path,) = (SAMPLES / "record-1").iterdir()
     (tmp_path / path.name).write_bytes(EDITS[edit](path.read_text()).encode())
     test_a_tuning_record_is_found_and_obeyed(tmp_path)
+
+
+@pytest.mark.host
+def test_a_record_with_an_unknown_key_is_ignored(tmp_path):
+    (path,) = (SAMPLES / "record-1").iterdir()
+    (tmp_path / path.name).write_text(path.read_text().replace("teams=", "crews="))
+    report = explain(path, TILEWRIGHT_TUNING_DIR=str(tmp_path))
+    assert "the tuning record's schedule is not valid" in report
+    assert settings_of(report) == settings_of(explain(path))
 
 
 @pytest.mark.host
