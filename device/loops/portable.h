@@ -273,8 +273,8 @@ KERNEL(MAIN_KERNEL, Params, CTA_THREADS, CTAS_PER_SM) {
     Work work;
     int more = next_work(&p->partition, &cursor, &work);
     Place at = warp_place(tile_place(p, work.tile, 0), warp);
-    prefetch_piece(staged_a(0), a_source(p, &feed), A_ALIGN, feed.thread);
-    prefetch_piece(staged_b(0, 0), b_source(p, &feed, 0), B_ALIGN, feed.thread);
+    prefetch_portion(staged_a(0), a_source(p, &feed), A_ALIGN, feed.thread);
+    prefetch_portion(staged_b(0, 0), b_source(p, &feed, 0), B_ALIGN, feed.thread);
 
     wait_for_previous_kernel();
     let_next_kernel_start();

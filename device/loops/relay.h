@@ -34,7 +34,7 @@ DEVICE void load_relay(Relay *relay, Tile to, Source from, u32 thread) {
     const Sweep sweep = begin_sweep(to, from, LEAST_COPY_BYTES, thread);
     UNROLL
     for (u32 pass = 0; pass < sweep.passes; pass++) {
-        const char *word = (const char *)settled_wide((s64)piece_source(from, sweep, pass));
+        const char *word = (const char *)settled_wide((s64)portion_source(from, sweep, pass));
         UNROLL
         for (u32 i = 0; i < LEAST_COPY_ELEMENTS; i++) {
             relay->elements[pass][i] = 0;
@@ -46,7 +46,7 @@ DEVICE void load_relay(Relay *relay, Tile to, Source from, u32 thread) {
 
 // Asks L2 for the first bytes that this thread will copy. As a side effect, their address is worked
 // out while the previous kernel is still running.
-DEVICE void prefetch_piece(Tile to, Source from, u32 align, u32 thread) {
+DEVICE void prefetch_portion(Tile to, Source from, u32 align, u32 thread) {
     if (align == 0)
         return;
     const Sweep sweep = begin_sweep(to, from, is_relayed(align) ? LEAST_COPY_BYTES : align, thread);
@@ -61,12 +61,12 @@ DEVICE void start_copy(Relay *relay, Tile to, Source from, u32 align, u32 thread
     else if (align == 0)
         copy_tile(to, from, thread);
     else if (align < CHUNK_BYTES)
-        copy_pieces(to, from, align, thread, 0, 1);
+        copy_portions(to, from, align, thread, 0, 1);
 }
 
 DEVICE void copy_part(Tile to, Source from, u32 align, u32 thread, u32 part, u32 parts) {
     if (align == CHUNK_BYTES)
-        copy_pieces(to, from, CHUNK_BYTES, thread, part, parts);
+        copy_portions(to, from, CHUNK_BYTES, thread, part, parts);
 }
 
 DEVICE void finish_copy(const Relay *relay, Tile to, Source from, u32 align, u32 thread) {
@@ -74,7 +74,7 @@ DEVICE void finish_copy(const Relay *relay, Tile to, Source from, u32 align, u32
     UNROLL
     for (u32 pass = 0; pass < (is_relayed(align) ? sweep.passes : 0); pass++)
         if (is_in_tile(to, sweep, pass))
-            store_word(to, piece_target(to, sweep, pass), relay->elements[pass]);
+            store_word(to, portion_target(to, sweep, pass), relay->elements[pass]);
 }
 
 #endif

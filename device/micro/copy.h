@@ -1,7 +1,7 @@
 // Copies from global memory into a tile in shared memory.
 //
 //     copy_tile    takes any source, and finds the widest copies that it allows
-//     copy_pieces  is for a source whose alignment is known when the kernel is compiled
+//     copy_portions  is for a source whose alignment is known when the kernel is compiled
 //
 // All TILE_THREADS threads call these, and each copies its own share. The copies run in the
 // background. A thread's share has landed after copy_async_commit and copy_async_wait, and other
@@ -46,19 +46,19 @@ DEVICE int bytes_inside(Source from, u32 first, int bytes) {
 
 // ---- Contiguous lines, in copies of a constant size ----
 
-// How the threads share the copying of a tile. A piece here is what one cp.async moves. In each
-// pass every thread copies one piece, and together they cover a patch of `down` lines by `across`
-// pieces. Neighbouring threads take neighbouring pieces, so that a warp reads whole sectors.
+// How the threads share the copying of a tile. A portion here is what one cp.async moves. In each
+// pass every thread copies one portion, and together they cover a patch of `down` lines by `across`
+// portions. Neighbouring threads take neighbouring portions, so that a warp reads whole sectors.
 typedef struct {
-    u32 bytes; // The size of a piece.
+    u32 bytes; // The size of a portion.
     u32 across;
     u32 down;
     u32 patches; // The patches that lie side by side along a line.
     u32 passes;
-    u32 line;          // The line of this thread's first piece.
-    u32 byte;          // Where that piece starts in its line.
-    u32 home;          // That piece's address in shared memory.
-    const char *first; // That piece's address in global memory.
+    u32 line;          // The line of this thread's first portion.
+    u32 byte;          // Where that portion starts in its line.
+    u32 home;          // That portion's address in shared memory.
+    const char *first; // That portion's address in global memory.
 } Sweep;
 
 DEVICE Sweep begin_sweep(Tile to, Source from, u32 bytes, u32 thread) {
@@ -76,7 +76,7 @@ DEVICE Sweep begin_sweep(Tile to, Source from, u32 bytes, u32 thread) {
     return sweep;
 }
 
-// These two say how far a thread's piece in some pass lies from its first piece.
+// These two say how far a thread's portion in some pass lies from its first portion.
 DEVICE u32 lines_on(Sweep sweep, u32 pass) {
     return pass / sweep.patches * sweep.down;
 }
@@ -91,31 +91,31 @@ DEVICE int is_in_tile(Tile to, Sweep sweep, u32 pass) {
     return lines + sweep.down <= to.lines || sweep.line + lines < to.lines;
 }
 
-// Whether the source has the element that lies `byte` bytes into the piece.
+// Whether the source has the element that lies `byte` bytes into the portion.
 DEVICE int is_in_source(Source from, Sweep sweep, u32 pass, u32 byte) {
     const int element = (int)((sweep.byte + bytes_on(sweep, pass) + byte) / FACTOR_SIZE);
     const int lines = (int)settled(element < from.length ? (u32)from.lines - sweep.line : 0);
     return (int)lines_on(sweep, pass) < lines;
 }
 
-DEVICE u32 piece_target(Tile to, Sweep sweep, u32 pass) {
+DEVICE u32 portion_target(Tile to, Sweep sweep, u32 pass) {
     return address_from(to, sweep.home,
                         line_offset(to, lines_on(sweep, pass), bytes_on(sweep, pass)));
 }
 
-DEVICE const char *piece_source(Source from, Sweep sweep, u32 pass) {
+DEVICE const char *portion_source(Source from, Sweep sweep, u32 pass) {
     return sweep.first + lines_on(sweep, pass) * from.line_stride + bytes_on(sweep, pass);
 }
 
 // Copies a tile whose lines start and end at multiples of `bytes`: 4, 8 or 16. The work can be cut
 // into `parts` calls, which a main loop spreads among its multiplications.
-DEVICE void copy_pieces(Tile to, Source from, u32 bytes, u32 thread, u32 part, u32 parts) {
+DEVICE void copy_portions(Tile to, Source from, u32 bytes, u32 thread, u32 part, u32 parts) {
     const Sweep sweep = begin_sweep(to, from, bytes, thread);
     UNROLL
     for (u32 pass = sweep.passes * part / parts; pass < sweep.passes * (part + 1) / parts; pass++) {
         if (is_in_tile(to, sweep, pass))
-            copy_async(piece_target(to, sweep, pass), piece_source(from, sweep, pass), (int)bytes,
-                       is_in_source(from, sweep, pass, 0) ? (int)bytes : 0);
+            copy_async(portion_target(to, sweep, pass), portion_source(from, sweep, pass),
+                       (int)bytes, is_in_source(from, sweep, pass, 0) ? (int)bytes : 0);
     }
 }
 
@@ -200,7 +200,7 @@ DEVICE void copy_elements(Tile to, Source from, u32 thread) {
 
 DEVICE void copy_tile(Tile to, Source from, u32 thread) {
     if (lines_align(to, from, CHUNK_BYTES))
-        copy_pieces(to, from, CHUNK_BYTES, thread, 0, 1);
+        copy_portions(to, from, CHUNK_BYTES, thread, 0, 1);
     else if (LEAST_COPY_ELEMENTS == 1 || lines_align(to, from, LEAST_COPY_BYTES))
         copy_narrowly(to, from, thread);
     else

@@ -295,12 +295,13 @@ Micro portable_micro(const Blueprint *b) {
     };
 }
 
-static void offer_tile(BlueprintSearch *search, const Blueprint *prepared, Sides tile, int groups) {
+static void offer_tile(BlueprintSearch *search, const Blueprint *prepared, Sides tile,
+                       int warp_splits) {
     for (int finishing = 0; finishing < 2; finishing++) {
         if (!search_wants(search, finishing))
             continue;
         Blueprint b = *prepared;
-        b.variant.warp_splits = groups;
+        b.variant.warp_splits = warp_splits;
         Micro micro = portable_micro(&b);
         micro.tile_m = tile.rows;
         micro.tile_n = tile.columns;
@@ -311,12 +312,12 @@ static void offer_tile(BlueprintSearch *search, const Blueprint *prepared, Sides
 
 // Warp splits are for a result with few tiles, and a K long enough to give most of them work.
 // `groups` is their number.
-static bool splits_wanted(const BlueprintSearch *search, Sides tile, int groups) {
+static bool splits_wanted(const BlueprintSearch *search, Sides tile, int warp_splits) {
     const Call *call = search->call;
     const double tiles = (double)call_batches(call) * (double)ceil_div(call->m, tile.rows) *
                          (double)ceil_div(call->n, tile.columns);
     return !search->task->batch_invariant && tiles <= MOST_DEEP_WAVES * search->task->gpu->sms &&
-           call->k > groups * SWIZZLE_BYTES / factor_size(&search->base.variant, 0) / 2;
+           call->k > warp_splits * SWIZZLE_BYTES / factor_size(&search->base.variant, 0) / 2;
 }
 
 // Whether to leave out MENU. If the Hopper kernel can read the factors where they lie, this kernel
@@ -333,9 +334,10 @@ static void offer_menus(BlueprintSearch *search, const Blueprint *prepared) {
     for (size_t i = 0; i < sizeof DEEP_MENU / sizeof *DEEP_MENU; i++) {
         if (asked > 1)
             offer_tile(search, prepared, DEEP_MENU[i], asked);
-        for (int groups = FEWEST_SPLITS; asked == 0 && groups <= MOST_SPLITS; groups *= 2)
-            if (splits_wanted(search, DEEP_MENU[i], groups))
-                offer_tile(search, prepared, DEEP_MENU[i], groups);
+        for (int warp_splits = FEWEST_SPLITS; asked == 0 && warp_splits <= MOST_SPLITS;
+             warp_splits *= 2)
+            if (splits_wanted(search, DEEP_MENU[i], warp_splits))
+                offer_tile(search, prepared, DEEP_MENU[i], warp_splits);
     }
 }
 

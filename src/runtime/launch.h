@@ -64,10 +64,10 @@ typedef struct {
 // Makes the tensor map with which TMA copies such boxes of `lines`. Returns a CUresult.
 int encode_map(const Launch *launch, const Call *call, const Lines *lines, Box box, TensorMap *map);
 
-// `inputs` holds the factors. This copies each factor i that `work` marks for repacking to to[i],
+// `factors` holds the factors. This copies each factor i that `work` marks for repacking to to[i],
 // and makes inputs[i] a view of the copy.
 int launch_repack(const Launch *launch, const Call *call, const Workload *work, char *const *to,
-                  View *inputs);
+                  View *factors);
 
 // The view of a reduction's partial results, if they start at `memory`.
 View reduction_partials(const Variant *v, const Call *call, int port, char *memory);

@@ -34,7 +34,7 @@ static Repack plan_copy(const Call *call, const Lines *lines, bool mn_major, cha
 }
 
 int launch_repack(const Launch *launch, const Call *call, const Workload *work, char *const *to,
-                  View *inputs) {
+                  View *factors) {
     const Variant *v = launch->variant;
     RepackParams params = {0};
     Grid grid = {.role = KERNEL_REPACK, .threads = REPACK_THREADS, .cluster = 1};
@@ -44,7 +44,7 @@ int launch_repack(const Launch *launch, const Call *call, const Workload *work, 
             continue;
         const bool mn_major = factor_is_mn_major(v, i);
         const Lines lines = factor_lines(call, i, mn_major);
-        *copy = plan_copy(call, &lines, mn_major, to[i], &inputs[i]);
+        *copy = plan_copy(call, &lines, mn_major, to[i], &factors[i]);
         grid.blocks += ceil_div(copy->total_vectors, REPACK_THREADS);
         copy->end_block = (u32)grid.blocks;
         copy++;

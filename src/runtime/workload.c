@@ -54,7 +54,7 @@ static double queued(const Variant *v, const Lines *lines, bool mn_major, int op
 }
 
 // Measures the factors. Returns false if the variant can neither read nor repack one of them.
-static bool measure_inputs(const Variant *v, const Call *call, Workload *work) {
+static bool measure_factors(const Variant *v, const Call *call, Workload *work) {
     for (int i = 0; i <= call->b_count && call->k > 0; i++) {
         const bool mn_major = factor_is_mn_major(v, i);
         Lines lines = factor_lines(call, i, mn_major);
@@ -109,7 +109,7 @@ bool workload_measure(const Variant *v, const Call *call, Workload *work) {
     work->tiles = work->rows * work->columns * work->entries;
     work->steps = max64(ceil_div(call->k, v->step_k), 1);
 
-    return (v->batched || call->batch_rank == 0) && measure_inputs(v, call, work) &&
+    return (v->batched || call->batch_rank == 0) && measure_factors(v, call, work) &&
            measure_ports(v, call, work);
 }
 

@@ -67,7 +67,7 @@ def test_outputs_keep_the_strides_that_their_library_gave_them(backend, rng, lay
 def test_a_workspace_with_gaps_is_refused(backend, rng):
     a, b = backend.upload(data.factors(rng, 64, 64, 512))
     with pytest.raises(tw.ArgumentTypeError, match="workspace_limit=0"):
-        tw.matmul(allocating(backend, a, with_gaps), b, schedule="split=2,fixup=kernel")
+        tw.matmul(allocating(backend, a, with_gaps), b, schedule="tile=64x64,split=2,fixup=kernel")
 
 
 # ---- Streams ----
@@ -186,7 +186,7 @@ def test_cupys_pool_lends_no_workspace_to_a_graph(
     a, b = data.factors(rng, 64, 64, 512, "f16")
     placed = backend.upload((a, b, data.output((64, 64), "f16")))
     *factors, out = (ndarray(x.shape, x.dtype, x) for x in placed)
-    tw.matmul(*factors, out=out, schedule="split=2,fixup=kernel")
+    tw.matmul(*factors, out=out, schedule="tile=64x64,split=2,fixup=kernel")
     assert sources == [source]
     reference.assert_matches(placed[2].fetch(), a, b, on_gpu=True)
 

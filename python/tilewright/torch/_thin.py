@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from tilewright.torch._calls import FLOATS
-from tilewright.torch._nodes import aten
+from tilewright.torch._nodes import aten, same_size
 from tilewright.torch._private import select_decomp_table
 
 
@@ -24,6 +24,13 @@ def _addmv(addend: Tensor, matrix: Tensor, vector: Tensor, **factors: Any) -> An
 
 def _dot(first: Tensor, second: Tensor) -> Any:
     return _mv(first.unsqueeze(0), second).squeeze(0)
+
+
+def _bmm(a: Tensor, b: Tensor) -> Any:
+    """On a GPU, Inductor would later make a batch of one an `mm`, and decompose it its own way."""
+    if same_size(a.shape[0], 1):
+        return aten.mm(a.squeeze(0), b.squeeze(0)).unsqueeze(0)
+    return NotImplemented
 
 
 def _for_floats(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
@@ -41,4 +48,5 @@ def decompositions_that_keep_products() -> dict[Any, Callable[..., Any]]:
     for product in (aten.mm, aten.bmm, aten.addmm):
         for overload in (product.default, product.dtype):
             replacements[overload] = lambda *_, **__: NotImplemented
+    replacements[aten.bmm.default] = _bmm
     return table | {op: _for_floats(ours, table[op]) for op, ours in replacements.items()}
