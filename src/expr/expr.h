@@ -3,43 +3,16 @@
 #define TW_EXPR_EXPR_H
 
 #include "base/text.h"
+#include "expr/ops.h"
 #include "problem/problem.h"
 
-// Comparisons give 1 or 0, and `where` takes anything but 0 (NaN too) as true.
+#define OP_CODE(NAME, ...) OP_##NAME,
 typedef enum {
     OP_CONSTANT, // Node.value, already rounded to the arithmetic dtype
     OP_ACC,      // Node.index: 0 for acc, 1 for acc2
     OP_INPUT,    // Node.index into Signature.inputs; one node at most for each
     OP_CAST,     // rounds to Node.dtype; the value stays in the arithmetic dtype
-    OP_NEG,
-    OP_ADD,
-    OP_SUB,
-    OP_MUL,
-    OP_DIV,
-    OP_LT,
-    OP_LE,
-    OP_GT,
-    OP_GE,
-    OP_EQ,
-    OP_NE,
-    OP_WHERE,
-    OP_MINIMUM,
-    OP_MAXIMUM,
-    OP_CLAMP,
-    OP_ABS,
-    OP_RELU,
-    OP_SCALE_OR_ZERO,
-    OP_EXP,
-    OP_LOG,
-    OP_SQRT,
-    OP_RSQRT,
-    OP_TANH,
-    OP_ERF,
-    OP_SIGMOID,
-    OP_SILU,
-    OP_GELU,
-    OP_GELU_TANH,
-    OP_COUNT
+    EACH_OP(OP_CODE, OP_CODE) OP_COUNT
 } Op;
 
 enum { MAX_ARITY = 3 };

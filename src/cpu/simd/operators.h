@@ -87,24 +87,13 @@ INLINE Vector evaluate_operator(Op op, tw_dtype cast, Vector a, Vector b, Vector
 
 INLINE Doubles evaluate_function(Op op, Doubles x) {
     switch (op) {
-    case OP_EXP:
-        return op_exp(x);
-    case OP_LOG:
-        return op_log(x);
-    case OP_RSQRT:
-        return op_rsqrt(x);
-    case OP_TANH:
-        return op_tanh(x);
-    case OP_ERF:
-        return op_erf(x);
-    case OP_SIGMOID:
-        return op_sigmoid(x);
-    case OP_SILU:
-        return op_silu(x);
-    case OP_GELU:
-        return op_gelu(x);
+#define SKIP(...)
+#define CALL(NAME, name, ...) \
+    case OP_##NAME:           \
+        return op_##name(x);
+        EACH_OP(SKIP, CALL)
     default:
-        return op_gelu_tanh(x);
+        return x;
     }
 }
 
@@ -135,37 +124,11 @@ FUNCTION void apply(const Node *node, const Value *to, const Value *args, int64_
 #define CASE(op, loop) \
     case op:           \
         loop(op, on);  \
-        break
-        CASE(OP_CAST, apply_operator);
-        CASE(OP_NEG, apply_operator);
-        CASE(OP_ADD, apply_operator);
-        CASE(OP_SUB, apply_operator);
-        CASE(OP_MUL, apply_operator);
-        CASE(OP_DIV, apply_operator);
-        CASE(OP_LT, apply_operator);
-        CASE(OP_LE, apply_operator);
-        CASE(OP_GT, apply_operator);
-        CASE(OP_GE, apply_operator);
-        CASE(OP_EQ, apply_operator);
-        CASE(OP_NE, apply_operator);
-        CASE(OP_WHERE, apply_operator);
-        CASE(OP_MINIMUM, apply_operator);
-        CASE(OP_MAXIMUM, apply_operator);
-        CASE(OP_CLAMP, apply_operator);
-        CASE(OP_ABS, apply_operator);
-        CASE(OP_SQRT, apply_operator);
-        CASE(OP_RELU, apply_operator);
-        CASE(OP_SCALE_OR_ZERO, apply_operator);
-        CASE(OP_EXP, apply_function);
-        CASE(OP_LOG, apply_function);
-        CASE(OP_RSQRT, apply_function);
-        CASE(OP_TANH, apply_function);
-        CASE(OP_ERF, apply_function);
-        CASE(OP_SIGMOID, apply_function);
-        CASE(OP_SILU, apply_function);
-        CASE(OP_GELU, apply_function);
-        CASE(OP_GELU_TANH, apply_function);
-#undef CASE
+        break;
+#define OPERATOR_CASE(NAME, ...) CASE(OP_##NAME, apply_operator)
+#define FUNCTION_CASE(NAME, ...) CASE(OP_##NAME, apply_function)
+        CASE(OP_CAST, apply_operator)
+        EACH_OP(OPERATOR_CASE, FUNCTION_CASE)
     default:
         apply_operator(OP_INPUT, on);
     }
