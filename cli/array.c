@@ -36,7 +36,7 @@ bool array_lay_out(Array *array, Order order) {
 }
 
 size_t array_bytes(const Array *array) {
-    return (size_t)array->count * (size_t)NUMBER_TYPES[array->dtype].size;
+    return (size_t)array->count * (size_t)number_size(array->dtype);
 }
 
 tw_status array_allocate(Array *array, tw_error *error) {
@@ -53,7 +53,7 @@ void array_free(Array *array) {
 }
 
 static char *element_at(const Array *array, int64_t offset) {
-    return array->data + offset * NUMBER_TYPES[array->dtype].size;
+    return array->data + offset * number_size(array->dtype);
 }
 
 double array_get(const Array *array, int64_t offset) {

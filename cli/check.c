@@ -193,7 +193,7 @@ static Accuracy accuracy_of(const Job *job) {
     for (int i = 0; i < job->output_count; i++) {
         tw_dtype dtype = job->outputs[i].array.dtype;
         if (job->outputs[i].axes == BOTH_AXES &&
-            NUMBER_TYPES[dtype].size > NUMBER_TYPES[accuracy.widest_output].size)
+            number_size(dtype) > number_size(accuracy.widest_output))
             accuracy.widest_output = dtype;
     }
     return accuracy;

@@ -194,7 +194,7 @@ Interval interval_apply(const Operation *operation, const Interval *args, Accura
     double absolute = 0;
     if (operation->error == APPROXIMATED) {
         // One unit in the output's last place, or an absolute error if the output is narrow.
-        bool narrow = NUMBER_TYPES[accuracy.widest_output].size <= 2;
+        bool narrow = number_size(accuracy.widest_output) <= 2;
         double x = fmax(fabs(args[0].low), fabs(args[0].high));
         double last_place = fmin(number_epsilon(accuracy.widest_output), COARSEST_LAST_PLACE);
         relative = fmax(REFERENCE_LAST_PLACES * relative, last_place);

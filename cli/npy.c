@@ -18,14 +18,8 @@ enum { MAGIC_SIZE = 6, MAX_HEADER_SIZE = 65535, HEADER_ALIGNMENT = 64, MAX_WORD 
 
 static const char NATIVE_ORDER = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? '>' : '<';
 
-// As NumPy writes them, after the byte order. It has "f1" from ml_dtypes, and cannot read it back.
-static const char *const TYPE_CODES[NUMBER_TYPE_COUNT] = {
-    [TW_F64] = "f8",  [TW_F32] = "f4",  [TW_F16] = "f2", [TW_BF16] = "V2",
-    [TW_E4M3] = "V1", [TW_E5M2] = "f1", [TW_S8] = "i1",  [TW_S32] = "i4",
-};
-
 bool npy_is_untyped(tw_dtype dtype) {
-    return dtype == TW_BF16 || dtype == TW_E4M3 || dtype == TW_E5M2;
+    return !NUMBER_TYPES[dtype].in_numpy;
 }
 
 // ---- The header ----
@@ -113,9 +107,9 @@ static bool parse_dictionary(Header *header) {
 
 static tw_status find_dtype(const char *type, tw_dtype *dtype, tw_error *error) {
     const char *code = strchr("<>|=", type[0]) ? type + 1 : type;
-    for (int candidate = TW_F64; candidate < NUMBER_TYPE_COUNT; candidate++) {
+    for (int candidate = TW_F64; candidate < DTYPE_COUNT; candidate++) {
         *dtype = (tw_dtype)candidate;
-        if (strcmp(code, TYPE_CODES[candidate]) == 0)
+        if (strcmp(code, NUMBER_TYPES[candidate].npy) == 0)
             return TW_OK;
     }
     return BAD_FILE(error,
@@ -175,7 +169,7 @@ static bool ends_too_soon(FILE *file, size_t wanted) {
 }
 
 static void swap_bytes(Array *array) {
-    int size = NUMBER_TYPES[array->dtype].size;
+    int size = number_size(array->dtype);
     for (int64_t i = 0; i < array->count; i++) {
         char *element = array->data + i * size;
         for (int low = 0, high = size - 1; low < high; low++, high--) {
@@ -211,7 +205,8 @@ tw_status npy_read(FILE *file, Array *array, tw_error *error) {
 void npy_write(FILE *file, const Array *array) {
     enum { PREFIX_SIZE = MAGIC_SIZE + 4, ROOM_PER_SIZE = 24, ROOM_FOR_THE_REST = 64 };
     char header[MAX_RANK * ROOM_PER_SIZE + ROOM_FOR_THE_REST];
-    const char *code = TYPE_CODES[array->dtype == TW_E5M2 ? TW_E4M3 : array->dtype];
+    // NumPy cannot read back the "f1" that it writes for e5m2, so that goes as untyped bytes.
+    const char *code = NUMBER_TYPES[array->dtype == TW_E5M2 ? TW_E4M3 : array->dtype].npy;
     int used =
         sprintf(header, "{'descr': '%c%s', 'fortran_order': False, 'shape': (", NATIVE_ORDER, code);
     for (int i = 0; i < array->rank; i++)

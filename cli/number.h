@@ -1,22 +1,23 @@
-// The dtypes, and single values of them. The check of results rests on this, so it shares no code
-// with the library.
+// The dtypes, and single values of them. The check of results rests on this, so it shares no
+// arithmetic with the library.
 #ifndef TW_CLI_NUMBER_H
 #define TW_CLI_NUMBER_H
 
+#include "device/dtypes.h"
 #include "tilewright.h"
 
 #include <stdbool.h>
 
-typedef struct {
-    const char *name;
-    const char *long_name; // NumPy's and PyTorch's
-    int size;
-    int fraction_bits; // 0 for an integer
-    double largest;
-} NumberType;
+extern const DtypeInfo NUMBER_TYPES[DTYPE_COUNT];
 
-enum { NUMBER_TYPE_COUNT = TW_S32 + 1 };
-extern const NumberType NUMBER_TYPES[NUMBER_TYPE_COUNT];
+// In bytes.
+static inline int number_size(tw_dtype dtype) {
+    return NUMBER_TYPES[dtype].bits / 8;
+}
+
+static inline bool number_is_integer(tw_dtype dtype) {
+    return NUMBER_TYPES[dtype].format.fraction_bits == 0;
+}
 
 // Takes either name, in any case. TW_DTYPE_DEFAULT if there is no such dtype.
 tw_dtype number_type_find(const char *name, size_t length);

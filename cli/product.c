@@ -34,7 +34,7 @@ static double relative_error(const Job *job, int64_t k) {
     const tw_options *options = &job->request->options;
     tw_dtype dtype = job->a.array.dtype;
     bool on_gpu = job->request->device != TW_CPU;
-    if (dtype == TW_S8)
+    if (number_is_integer(dtype))
         return 0;
     double terms = (double)k;
     // Errors of random sign add up as the square root of their number, not as the number. This is
@@ -43,7 +43,7 @@ static double relative_error(const Job *job, int64_t k) {
     double each = terms * number_epsilon(dtype == TW_F64 ? TW_F64 : TW_F32);
     if (on_gpu && dtype == TW_F32 && options->precision == TW_PRECISION_TF32)
         each += TF32_ERROR;
-    if (on_gpu && NUMBER_TYPES[dtype].size == 1)
+    if (on_gpu && number_size(dtype) == 1)
         each += FP8_LAST_PLACE * fmax(fmin(terms, FP8_RUN), options->fast_accum ? random_walk : 0);
     return k == 0 ? 0 : each * random_walk / terms;
 }
@@ -52,13 +52,12 @@ static double relative_error(const Job *job, int64_t k) {
 static const double *table_for(tw_dtype dtype) {
     static double table[UINT16_MAX + 1];
     static tw_dtype table_dtype;
-    if (NUMBER_TYPES[dtype].size > 2)
+    if (number_size(dtype) > 2)
         return NULL;
     for (unsigned bits = 0; table_dtype != dtype && bits <= UINT16_MAX; bits++) {
         const uint8_t byte = (uint8_t)bits;
         const uint16_t pair = (uint16_t)bits;
-        table[bits] =
-            number_load(dtype, NUMBER_TYPES[dtype].size == 1 ? (const void *)&byte : &pair);
+        table[bits] = number_load(dtype, number_size(dtype) == 1 ? (const void *)&byte : &pair);
     }
     table_dtype = dtype;
     return table;
@@ -67,7 +66,7 @@ static const double *table_for(tw_dtype dtype) {
 // The `count` adjacent elements from `offset`.
 static void decode_run(const Array *array, int64_t offset, int64_t count, double *values) {
     const double *table = table_for(array->dtype);
-    int size = NUMBER_TYPES[array->dtype].size;
+    int size = number_size(array->dtype);
     for (int64_t i = 0; i < count; i++) {
         if (size == 1)
             values[i] = table[((const uint8_t *)array->data)[offset + i]];

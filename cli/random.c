@@ -15,7 +15,7 @@ static double random_uniform(uint64_t *state) {
 }
 
 static double random_value(tw_dtype dtype, uint64_t *state) {
-    if (NUMBER_TYPES[dtype].fraction_bits == 0)
+    if (number_is_integer(dtype))
         return (int8_t)random_bits(state);
     double radius = sqrt(-2 * log(1 - random_uniform(state)));
     return radius * cos(2 * M_PI * random_uniform(state));
@@ -31,7 +31,7 @@ void random_fill(Array *array, uint64_t *state) {
         number_store(array->dtype, palette[i], value);
         number_store(array->dtype, palette[i + 1], -value);
     }
-    size_t size = (size_t)NUMBER_TYPES[array->dtype].size;
+    size_t size = (size_t)number_size(array->dtype);
     for (int64_t i = 0; i < array->count; i++)
         memcpy(array->data + (size_t)i * size, palette[random_bits(state) % PALETTE_SIZE], size);
 }

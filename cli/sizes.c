@@ -28,9 +28,9 @@ static tw_status describe_array(Array *array, tw_dtype dtype, const int64_t shap
 
 // As a model would have them: in the inputs' dtype, unless that is an 8-bit one.
 static tw_dtype operand_dtype(tw_dtype input) {
-    if (NUMBER_TYPES[input].size > 1)
+    if (number_size(input) > 1)
         return input;
-    return input == TW_S8 ? TW_F32 : TW_BF16;
+    return number_is_integer(input) ? TW_F32 : TW_BF16;
 }
 
 static tw_status describe_input(const Job *job, Operand *input, Sizes sizes, uint64_t *random,

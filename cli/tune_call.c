@@ -28,8 +28,9 @@ static tw_status restride(Array *array, bool by_columns, int64_t pitch, bool sha
 static tw_status describe_result(const Shape *shape, Job *job, tw_error *error) {
     Operand *out = &job->outputs[0];
     const Array *a = &job->a.array;
-    const bool narrow = NUMBER_TYPES[a->dtype].size == 1;
-    const tw_dtype usual = a->dtype == TW_S8 ? TW_S32 : narrow ? TW_BF16 : a->dtype;
+    // A dtype that no factor may have has no result. The library refuses that call later.
+    const tw_dtype result = NUMBER_TYPES[a->dtype].result;
+    const tw_dtype usual = result ? result : a->dtype;
     out->array = *a;
     out->array.dtype = shape->request.out_dtype ? shape->request.out_dtype : usual;
     out->array.shape[a->rank - 1] = shape->request.n.max;

@@ -202,8 +202,6 @@ static bool read_any_dtype(const char *text, void *field) {
     return true;
 }
 
-#define DTYPE_NAMES "f64, f32, f16, bf16, e4m3, e5m2, s8 or s32"
-
 const ValueKind VALUE_SWITCH = {read_switch, NULL};
 const ValueKind VALUE_OPTION_ON = {read_option_on, NULL};
 const ValueKind VALUE_TEXT = {read_text, "a value"};
@@ -212,10 +210,10 @@ const ValueKind VALUE_COUNT = {read_count, "a whole number, 1 or more"};
 const ValueKind VALUE_SEED = {read_seed, "a whole number, 0 or more"};
 const ValueKind VALUE_LIMIT = {read_limit, "a number of bytes such as 0, 65536 or 32M"};
 const ValueKind VALUE_ALIGNMENT = {read_alignment, "a power of two such as 16"};
-const ValueKind VALUE_DTYPE = {read_dtype, DTYPE_NAMES};
-const ValueKind VALUE_DTYPES = {read_dtypes, DTYPE_NAMES ", or a pair such as e4m3,e5m2"};
-const ValueKind VALUE_ANY_DTYPE = {read_any_dtype, DTYPE_NAMES
-                                   ", a pair such as e4m3,e5m2, or an operand's, as in c=f32"};
+const ValueKind VALUE_DTYPE = {read_dtype, DTYPE_NAMES("or")};
+const ValueKind VALUE_DTYPES = {read_dtypes, DTYPE_NAMES("or") ", or a pair such as e4m3,e5m2"};
+const ValueKind VALUE_ANY_DTYPE = {
+    read_any_dtype, DTYPE_NAMES("or") ", a pair such as e4m3,e5m2, or an operand's, as in c=f32"};
 const ValueKind VALUE_TILE = {read_tile, "rows, columns and depth, such as 128x64x32"};
 const ValueKind VALUE_GRID = {read_grid, "rows and columns, such as 2x2"};
 const ValueKind VALUE_LAYOUT = {read_layout, "nn, nt, tn or tt (cuBLAS's TN is nt)"};

@@ -11,6 +11,8 @@ ROOT = Path(__file__).resolve().parent.parent
 
 # A folder of the library may include the public header, device/, and those before it here.
 LAYERS = "runtime base problem expr plan emit cache cuda cpu engine tune export api"
+# The command and the extension see only the public header and this list of facts.
+DTYPE_LIST = ROOT / "device" / "dtypes.h"
 
 
 def allowed_folders(folder: str) -> set[str]:
@@ -34,7 +36,8 @@ def faults_in(path: Path) -> list[str]:
     for name in re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', path.read_text(), re.M):
         places = (path.parent, ROOT / "include", ROOT / "src", ROOT)
         found = next((place / name for place in places if (place / name).is_file()), None)
-        if found and folder_of(found) not in allowed:
+        is_the_list = found == DTYPE_LIST and folder_of(path) in ("cli", "python")
+        if found and folder_of(found) not in allowed and not is_the_list:
             faults.append(f"{path.relative_to(ROOT)} may not include {name}")
     return faults
 

@@ -18,14 +18,11 @@ typedef struct {
 
 enum { NUMPY_WRITEABLE = 0x400 };
 
+#define DL_ROW(NAME, name, long_name, bits, dlpack, ...) [NAME] = {dlpack, bits},
 static const struct {
     uint8_t code;
     uint8_t bits;
-} DL_DTYPES[] = {
-    [TW_F64] = {DL_FLOAT, 64},   [TW_F32] = {DL_FLOAT, 32},  [TW_F16] = {DL_FLOAT, 16},
-    [TW_BF16] = {DL_BFLOAT, 16}, [TW_E4M3] = {DL_E4M3FN, 8}, [TW_E5M2] = {DL_E5M2, 8},
-    [TW_S8] = {DL_INT, 8},       [TW_S32] = {DL_INT, 32},
-};
+} DL_DTYPES[] = {EACH_DTYPE(DL_ROW)};
 
 static PyObject *dtype_name;
 static PyObject *requires_grad_name;
@@ -93,9 +90,8 @@ static bool strides_to_elements(const Array *array, int64_t *strides) {
 static bool refuse_dtype(const Array *array) {
     PyObject *dtype = PyObject_GetAttr(array->object, dtype_name);
     PyErr_Clear();
-    raise_error(TW_ERROR_TYPE,
-                "'%s': dtype %S is not one of f64, f32, f16, bf16, e4m3, e5m2, s8 and s32",
-                array->name, dtype ? dtype : Py_None);
+    raise_error(TW_ERROR_TYPE, "'%s': dtype %S is not one of " DTYPE_NAMES("and"), array->name,
+                dtype ? dtype : Py_None);
     Py_XDECREF(dtype);
     return false;
 }
@@ -103,7 +99,7 @@ static bool refuse_dtype(const Array *array) {
 static bool from_dlpack(Array *array, const DlTensor *view, Extents *extents) {
     tw_tensor *tensor = &array->tensor;
     tensor->dtype = TW_DTYPE_DEFAULT;
-    for (int dtype = TW_F64; dtype <= TW_S32 && !tensor->dtype; dtype++)
+    for (int dtype = TW_F64; dtype < DTYPE_COUNT && !tensor->dtype; dtype++)
         if (DL_DTYPES[dtype].code == view->code && DL_DTYPES[dtype].bits == view->bits)
             tensor->dtype = (tw_dtype)dtype;
     if (!tensor->dtype || view->lanes != 1)
@@ -176,7 +172,7 @@ static bool read_exported(Array *array, PyObject *object, void *stream, Extents 
 
 // NumPy has one object for each of its usual dtypes, which saves a call.
 static bool read_numpy_dtype(Array *array, PyObject *dtype) {
-    for (int code = TW_F64; dtype != Py_None && code <= TW_S32; code++) {
+    for (int code = TW_F64; dtype != Py_None && code < DTYPE_COUNT; code++) {
         if (PyTuple_GetItem(array->library->dtypes, code) == dtype) {
             array->tensor.dtype = (tw_dtype)code;
             return true;

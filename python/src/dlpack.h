@@ -6,7 +6,6 @@
 
 enum { DL_MAJOR_VERSION = 1, DL_FLAG_READ_ONLY = 1, DL_FLAG_COPIED = 2 };
 enum { DL_CPU = 1, DL_CUDA = 2, DL_CUDA_HOST = 3, DL_CUDA_MANAGED = 13 };
-enum { DL_INT = 0, DL_FLOAT = 2, DL_BFLOAT = 4, DL_E4M3FN = 10, DL_E5M2 = 12 };
 
 typedef struct {
     uint32_t major;

@@ -7,8 +7,17 @@ static PyObject *find_library;    // type -> tilewright._arrays.Library
 static PyObject *find_dtype;      // any spelling of a dtype -> tw_dtype
 static PyObject *library_by_type; // capsules of Library
 
+static bool tell_dtypes(void) {
+    static const DtypeInfo ROWS[] = {EACH_DTYPE(DTYPE_ROW)};
+    PyObject *add = import_name("tilewright._dtypes", "add_dtype");
+    for (const DtypeInfo *row = &ROWS[TW_F64]; row < ROWS + DTYPE_COUNT && !PyErr_Occurred(); row++)
+        Py_XDECREF(PyObject_CallFunction(add, "ssi", row->name, row->long_name, row->in_numpy));
+    Py_XDECREF(add);
+    return !PyErr_Occurred();
+}
+
 bool library_init(void) {
-    library_by_type = PyDict_New();
+    library_by_type = tell_dtypes() ? PyDict_New() : NULL;
     find_library = library_by_type ? import_name("tilewright._arrays", "library_of") : NULL;
     find_dtype = find_library ? import_name("tilewright._dtypes", "dtype_code") : NULL;
     return find_dtype != NULL;

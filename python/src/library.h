@@ -2,6 +2,7 @@
 #ifndef TW_PYTHON_LIBRARY_H
 #define TW_PYTHON_LIBRARY_H
 
+#include "device/dtypes.h"
 #include "dlpack.h"
 #include "errors.h"
 

@@ -6,20 +6,18 @@ from typing import Any
 
 from tilewright._errors import MissingDependencyError
 
-# Both are indexed by tw_dtype. NumPy, ml_dtypes, PyTorch and CuPy agree on the long names.
-SHORT_NAMES = ("", "f64", "f32", "f16", "bf16", "e4m3", "e5m2", "s8", "s32")
-LONG_NAMES = (
-    "",
-    "float64",
-    "float32",
-    "float16",
-    "bfloat16",
-    "float8_e4m3fn",
-    "float8_e5m2",
-    "int8",
-    "int32",
-)
-_NOT_IN_NUMPY = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
+# Both are indexed by tw_dtype.
+SHORT_NAMES = [""]
+LONG_NAMES = [""]
+_NOT_IN_NUMPY: set[str] = set()
+
+
+def add_dtype(name: str, long_name: str, in_numpy: int) -> None:
+    """Take the next row of device/dtypes.h. The extension gives them all as it loads."""
+    SHORT_NAMES.append(name)
+    LONG_NAMES.append(long_name)
+    if not in_numpy:
+        _NOT_IN_NUMPY.add(long_name)
 
 
 @functools.cache

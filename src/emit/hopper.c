@@ -12,7 +12,7 @@ static void emit_wgmma(const Blueprint *b, Text *source) {
     const Variant *v = &b->variant;
     const int mma_n = v->tile_n * v->sets;
     const int sums = mma_n / 2;
-    const bool integer = b->a_dtype == TW_S8;
+    const bool integer = dtype_is_integer(b->a_dtype);
     text_printf(source,
                 "#define WGMMA_INSTRUCTION \\\n    \"{.reg .pred p; setp.ne.b32 p, %%%d, 0;\" \\\n",
                 sums + 2);

@@ -31,11 +31,8 @@ static void emit_names(const Blueprint *b, const Program *program, Text *source)
 
 static void emit_types(const Blueprint *b, const Program *program, Text *source) {
     const tw_dtype sum = DTYPES[b->a_dtype].accumulator;
-    text_printf(source, "typedef %s accum;\n",
-                sum == TW_F64   ? "double"
-                : sum == TW_S32 ? "int"
-                                : "float");
-    text_printf(source, "typedef %s real;\n", program->arithmetic == TW_F64 ? "double" : "float");
+    text_printf(source, "typedef %s accum;\n", DTYPES[sum].c_type);
+    text_printf(source, "typedef %s real;\n", DTYPES[program->arithmetic].c_type);
     emit_factor_constants(b->a_dtype, b->b_dtype, source);
     emit_dtype_constant("ACC_DTYPE", sum, source);
     emit_dtype_constant("REAL_DTYPE", program->arithmetic, source);

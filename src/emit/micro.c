@@ -13,16 +13,6 @@ static const char *layout_name(const Micro *micro) {
     return NAMES[micro->a_mn_major][micro->b_mn_major];
 }
 
-// C has no 16- or 8-bit floats, so those are bits.
-static const char *c_type(tw_dtype dtype) {
-    static const char *const TYPES[DTYPE_COUNT] = {
-        [TW_F64] = "double",         [TW_F32] = "float",
-        [TW_F16] = "unsigned short", [TW_BF16] = "unsigned short",
-        [TW_E4M3] = "unsigned char", [TW_E5M2] = "unsigned char",
-        [TW_S8] = "signed char",     [TW_S32] = "int"};
-    return TYPES[dtype];
-}
-
 static int bands(const Micro *micro) {
     return micro->tile_m / micro->warps_m / BLOCK_M;
 }
@@ -55,8 +45,8 @@ void add_micro_product(const Micro *micro, Amalgam *files) {
 // What users see is in an enum, since the macros are undefined at the end.
 static void emit_settings(const Micro *micro, Text *code) {
     text_add(code, "\n// ==== Generated: this micro-kernel ====\n\n");
-    text_printf(code, "typedef %s element;\n", c_type(micro->a_dtype));
-    text_printf(code, "typedef %s accum;\n", c_type(DTYPES[micro->a_dtype].accumulator));
+    text_printf(code, "typedef %s element;\n", DTYPES[micro->a_dtype].c_type);
+    text_printf(code, "typedef %s accum;\n", DTYPES[DTYPES[micro->a_dtype].accumulator].c_type);
     text_printf(code, "enum { TILE_M = %d, TILE_N = %d, A_BYTES = %d, B_BYTES = %d };\n",
                 micro->tile_m, micro->tile_n, micro_tile_bytes(micro, micro->tile_m),
                 micro_tile_bytes(micro, micro->tile_n));
@@ -93,6 +83,7 @@ void emit_micro_header(const MicroPlan *plan, Text *header) {
                                          "device/ptx/base.h"};
     Text functions = {0};
     Amalgam files = {.text = &functions};
+    amalgam_omit(&files, "device/dtypes.h");
     amalgam_omit(&files, "device/types.h");
     amalgam_omit(&files, "device/variant.h");
     for (size_t i = 0; i < sizeof PRUNED / sizeof *PRUNED; i++)
@@ -106,6 +97,7 @@ void emit_micro_header(const MicroPlan *plan, Text *header) {
     emit_settings(&plan->micro, &code);
     text_add_bytes(&code, functions.data, functions.size);
     prepend_needed("device/types.h", &code);
+    prepend_needed("device/dtypes.h", &code);
     emit_preface(plan, header);
     header->failed |= code.failed;
     if (!code.failed)

@@ -4,35 +4,10 @@
 #include <math.h>
 #include <string.h>
 
-const DtypeInfo DTYPES[DTYPE_COUNT] = {
-    [TW_DTYPE_DEFAULT] = {"default", 0, TW_DTYPE_DEFAULT, TW_DTYPE_DEFAULT, 0},
-    [TW_F64] = {"f64", 64, TW_F64, TW_F64, 80},
-    [TW_F32] = {"f32", 32, TW_F32, TW_F32, 80},
-    [TW_F16] = {"f16", 16, TW_F32, TW_F16, 80},
-    [TW_BF16] = {"bf16", 16, TW_F32, TW_BF16, 80},
-    [TW_E4M3] = {"e4m3", 8, TW_F32, TW_BF16, 89},
-    [TW_E5M2] = {"e5m2", 8, TW_F32, TW_BF16, 89},
-    [TW_S8] = {"s8", 8, TW_S32, TW_S32, 80},
-    [TW_S32] = {"s32", 32, TW_DTYPE_DEFAULT, TW_DTYPE_DEFAULT, 80},
-};
+const DtypeInfo DTYPES[DTYPE_COUNT] = {{.name = "default"}, EACH_DTYPE(DTYPE_ROW)};
 
-// A float of 16 bits or fewer. Without its sign, a larger code is a larger value.
-typedef struct {
-    int fraction_bits;
-    int bias;
-    unsigned sign;
-    unsigned largest;  // the code of the largest finite value
-    unsigned infinity; // 0 if there is none; every other code past `largest` is a NaN
-    unsigned nan;
-    bool saturates;
-} Format;
-
-static const Format FORMATS[DTYPE_COUNT] = {
-    [TW_F16] = {10, 15, 0x8000, 0x7bff, 0x7c00, 0x7fff, false},
-    [TW_BF16] = {7, 127, 0x8000, 0x7f7f, 0x7f80, 0x7fff, false},
-    [TW_E4M3] = {3, 7, 0x80, 0x7e, 0, 0x7f, true},
-    [TW_E5M2] = {2, 15, 0x80, 0x7b, 0x7c, 0x7f, true},
-};
+#define CHECK_CODE(NAME, ...) _Static_assert((int)TW_##NAME == NAME, #NAME " is out of order");
+EACH_DTYPE(CHECK_CODE)
 
 tw_dtype dtype_find(const char *name, size_t length) {
     for (int dtype = TW_F64; dtype < DTYPE_COUNT; dtype++) {
@@ -42,8 +17,9 @@ tw_dtype dtype_find(const char *name, size_t length) {
     return TW_DTYPE_DEFAULT;
 }
 
-static double decode(const Format *format, unsigned bits) {
-    unsigned code = bits & ~format->sign;
+static double decode(const DtypeInfo *dtype, unsigned bits) {
+    const FloatFormat *format = &dtype->format;
+    unsigned code = bits & ~(1U << (dtype->bits - 1));
     double magnitude = code == format->infinity ? INFINITY : NAN;
     if (code <= format->largest) {
         // Subnormals have the spacing of exponent 1, and no leading bit.
@@ -52,14 +28,16 @@ static double decode(const Format *format, unsigned bits) {
         unsigned steps = code - ((unsigned)(exponent - 1) << format->fraction_bits);
         magnitude = ldexp(steps, exponent - format->bias - format->fraction_bits);
     }
-    return bits & format->sign ? -magnitude : magnitude;
+    return bits != code ? -magnitude : magnitude;
 }
 
-static unsigned encode(const Format *format, double value) {
+static unsigned encode(const DtypeInfo *dtype, double value) {
+    const FloatFormat *format = &dtype->format;
+    unsigned sign_bit = 1U << (dtype->bits - 1);
     if (isnan(value))
-        return format->nan;
-    unsigned sign = signbit(value) ? format->sign : 0;
-    unsigned overflow = format->saturates ? format->largest : format->infinity;
+        return sign_bit - 1;
+    unsigned sign = signbit(value) ? sign_bit : 0;
+    unsigned overflow = dtype->bits == 8 ? format->largest : format->infinity;
     if (isinf(value))
         return sign | overflow;
     if (value == 0)
@@ -72,62 +50,43 @@ static unsigned encode(const Format *format, double value) {
     return sign | (code > format->largest ? overflow : code);
 }
 
-static int32_t saturate(double value, double least, double most) {
-    return isnan(value) ? 0 : (int32_t)rint(fmin(fmax(value, least), most));
+static uint32_t encode_integer(const DtypeInfo *dtype, double value) {
+    return isnan(value) ? 0 : (uint32_t)llrint(fmin(fmax(value, dtype->least), dtype->largest));
 }
 
 typedef union {
     double f64;
     float f32;
+    uint32_t bits32;
     uint16_t bits16;
     uint8_t bits8;
-    int8_t s8;
-    int32_t s32;
 } Element;
 
 double dtype_load(tw_dtype dtype, const void *from) {
+    const DtypeInfo *info = &DTYPES[dtype];
     Element element = {0};
     memcpy(&element, from, (size_t)dtype_size(dtype));
-    switch (dtype) {
-    case TW_F32:
-        return element.f32;
-    case TW_F16:
-    case TW_BF16:
-        return decode(&FORMATS[dtype], element.bits16);
-    case TW_E4M3:
-    case TW_E5M2:
-        return decode(&FORMATS[dtype], element.bits8);
-    case TW_S8:
-        return element.s8;
-    case TW_S32:
-        return element.s32;
-    default:
-        return element.f64;
-    }
+    if (dtype == TW_F64 || dtype == TW_F32)
+        return dtype == TW_F64 ? element.f64 : element.f32;
+    uint32_t bits = info->bits == 8    ? element.bits8
+                    : info->bits == 16 ? element.bits16
+                                       : element.bits32;
+    if (!dtype_is_integer(dtype))
+        return decode(info, bits);
+    // In two's complement, the codes past the largest value are the negative ones.
+    return bits > info->largest ? bits + 2 * info->least : bits;
 }
 
 void dtype_store(tw_dtype dtype, void *to, double value) {
+    const DtypeInfo *info = &DTYPES[dtype];
     Element element = {.f64 = value};
-    switch (dtype) {
-    case TW_F32:
+    if (dtype == TW_F32) {
         element.f32 = (float)value;
-        break;
-    case TW_F16:
-    case TW_BF16:
-        element.bits16 = (uint16_t)encode(&FORMATS[dtype], value);
-        break;
-    case TW_E4M3:
-    case TW_E5M2:
-        element.bits8 = (uint8_t)encode(&FORMATS[dtype], value);
-        break;
-    case TW_S8:
-        element.s8 = (int8_t)saturate(value, INT8_MIN, INT8_MAX);
-        break;
-    case TW_S32:
-        element.s32 = saturate(value, INT32_MIN, INT32_MAX);
-        break;
-    default:
-        break;
+    } else if (dtype != TW_F64) {
+        uint32_t bits = dtype_is_integer(dtype) ? encode_integer(info, value) : encode(info, value);
+        element = info->bits == 8    ? (Element){.bits8 = (uint8_t)bits}
+                  : info->bits == 16 ? (Element){.bits16 = (uint16_t)bits}
+                                     : (Element){.bits32 = bits};
     }
     memcpy(to, &element, (size_t)dtype_size(dtype));
 }

@@ -2,25 +2,20 @@
 #ifndef TW_PROBLEM_DTYPE_H
 #define TW_PROBLEM_DTYPE_H
 
+#include "device/dtypes.h"
 #include "tilewright.h"
 
 #include <stdbool.h>
-
-enum { DTYPE_COUNT = TW_S32 + 1 };
-
-typedef struct {
-    const char *name; // also its spelling in PTX
-    int bits;
-    tw_dtype accumulator; // what products of it are summed in; 0 if it cannot be A or B
-    tw_dtype result;      // the default result for inputs of it
-    int oldest_gpu;       // the compute capability that a kernel needs to multiply or make it
-} DtypeInfo;
 
 extern const DtypeInfo DTYPES[DTYPE_COUNT];
 
 // In bytes.
 static inline int dtype_size(tw_dtype dtype) {
     return DTYPES[dtype].bits / 8;
+}
+
+static inline bool dtype_is_integer(tw_dtype dtype) {
+    return DTYPES[dtype].format.fraction_bits == 0;
 }
 
 static inline bool dtype_is_fp8(tw_dtype dtype) {

@@ -121,9 +121,8 @@ static tw_status check_factor_dtypes(const tw_call *call, tw_error *error) {
                     "'a' is %s, but 'b' is %s; they must have one dtype, or both be fp8",
                     DTYPES[a].name, DTYPES[b].name);
     if (!DTYPES[a].accumulator)
-        return FAIL(error, TW_ERROR_TYPE,
-                    "'a' and 'b' are %s; they may be f64, f32, f16, bf16, e4m3, e5m2 or s8",
-                    DTYPES[a].name);
+        return FAIL(error, TW_ERROR_TYPE, "'a' and 'b' are %s; they may be %s", DTYPES[a].name,
+                    phrase_factor_dtypes().text);
     if (call->b2 && call->b2->dtype != b)
         return FAIL(error, TW_ERROR_TYPE, "'b2' is %s, but must have the dtype of 'b', %s",
                     DTYPES[call->b2->dtype].name, DTYPES[b].name);

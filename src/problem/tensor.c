@@ -99,3 +99,18 @@ tw_status tensor_check_data(const tw_tensor *tensor, const char *name, Extent ex
         return FAIL(error, TW_ERROR_VALUE, "'%s' reaches outside the address space", name);
     return TW_OK;
 }
+
+Phrase phrase_factor_dtypes(void) {
+    Phrase phrase;
+    int last = DTYPE_COUNT - 1;
+    while (!DTYPES[last].accumulator)
+        last--;
+    for (int dtype = TW_F64, used = 0; dtype <= last; dtype++)
+        if (DTYPES[dtype].accumulator)
+            used += snprintf(phrase.text + used, PHRASE_SIZE - (size_t)used, "%s%s",
+                             used == 0       ? ""
+                             : dtype == last ? " or "
+                                             : ", ",
+                             DTYPES[dtype].name);
+    return phrase;
+}

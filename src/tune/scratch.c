@@ -90,7 +90,7 @@ static unsigned fill_input(const Scratch *scratch, int index) {
     const Call *call = &scratch->request->problem.call;
     const Buffer *buffer = &scratch->buffers[index];
     const int size = dtype_size(buffer->dtype);
-    const bool is_integer = buffer->dtype == TW_S8 || buffer->dtype == TW_S32;
+    const bool is_integer = dtype_is_integer(buffer->dtype);
     const bool is_factor = call->tensors[index].info.role == TENSOR_FACTOR;
     // Sums then come to about 1, where no activation is flat enough to hide a wrong one.
     const int exponent = -(int)lround(log2((double)max64(call->k, 1)) / 4) - 1;

@@ -17,13 +17,16 @@ target_link_libraries(emulator_driver PRIVATE ${system_libraries})
 target_link_options(emulator_driver PRIVATE LINKER:-Bsymbolic LINKER:-z,nodelete)
 set_target_properties(emulator_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)
 
-set(types_header ${PROJECT_SOURCE_DIR}/device/types.h)
-set(host_ptx_header ${CMAKE_CURRENT_SOURCE_DIR}/host_ptx.h)
+# What the stand-in puts before every kernel. A kernel has no folder to include files from.
+set(prelude ${CMAKE_CURRENT_BINARY_DIR}/prelude.h)
+set(prelude_parts device/dtypes.h device/types.h tests/emulator/host_ptx.h)
+list(TRANSFORM prelude_parts PREPEND ${PROJECT_SOURCE_DIR}/)
+add_custom_command(OUTPUT ${prelude} COMMAND grep -hv "^#include .device/" ${prelude_parts} > ${prelude}
+                   DEPENDS ${prelude_parts} VERBATIM)
 add_library(emulator_nvrtc SHARED EXCLUDE_FROM_ALL nvrtc.c settings.c)
-set_source_files_properties(nvrtc.c PROPERTIES OBJECT_DEPENDS "${types_header};${host_ptx_header}")
+set_source_files_properties(nvrtc.c PROPERTIES OBJECT_DEPENDS ${prelude})
 target_compile_definitions(emulator_nvrtc PRIVATE
-  HOST_COMPILER="${CMAKE_C_COMPILER}" TYPES_HEADER="${types_header}"
-  HOST_PTX_HEADER="${host_ptx_header}")
+  HOST_COMPILER="${CMAKE_C_COMPILER}" PRELUDE="${prelude}")
 target_link_libraries(emulator_nvrtc PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(emulator_nvrtc PROPERTIES OUTPUT_NAME nvrtc SUFFIX .so.13)
 

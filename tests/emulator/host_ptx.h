@@ -3,10 +3,7 @@
 #ifndef TW_EMULATOR_HOST_PTX_H
 #define TW_EMULATOR_HOST_PTX_H
 
-// A kernel has the text of types.h before this, and no folder to include it from.
-#ifndef TW_DEVICE_TYPES_H
 #include "device/types.h"
-#endif
 
 // With these defined, the real wrappers in a kernel's text drop out.
 #define TW_PTX_BASE_H

@@ -47,8 +47,7 @@ __asm__(".pushsection .rodata\n"
         ".globl prelude\n"
         ".hidden prelude\n"
         "prelude:\n"
-        ".incbin \"" TYPES_HEADER "\"\n"
-        ".incbin \"" HOST_PTX_HEADER "\"\n"
+        ".incbin \"" PRELUDE "\"\n"
         ".byte 0\n"
         ".popsection\n");
 extern const char prelude[];

@@ -76,7 +76,7 @@ static void finish(Run *run) {
 // Moves the last element of an output by a fraction of itself, or of 1 if it is smaller.
 static void spoil(const Run *run, int output, double fraction) {
     const Array *array = &run->job->outputs[output].array;
-    char *last = array->data + array_bytes(array) - NUMBER_TYPES[array->dtype].size;
+    char *last = array->data + array_bytes(array) - number_size(array->dtype);
     double value = number_load(array->dtype, last);
     number_store(array->dtype, last, value - fraction * copysign(fmax(1, fabs(value)), value));
 }

@@ -10,33 +10,26 @@
 enum { F32_FRACTION_BITS = 23, F32_BIAS = 127, F32_MAGNITUDE = 0x7fffffff };
 enum { F32_INFINITY = 0x7f800000, BF16_NAN = 0x7fff };
 
-// A float with fewer exponent bits than f32. Without its sign, a larger code is a larger value.
-typedef struct {
-    int bits;
-    int fraction_bits;
-    int bias;
-    int largest;  // the code of the largest finite value
-    int overflow; // the code that larger values round to
-} SmallFloat;
-
-static const SmallFloat F16 = {16, 10, 15, 0x7bff, 0x7c00};
-static const SmallFloat E4M3 = {8, 3, 7, 0x7e, 0x7e};
-static const SmallFloat E5M2 = {8, 2, 15, 0x7b, 0x7b};
+// The library's own table is in another file, so the compiler could not fold its values into code.
+static const DtypeInfo KNOWN_DTYPES[DTYPE_COUNT] = {EACH_DTYPE(DTYPE_ROW)};
 
 INLINE Floats power_of_two(int exponent) {
     return (Floats)splat_word((uint32_t)(exponent + F32_BIAS) << F32_FRACTION_BITS);
 }
 
-INLINE Floats decode(SmallFloat format, Words bits) {
-    Ints code = (Ints)bits & ((1 << (format.bits - 1)) - 1);
+// This and `encode` are for floats with fewer exponent bits than f32.
+INLINE Floats decode(tw_dtype dtype, Words bits) {
+    const FloatFormat format = KNOWN_DTYPES[dtype].format;
+    const int sign_place = KNOWN_DTYPES[dtype].bits - 1;
+    Ints code = (Ints)bits & ((1 << sign_place) - 1);
     Ints normal = (code << (F32_FRACTION_BITS - format.fraction_bits)) +
                   ((F32_BIAS - format.bias) << F32_FRACTION_BITS);
     Floats subnormal = __builtin_convertvector(code, Floats) *
                        power_of_two(1 - format.bias - format.fraction_bits);
     Words value = CHOOSE(code >= 1 << format.fraction_bits, (Words)normal, subnormal);
     // Filling the exponent makes an infinity of a zero fraction, and a NaN of any other.
-    value |= (Words)(code > format.largest) & F32_INFINITY;
-    return (Floats)(value | (bits >> (format.bits - 1) << 31));
+    value |= (Words)(code > (int)format.largest) & F32_INFINITY;
+    return (Floats)(value | (bits >> sign_place << 31));
 }
 
 // Drops low bits, rounding to nearest even. A carry runs into the exponent, as it should.
@@ -44,7 +37,10 @@ INLINE Words shift_rounding(Words bits, int shift) {
     return (bits + ((1U << (shift - 1)) - 1) + ((bits >> shift) & 1)) >> shift;
 }
 
-INLINE Words encode(SmallFloat format, Floats x) {
+INLINE Words encode(tw_dtype dtype, Floats x) {
+    const FloatFormat format = KNOWN_DTYPES[dtype].format;
+    const int sign_place = KNOWN_DTYPES[dtype].bits - 1;
+    const unsigned overflow = KNOWN_DTYPES[dtype].bits == 8 ? format.largest : format.infinity;
     Words magnitude = (Words)x & F32_MAGNITUDE;
     Words normal = shift_rounding(magnitude - ((F32_BIAS - format.bias) << F32_FRACTION_BITS),
                                   F32_FRACTION_BITS - format.fraction_bits);
@@ -52,9 +48,9 @@ INLINE Words encode(SmallFloat format, Floats x) {
     Floats rounder = power_of_two(1 - format.bias - format.fraction_bits + F32_FRACTION_BITS);
     Words subnormal = (Words)((Floats)magnitude + rounder) - (Words)rounder;
     Words code = CHOOSE((Floats)magnitude < power_of_two(1 - format.bias), subnormal, normal);
-    code = CHOOSE((Ints)code > format.largest, splat_word((uint32_t)format.overflow), code);
-    code |= (Words)x >> 31 << (format.bits - 1);
-    return CHOOSE(IS_NAN(x), splat_word((1U << (format.bits - 1)) - 1), code);
+    code = CHOOSE((Ints)code > (int)format.largest, splat_word(overflow), code);
+    code |= (Words)x >> 31 << sign_place;
+    return CHOOSE(IS_NAN(x), splat_word((1U << sign_place) - 1), code);
 }
 
 INLINE Words encode_bf16(Floats x) {
@@ -83,13 +79,13 @@ INLINE Vector load_as(tw_dtype dtype, const char *from) {
         return load(narrowed);
     }
     case TW_F16:
-        return decode(F16, load_16_bit(from));
+        return decode(TW_F16, load_16_bit(from));
     case TW_BF16:
         return (Floats)(load_16_bit(from) << 16);
     case TW_E4M3:
-        return decode(E4M3, load_8_bit(from));
+        return decode(TW_E4M3, load_8_bit(from));
     case TW_E5M2:
-        return decode(E5M2, load_8_bit(from));
+        return decode(TW_E5M2, load_8_bit(from));
     case TW_S8:
         return __builtin_convertvector((Ints)(load_8_bit(from) << 24) >> 24, Floats);
     case TW_S32:
@@ -109,16 +105,16 @@ INLINE void store_as(tw_dtype dtype, char *to, Vector x) {
         break;
     }
     case TW_F16:
-        store_16_bit(to, encode(F16, x));
+        store_16_bit(to, encode(TW_F16, x));
         break;
     case TW_BF16:
         store_16_bit(to, encode_bf16(x));
         break;
     case TW_E4M3:
-        store_8_bit(to, encode(E4M3, x));
+        store_8_bit(to, encode(TW_E4M3, x));
         break;
     case TW_E5M2:
-        store_8_bit(to, encode(E5M2, x));
+        store_8_bit(to, encode(TW_E5M2, x));
         break;
     case TW_S8:
         store_8_bit(to, (Words)encode_integer(x, INT8_MIN, INT8_MAX) & UINT8_MAX);
