@@ -1,5 +1,9 @@
-// Between a dtype's bits and `real`, the type that the epilogue computes in. `dtype` is a constant
-// at every call, so each of these is an instruction or two.
+// Converts between a dtype's bits and `real`, the type that the epilogue computes in. It also has
+// helpers that realign bytes and pass a `real` between lanes.
+//
+// It needs `real`, `accum`, REAL_DTYPE and RAW_SUMS from variant.h. `dtype` is a constant at every
+// call, so the compiler keeps only that dtype's branch. Any thread may call these alone, except
+// shuffle_real, which the 32 lanes of a warp call together.
 #ifndef TW_DEVICE_CONVERT_H
 #define TW_DEVICE_CONVERT_H
 
@@ -12,12 +16,13 @@ DEVICE int smaller(int a, int b) {
 }
 
 DEVICE float e4m3_value(u32 bits) {
-    // Its bits fit inside an f16's, whose exponent has a bias 8 greater. Only its NaN differs.
+    // An e4m3's fields fit inside an f16's. The bias of an f16's exponent is 8 greater, which the
+    // factor of 256 undoes. Only NaN, which is 0x7F in e4m3, needs a case of its own.
     const u32 magnitude = (bits & 0x7F) == 0x7F ? 0x7E00 : (bits & 0x7F) << 7;
     return f16_value((bits & 0x80) << 8 | magnitude) * 256.0F;
 }
 
-// Looks only at as many low bits as the dtype has.
+// Returns the value of the element in the low bits of `bits`, and ignores the higher ones.
 DEVICE real decode(u64 bits, int dtype) {
     const u32 word = (u32)bits;
     if (dtype == BF16)
@@ -37,7 +42,9 @@ DEVICE real decode(u64 bits, int dtype) {
     return (real)(int)word;
 }
 
-// An f32 that rounds to any narrower dtype as x would: what was cut off stays as an odd last bit.
+// The instructions that round to a small float start from f32, and rounding an f64 twice can give
+// the wrong neighbour. So this cuts x short instead, and sets the last bit if anything was lost.
+// The second rounding then gives what a single one would have.
 DEVICE float narrow(real x) {
     if (REAL_DTYPE == F32)
         return (float)x;
@@ -54,7 +61,8 @@ DEVICE u32 round_to_s8(real x) {
     return (u32)(whole < -128 ? -128 : whole) & 0xFF;
 }
 
-// Two neighbours, as they lie in memory. Not for F64.
+// Returns the bits of two adjacent elements as they lie in memory, with `low` first. The GPU rounds
+// two small floats with one instruction. Two F64s would not fit, so `dtype` may not be F64.
 DEVICE u64 encode_pair(real low, real high, int dtype) {
     if (dtype == BF16)
         return pack_bf16(narrow(low), narrow(high));
@@ -75,13 +83,15 @@ DEVICE u64 encode(real x, int dtype) {
     return dtype == F64 ? f64_bits(x) : encode_pair(x, 0, dtype);
 }
 
-// f32 cannot hold every s32. So where an integer product has no epilogue, its sums pass through
-// as raw bits, and are stored as if they were f32.
+// An f32 cannot hold every s32. So where an integer product has no epilogue and an s32 result, its
+// sums pass through as raw bits, and are stored as if they were f32.
 DEVICE real from_accumulator(accum sum) {
     return RAW_SUMS ? f32_from_bits((u32)(int)sum) : (real)sum;
 }
 
-// The sixteen bytes that start `skew` (0 to 15) bytes into the pair low, high.
+// A vector can be loaded or stored only at a multiple of 16 bytes. Given two adjacent vectors, this
+// returns the 16 bytes that start `skew` (0 to 15) bytes into `low`. Registers cannot be indexed by
+// a variable, so it shifts by 8 bytes or none, then by 4 or none, and then by the rest.
 DEVICE Vector realign(Vector low, Vector high, u32 skew) {
     u32 words[8];
     UNROLL
@@ -100,6 +110,7 @@ DEVICE Vector realign(Vector low, Vector high, u32 skew) {
     return vector;
 }
 
+// Returns the x of lane `from_lane`. A shuffle passes 32 bits, so an f64 takes two.
 DEVICE real shuffle_real(real x, int from_lane) {
     if (REAL_DTYPE == F32)
         return f32_from_bits(shuffle(f32_bits((float)x), from_lane));

@@ -1,11 +1,17 @@
-// What a micro-kernel header offers to other people's kernels.
+// What a micro-kernel's header offers to other people's kernels: functions that copy tiles of A and
+// B into shared memory, multiply them into registers, and store the sums.
 //
-// THREADS threads, which are whole warps, call each function together, each with its index among
-// them. No function waits for another warp: the barriers are the caller's.
+// It needs the generated tile sizes, layouts and dtypes, which variant.h explains, and shared
+// memory from the caller. THREADS threads, which are whole warps, call each copy, product or store
+// together, and each passes its index among them as `thread`. No function waits for another warp,
+// so the caller places the barriers, such as __syncthreads().
 //
-// A tile of A or B comes with `ld`, which should be a constant. It is SWIZZLED, for a tile of
-// A_BYTES or B_BYTES at a multiple of ALIGNMENT, whose elements a_index and b_index find. Or it is
-// the leading dimension, in elements, of a plain tile at a multiple of 16 bytes.
+// A tile of A or B comes with its layout, `ld`, which should be a constant:
+// - SWIZZLED means that the elements are permuted so that a warp's reads do not collide in the
+//   banks of shared memory. a_index and b_index find them. The tile takes A_BYTES or B_BYTES, at a
+//   multiple of ALIGNMENT.
+// - Any other value is the leading dimension of a plain tile: the elements from the start of one
+//   line to the start of the next. The tile starts at a multiple of 16 bytes.
 #ifndef TW_DEVICE_MICRO_BLOCK_H
 #define TW_DEVICE_MICRO_BLOCK_H
 
@@ -15,14 +21,15 @@
 
 enum {
     THREADS = TILE_THREADS,
-    ACCUMULATORS = LANE_SUMS, // in each thread
+    ACCUMULATORS = LANE_SUMS, // Each thread holds this many of the tile's sums.
     ALIGNMENT = BANKS_BYTES,
     SHARED_BYTES = A_BYTES + B_BYTES,
-    MOST_PENDING = 7
+    MOST_PENDING = 7 // copy_wait treats a larger count as this one.
 };
 
 // ---- Where things are ----
 
+// These two give the place of an element in a SWIZZLED tile, in elements from its start.
 DEVICE int a_index(int m, int k) {
     return (int)(element_offset(a_tile(0, SWIZZLED), (u32)m, (u32)k) / FACTOR_SIZE);
 }
@@ -31,7 +38,8 @@ DEVICE int b_index(int k, int n) {
     return (int)(element_offset(b_tile(0, SWIZZLED), (u32)n, (u32)k) / FACTOR_SIZE);
 }
 
-// Of the thread's acc[i], in the tile.
+// The tensor cores dictate which thread holds which sum. These two give the row and the column of
+// the tile to which a thread's acc[i] belongs.
 DEVICE int acc_row(int i, int thread) {
     const Seat seat = thread_seat((u32)thread);
     return (int)(seat.row + seat.lane / 4) + i / (BLOCKS * BLOCK_SUMS) * BLOCK_M + i / 2 % 2 * 8;
@@ -51,9 +59,9 @@ DEVICE void copy_matrix(Tile to, const void *from, s64 from_ld, int extent, int 
     copy_tile(to, source, (u32)thread);
 }
 
-// Start to fill a tile from a matrix of the same layout, with any alignment. `from` is the tile's
-// first element, and the counts run from there to the matrix's end. What lies past it is not read,
-// and becomes zero.
+// These two start to fill a tile from a matrix of the same layout, with any alignment, and may
+// return before the data has landed. `from` points to the tile's first element in the matrix, and
+// the counts run from there to the matrix's end. What lies past that is not read, and becomes zero.
 DEVICE void copy_a(void *tile, int ld, const void *from, s64 from_ld, int rows, int depth,
                    int thread) {
     const Tile to = a_tile(shared_address(tile), (u32)ld * FACTOR_SIZE);
@@ -66,13 +74,15 @@ DEVICE void copy_b(void *tile, int ld, const void *from, s64 from_ld, int depth,
     copy_matrix(to, from, from_ld, columns, depth, thread);
 }
 
-// Closes a group of this thread's copies. An empty group counts too.
+// Makes one commit group of the copies that this thread has started since its last call. An empty
+// commit group counts too.
 DEVICE void copy_commit(void) {
     copy_async_commit();
 }
 
-// Returns when all but this thread's newest `pending` groups have landed. The tiles are whole once
-// every thread has got this far: that is, after a barrier.
+// Returns when all but this thread's newest `pending` commit groups have landed. Other threads copy
+// other parts, so a tile is whole only after a barrier that follows this. The instruction takes its
+// count as a literal, so each count has a branch.
 DEVICE void copy_wait(int pending) {
     if (pending >= MOST_PENDING)
         copy_async_wait(MOST_PENDING);
@@ -94,7 +104,8 @@ DEVICE void copy_wait(int pending) {
 
 // ---- The product ----
 
-// acc = A B if `beta` is 0, and acc += A B if it is 1.
+// Sets acc = A B if `beta` is 0, and acc += A B if it is 1. `acc` is the thread's ACCUMULATORS
+// sums.
 DEVICE void multiply(accum *acc, const void *a, int lda, const void *b, int ldb, int beta,
                      int thread) {
     const Tile from_a = a_tile(shared_address(a), (u32)lda * FACTOR_SIZE);
@@ -115,8 +126,8 @@ DEVICE void multiply(accum *acc, const void *a, int lda, const void *b, int ldb,
 
 // ---- From the accumulators to shared or global memory ----
 
-// C = alpha acc + beta C, in the first `rows` and `columns` of C, whose strides are in elements.
-// As in BLAS, what is scaled by 0 is not read.
+// Sets C = alpha acc + beta C, in the first `rows` and `columns` of C, whose strides are in
+// elements. As in BLAS, what is scaled by 0 is not read.
 DEVICE void update(accum *c, s64 row_stride, s64 column_stride, int rows, int columns, accum alpha,
                    const accum *acc, accum beta, int thread) {
     const int row = acc_row(0, thread);
@@ -132,14 +143,14 @@ DEVICE void update(accum *c, s64 row_stride, s64 column_stride, int rows, int co
     }
 }
 
-// C = acc.
+// Sets C = acc, in the first `rows` and `columns` of C.
 DEVICE void store(accum *c, s64 row_stride, s64 column_stride, int rows, int columns,
                   const accum *acc, int thread) {
     update(c, row_stride, column_stride, rows, columns, 1, acc, 0, thread);
 }
 
-// C = alpha A B + beta C, for a whole tile of C. Each element of C is always the same thread's, so
-// two calls in a row need no barrier for its sake.
+// Sets C = alpha A B + beta C, for a whole tile of C. The same thread always handles the same
+// element of C, so two calls in a row need no barrier for C's sake.
 DEVICE void multiply_into(accum *c, int row_stride, int column_stride, accum alpha, const void *a,
                           int lda, const void *b, int ldb, accum beta, int thread) {
     accum acc[ACCUMULATORS] = {0};
@@ -147,8 +158,8 @@ DEVICE void multiply_into(accum *c, int row_stride, int column_stride, accum alp
     update(c, row_stride, column_stride, TILE_M, TILE_N, alpha, acc, beta, thread);
 }
 
-// Rounds to A's dtype, so that one product's result can be the next one's operand. fp8 and s8
-// saturate.
+// Rounds to A's dtype, so that one product's result can be the next one's factor. fp8 and s8
+// saturate: a value beyond their range becomes the nearest one in it.
 DEVICE element to_element(accum x) {
     if (A_DTYPE == F16)
         return (element)pack_f16((float)x, 0);
