@@ -19,11 +19,11 @@ typedef struct {
     int bits;
     int dlpack;         // Its type code in DLPack, through which array libraries share tensors.
     int in_numpy;       // It is 0 if NumPy needs the package ml_dtypes for it.
-    const char *npy;    // What NumPy writes for it in a .npy file, after the byte order.
-    const char *c_type; // C has no floats of 8 or 16 bits, so those are held as unsigned bits.
     int accumulator;    // The dtype that its products are summed in, or 0 if it cannot be a factor.
     int result;         // The default dtype of the result, if the factors have this one.
     int oldest_gpu;     // The compute capability that a kernel needs to multiply or write it.
+    const char *npy;    // What NumPy writes for it in a .npy file, after the byte order.
+    const char *c_type; // C has no floats of 8 or 16 bits, so those are held as unsigned bits.
     double least;       // Its finite values run from `least` to `largest`.
     double largest;
     FloatFormat format;
@@ -32,21 +32,21 @@ typedef struct {
 // The rows are in the order of tw_dtype's values. COMMA and OR part the names in a message.
 // clang-format off
 #define DTYPE_LIST(X, COMMA, OR)                                                               \
-          X(F64,  "f64",  "float64",       64,  2, 1, "f8", "double",         F64, F64,  80,   \
+          X(F64,  "f64",  "float64",       64,  2, 1, F64, F64,  80, "f8", "double",           \
             -0x1.fffffffffffffp1023, 0x1.fffffffffffffp1023, {52, 0, 0, 0})                    \
-    COMMA X(F32,  "f32",  "float32",       32,  2, 1, "f4", "float",          F32, F32,  80,   \
+    COMMA X(F32,  "f32",  "float32",       32,  2, 1, F32, F32,  80, "f4", "float",            \
             -0x1.fffffep127, 0x1.fffffep127, {23, 0, 0, 0})                                    \
-    COMMA X(F16,  "f16",  "float16",       16,  2, 1, "f2", "unsigned short", F32, F16,  80,   \
+    COMMA X(F16,  "f16",  "float16",       16,  2, 1, F32, F16,  80, "f2", "unsigned short",   \
             -65504, 65504, {10, 15, 0x7bff, 0x7c00})                                           \
-    COMMA X(BF16, "bf16", "bfloat16",      16,  4, 0, "V2", "unsigned short", F32, BF16, 80,   \
+    COMMA X(BF16, "bf16", "bfloat16",      16,  4, 0, F32, BF16, 80, "V2", "unsigned short",   \
             -0x1.fep127, 0x1.fep127, {7, 127, 0x7f7f, 0x7f80})                                 \
-    COMMA X(E4M3, "e4m3", "float8_e4m3fn",  8, 10, 0, "V1", "unsigned char",  F32, BF16, 89,   \
+    COMMA X(E4M3, "e4m3", "float8_e4m3fn",  8, 10, 0, F32, BF16, 89, "V1", "unsigned char",    \
             -448, 448, {3, 7, 0x7e, 0})                                                        \
-    COMMA X(E5M2, "e5m2", "float8_e5m2",    8, 12, 0, "f1", "unsigned char",  F32, BF16, 89,   \
+    COMMA X(E5M2, "e5m2", "float8_e5m2",    8, 12, 0, F32, BF16, 89, "f1", "unsigned char",    \
             -57344, 57344, {2, 15, 0x7b, 0x7c})                                                \
-    COMMA X(S8,   "s8",   "int8",           8,  0, 1, "i1", "signed char",    S32, S32,  80,   \
+    COMMA X(S8,   "s8",   "int8",           8,  0, 1, S32, S32,  80, "i1", "signed char",      \
             -128, 127, {0})                                                                    \
-    OR    X(S32,  "s32",  "int32",         32,  0, 1, "i4", "int",            0,   0,    80,   \
+    OR    X(S32,  "s32",  "int32",         32,  0, 1, 0,   0,    80, "i4", "int",              \
             -2147483648.0, 2147483647, {0})
 // clang-format on
 #define EACH_DTYPE(X) DTYPE_LIST(X, , )

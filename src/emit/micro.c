@@ -45,6 +45,9 @@ void add_micro_product(const Micro *micro, Amalgam *files) {
 // What users see is in an enum, since the macros are undefined at the end.
 static void emit_settings(const Micro *micro, Text *code) {
     text_add(code, "\n// ==== Generated: this micro-kernel ====\n\n");
+    // Of device/dtypes.h, a header needs only the codes.
+#define SPELL(NAME, ...) ", " #NAME
+    text_add(code, "enum { NO_DTYPE" EACH_DTYPE(SPELL) " };\n");
     text_printf(code, "typedef %s element;\n", DTYPES[micro->a_dtype].c_type);
     text_printf(code, "typedef %s accum;\n", DTYPES[DTYPES[micro->a_dtype].accumulator].c_type);
     text_printf(code, "enum { TILE_M = %d, TILE_N = %d, A_BYTES = %d, B_BYTES = %d };\n",
@@ -52,6 +55,7 @@ static void emit_settings(const Micro *micro, Text *code) {
                 micro_tile_bytes(micro, micro->tile_n));
     emit_micro_constants(micro, code);
     emit_factor_constants(micro->a_dtype, micro->b_dtype, code);
+    emit_dtype_constant("ACC_DTYPE", DTYPES[micro->a_dtype].accumulator, code);
     emit_constant("A_MN_MAJOR", micro->a_mn_major, code);
     emit_constant("B_MN_MAJOR", micro->b_mn_major, code);
     emit_constant("ACC_SETS", micro->sets, code);
@@ -97,7 +101,6 @@ void emit_micro_header(const MicroPlan *plan, Text *header) {
     emit_settings(&plan->micro, &code);
     text_add_bytes(&code, functions.data, functions.size);
     prepend_needed("device/types.h", &code);
-    prepend_needed("device/dtypes.h", &code);
     emit_preface(plan, header);
     header->failed |= code.failed;
     if (!code.failed)
