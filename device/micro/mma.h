@@ -89,7 +89,7 @@ DEVICE void round_words(u32 *words, int count) {
 }
 
 DEVICE void multiply_block(accum *sums, const u32 *a, const u32 *b) {
-    if (A_DTYPE == S8) {
+    if (ACC_DTYPE == S32) {
         mma_s32((int *)sums, a, b);
     } else if (FACTOR_SIZE == 1 && SHORT_FP8_SUMS) {
         // This GPU keeps too few bits of a long fp8 sum, so we add each slice in f32 ourselves.

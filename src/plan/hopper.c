@@ -65,7 +65,7 @@ static Refusal set_tile(const Choice *c, Blueprint *b) {
     if (c->tile_m % MMA_M != 0 || c->tile_m > 4 * MMA_M || c->tile_n % 8 != 0 || mma_n > WIDEST_MMA)
         return "a Hopper tile has 64, 128, 192 or 256 rows, and a multiple of 8 columns up to 256 "
                "(128 with acc2)";
-    if (b->a_dtype == TW_S8 && mma_n > 24 && mma_n % 16 != 0)
+    if (dtype_is_integer(b->a_dtype) && mma_n > 24 && mma_n % 16 != 0)
         return "an s8 tile wider than 24 must be a multiple of 16 wide";
     if (v->b_mn_major && v->sets > 1 && c->tile_n % BOX_SIDE != 0)
         return "with acc2 and this layout of B, the tile must be 64 or 128 wide";

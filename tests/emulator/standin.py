@@ -94,7 +94,7 @@ def tensor_map(buffer, box, *, span=16, extents=None, strides=None, kind=None, o
     extents = extents or buffer.like.shape[::-1]
     strides = strides or buffer.like.strides[-2::-1]
     room = ctypes.create_string_buffer(2 * MAP_BYTES)
-    address = -(-ctypes.addressof(room) // 64) * 64
+    address = -(-ctypes.addressof(room) // MAP_BYTES) * MAP_BYTES
     check(
         cuda.cuTensorMapEncodeTiled(
             c_void_p(address),
