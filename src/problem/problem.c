@@ -144,7 +144,7 @@ static tw_status bind_factors(Binding *binding) {
 
     problem->device = call->a->device;
     const tw_tensor *factors[MAX_FACTORS] = {call->a, call->b, call->b2};
-    for (int i = 0; i <= problem->call.b_count; i++) {
+    for (int i = 0; i < MAX_FACTORS && factors[i]; i++) {
         const TensorInfo info = {TENSOR_FACTOR, .rows = i == 0 ? DIM_M : DIM_N, .cols = DIM_K};
         TRY(add_operand(binding, i, info, factors[i], NULL, true));
     }

@@ -18,9 +18,17 @@ typedef struct {
     const WorkspaceMap *map;
     bool is_prepared; // An earlier launch left parameters that lack only addresses and scalars.
     char *workspace;  // The workspace, from its first 128-byte boundary on.
-    // For a reduction, what the main kernel writes in the output's place.
-    View partials[MAX_OUTPUTS];
 } Job;
+
+// For a reduction, what the main kernel writes in the output's place. An empty call has none.
+static View partial_results(const Job *job, int port) {
+    const Variant *v = job->launch->variant;
+    int64_t offset = job->map->reductions;
+    for (int i = 0; i < port; i++)
+        offset += reduction_size(v, job->call, i);
+    char *memory = call_is_empty(job->call) ? NULL : job->workspace + offset;
+    return reduction_partials(v, job->call, port, memory);
+}
 
 // A kernel takes BATCH_DIMS batch dimensions, and the host loops over any others. This gives the
 // part of a view that turn `index` of that loop works on.
@@ -96,7 +104,8 @@ static int set_port(const Job *job, int index, int64_t part, DeviceTensor *opera
     const Call *call = job->call;
     const PortInfo *port = &v->ports[index];
     const bool reduces = port->reduction != REDUCE_NONE;
-    const View view = slice(job, reduces ? &job->partials[index] : call_port(call, index), part);
+    const View whole = reduces ? partial_results(job, index) : *call_port(call, index);
+    const View view = slice(job, &whole, part);
     if (job->is_prepared && view.data && operand->data == view.data)
         return 0;
     set_operand(call, &view, operand);
@@ -198,17 +207,14 @@ int launch_call(const Launch *launch, const Call *call) {
     if (!job.is_prepared)
         prepared->map = workspace_map(v, job.work, empty ? 0 : launch->tactic->pieces);
 
-    int64_t offset = job.map->reductions;
-    for (int i = 0; i < v->output_count; i++) {
-        if (v->ports[i].reduction != REDUCE_NONE)
-            job.partials[i] = reduction_partials(v, call, i, empty ? NULL : job.workspace + offset);
-        offset += reduction_size(v, call, i);
-    }
     for (int64_t part = 0; part < job.work->launches; part++)
         PROPAGATE(launch_part(&job, part));
-    for (int i = 0; i < v->output_count; i++)
-        if (v->ports[i].reduction != REDUCE_NONE)
-            PROPAGATE(launch_reduce(launch, call, i, &job.partials[i]));
+    for (int i = 0; i < v->output_count; i++) {
+        if (v->ports[i].reduction == REDUCE_NONE)
+            continue;
+        const View partials = partial_results(&job, i);
+        PROPAGATE(launch_reduce(launch, call, i, &partials));
+    }
     // Where K is 0 the factors' maps point at the result, so they cannot be kept for another call.
     prepared->ready = call->k > 0;
     return 0;

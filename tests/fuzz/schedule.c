@@ -29,7 +29,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     tw_error error = {{0}};
     if (plan_with(schedule, &plan, &gpu, &error) == TW_OK) {
         const Variant *v = &plan.blueprint.variant;
-        require(v->shared_bytes <= gpu.shared_per_block && plan.tactic.units > 0);
+        require(v->shared_bytes <= gpu.shared_per_block && plan.tactic.clusters > 0);
         Text printed = {0};
         Schedule parsed;
         schedule_print(v, &plan.tactic, &printed);
