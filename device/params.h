@@ -49,13 +49,23 @@ typedef enum {
 // that is broadcast. For a reduction this describes the partial results, in which a slab counts as
 // one row or column along the axes that it reduces.
 typedef struct {
-    TensorMap map; // It is set only if TMA moves the tensor.
     char *data;
     s64 row;
     s64 col;
     s64 batch[BATCH_DIMS];
     double value; // The scalar itself, if it is given by value.
 } DeviceTensor;
+
+// TMA finds a tensor through a tensor map. Maps are set only for the tensors that TMA moves.
+typedef struct {
+    TensorMap whole;
+    TensorMap edge; // Its box has only as many lines as the factor's last box needs.
+} FactorMaps;
+
+typedef struct {
+    TensorMap map;
+    DeviceTensor tensor;
+} DevicePort;
 
 // A kernel declares only as many ports as it has, and the driver copies no more. The host, which
 // has no PORT_COUNT, makes room for the most that any kernel can have.
@@ -65,11 +75,12 @@ enum { PORT_CAPACITY = PORT_COUNT };
 enum { PORT_CAPACITY = 32 };
 #endif
 
+// The driver copies this at every launch, so each byte costs the host time. A map must start at a
+// multiple of 128 bytes, and the factors' maps stand together so as to leave no gaps.
 typedef struct {
+    FactorMaps factor_maps[MAX_FACTORS];
     // A comes first, as m rows of k, and then each B, as n rows of k.
     DeviceTensor factors[MAX_FACTORS];
-    // A second map for each factor, whose box has only as many lines as the last box needs.
-    TensorMap edge_maps[MAX_FACTORS];
     Partition partition;
     Divisor batch[BATCH_DIMS];
     int m;
@@ -86,7 +97,7 @@ typedef struct {
     u64 *flags;     // A flag for each slot of partial sums, which says that it has been written.
     // The value of a raised flag. It is random, so that garbage in the workspace does not match it.
     u64 token;
-    DeviceTensor ports[PORT_CAPACITY]; // The outputs come first, then the inputs.
+    DevicePort ports[PORT_CAPACITY]; // The outputs come first, then the inputs.
 } Params;
 
 // ---- The kernel that copies A or B into the workspace, in a form that TMA can read ----

@@ -67,7 +67,7 @@ DEVICE void epilogue_open(const Params *p, Epilogue *e, int warp) {
         sync_warp();
     }
     real inputs[PORT_CAPACITY];
-    EACH_SCALAR_INPUT(inputs[i] = load_scalar(&p->ports[i], port));
+    EACH_SCALAR_INPUT(inputs[i] = load_scalar(&p->ports[i].tensor, port));
     evaluate_scalars(inputs, e->scalars);
 }
 
@@ -154,8 +154,8 @@ DEVICE void evaluate_slab(const Params *p, const Epilogue *e, const Slab *slab, 
     real columns[SLAB_COLUMNS][COLUMN_VALUES];
     MAYBE_UNUSED real matrices[PORT_CAPACITY][SLAB_VALUES];
     evaluate_vectors(e, slab, rows, columns);
-    EACH_MATRIX_INPUT(load_matrix(p, &p->ports[i], port, at, loaded, input_is_needed(i, e->scalars),
-                                  matrices[i]));
+    EACH_MATRIX_INPUT(load_matrix(p, &p->ports[i].tensor, port, at, loaded,
+                                  input_is_needed(i, e->scalars), matrices[i]));
 
     real column[2][COLUMN_VALUES];
     UNROLL

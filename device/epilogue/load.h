@@ -22,8 +22,8 @@
 DEVICE u64 load_bits(const Params *p, int i, PortInfo port, Place at, int row, int col) {
     const int last_row = port.axes == AXES_M ? row_end(p, at) - 1 : 0;
     const int last_col = port.axes == AXES_N ? col_end(p, at) - 1 : 0;
-    const char *from =
-        element_address(&p->ports[i], at.batch, smaller(row, last_row), smaller(col, last_col));
+    const char *from = element_address(&p->ports[i].tensor, at.batch, smaller(row, last_row),
+                                       smaller(col, last_col));
     return global_load(from, port.size);
 }
 
@@ -42,12 +42,12 @@ typedef struct {
 } LoadRing;
 
 // Asks TMA for a slab of one input, and returns the bytes that will come.
-DEVICE u32 request_matrix(const DeviceTensor *from, PortInfo port, Place at, u32 slot,
-                          u32 barrier) {
+DEVICE u32 request_matrix(const DevicePort *from, PortInfo port, Place at, u32 slot, u32 barrier) {
     const int transposed = port.layout == LAYOUT_TMA_COLUMNS;
     int batch[BATCH_DIMS];
     tma_load(slot + (u32)port.offset, &from->map, transposed ? at.row : at.col,
-             transposed ? at.col : at.row, map_batch(from, at, batch), barrier, POLICY_NORMAL);
+             transposed ? at.col : at.row, map_batch(&from->tensor, at, batch), barrier,
+             POLICY_NORMAL);
     return (u32)(SLAB_M * SLAB_N * port.size);
 }
 

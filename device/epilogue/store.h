@@ -62,12 +62,11 @@ DEVICE void stage_values(u32 slot, PortInfo port, const real *values) {
 // ---- From shared memory to global memory ----
 
 // One lane calls this. TMA clips the slab at the matrix's edges.
-DEVICE void drain_by_tma(const Params *p, const DeviceTensor *to, PortInfo port, Place at,
-                         u32 slot) {
+DEVICE void drain_by_tma(const Params *p, const DevicePort *to, PortInfo port, Place at, u32 slot) {
     const int transposed = port.layout == LAYOUT_TMA_COLUMNS;
     int batch[BATCH_DIMS];
     tma_store(&to->map, transposed ? at.row : at.col, transposed ? at.col : at.row,
-              map_batch(to, at, batch), slot + (u32)port.offset, p->result_policy);
+              map_batch(&to->tensor, at, batch), slot + (u32)port.offset, p->result_policy);
 }
 
 // A slab on its way out.
@@ -196,12 +195,12 @@ DEVICE void store_output(const Params *p, const DeviceTensor *to, PortInfo port,
         store_direct(p, to, port, at, values);
 }
 
-DEVICE void drain_output(const Params *p, const DeviceTensor *to, PortInfo port, Staged slab) {
+DEVICE void drain_output(const Params *p, const DevicePort *to, PortInfo port, Staged slab) {
     const int has_rows = port.layout == LAYOUT_ROWS || port.layout == LAYOUT_VECTORS;
     if (port.route != ROUTE_DIRECT && has_rows && REALIGNS)
-        drain_rows(p, to, port, slab);
+        drain_rows(p, &to->tensor, port, slab);
     else if (port.route != ROUTE_DIRECT && !uses_tma(port))
-        drain_elements(p, to, port, slab);
+        drain_elements(p, &to->tensor, port, slab);
     else if (uses_tma(port) && elect_one())
         drain_by_tma(p, to, port, slab.at, slab.slot);
 }
@@ -213,7 +212,7 @@ DEVICE void store_slab(const Params *p, Staged slab, real values[][SLAB_VALUES])
         tma_store_wait(STORE_SLOTS - 1);
     if (STORE_SLOT_BYTES > 0)
         sync_warp();
-    EACH_OUTPUT(store_output(p, &p->ports[i], port, slab.at, slab.slot, values[i]));
+    EACH_OUTPUT(store_output(p, &p->ports[i].tensor, port, slab.at, slab.slot, values[i]));
     if (TMA_STORES)
         fence_async_proxy();
     if (STORE_SLOT_BYTES > 0)

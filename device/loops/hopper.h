@@ -73,18 +73,17 @@ DEVICE void load_box(const Feed *feed, const TensorMap *map, const int *batch, u
 //
 // TMA fills what lies past an edge with zeros, so a remainder of K needs no code. But a line of
 // zeros takes it five times as long as a real one. So we skip a box that lies wholly past M or N,
-// and cut a K-major one short at the edge by using `edge_map`. The stage keeps stale data past
+// and cut a K-major one short at the edge with the edge's own map. The stage keeps stale data past
 // there, which reaches only sums that are never stored.
-DEVICE void load_share(const Feed *feed, const DeviceTensor *from, const TensorMap *edge_map,
+DEVICE void load_share(const Feed *feed, const DeviceTensor *from, const FactorMaps *maps,
                        Place tile, u32 to, int k, u32 barrier) {
     int coordinates[BATCH_DIMS];
     const int *batch = map_batch(from, tile, coordinates);
-    const TensorMap *map = &from->map;
     if (!feed->mn_major) {
         const int lines = feed->extent / feed->multicast_ctas;
         const int line = feed->share * lines;
         if (line < feed->live)
-            load_box(feed, line + lines <= feed->live ? map : edge_map, batch,
+            load_box(feed, line + lines <= feed->live ? &maps->whole : &maps->edge, batch,
                      to + (u32)line * SWIZZLE_BYTES, k, feed->first + line, barrier);
         return;
     }
@@ -92,8 +91,8 @@ DEVICE void load_share(const Feed *feed, const DeviceTensor *from, const TensorM
     for (int i = 0; i < feed->extent; i += feed->multicast_ctas * BOX_SIDE) {
         const int line = i + feed->share * BOX_SIDE;
         if (line < feed->live)
-            load_box(feed, map, batch, to + (u32)line * SWIZZLE_BYTES, feed->first + line, k,
-                     barrier);
+            load_box(feed, &maps->whole, batch, to + (u32)line * SWIZZLE_BYTES, feed->first + line,
+                     k, barrier);
     }
 }
 
@@ -139,10 +138,10 @@ DEVICE void load_stage(const Params *p, Place tile, u32 step, u32 stage, Reach r
     for (int layer = 0; layer < LAYERS; layer++) {
         const int k = p->k_origin + ((int)step * LAYERS + layer) * LAYER_K;
         const u32 to = layer_address(stage, layer);
-        load_share(&a, &p->factors[0], &p->edge_maps[0], tile, to, k, full_barrier(stage));
+        load_share(&a, &p->factors[0], &p->factor_maps[0], tile, to, k, full_barrier(stage));
         UNROLL
         for (u32 set = 0; set < ACC_SETS; set++)
-            load_share(&b, &p->factors[1 + set], &p->edge_maps[1 + set], tile,
+            load_share(&b, &p->factors[1 + set], &p->factor_maps[1 + set], tile,
                        to + A_BYTES + set * B_BYTES, k, full_barrier(stage));
     }
 }
@@ -297,12 +296,12 @@ DEVICE void set_up(const Params *p, int warp) {
         fence_barrier_init();
     }
     if (warp == CONSUMER_WARPS && elect_one()) {
-        tma_prefetch_map(&p->factors[0].map);
-        tma_prefetch_map(&p->factors[1].map);
+        tma_prefetch_map(&p->factor_maps[0].whole);
+        tma_prefetch_map(&p->factor_maps[1].whole);
         if (!A_MN_MAJOR && p->m % (TILE_M / CLUSTER_N) != 0)
-            tma_prefetch_map(&p->edge_maps[0]);
+            tma_prefetch_map(&p->factor_maps[0].edge);
         if (!B_MN_MAJOR && p->n % (TILE_N / CLUSTER_M) != 0)
-            tma_prefetch_map(&p->edge_maps[1]);
+            tma_prefetch_map(&p->factor_maps[1].edge);
         EACH_OUTPUT(if (uses_tma(port)) tma_prefetch_map(&p->ports[i].map));
     }
     sync_block();

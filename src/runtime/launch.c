@@ -94,28 +94,28 @@ static int set_factor(const Job *job, int index, const View *view, Params *param
     // own, with only the lines that exist.
     const int edge = mn_major ? 0 : (int)(call_size(call, view->info.rows) % height);
     Box box = {height, length, v->tf32, choose_promotion(job->work, index > 0, mn_major)};
-    PROPAGATE(set_map(job, &lines, box, &operand->map));
+    PROPAGATE(set_map(job, &lines, box, &params->factor_maps[index].whole));
     box.lines = edge;
-    return edge > 0 ? set_map(job, &lines, box, &params->edge_maps[index]) : 0;
+    return edge > 0 ? set_map(job, &lines, box, &params->factor_maps[index].edge) : 0;
 }
 
-static int set_port(const Job *job, int index, int64_t part, DeviceTensor *operand) {
+static int set_port(const Job *job, int index, int64_t part, DevicePort *to) {
     const Variant *v = job->launch->variant;
     const Call *call = job->call;
     const PortInfo *port = &v->ports[index];
     const bool reduces = port->reduction != REDUCE_NONE;
     const View whole = reduces ? partial_results(job, index) : *call_port(call, index);
     const View view = slice(job, &whole, part);
-    if (job->is_prepared && view.data && operand->data == view.data)
+    if (job->is_prepared && view.data && to->tensor.data == view.data)
         return 0;
-    set_operand(call, &view, operand);
+    set_operand(call, &view, &to->tensor);
     if (!port_uses_tma(port))
         return 0;
     const bool by_columns = port->layout == LAYOUT_TMA_COLUMNS;
     const Lines lines = lines_of(call, &view, by_columns);
     const Box box = {by_columns ? v->slab_n : SLAB_M, by_columns ? SLAB_M : v->slab_n, false,
                      CUDA_PROMOTE_256B};
-    return set_map(job, &lines, box, &operand->map);
+    return set_map(job, &lines, box, &to->map);
 }
 
 // Whether to keep the stream's next kernel from starting early. While a split's main and finishing

@@ -74,12 +74,14 @@ MUTANTS = {
     ),
     # ---- Edges of the operands ----
     "edge-map-unused": Mutant(
-        "loops/hopper.h", "feed->live ? map : edge_map", "feed->live ? map : map", PLAIN
+        "loops/hopper.h", "? &maps->whole : &maps->edge", "? &maps->whole : &maps->whole", PLAIN
     ),
     "edge-map-for-whole-box": Mutant(
         "loops/hopper.h", "line + lines <= feed->live", "line + lines < feed->live", CLUSTERED
     ),
-    "edge-map-of-first-b": Mutant("loops/hopper.h", "edge_maps[1 + set]", "edge_maps[1]", TWO_BS),
+    "edge-map-of-first-b": Mutant(
+        "loops/hopper.h", "factor_maps[1 + set]", "factor_maps[1]", TWO_BS
+    ),
     "edge-box-not-counted": Mutant(
         "loops/hopper.h", "(live + BOX_SIDE - 1) & -BOX_SIDE", "live & -BOX_SIDE", CLUSTERED
     ),
