@@ -22,7 +22,7 @@ TIE = 0.012  # predictions this close, as a fraction, share a choice
 REGRET = 0.35
 CLIFF = 5  # a loss counts once, and its square this many times
 OFFSET = 0.1  # the error that all of a problem's schedules share
-INERTIA = 1e-4  # keeps a rate that the timings say little about near its present value
+INERTIA = 2e-3  # keeps a rate that the timings say little about near its present value
 # The model is full of kinks, so slopes are taken over several widths, and many steps are tried.
 WIDTHS = (0.02, 0.06, 0.01, 0.12)
 STRIDES = (1, 0.4, 0.15, 0.05, 0.02)

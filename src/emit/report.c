@@ -63,6 +63,7 @@ static void describe_cost(const Task *task, const Plan *plan, Text *text) {
                  {", power ", cost.power},
                  {"\n  plus      fix-up ", cost.fixup},
                  {", repacking ", cost.repacking},
+                 {", reductions ", cost.reductions},
                  {", launch ", cost.launch}};
     for (size_t i = 0; i < sizeof parts / sizeof parts[0]; i++) {
         text_add(text, parts[i].label);

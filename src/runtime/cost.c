@@ -1,5 +1,5 @@
 // The cost model. A launch can end no sooner than its busiest SM does, than its bytes can pass L2
-// and DRAM, or than the power limit lets it. To that come the fix-up, repacking and the launch.
+// and DRAM, or than the power limit lets it. To that come the launch, and the kernels around it.
 #include "runtime/cost.h"
 
 #include "runtime/cost_model.h"
@@ -57,7 +57,8 @@ static double epilogue_time(const Model *m) {
     // turns.
     const double each =
         larger(r->instruction, r->issue * (double)ceil_div(v->tile_warps, 4) * m->ctas_on_sm);
-    const double issuing = slabs * r->slab + v->epilogue_instructions * each;
+    const double issuing = slabs * (r->slab + m->work->reduce_launches * r->partial_result) +
+                           v->epilogue_instructions * each;
     return overlapped_time(r->step_friction, issuing, stored_bytes(m) / r->store_burst);
 }
 
@@ -168,11 +169,17 @@ static double fixup(const Model *m) {
 }
 
 static double repacking(const Model *m) {
+    const CommonRates *r = &m->rates->common;
     const int64_t *repacked = m->work->repacked;
     const double bytes = (double)(repacked[0] + repacked[1] + repacked[2]);
-    return bytes > 0
-               ? m->rates->common.repack + bytes * m->rates->common.repack_trips / m->gpu->dram_rate
-               : 0;
+    const double trips =
+        bytes * r->repack_trips + (double)m->work->transposed * r->transposing_trips;
+    return bytes > 0 ? r->repack + trips / m->gpu->dram_rate : 0;
+}
+
+static double reductions(const Model *m) {
+    const CommonRates *r = &m->rates->common;
+    return m->work->reduce_launches * r->reduce + m->work->reduce_trips * r->reduce_trip;
 }
 
 // ---- The whole ----
@@ -232,12 +239,14 @@ Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const 
         .power = power(&m, l2, dram),
         .fixup = fixup(&m),
         .repacking = repacking(&m),
+        .reductions = reductions(&m),
         .launch = m.family->launch_time(&m),
     };
     cost.power += r->idle_energy * cost.busiest_sm;
     const double body = overlapped_time(r->memory_friction, larger(cost.busiest_sm, cost.power),
                                         larger(cost.l2, cost.dram));
-    cost.total = (body + cost.fixup + cost.repacking + cost.launch) * (double)work->launches;
+    cost.total = (body + cost.fixup + cost.repacking + cost.launch) * (double)work->launches +
+                 cost.reductions;
     return cost;
 }
 

@@ -12,6 +12,7 @@ typedef struct {
     double power;
     double fixup;
     double repacking;
+    double reductions;
     double launch;
     double total;
 } Cost;

@@ -25,7 +25,11 @@ static double portable_step(const Model *m) {
     const double warps = (double)v->threads / WARP_SIZE;
     const double copying = copying_time(m, 0) + copying_time(m, 1);
     const double busy = m->ctas_on_sm * (v->step_clocks + copying);
-    const double alone = v->step_clocks + r->lone_step + copying * r->lone_copy / warps;
+    // Without tensor cores, a warp waits for each value that it reads, unless another has work to
+    // do.
+    const bool stalls = factor_size(v, 0) == 4 && !v->tf32 && warps <= 4;
+    const double multiplying = v->step_clocks * (stalls ? r->lone_fma : 1);
+    const double alone = multiplying + r->lone_step + copying * r->lone_copy / warps;
     const bool runs_ahead = min64(v->factor_align[0], v->factor_align[1]) >= WORD_BYTES;
     const double waiting = (alone + r->latency) / (runs_ahead ? v->stages - 1 : 1);
     const double friction = m->ctas_on_sm > 1 ? r->friction : 0;

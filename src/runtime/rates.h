@@ -41,13 +41,17 @@ typedef struct {
     double finish_reads;  // What that kernel's reading costs, as a share of the writing before it.
     double repack;        // Clocks to start the repacking kernel.
     double repack_trips;  // What a byte that it copies costs, in bytes read from DRAM.
-    double idle_energy;   // The energy of one clock of the whole chip, whatever it does.
-    double multiply_energy; // The energy of one clock of an SM's tensor cores.
-    double shared_energy;   // The energy of a byte from shared memory.
-    double l2_energy;       // The energy of a byte from L2.
-    double dram_energy;     // The energy of a byte from DRAM.
-    double step_friction;   // The friction between a warp's work and its waits for memory.
-    double memory_friction; // The friction between the SMs' limit and that of L2 or DRAM.
+    double transposing_trips; // What such a byte costs more if its lines are not contiguous.
+    double reduce;            // Clocks to start the kernel that finishes a reduction.
+    double reduce_trip;       // Clocks for a thread of that kernel to load one partial result.
+    double partial_result;    // Clocks for a warp to store one slab's partial results.
+    double idle_energy;       // The energy of one clock of the whole chip, whatever it does.
+    double multiply_energy;   // The energy of one clock of an SM's tensor cores.
+    double shared_energy;     // The energy of a byte from shared memory.
+    double l2_energy;         // The energy of a byte from L2.
+    double dram_energy;       // The energy of a byte from DRAM.
+    double step_friction;     // The friction between a warp's work and its waits for memory.
+    double memory_friction;   // The friction between the SMs' limit and that of L2 or DRAM.
 } CommonRates;
 
 // The Hopper kernel.
@@ -76,12 +80,13 @@ typedef struct {
 
 // The portable kernel.
 typedef struct {
-    double launch;        // Clocks that its launch takes beyond the common ones.
-    double cta_launch;    // Clocks that each CTA adds to a launch.
-    double warp_launch;   // Clocks that each warp on an SM adds to a launch.
-    double lone_step;     // Extra clocks for a step that no other CTA on the SM overlaps.
-    double latency;       // Clocks from asking for a stage until it has come.
-    double narrow_copy;   // Extra clocks for a warp to copy only 4 or 8 bytes in each lane.
+    double launch;      // Clocks that its launch takes beyond the common ones.
+    double cta_launch;  // Clocks that each CTA adds to a launch.
+    double warp_launch; // Clocks that each warp on an SM adds to a launch.
+    double lone_step;   // Extra clocks for a step that no other CTA on the SM overlaps.
+    double lone_fma;    // How many times longer true f32 takes if each scheduler has only one warp.
+    double latency;     // Clocks from asking for a stage until it has come.
+    double narrow_copy; // Extra clocks for a warp to copy only 4 or 8 bytes in each lane.
     double relayed_copy;  // Clocks for a warp to copy an element in each lane through registers.
     double gathered_copy; // Clocks for a warp to copy an element in each lane, with any strides.
     double cut_line;      // Extra clocks for each line across K of which the tile has only a part.

@@ -62,12 +62,7 @@ int launch_reduce(const Launch *launch, const Call *call, int port, const View *
         (u32)add_dims(&params, dims, 2 + call->batch_rank, false, v->sum_size, info->size);
     if (params.results == 0)
         return 0;
-    // A CTA makes `width` results, and its threads share out each one's terms. The fewer the terms,
-    // the more results it takes on. That sharing fixes the order of summation, so the width must
-    // not depend on the number of results: a row's bits would change with M.
-    params.width = info->axes == AXES_NONE ? 1 : WARP_SIZE;
-    while (params.width < REDUCE_THREADS && params.terms <= 4 * REDUCE_THREADS / params.width)
-        params.width *= 2;
+    params.width = (u32)reduction_width(info->axes, params.terms);
     const Grid grid = {KERNEL_REDUCE, ceil_div(params.results, params.width), REDUCE_THREADS, 1,
                        REDUCE_SHARED_BYTES};
     return launch_kernel(launch, &grid, &params);

@@ -39,7 +39,10 @@ typedef struct {
     int64_t tiles;                 // All the tiles of one launch.
     int64_t steps;                 // The steps of K in a tile: at least 1, even if K is 0.
     int64_t repacked[MAX_FACTORS]; // The bytes of each factor's copy, or 0 if it needs none.
+    int64_t transposed;            // Those of the bytes that come from lines with gaps.
     int64_t reductions;            // The bytes of the reductions' partial results.
+    int reduce_launches;           // One for each reduction.
+    double reduce_trips;           // The loads that a thread makes in turn, in all those launches.
     double a_bytes;                // The size of A in one launch.
     double b_bytes;                // The size of all the Bs in one launch.
     double epilogue_bytes;         // The size of the matrices that the epilogue reads or writes.
@@ -76,6 +79,9 @@ bool workload_measure(const Variant *v, const Call *call, Workload *work);
 void reduction_grid(const Variant *v, const Call *call, int port, int64_t *rows, int64_t *cols);
 // The bytes of a port's partial results, or 0 if it is not a reduction.
 int64_t reduction_size(const Variant *v, const Call *call, int port);
+
+// The results that one CTA of the kernel that finishes a reduction makes, from `terms` terms each.
+int reduction_width(int axes, int64_t terms);
 
 // Where things lie in the workspace, in bytes from its first 128-byte boundary.
 typedef struct {

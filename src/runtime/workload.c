@@ -16,6 +16,27 @@ int64_t reduction_size(const Variant *v, const Call *call, int port) {
     return round_up(call_batches(call) * rows * cols * v->sum_size, L2_LINE_BYTES);
 }
 
+// A CTA's threads share out each result's terms. The fewer the terms, the more results it takes on.
+// That sharing fixes the order of summation, so the width must not depend on the number of results:
+// a row's bits would change with M.
+int reduction_width(int axes, int64_t terms) {
+    int width = axes == AXES_NONE ? 1 : WARP_SIZE;
+    while (width < REDUCE_THREADS && terms <= 4 * REDUCE_THREADS / width)
+        width *= 2;
+    return width;
+}
+
+static void measure_reduction(const Variant *v, const Call *call, int port, Workload *work) {
+    const int axes = v->ports[port].axes;
+    const int64_t bytes = reduction_size(v, call, port);
+    const int64_t kept = axes == AXES_M ? call->m : axes == AXES_N ? call->n : 1;
+    const int64_t results = distinct_entries(call, call_port(call, port)) * kept;
+    const int64_t terms = bytes / v->sum_size / max64(results, 1);
+    work->reductions += bytes;
+    work->reduce_launches++;
+    work->reduce_trips += (double)ceil_div(terms, REDUCE_THREADS / reduction_width(axes, terms));
+}
+
 // The share of a box's lines that lie across two of L2's. A box's line starts at a multiple of the
 // stride plus a multiple of `step` bytes. `starts & -starts` is the largest power of two, up to
 // 128, that divides both, and the lines start evenly at its multiples.
@@ -65,6 +86,7 @@ static bool measure_factors(const Variant *v, const Call *call, Workload *work) 
             work->repacked[i] = repacked_size(call, &lines);
             if (!v->repacks || work->repacked[i] < 0)
                 return false;
+            work->transposed += lines.element_stride != 1 ? work->repacked[i] : 0;
             lines.line_stride = repacked_pitch(&lines) / lines.size;
         }
         const double bytes = (double)distinct_entries(call, lines.view) * (double)lines.count *
@@ -84,7 +106,8 @@ static bool measure_ports(const Variant *v, const Call *call, Workload *work) {
         const PortInfo *port = &v->ports[i];
         if (!layout_fits(call, i, (Layout)port->layout))
             return false;
-        work->reductions += reduction_size(v, call, i);
+        if (port->reduction != REDUCE_NONE)
+            measure_reduction(v, call, i, work);
         if (port->axes == AXES_MN)
             work->epilogue_bytes += (double)distinct_entries(call, call_port(call, i)) *
                                     (double)call->m * (double)call->n * port->size;
