@@ -44,11 +44,6 @@ static double store_waste(const Model *m) {
            ends_waste(m, w->skewed_result * r->skewed_ends, side, by_columns ? w->m : w->n);
 }
 
-static double stored_bytes(const Model *m) {
-    const double elements = (double)m->work->m * (double)m->work->n * (double)m->work->entries;
-    return m->live * m->work->epilogue_bytes / elements * store_waste(m);
-}
-
 static double epilogue_time(const Model *m) {
     const Variant *v = m->v;
     const CommonRates *r = &m->rates->common;
@@ -59,7 +54,7 @@ static double epilogue_time(const Model *m) {
         larger(r->instruction, r->issue * (double)ceil_div(v->tile_warps, 4) * m->ctas_on_sm);
     const double issuing = slabs * (r->slab + m->work->reduce_launches * r->partial_result) +
                            v->epilogue_instructions * each;
-    return overlapped_time(r->step_friction, issuing, stored_bytes(m) / r->store_burst);
+    return overlapped_time(r->step_friction, issuing, m->stored / r->store_burst);
 }
 
 static double busiest_sm(const Model *m) {
@@ -71,7 +66,7 @@ static double busiest_sm(const Model *m) {
                          larger(tiles - 1, 0) * m->family->next_tile_time(m);
     const double epilogue = tiles > 0 ? epilogue_time(m) : 0;
     // Hidden or not, results leave an SM only so fast.
-    const double stores = m->ctas_on_sm * tiles * stored_bytes(m) / m->rates->common.store_rate;
+    const double stores = m->ctas_on_sm * tiles * m->stored / m->rates->common.store_rate;
     if (m->v->teams * m->ctas_on_sm == 1 || tiles <= 1)
         return larger(loops + tiles * epilogue, stores);
     // All but the last epilogue can hide behind the main loop of another team, or another CTA.
@@ -184,23 +179,16 @@ static double reductions(const Model *m) {
 
 // ---- The whole ----
 
-// The bytes of A, or of all the Bs, that a step brings into a CTA.
-static double brought_bytes(const Variant *v, const Workload *work, int factor) {
-    const FamilyModel *family = family_model(v->family);
-    int lines = factor_extent(v, factor);
-    if (!family->copies_whole_tiles)
-        lines = staged_lines((int)min64(factor == 0 ? work->m : work->n, lines),
-                             factor_is_mn_major(v, factor) && family->uses_tma);
-    return (double)lines * (factor == 0 ? 1 : v->sets) * v->step_k * factor_size(v, factor);
-}
-
+// No tactic beats the steps shared evenly among all SMs, with no epilogue and with memory for free.
 double least_clocks(const Gpu *gpu, const Variant *v, const Workload *work) {
-    const double bytes = brought_bytes(v, work, 0) + brought_bytes(v, work, 1);
-    const double step = larger(v->step_clocks, bytes / gpu->rates->common.sm_rate);
-    const double steps = (double)work->tiles * (double)work->steps * variant_cluster(v);
+    const CommonRates *r = &gpu->rates->common;
     const Tactic no_ctas = {0};
-    const Model empty = {.gpu = gpu, .rates = gpu->rates, .v = v, .tactic = &no_ctas};
-    return steps * step / gpu->sms + family_model(v->family)->launch_time(&empty);
+    const Model m = {.gpu = gpu, .rates = gpu->rates, .v = v, .work = work, .tactic = &no_ctas};
+    const double step = larger(v->step_clocks, step_bytes(&m) / r->sm_rate);
+    const double busy =
+        (double)work->tiles * (double)work->steps * variant_cluster(v) * step / gpu->sms;
+    return larger(busy, power(&m, 0, 0) + r->idle_energy * busy) +
+           family_model(v->family)->launch_time(&m);
 }
 
 Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const Tactic *tactic) {
@@ -214,13 +202,11 @@ Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const 
         .tactic = tactic,
         .ctas_on_sm = (double)ceil_div((int64_t)tactic->clusters * variant_cluster(v), gpu->sms),
         .doublings = variant_cluster(v) == 4 ? 2 : variant_cluster(v) - 1,
-        .factors = {{.step = brought_bytes(v, work, 0),
-                     .readers = work->columns,
+        .factors = {{.readers = work->columns,
                      .concurrent_readers =
                          min64(work->columns, ceil_div(tactic->clusters, tactic->stripe)),
                      .multicast_ctas = v->cluster_n},
-                    {.step = brought_bytes(v, work, 1),
-                     .readers = work->rows,
+                    {.readers = work->rows,
                      .concurrent_readers =
                          min64(work->rows, max64(tactic->stripe, tactic->clusters / work->columns)),
                      .multicast_ctas = v->cluster_m}},
@@ -228,8 +214,9 @@ Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const 
                          min64(v->tile_n, round_up(work->n, v->slab_n))),
     };
     count_traffic(&m);
-    const double l2 = m.factors[0].loaded + m.factors[1].loaded +
-                      work->epilogue_bytes * store_waste(&m) * r->l2_writes;
+    const double stored = work->epilogue_bytes * store_waste(&m);
+    m.stored = m.live * stored / ((double)work->m * (double)work->n * (double)work->entries);
+    const double l2 = m.factors[0].loaded + m.factors[1].loaded + stored * r->l2_writes;
     const double dram =
         dram_reads(&m, 0) + dram_reads(&m, 1) + work->epilogue_bytes * r->dram_writes;
     Cost cost = {

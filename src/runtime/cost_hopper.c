@@ -11,13 +11,13 @@ static double asking_time(const Model *m, int operand) {
     const double line = r->line + w->straddling[operand] * r->straddling_line +
                         w->skewed[operand] * r->skewed_line + w->zeroed[operand] * r->zeroed_line +
                         missing / (1 + (reuse - 1) / r->missing_readers);
-    return in->step / in->multicast_ctas / SWIZZLE_BYTES * line;
+    return w->step_bytes[operand] / in->multicast_ctas / SWIZZLE_BYTES * line;
 }
 
 static double arrival_time(const Model *m) {
     const HopperRates *r = &m->rates->hopper;
-    const double multicast = (m->factors[0].multicast_ctas > 1) * m->factors[0].step +
-                             (m->factors[1].multicast_ctas > 1) * m->factors[1].step;
+    const double multicast = (m->factors[0].multicast_ctas > 1) * m->work->step_bytes[0] +
+                             (m->factors[1].multicast_ctas > 1) * m->work->step_bytes[1];
     return larger(step_bytes(m) / m->rates->common.sm_rate,
                   m->doublings == 1 ? multicast / r->pair_rate : 0);
 }

@@ -6,7 +6,6 @@
 
 // The bytes that move of A, or of all the Bs.
 typedef struct {
-    double step;                // bytes that a step brings into a CTA
     double loaded;              // that all clusters together ask L2 for
     double fetched;             // that L2 must get from DRAM
     int64_t readers;            // clusters that need each line
@@ -24,6 +23,7 @@ struct Model {
     double ctas_on_sm; // CTAs on the busiest SM
     double doublings;  // of the cluster
     double live;       // elements of a CTA's tile that are inside the matrix
+    double stored;     // What a tile's epilogue costs to store, in bytes of long aligned lines.
     Traffic factors[2];
 };
 
@@ -42,7 +42,7 @@ static inline double overlapped_time(double friction, double a, double b) {
 }
 
 static inline double step_bytes(const Model *m) {
-    return m->factors[0].step + m->factors[1].step;
+    return m->work->step_bytes[0] + m->work->step_bytes[1];
 }
 
 // L2 answers those who ask for the same part of a line one by one, however many SMs they are on.

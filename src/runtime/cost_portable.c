@@ -7,7 +7,7 @@ static double copying_time(const Model *m, int operand) {
     const PortableRates *r = &m->rates->portable;
     const int align = v->factor_align[operand];
     const double instructions =
-        m->factors[operand].step / (align > 0 ? align : factor_size(v, operand)) / WARP_SIZE;
+        m->work->step_bytes[operand] / (align > 0 ? align : factor_size(v, operand)) / WARP_SIZE;
     const double each = align == 0             ? r->gathered_copy
                         : align < WORD_BYTES   ? r->relayed_copy
                         : align < VECTOR_BYTES ? r->narrow_copy

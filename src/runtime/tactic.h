@@ -46,6 +46,7 @@ typedef struct {
     double a_bytes;                // The size of A in one launch.
     double b_bytes;                // The size of all the Bs in one launch.
     double epilogue_bytes;         // The size of the matrices that the epilogue reads or writes.
+    double step_bytes[2];          // The bytes that a step brings into a CTA.
     bool skewed[2];                // What lines_are_skewed says of the factor.
     double straddling[2];          // The share of its boxes' lines that lie across two of L2's.
     double zeroed[2];              // The share of those lines that TMA pads or fills with zeros.

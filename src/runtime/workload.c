@@ -74,6 +74,16 @@ static double queued(const Variant *v, const Lines *lines, bool mn_major, int op
     return is_cut ? (double)count / (double)ceil_div(bytes, SWIZZLE_BYTES) : 0;
 }
 
+// The bytes of A, or of all the Bs, that a step brings into a CTA.
+static double brought_bytes(const Variant *v, const Workload *work, int factor) {
+    const FamilyModel *family = family_model(v->family);
+    int lines = factor_extent(v, factor);
+    if (!family->copies_whole_tiles)
+        lines = staged_lines((int)min64(factor == 0 ? work->m : work->n, lines),
+                             factor_is_mn_major(v, factor) && family->uses_tma);
+    return (double)lines * (factor == 0 ? 1 : v->sets) * v->step_k * factor_size(v, factor);
+}
+
 // Measures the factors. Returns false if the variant can neither read nor repack one of them.
 static bool measure_factors(const Variant *v, const Call *call, Workload *work) {
     for (int i = 0; i <= call->b_count && call->k > 0; i++) {
@@ -131,6 +141,8 @@ bool workload_measure(const Variant *v, const Call *call, Workload *work) {
         return false;
     work->tiles = work->rows * work->columns * work->entries;
     work->steps = max64(ceil_div(call->k, v->step_k), 1);
+    for (int i = 0; i < 2; i++)
+        work->step_bytes[i] = brought_bytes(v, work, i);
 
     return (v->batched || call->batch_rank == 0) && measure_factors(v, call, work) &&
            measure_ports(v, call, work);
