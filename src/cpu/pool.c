@@ -143,12 +143,17 @@ static void start_workers(int count) {
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
+    // A worker is detached from its start. A fork just before a pthread_detach would leave the
+    // child a joinable thread that does not exist, which ThreadSanitizer takes for a fatal error.
+    pthread_attr_t detached;
+    pthread_attr_init(&detached);
+    pthread_attr_setdetachstate(&detached, PTHREAD_CREATE_DETACHED);
     pthread_t worker;
-    while (pool.workers < count && pthread_create(&worker, NULL, serve, NULL) == 0) {
+    while (pool.workers < count && pthread_create(&worker, &detached, serve, NULL) == 0) {
         pthread_setname_np(worker, "tilewright");
-        pthread_detach(worker);
         pool.workers++;
     }
+    pthread_attr_destroy(&detached);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
