@@ -13,7 +13,7 @@ static const Rates H100_RATES = {
 #include "plan/h100_rates.h"
 };
 
-// No other GPU has been measured, so each borrows the H100's rates.
+// The columns are Gpu's fields. Only the H100 has been measured, so the others borrow its rates.
 static const Gpu GPUS[] = {
     {"A100", "sm_80", 80, 108, 163 * KIB, 164 * KIB, 1024, 40 * MIB, 1.41, 1250, &H100_RATES},
     {"A10", "sm_86", 86, 72, 99 * KIB, 100 * KIB, 512, 6 * MIB, 1.70, 320, &H100_RATES},

@@ -10,7 +10,7 @@
 enum {
     LONGEST_NAME = 64,
     KERNEL_REGISTERS = 32,
-    MOST_SUM_REGISTERS = 512, // past twice what a thread can have, hardly any would be registers
+    MOST_SUM_REGISTERS = 512, // This is twice what a thread has. The excess spills to memory.
     DEEPEST_TILE = 1024
 };
 
@@ -114,7 +114,8 @@ static const char *fit_tile(Micro *micro, bool choose_warps, const Gpu *gpu) {
 static void warn_of_spills(MicroPlan *plan) {
     const Micro *micro = &plan->micro;
     const int registers = registers_for_warps(micro_warps(micro));
-    // With less room than that it is slower, since loads cannot start early, but does not spill.
+    // Registers for a second set of fragments only let loads start early. Without them the tile is
+    // slower but does not spill, so they do not count.
     const int needed = micro_kernel_registers(micro) - micro_fragment_registers(micro);
     if (needed <= registers)
         return;

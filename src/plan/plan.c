@@ -7,22 +7,23 @@
 
 typedef struct {
     const Task *task;
-    Plan *plans; // in order of time
+    Plan *plans; // The best so far, quickest first.
     int capacity;
     int count;
-    const Blueprint *blueprint; // the one being weighed
+    const Blueprint *blueprint; // The one being weighed.
     Workload work;
-    int64_t least_workspace; // that any blueprint needs unsplit; -1 if none can take the call
-    tw_error uncopyable;     // why an input could not be repacked, if one could not
+    int64_t least_workspace; // The least that a blueprint needs, or -1 if none takes the call.
+    tw_error uncopyable;     // Why a factor could not be repacked, if one could not.
 } Ranking;
 
 static void rank_tactic(void *context, const Tactic *tactic) {
     Ranking *r = context;
-    // Unsplit, a variant with the finishing kernel has a twin without it.
+    // With no split the finishing kernel is unused, and the same variant is also offered without
+    // it.
     const bool has_twin = r->task->schedule.limits.fixup != FIXUP_KERNEL;
     if (r->blueprint->variant.fixup == FIXUP_KERNEL && tactic->pieces == 0 && has_twin)
         return;
-    // Ping-pong needs a second tile.
+    // Two teams take tiles in turn, so with one tile for each cluster the second would stand idle.
     if (r->blueprint->variant.teams > 1 && r->task->schedule.teams == 0 && tactic->pieces == 0 &&
         r->work.tiles <= tactic->clusters && r->count > 0)
         return;
@@ -39,7 +40,7 @@ static void rank_tactic(void *context, const Tactic *tactic) {
         r->plans[place].blueprint.variant.fixup = FIXUP_NONE;
 }
 
-// After a blueprint has failed to measure the call.
+// A blueprint could not take the call. If a factor was the reason, this keeps it for the message.
 static void note_uncopyable(Ranking *r, const Variant *v, const Call *call) {
     for (int i = 0; i <= call->b_count && !r->uncopyable.message[0]; i++) {
         if (r->work.repacked[i] >= 0)

@@ -1,5 +1,6 @@
-// The cost model. A launch can end no sooner than its busiest SM does, than its bytes can pass L2
-// and DRAM, or than the power limit lets it. To that come the launch, and the kernels around it.
+// The cost model. Timing every possible kernel would take minutes, so the planner predicts instead.
+// A launch can end no sooner than its busiest SM does, than its bytes can pass L2 and DRAM, or than
+// the chip's power limit lets it. To the tightest limit come the launch and the kernels around it.
 #include "runtime/cost.h"
 
 #include "runtime/cost_model.h"
@@ -14,15 +15,16 @@ int64_t busiest_steps(const Workload *work, const Tactic *t) {
 
 // ---- An SM's tiles ----
 
-// Where tiles share a sector, L2 must fetch it from DRAM, unless the whole result stays there.
-// `bytes` is what that costs, for each piece of a line that is `side` elements long.
+// DRAM is written in whole sectors. If a tile's part of a line ends inside one, L2 must first read
+// that sector, unless the whole result stays in L2. `bytes` is what that costs for each part, which
+// is `side` elements of a line of `length`.
 static double ends_waste(const Model *m, double bytes, int64_t side, int64_t length) {
     const double result = m->work->epilogue_bytes;
     const double missing = result / (result + m->rates->common.result_room * m->gpu->l2_bytes);
     return side < length ? missing * bytes / (double)(side * m->v->ports[0].size) : 0;
 }
 
-// What the epilogue's matrices cost, for their bytes, beyond those in long aligned lines.
+// How many times more the epilogue's matrices cost to move than they would in long aligned lines.
 static double store_waste(const Model *m) {
     const Variant *v = m->v;
     const CommonRates *r = &m->rates->common;
@@ -48,8 +50,8 @@ static double epilogue_time(const Model *m) {
     const Variant *v = m->v;
     const CommonRates *r = &m->rates->common;
     const double slabs = (double)v->tile_m * v->tile_n / SLAB_M / v->slab_n / v->tile_warps;
-    // One warp waits on its own instructions. Several on one of the SM's four schedulers take
-    // turns.
+    // An SM has four schedulers, which each issue one warp's instruction at a time. A warp that has
+    // one to itself waits for its own results. Warps that share one wait for their turns.
     const double each =
         larger(r->instruction, r->issue * (double)ceil_div(v->tile_warps, 4) * m->ctas_on_sm);
     const double issuing = slabs * (r->slab + m->work->reduce_launches * r->partial_result) +
@@ -65,7 +67,7 @@ static double busiest_sm(const Model *m) {
     const double loops = (double)busiest_steps(m->work, t) * m->family->step_time(m) +
                          larger(tiles - 1, 0) * m->family->next_tile_time(m);
     const double epilogue = tiles > 0 ? epilogue_time(m) : 0;
-    // Hidden or not, results leave an SM only so fast.
+    // Even where an epilogue overlaps other work, results leave an SM only so fast.
     const double stores = m->ctas_on_sm * tiles * m->stored / m->rates->common.store_rate;
     if (m->v->teams * m->ctas_on_sm == 1 || tiles <= 1)
         return larger(loops + tiles * epilogue, stores);
@@ -76,8 +78,9 @@ static double busiest_sm(const Model *m) {
 
 // ---- Memory ----
 
-// Each stripe reads all of B, and each wave its stripe of A: from DRAM, unless they stay in L2.
-// Multicast loads a line once for the cluster. What lies past an edge is not loaded.
+// Many tiles need the same lines, and a second reading comes from DRAM again unless the lines have
+// stayed in L2. Each stripe of tiles reads all of B, and each wave reads its stripe's part of A.
+// Multicast loads a line once for a whole cluster. What lies past an edge is not loaded.
 static void count_traffic(Model *m) {
     const Workload *w = m->work;
     const double room = m->gpu->l2_bytes / 2 * (double)w->entries;
@@ -92,8 +95,9 @@ static void count_traffic(Model *m) {
     m->factors[1].loaded = depth * factor_size(m->v, 1) * (double)(w->n * w->rows) * m->v->sets;
 }
 
-// Stream-K's clusters drift apart in K. And a piece that is longer than a tile takes neighbouring
-// tiles one after the other, so what they share comes from DRAM again unless it stays in L2.
+// Clusters share lines in L2 only if they read them at about the same time. Under Stream-K they do
+// not: each starts at its own place in K, and a piece that is longer than a tile takes neighbouring
+// tiles one after the other. This gives the bytes that therefore come from DRAM again.
 static double stream_k_rereads(const Model *m, const Traffic *in, double reads) {
     const Tactic *t = m->tactic;
     const double l2 = m->gpu->l2_bytes;
@@ -106,15 +110,17 @@ static double stream_k_rereads(const Model *m, const Traffic *in, double reads) 
     return share * larger(drifted, missing * missing * lesser(shared, reads * later_passes));
 }
 
-// What an input's bytes from DRAM cost, in bytes that one cluster reads in whole lines.
+// What a factor's bytes from DRAM cost, in bytes that one cluster reads in whole lines.
 static double dram_reads(const Model *m, int operand) {
     const Variant *v = m->v;
     const CommonRates *r = &m->rates->common;
     const Traffic *in = &m->factors[operand];
-    // L2 has two halves, and the more clusters read a line, the likelier it takes a second trip.
+    // L2 has two halves, each near half of the SMs. The more clusters read a line, the likelier it
+    // is that both halves need it.
     const double others = (double)(in->readers - 1);
     const double trips = 1 + r->many_readers * others / (others + r->half_readers);
-    // Across K, the bytes beside a cluster's lines are another's, and may have to come again.
+    // DRAM sends more than was asked for. Where lines run along M or N, the extra bytes belong to
+    // another cluster's tile, and may have left L2 before it wants them.
     const int side = operand == 0 ? v->tile_m * v->cluster_m : v->tile_n * v->cluster_n;
     const bool mn_major = factor_is_mn_major(v, operand);
     const bool drifts = m->tactic->split == SPLIT_STREAM_K;
@@ -124,6 +130,7 @@ static double dram_reads(const Model *m, int operand) {
     return reads + (drifts ? stream_k_rereads(m, in, reads) : 0);
 }
 
+// The clocks that the launch takes if the power limit alone holds it back.
 static double power(const Model *m, double l2, double dram) {
     const Variant *v = m->v;
     const CommonRates *r = &m->rates->common;
@@ -138,6 +145,7 @@ static double power(const Model *m, double l2, double dram) {
 
 // ---- Before and after the main loop ----
 
+// The time to write split tiles' partial sums to L2, and to read and add them.
 static double fixup(const Model *m) {
     const Tactic *t = m->tactic;
     const CommonRates *r = &m->rates->common;
@@ -148,7 +156,7 @@ static double fixup(const Model *m) {
     const double one = bytes / r->partial_rate;
     const double peers = (double)ceil_div(t->pieces, t->split_tiles);
     if (m->v->fixup == FIXUP_KERNEL) {
-        // A warp has 512 bytes from each lane in flight at once.
+        // The finishing kernel's warps wait for their loads in rounds, a slab at a time.
         const double trips = peers * m->v->sets * m->v->slab_n * m->v->sum_size / 1024;
         const double rounds = larger(bytes / peers / (double)(m->v->teams * m->v->tile_warps) /
                                          (SLAB_M * m->v->slab_n * m->v->sets * m->v->sum_size),
@@ -156,7 +164,7 @@ static double fixup(const Model *m) {
         return larger(one, all) + r->finish + all * r->finish_reads +
                rounds * larger(trips, 1) * r->round_trip;
     }
-    // With pieces of a tile or more, the partial sum was published long ago.
+    // If pieces are a tile long or more, a partial sum is written long before its owner needs it.
     if (t->pieces <= t->split_tiles)
         return larger(one, all) + one + r->flag / 2;
     const double others = t->pieces % t->split_tiles == 0 ? peers - 1 : peers;

@@ -1,7 +1,7 @@
 // The dot kernel's part of the cost model.
 #include "runtime/cost_model.h"
 
-// Its warps wait for each step's loads, and only other warps hide that.
+// A warp loads straight into registers and waits for them, so only other warps can use that time.
 static double dot_step(const Model *m) {
     const Variant *v = m->v;
     const DotRates *r = &m->rates->dot;

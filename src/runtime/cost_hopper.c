@@ -1,7 +1,8 @@
 // The Hopper kernel's part of the cost model.
 #include "runtime/cost_model.h"
 
-// A line that few clusters read is still on its way from DRAM when each of them asks for it.
+// The time that TMA takes to ask for a step's lines of one factor. A line that few clusters read
+// costs more, since it is still on its way from DRAM when each of them asks for it.
 static double asking_time(const Model *m, int operand) {
     const HopperRates *r = &m->rates->hopper;
     const Workload *w = m->work;
@@ -14,6 +15,7 @@ static double asking_time(const Model *m, int operand) {
     return w->step_bytes[operand] / in->multicast_ctas / SWIZZLE_BYTES * line;
 }
 
+// The time that a step's bytes take to enter an SM.
 static double arrival_time(const Model *m) {
     const HopperRates *r = &m->rates->hopper;
     const double multicast = (m->factors[0].multicast_ctas > 1) * m->work->step_bytes[0] +
@@ -32,7 +34,8 @@ static double hopper_step(const Model *m) {
                                   larger(queueing_time(m, r->queued_line), arrival_time(m)));
     const double busy = (m->ctas_on_sm + (m->ctas_on_sm - 1) * r->crowding) *
                         overlapped_time(r->load_friction, multiplying, loading);
-    // A stage is loaded, multiplied, and let go only once the next one has come.
+    // Loads hide their latency only if enough stages are on their way. One stage is not, since a
+    // stage is let go only once the next one has come.
     const double latency = r->latency + r->peer_latency * m->doublings;
     return overlapped_time(m->rates->common.step_friction, busy,
                            larger((latency + multiplying) / (v->stages - 1), r->least_step));

@@ -4,13 +4,13 @@
 
 #include "runtime/tactic.h"
 
-// The bytes that move of A, or of all the Bs.
+// How A, or all the Bs, travel from DRAM through L2 to the SMs.
 typedef struct {
-    double loaded;              // that all clusters together ask L2 for
-    double fetched;             // that L2 must get from DRAM
-    int64_t readers;            // clusters that need each line
-    int64_t concurrent_readers; // those of them that run at the same time
-    int multicast_ctas;         // CTAs of one cluster that need it
+    double loaded;              // The bytes that all clusters together ask L2 for.
+    double fetched;             // The bytes that L2 must get from DRAM.
+    int64_t readers;            // The clusters that need each line.
+    int64_t concurrent_readers; // Those of them that run at the same time.
+    int multicast_ctas;         // The CTAs of one cluster that need it, and share one load.
 } Traffic;
 
 struct Model {
@@ -20,9 +20,9 @@ struct Model {
     const Variant *v;
     const Workload *work;
     const Tactic *tactic;
-    double ctas_on_sm; // CTAs on the busiest SM
-    double doublings;  // of the cluster
-    double live;       // elements of a CTA's tile that are inside the matrix
+    double ctas_on_sm; // The CTAs on the busiest SM.
+    double doublings;  // It is 0, 1 or 2, for a cluster of 1, 2 or 4 CTAs.
+    double live;       // The elements of a CTA's tile that are inside the matrix.
     double stored;     // What a tile's epilogue costs to store, in bytes of long aligned lines.
     Traffic factors[2];
 };
@@ -55,8 +55,9 @@ static inline double launched_ctas(const Model *m) {
     return (double)m->tactic->clusters * variant_cluster(m->v);
 }
 
-// The next kernel sets up during this one only if there is room for it, on these SMs or on others.
-// Behind a repacking kernel, room on an SM only lets a launch's own CTAs double up.
+// A launch is quicker if the next kernel can set itself up while this one still runs, which needs
+// room on the SMs for the CTAs of both. After a repacking kernel only idle SMs count as room, since
+// a launch's own CTAs would take the second place on an SM.
 static inline double start_time(const Model *m) {
     const CommonRates *r = &m->rates->common;
     const double room = (double)m->gpu->sms * (m->v->repacks ? 1 : m->v->ctas_per_sm);

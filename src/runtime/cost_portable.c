@@ -1,7 +1,8 @@
 // The portable kernel's part of the cost model.
 #include "runtime/cost_model.h"
 
-// What copying an operand costs beyond what it would in whole vectors and long lines.
+// What copying a factor to shared memory costs beyond what it would in whole vectors and long
+// lines.
 static double copying_time(const Model *m, int operand) {
     const Variant *v = m->v;
     const PortableRates *r = &m->rates->portable;
@@ -18,7 +19,8 @@ static double copying_time(const Model *m, int operand) {
     return instructions * each + is_cut * v->step_k * r->cut_line;
 }
 
-// Its warps do their own loading, and meet at every step. Only cp.async runs several steps ahead.
+// The same warps load and multiply, and all meet at every step. Only aligned factors can be loaded
+// several steps ahead, by cp.async. The others' loads are waited for in every step.
 static double portable_step(const Model *m) {
     const Variant *v = m->v;
     const PortableRates *r = &m->rates->portable;

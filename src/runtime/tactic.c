@@ -2,8 +2,8 @@
 #include "runtime/cost.h"
 
 enum {
-    SHORTEST_PIECE = 4, // steps; a shorter one cannot pay for its partial sum
-    MOST_PIECES = 16384 // so that piece_start stays within 31 bits
+    SHORTEST_PIECE = 4, // A piece of fewer steps saves less time than its partial sum costs.
+    MOST_PIECES = 16384 // This keeps piece_start's arithmetic within 31 bits.
 };
 
 typedef struct {
@@ -14,11 +14,12 @@ typedef struct {
     TacticVisitor *visit;
     void *context;
     Tactic common;
-    int64_t slots;       // clusters that run at once
-    int64_t most_pieces; // that the workspace holds
+    int64_t slots;       // The clusters that can run at once.
+    int64_t most_pieces; // The pieces whose partial sums fit in the workspace.
 } Search;
 
-// The tiles in flight share the most operands when they cover a square.
+// Tiles that run at the same time share their lines of A and B in L2, and need the fewest lines if
+// they cover a square. So a stripe has about as many rows of tiles as that square.
 static int choose_stripe(const Search *s) {
     if (s->limits->stripe > 0)
         return (int)min64(s->limits->stripe, s->work->rows);
@@ -33,8 +34,8 @@ static int choose_stripe(const Search *s) {
 static int choose_hints(const Search *s) {
     if (s->limits->hints > 0)
         return s->limits->hints - 1;
-    // An operand streams if all who read a line of it do so at about the same time. The smaller one
-    // of a lopsided pair is worth keeping even so.
+    // L2 need not keep a factor if all who read a line of it do so at about the same time. One that
+    // is far smaller than the other is worth keeping even so.
     const Workload *work = s->work;
     const bool at_once = work->tiles <= s->slots;
     const bool a = (at_once || work->columns == 1) && 4 * work->a_bytes >= work->b_bytes;
@@ -54,7 +55,8 @@ static int64_t pieces_that_fit(const Search *s) {
 static bool can_split(const Search *s, int split, int64_t split_tiles, int64_t pieces) {
     if (pieces > s->most_pieces || split_tiles * s->work->steps > INT32_MAX)
         return false;
-    // An owner may wait only for earlier clusters, so no cluster may hold a second piece.
+    // An owner waits for its tile's other pieces. A piece that was queued behind a waiting cluster
+    // would never start, so each piece needs a cluster of its own.
     if (s->v->fixup == FIXUP_OWNER)
         return pieces <= s->slots;
     return s->v->fixup == FIXUP_KERNEL && split != SPLIT_STREAM_K;
@@ -67,11 +69,11 @@ static void offer(const Search *s, int split, int64_t split_tiles, int64_t piece
     tactic.split = split;
     if (split == SPLIT_STREAM_K && s->limits->hints == 0 && s->work->rows > 1 &&
         s->work->columns > 1)
-        tactic.hints &= STREAM_RESULT; // its clusters come to the same lines at different times
+        tactic.hints &= STREAM_RESULT; // Its clusters come to a line at different times.
     tactic.split_tiles = (int)split_tiles;
     tactic.pieces = (int)pieces;
     tactic.clusters = (int)min64(s->slots, max64(pieces, s->work->tiles - split_tiles));
-    // So few clusters would be one to an SM anyway.
+    // So few clusters get an SM each anyway, and that tactic is offered with an occupancy of 1.
     if (s->limits->occupancy == 0 && tactic.occupancy > 1 &&
         tactic.clusters <= s->slots / tactic.occupancy)
         return;
@@ -114,7 +116,7 @@ static void offer_all(const Search *s) {
     if (left == 0 || s->work->steps < 2LL * SHORTEST_PIECE)
         return;
     offer_stream_k(s);
-    // A second kernel never pays for the sake of a last wave.
+    // A finishing kernel costs more than it can save on the last of several waves.
     if (s->v->fixup == FIXUP_KERNEL && left < s->work->tiles && s->limits->fixup == 0)
         return;
     const int64_t most =
@@ -131,7 +133,8 @@ void tactics_visit(const Gpu *gpu, const Variant *v, const Workload *work, const
     if (workspace_map(v, work, 0).size > limits->workspace)
         return;
     s.most_pieces = pieces_that_fit(&s);
-    // The hardware spreads CTAs over all SMs before it doubles up, so a cap means one for each.
+    // The hardware gives every SM a CTA before it gives any a second. So to stay within max_sms, a
+    // launch may have only that many CTAs.
     const bool capped = limits->max_sms > 0 && limits->max_sms < gpu->sms;
     const int sms = capped ? limits->max_sms : gpu->sms;
     const int fullest = capped ? 1 : v->ctas_per_sm;
