@@ -34,7 +34,7 @@ _TYPICAL_SIZE = 4096
 _TMA_ALIGNMENT = 16
 
 # GPU instructions where all outputs have 16 bits or fewer, and where one has more. This is a copy
-# of the costs in src/expr/ops.c that are not 1.
+# of the costs in src/expr/ops.h that are not 1.
 _INSTRUCTIONS = {
     **dict.fromkeys(("acc", "acc2"), (0, 0)),
     **dict.fromkeys((*CASTS, "clamp", "scale_or_zero"), (2, 2)),
