@@ -1,11 +1,9 @@
-// Finds the CPU's instruction sets, caches and cores, and reads the settings that limit them.
+// Finds the CPU's instruction sets and caches, and reads the setting that limits them.
 #include "cpu/machine.h"
 
 #include "base/setting.h"
 
 #include <pthread.h>
-#include <sched.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -74,28 +72,4 @@ tw_status machine_find(const Machine **machine, tw_error *error) {
     pthread_once(&once, find_once);
     *machine = &found;
     return found.isa ? TW_OK : FAIL(error, TW_ERROR_VALUE, "%s", setting_error.message);
-}
-
-int64_t machine_cpus(void) {
-    // The kernel refuses a mask with fewer bits than it has CPUs, and allows up to 8192 of them.
-    cpu_set_t mask[8];
-    if (sched_getaffinity(0, sizeof mask, mask) == 0)
-        return CPU_COUNT_S(sizeof mask, mask);
-    return max64(sysconf(_SC_NPROCESSORS_ONLN), 1);
-}
-
-tw_status machine_threads(const tw_options *options, int *threads, tw_error *error) {
-    int64_t count = options->threads;
-    const char *setting = count > 0 ? NULL : setting_text("TILEWRIGHT_NUM_THREADS");
-    if (setting) {
-        char *end = NULL;
-        count = strtoll(setting, &end, 10);
-        if (*end || count < 0)
-            return FAIL(error, TW_ERROR_VALUE,
-                        "TILEWRIGHT_NUM_THREADS is '%s', but must be a number of threads, or 0 "
-                        "for one on each CPU",
-                        setting);
-    }
-    *threads = (int)min64(count > 0 ? count : machine_cpus(), MAX_THREADS);
-    return TW_OK;
 }

@@ -4,8 +4,6 @@
 
 #include "cpu/kernels.h"
 
-enum { MAX_THREADS = 256 };
-
 typedef struct {
     const char *name; // as TILEWRIGHT_CPU_ISA spells it
     const Kernels *f32;
@@ -23,11 +21,5 @@ int machine_isas(const Isa **isas);
 
 // Looks at the CPU and at TILEWRIGHT_CPU_ISA on the first call only.
 tw_status machine_find(const Machine **machine, tw_error *error);
-
-// Those that this thread may run on.
-int64_t machine_cpus(void);
-
-// options->threads, else TILEWRIGHT_NUM_THREADS, else the CPUs that this thread may run on.
-tw_status machine_threads(const tw_options *options, int *threads, tw_error *error);
 
 #endif

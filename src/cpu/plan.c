@@ -1,6 +1,7 @@
 // Sizes the blocks of a product from the caches, and shares them among threads.
 #include "cpu/plan.h"
 
+#include "cpu/cores.h"
 #include "cpu/method.h"
 
 enum {
@@ -201,7 +202,7 @@ tw_status cpu_plan(const Problem *problem, const Program *program, const tw_opti
     size_groups(plan, machine);
     size_blocks(plan);
     if (cycles >= 2 * THREAD_CYCLES) {
-        TRY(machine_threads(options, &plan->threads, error));
+        TRY(cores_for_call(options, &plan->threads, error));
         if (cycles < (double)plan->threads * THREAD_CYCLES)
             plan->threads = (int)(cycles / THREAD_CYCLES);
         if (plan->threads > 1 && !plan->reduces)

@@ -3,6 +3,7 @@
 #include "cpu/pool.h"
 
 #include "base/clock.h"
+#include "cpu/cores.h"
 #include "cpu/kernels.h"
 
 #include <fenv.h>
@@ -148,9 +149,12 @@ static void start_workers(int count) {
     pthread_attr_t detached;
     pthread_attr_init(&detached);
     pthread_attr_setdetachstate(&detached, PTHREAD_CREATE_DETACHED);
+    // A new thread inherits its maker's CPUs, and the caller may be pinned to one.
+    const CoreMask cores = cores_of_process();
     pthread_t worker;
     while (pool.workers < count && pthread_create(&worker, &detached, serve, NULL) == 0) {
         pthread_setname_np(worker, "tilewright");
+        pthread_setaffinity_np(worker, sizeof cores, cores.sets);
         pool.workers++;
     }
     pthread_attr_destroy(&detached);

@@ -1,7 +1,7 @@
 // Builds several kernels at once. Each thread, the caller's too, takes the next that is waiting.
 #include "engine/builds.h"
 
-#include "cpu/machine.h"
+#include "cpu/cores.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -37,7 +37,7 @@ static void *build_rest(void *queue) {
 void builds_run(Build *builds, int count, const Epilogue *epilogue, const char *arch,
                 BuildWatcher *watch, void *context) {
     Queue queue = {.builds = builds, .count = count, .epilogue = epilogue, .arch = arch};
-    const int wanted = (int)min64(min64(machine_cpus(), count), MAX_SET_SIZE) - 1;
+    const int wanted = (int)min64(min64(cores_usable(), count), MAX_SET_SIZE) - 1;
     pthread_t helpers[MAX_SET_SIZE];
     int started = 0;
     while (started < wanted && pthread_create(&helpers[started], NULL, build_rest, &queue) == 0)

@@ -66,18 +66,59 @@ def test_an_unknown_instruction_set_is_refused(backend):
     assert "TILEWRIGHT_CPU_ISA is 'sse9', but must be portable, avx2 or avx512" in printed
 
 
-def test_the_option_then_the_setting_then_the_affinity_gives_the_threads(monkeypatch):
+def test_the_option_then_our_setting_then_openmps_gives_the_threads(monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "5")
+    monkeypatch.setenv("OMP_NUM_THREADS", "7,2")
     assert plan(2000, 2000, 2000, threads=3)["threads"] == 3
     assert plan(2000, 2000, 2000)["threads"] == 5
     monkeypatch.delenv("TILEWRIGHT_NUM_THREADS")
-    allowed = os.sched_getaffinity(0)
-    try:
-        for cpus in (sorted(allowed)[:1], sorted(allowed)[:2]):
-            os.sched_setaffinity(0, cpus)
-            assert plan(2000, 2000, 2000)["threads"] == len(cpus)
-    finally:
-        os.sched_setaffinity(0, allowed)
+    assert plan(2000, 2000, 2000)["threads"] == 7
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    default = plan(2000, 2000, 2000)["threads"]
+    monkeypatch.setenv("OMP_NUM_THREADS", "many")
+    assert plan(2000, 2000, 2000)["threads"] == default
+
+
+def test_a_pinned_process_gets_a_thread_for_its_cpu(backend):
+    code = """
+        import os
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        print(backend.plan(*data.factors(rng, 600, 600, 600, "f32"))["threads"])
+    """
+    unset = {"TILEWRIGHT_NUM_THREADS": None, "OMP_NUM_THREADS": None}
+    assert output_of(backend.start_python(code, **unset)) == "1\n"
+
+
+@pytest.mark.parametrize(
+    "pinned_call",
+    [
+        "ThreadPoolExecutor(1).submit(lambda: (os.sched_setaffinity(0, one), run())).result()",
+        "ctypes.CDLL('libgomp.so.1', ctypes.RTLD_GLOBAL); run()",
+    ],
+    ids=["by-the-caller", "by-openmp"],
+)
+def test_workers_do_not_inherit_a_callers_pinning(backend, pinned_call):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two CPUs")
+    code = f"""
+        import contextlib, ctypes, os, pathlib
+        from concurrent.futures import ThreadPoolExecutor
+        allowed = os.sched_getaffinity(0)
+        one = [min(allowed)]
+        os.environ.update(OMP_PROC_BIND="true", OMP_PLACES="threads")
+
+        def run():
+            assert len(os.sched_getaffinity(0)) == 1
+            tw.matmul(*data.factors(rng, 600, 600, 600, "f32"), threads=2)
+
+        {pinned_call}
+        tasks = pathlib.Path("/proc/self/task").iterdir()
+        for task in (each for each in tasks if each.name != str(os.getpid())):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                if (task / "comm").read_text() == "tilewright\\n":
+                    print(os.sched_getaffinity(int(task.name)) == allowed)
+    """
+    assert output_of(backend.start_python(code)) == "True\n"
 
 
 @pytest.mark.parametrize("setting", ["many", "-1", "2x"])
