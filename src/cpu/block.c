@@ -108,6 +108,7 @@ static ALWAYS_INLINE void take_a(Worker *worker, Matrix source, Product *product
 
 static ALWAYS_INLINE void take_b(Worker *worker, Matrix source, Product *product) {
     const Plan *plan = worker->plan;
+    product->b_dtype = plan->b.packed ? plan->kernels->real : plan->b.dtype;
     if (plan->along_k) {
         Matrix b = take_rows(plan, &worker->b, source, product->cols, product->depth);
         product->b = b.data;

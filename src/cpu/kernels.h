@@ -38,7 +38,8 @@ typedef struct {
     const void *b; // B(k, j) is b[j / width * b_panel + k * b_step + j % width]
     int64_t b_panel;
     int64_t b_step;
-    void *c; // C(i, j) is c[i * c_row + j]
+    tw_dtype b_dtype; // Real's, or for a few rows a narrower one, which is widened in registers
+    void *c;          // C(i, j) is c[i * c_row + j]
     int64_t c_row;
     bool add;
     bool dense_columns; // along k: one row, and B is dense columns of at least 2 elements
@@ -62,7 +63,8 @@ typedef struct {
     int tile_cols;
 
     // The register kernel: width is tile_cols. An element is one chain of multiply-adds in order of
-    // k, so its bits depend on nothing but its own row of A and column of B.
+    // k, so its bits depend on nothing but its own row of A and column of B. A narrow B must be
+    // unpacked, and A one row.
     void (*multiply)(const Product *product);
     // The same product with vectors along k, for few rows: width, a_step and b_step are 1.
     void (*multiply_along_k)(const Product *product);

@@ -7,6 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 // Where the system does not say, or says something unlikely, the nearest of these stands in.
 enum { LEAST_L1 = 32 << 10, MOST_L1 = 64 << 10, LEAST_L2 = 256 << 10, MOST_L2 = 2 << 20 };
 enum { USUAL_L2 = 512 << 10 };
@@ -31,7 +35,10 @@ int machine_isas(const Isa **isas) {
     *isas = ISAS;
 #if defined(__x86_64__)
     __builtin_cpu_init();
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    unsigned unused = 0;
+    unsigned features = 0;
+    __get_cpuid(1, &unused, &unused, &features, &unused); // clang 14 has no name for F16C.
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && features & bit_F16C) {
         bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
         return avx512 ? 3 : 2;

@@ -33,6 +33,13 @@ static bool factor_is_compact(const Plan *plan, const Factor *factor, const Mach
     return bytes <= (double)machine->l2_bytes / COMPACT_PART_OF_L2;
 }
 
+// Whether the kernel can widen a narrow B in registers, and would do so only about once for each
+// element. Short runs of B end in part of a vector too often, and that part is slow to read.
+static bool widens_b(const Plan *plan) {
+    const int64_t run = plan->along_k ? plan->problem->call.k : plan->b.count;
+    return plan->a.count <= (plan->along_k ? DOT_TILE : 1) && run > plan->kernels->tile_cols;
+}
+
 static void choose_packing(Plan *plan, const Machine *machine) {
     Factor *a = &plan->a;
     Factor *b = &plan->b;
@@ -45,7 +52,7 @@ static void choose_packing(Plan *plan, const Machine *machine) {
             !factor_is_across_k(b) || (a->count > FEW_ROWS && !factor_is_compact(plan, b, machine));
     }
     a->packed |= a->dtype != plan->kernels->real;
-    b->packed |= b->dtype != plan->kernels->real;
+    b->packed |= b->dtype != plan->kernels->real && !widens_b(plan);
 }
 
 // To move one element to or from dense rows, given which way its tensor is contiguous.

@@ -33,10 +33,11 @@ static int64_t even_part(int64_t size, int64_t most, int64_t unit) {
 
 // Whether B is read so few times, and from so far, that how it is fetched sets the speed.
 static bool b_is_bottleneck(const Plan *plan, const Machine *machine) {
-    double bytes = (double)plan->b.count * (double)plan->problem->call.k * (double)real_size(plan);
+    const int64_t size = plan->b.packed ? real_size(plan) : dtype_size(plan->b.dtype);
+    double bytes = (double)plan->b.count * (double)plan->problem->call.k * (double)size;
     if (plan->along_k)
         return bytes * (double)plan->batches > L3_OVER_L2 * (double)machine->l2_bytes &&
-               plan->problem->call.k * real_size(plan) <= SHORT_COLUMN_BYTES;
+               plan->problem->call.k * size <= SHORT_COLUMN_BYTES;
     return !plan->invariant && plan->a.count <= FEW_ROWS && factor_is_across_k(&plan->b) &&
            plan->b.count > plan->kernels->tile_cols && 2 * bytes > (double)machine->l2_bytes;
 }

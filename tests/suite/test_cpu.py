@@ -39,7 +39,8 @@ def test_each_instruction_set(backend, isa):
     code = f"""
         for dtype in ("f64", "f32", "f16", "bf16", "e4m3", "e5m2", "s8"):
             for layout in ("nn", "nt", "tn", "tt"):
-                for m, n, k in ((1, 300, 200), (5, 131, 1100), (70, 83, 1100), (200, 3, 17)):
+                few = [(rows, 131, 1100) for rows in (1, 2, 3, 4, 5)]
+                for m, n, k in (*few, (1, 300, 200), (70, 83, 1100), (200, 3, 17)):
                     a, b = data.factors(rng, m, n, k, dtype, layout, multiple=1)
                     backend.check(a, b)
             a, b = data.factors(rng, 50, 300, 20, dtype, batch=(2,))
@@ -128,6 +129,16 @@ def test_a_bad_thread_setting_is_refused_before_anything_is_written(monkeypatch,
     with pytest.raises(ValueError, match=f"TILEWRIGHT_NUM_THREADS is '{setting}'"):
         tw.matmul(np.ones((300, 300)), np.ones((300, 300)), out=out)
     assert not out.any()
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "e4m3", "e5m2", "s8"])
+@pytest.mark.parametrize(("rows", "layout"), [(1, "nn"), (1, "nt"), (4, "nt")])
+def test_few_rows_read_narrow_weights_where_they_lie(rng, dtype, rows, layout):
+    a, b = data.factors(rng, rows, 301, 203, dtype, layout, multiple=1)
+    assert not json.loads(tw.explain(a, b, format="json"))["packs_b"]
+    many = np.tile(a, (40, 1))
+    alone = tw.matmul(a, b, batch_invariant=True)
+    assert data.same_bits(alone, tw.matmul(many, b, batch_invariant=True)[:rows])
 
 
 def test_small_and_skinny_products_skip_packing_and_threads():

@@ -5,13 +5,13 @@
 
 #include "cpu/simd/vector.h"
 
+// The library's own table is in another file, so the compiler could not fold its values into code.
+static const DtypeInfo KNOWN_DTYPES[DTYPE_COUNT] = {EACH_DTYPE(DTYPE_ROW)};
+
 #if REAL_BITS == 32
 
 enum { F32_FRACTION_BITS = 23, F32_BIAS = 127, F32_MAGNITUDE = 0x7fffffff };
 enum { F32_INFINITY = 0x7f800000, BF16_NAN = 0x7fff };
-
-// The library's own table is in another file, so the compiler could not fold its values into code.
-static const DtypeInfo KNOWN_DTYPES[DTYPE_COUNT] = {EACH_DTYPE(DTYPE_ROW)};
 
 INLINE Floats power_of_two(int exponent) {
     return (Floats)splat_word((uint32_t)(exponent + F32_BIAS) << F32_FRACTION_BITS);
@@ -79,7 +79,11 @@ INLINE Vector load_as(tw_dtype dtype, const char *from) {
         return load(narrowed);
     }
     case TW_F16:
+#if defined(LOADS_F16)
+        return load_f16(from);
+#else
         return decode(TW_F16, load_16_bit(from));
+#endif
     case TW_BF16:
         return (Floats)(load_16_bit(from) << 16);
     case TW_E4M3:

@@ -3,7 +3,7 @@
 #ifndef TW_CPU_SIMD_DOT_H
 #define TW_CPU_SIMD_DOT_H
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/widen.h"
 
 enum { DOT_COLS = 4 };
 enum { DOT_SUMS = DOT_ROWS * DOT_COLS, SHORT_DEPTH = 4 * LANES, COLUMNS_AHEAD = 32 };
@@ -28,7 +28,8 @@ INLINE Vector sum_each(Vector x[LANES]) {
 // Sum number i * cols + j is of a[i] and b[j].
 typedef struct {
     const Real *a[DOT_ROWS];
-    const Real *b[DOT_SUMS];
+    const void *b[DOT_SUMS];
+    tw_dtype b_dtype;
     int rows;
     int cols;
 } DotTile;
@@ -37,7 +38,7 @@ INLINE void dot_step(const DotTile *tile, int64_t k, int64_t lanes, Vector sums[
     Vector b[DOT_SUMS];
     UNROLL
     for (int j = 0; j < tile->cols; j++)
-        b[j] = load_some(tile->b[j] + k, lanes);
+        b[j] = load_b(tile->b_dtype, tile->b[j], k, lanes);
     UNROLL
     for (int i = 0; i < tile->rows; i++) {
         Vector a = load_some(tile->a[i] + k, lanes);
@@ -47,10 +48,12 @@ INLINE void dot_step(const DotTile *tile, int64_t k, int64_t lanes, Vector sums[
     }
 }
 
-INLINE void dot_tile(const Product *product, int64_t row, int64_t col, int rows, int cols) {
+INLINE void dot_tile(const Product *product, tw_dtype dtype, int64_t row, int64_t col, int rows,
+                     int cols) {
     // Columns past the edge repeat the last one, and are not stored.
     int64_t inside = min64(cols, product->cols - col);
     DotTile tile;
+    tile.b_dtype = dtype;
     tile.rows = rows;
     tile.cols = cols;
     UNROLL
@@ -58,7 +61,7 @@ INLINE void dot_tile(const Product *product, int64_t row, int64_t col, int rows,
         tile.a[i] = (const Real *)product->a + (row + i) * product->a_row;
     UNROLL
     for (int j = 0; j < cols; j++)
-        tile.b[j] = (const Real *)product->b + (col + min64(j, inside - 1)) * product->b_panel;
+        tile.b[j] = element_at(dtype, product->b, (col + min64(j, inside - 1)) * product->b_panel);
 
     Vector sums[DOT_SUMS];
     UNROLL
@@ -87,12 +90,14 @@ INLINE void dot_tile(const Product *product, int64_t row, int64_t col, int rows,
 }
 
 // Short columns, read side by side, make no stream that the hardware would prefetch.
-INLINE void prefetch_columns(const Product *product, int64_t col, int count) {
+INLINE void prefetch_columns(const Product *product, tw_dtype dtype, int64_t col, int count) {
     if (!product->b_streams)
         return;
+    const int64_t size = KNOWN_DTYPES[dtype].bits / 8;
     for (int64_t j = col + COLUMNS_AHEAD; j < col + COLUMNS_AHEAD + count; j++) {
-        for (int64_t k = 0; k < product->depth; k += LINE_REALS)
-            prefetch(address_of(product->b, j * product->b_panel + k));
+        const uintptr_t column = (uintptr_t)product->b + (uintptr_t)(j * product->b_panel * size);
+        for (int64_t byte = 0; byte < product->depth * size; byte += CACHE_LINE)
+            prefetch(column + (uintptr_t)byte);
     }
 }
 
@@ -155,35 +160,44 @@ FUNCTION void multiply_short_columns(const Product *product) {
     }
 }
 
-FUNCTION void multiply_along_k(const Product *product) {
-    if (product->dense_columns && product->depth <= MOST_RIFFLE_DEPTH) {
-        multiply_short_columns(product);
-        return;
-    }
+INLINE void dot_columns(const Product *product, tw_dtype dtype) {
     int64_t col = 0;
     // Short sums spend their time adding up lanes, which costs least for a full set of them.
-    if (product->rows == 1 && product->depth <= SHORT_DEPTH) {
+    if (dtype == REAL_DTYPE && product->rows == 1 && product->depth <= SHORT_DEPTH) {
         for (; col + DOT_SUMS <= product->cols; col += DOT_SUMS) {
-            prefetch_columns(product, col, DOT_SUMS);
-            dot_tile(product, 0, col, 1, DOT_SUMS);
+            prefetch_columns(product, dtype, col, DOT_SUMS);
+            dot_tile(product, dtype, 0, col, 1, DOT_SUMS);
         }
     }
     for (; col < product->cols; col += DOT_COLS) {
-        prefetch_columns(product, col, DOT_COLS);
+        prefetch_columns(product, dtype, col, DOT_COLS);
         for (int64_t row = 0; row < product->rows; row += DOT_ROWS) {
             int64_t rows = product->rows - row;
             if (rows >= DOT_ROWS)
-                dot_tile(product, row, col, DOT_ROWS, DOT_COLS);
+                dot_tile(product, dtype, row, col, DOT_ROWS, DOT_COLS);
             else if (rows == 3 && DOT_ROWS > 3)
-                dot_tile(product, row, col, 3, DOT_COLS);
+                dot_tile(product, dtype, row, col, 3, DOT_COLS);
             else if (rows == 2 && DOT_ROWS > 2)
-                dot_tile(product, row, col, 2, DOT_COLS);
+                dot_tile(product, dtype, row, col, 2, DOT_COLS);
             else if (col + 1 < product->cols)
-                dot_tile(product, row, col, 1, DOT_COLS);
+                dot_tile(product, dtype, row, col, 1, DOT_COLS);
             else
-                dot_tile(product, row, col, 1, 1);
+                dot_tile(product, dtype, row, col, 1, 1);
         }
     }
+}
+
+FUNCTION void dot_narrow_columns(const Product *product) {
+    CALL_FOR_NARROW_B(dot_columns, product);
+}
+
+FUNCTION void multiply_along_k(const Product *product) {
+    if (product->b_dtype != REAL_DTYPE)
+        dot_narrow_columns(product);
+    else if (product->dense_columns && product->depth <= MOST_RIFFLE_DEPTH)
+        multiply_short_columns(product);
+    else
+        dot_columns(product, REAL_DTYPE);
 }
 
 #endif

@@ -4,7 +4,7 @@
 
 #include <immintrin.h>
 
-#define TARGET __attribute__((target("avx2,fma")))
+#define TARGET __attribute__((target("avx2,fma,f16c")))
 enum { VECTOR_BYTES = 32, TILE_VECTORS = 2, DOT_ROWS = 2, FMA_IS_FUSED = 1 };
 
 #include "cpu/simd/types.h"
@@ -58,6 +58,12 @@ INLINE void store_narrowed(float *to, Doubles x) {
 
 INLINE Words load_16_bit(const void *from) {
     return (Words)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
+}
+
+// An instruction set with no such conversion leaves this out, and f16 is decoded from its bits.
+#define LOADS_F16
+INLINE Floats load_f16(const void *from) {
+    return _mm256_cvtph_ps(_mm_loadu_si128(from));
 }
 
 INLINE Words load_8_bit(const void *from) {

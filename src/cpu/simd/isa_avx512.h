@@ -57,6 +57,11 @@ INLINE Words load_16_bit(const void *from) {
     return (Words)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
 }
 
+#define LOADS_F16
+INLINE Floats load_f16(const void *from) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+}
+
 INLINE Words load_8_bit(const void *from) {
     return (Words)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
 }

@@ -176,7 +176,8 @@ INLINE void prefetch_tile_below(const Product *product, const Real *c) {
 // A few rows of A stay in L1 while the panels of B stream past them from L2.
 FUNCTION void multiply(const Product *product) {
     bool unpacked = product->b_panel == TILE_COLS;
-    if (product->rows == 1 && unpacked && product->cols > TILE_COLS) {
+    if (product->b_dtype != REAL_DTYPE ||
+        (product->rows == 1 && unpacked && product->cols > TILE_COLS)) {
         multiply_one_row(product);
         return;
     }

@@ -3,13 +3,13 @@
 #ifndef TW_CPU_SIMD_ROW_H
 #define TW_CPU_SIMD_ROW_H
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/widen.h"
 
 enum { ROW_STREAMS = 8, ROW_LENGTH = (16 << 10) / sizeof(Real) };
 
-INLINE void add_rows(Real *sums, const Product *product, int64_t k, int64_t col, int64_t cols,
-                     int count) {
-    const Real *b = (const Real *)product->b + k * product->b_step + col;
+INLINE void add_rows(Real *sums, const Product *product, tw_dtype dtype, int64_t k, int64_t col,
+                     int64_t cols, int count) {
+    const void *b = element_at(dtype, product->b, k * product->b_step + col);
     int64_t b_step = product->b_step;
     Vector a[ROW_STREAMS];
     UNROLL
@@ -20,19 +20,19 @@ INLINE void add_rows(Real *sums, const Product *product, int64_t k, int64_t col,
         Vector sum = load(sums + j);
         UNROLL
         for (int i = 0; i < count; i++)
-            sum = multiply_add(a[i], load(b + i * b_step + j), sum);
+            sum = multiply_add(a[i], load_b(dtype, b, i * b_step + j, LANES), sum);
         store(sums + j, sum);
     }
     if (j < cols) {
         Vector sum = load(sums + j);
         UNROLL
         for (int i = 0; i < count; i++)
-            sum = multiply_add(a[i], load_first(b + i * b_step + j, cols - j), sum);
+            sum = multiply_add(a[i], load_b(dtype, b, i * b_step + j, (cols - j) % LANES), sum);
         store(sums + j, sum);
     }
 }
 
-FUNCTION void multiply_one_row(const Product *product) {
+INLINE void stream_rows(const Product *product, tw_dtype dtype) {
     for (int64_t col = 0; col < product->cols; col += ROW_LENGTH) {
         _Alignas(CACHE_LINE) Real sums[ROW_LENGTH];
         int64_t cols = min64(ROW_LENGTH, product->cols - col);
@@ -40,11 +40,11 @@ FUNCTION void multiply_one_row(const Product *product) {
             store(sums + j, splat(0));
         int64_t k = 0;
         for (; k + ROW_STREAMS <= product->depth; k += ROW_STREAMS)
-            add_rows(sums, product, k, col, cols, ROW_STREAMS);
+            add_rows(sums, product, dtype, k, col, cols, ROW_STREAMS);
         for (; k + ROW_STREAMS / 2 <= product->depth; k += ROW_STREAMS / 2)
-            add_rows(sums, product, k, col, cols, ROW_STREAMS / 2);
+            add_rows(sums, product, dtype, k, col, cols, ROW_STREAMS / 2);
         for (; k < product->depth; k++)
-            add_rows(sums, product, k, col, cols, 1);
+            add_rows(sums, product, dtype, k, col, cols, 1);
         Real *c = (Real *)product->c + col;
         for (int64_t j = 0; j < cols; j += LANES) {
             int64_t count = min64(LANES, cols - j);
@@ -52,6 +52,13 @@ FUNCTION void multiply_one_row(const Product *product) {
             store_first(c + j, product->add ? sum + load_first(c + j, count) : sum, count);
         }
     }
+}
+
+FUNCTION void multiply_one_row(const Product *product) {
+    if (product->b_dtype == REAL_DTYPE)
+        stream_rows(product, REAL_DTYPE);
+    else
+        CALL_FOR_NARROW_B(stream_rows, product);
 }
 
 // A row that fits in one vector would wait for each multiply-add in turn. So each element has
