@@ -112,10 +112,11 @@ static tw_status find_dtype(const char *type, tw_dtype *dtype, tw_error *error) 
         if (strcmp(code, NUMBER_TYPES[candidate].npy) == 0)
             return TW_OK;
     }
-    return BAD_FILE(error,
-                    "its dtype is '%s', but must be float64, float32, float16, int8, int32, or "
-                    "ml_dtypes' bfloat16 or float8; save array.astype('float32'), for example",
-                    type);
+    return BAD_FILE(
+        error,
+        "its dtype is '%s', but must be float64, float32, float16, int8, int32, int64, "
+        "uint8, bool, or ml_dtypes' bfloat16 or float8; save array.astype('float32'), for example",
+        type);
 }
 
 static tw_status parse_header(const char *text, Array *array, bool *swapped, tw_error *error) {

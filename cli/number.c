@@ -86,6 +86,7 @@ static double decode_small(const DtypeInfo *type, unsigned bits) {
 typedef union {
     double f64;
     float f32;
+    int64_t s64;
     uint32_t bits32;
     uint16_t bits16;
     uint8_t bits8;
@@ -97,13 +98,20 @@ double number_round(tw_dtype dtype, double value) {
         return value;
     if (dtype == TW_F32)
         return (float)value;
+    if (dtype == TW_E8M0)
+        return isnan(value)
+                   ? value
+                   : exp2(round(log2(fmin(fmax(fabs(value), type->least), type->largest))));
     if (!number_is_integer(dtype))
         return round_small(type, value);
     return isnan(value) ? 0 : fmin(fmax(nearbyint(value), type->least), type->largest);
 }
 
-// For any dtype but f32 and f64. `value` has been rounded.
+// For any dtype but f32, f64 and s64. `value` has been rounded.
 static uint32_t code_of(tw_dtype dtype, double value) {
+    if (dtype == TW_E8M0)
+        return isnan(value) ? UINT8_MAX
+                            : (uint32_t)(ilogb(value) + NUMBER_TYPES[dtype].format.bias);
     return number_is_integer(dtype) ? (uint32_t)(int64_t)value
                                     : encode_small(&NUMBER_TYPES[dtype], value);
 }
@@ -114,6 +122,8 @@ void number_store(tw_dtype dtype, void *to, double value) {
     Element element = {.f64 = rounded};
     if (dtype == TW_F32)
         element.f32 = (float)rounded;
+    else if (dtype == TW_S64)
+        element.s64 = (int64_t)rounded;
     else if (size == 4)
         element.bits32 = code_of(dtype, rounded);
     else if (size == 2)
@@ -127,9 +137,15 @@ double number_load(tw_dtype dtype, const void *from) {
     const DtypeInfo *type = &NUMBER_TYPES[dtype];
     if (dtype == TW_F64 || dtype == TW_F32)
         return dtype == TW_F64 ? *(const double *)from : *(const float *)from;
+    if (dtype == TW_S64)
+        return (double)*(const int64_t *)from;
     uint32_t bits = type->bits == 8    ? *(const uint8_t *)from
                     : type->bits == 16 ? *(const uint16_t *)from
                                        : *(const uint32_t *)from;
+    if (dtype == TW_BOOL)
+        return bits != 0;
+    if (dtype == TW_E8M0)
+        return bits == UINT8_MAX ? NAN : exp2((double)bits - type->format.bias);
     if (!number_is_integer(dtype))
         return decode_small(type, bits);
     return bits <= type->largest ? bits : bits - ldexp(1, type->bits);

@@ -16,7 +16,7 @@ static inline int number_size(tw_dtype dtype) {
 }
 
 static inline bool number_is_integer(tw_dtype dtype) {
-    return NUMBER_TYPES[dtype].format.fraction_bits == 0;
+    return NUMBER_TYPES[dtype].format.fraction_bits == 0 && NUMBER_TYPES[dtype].format.bias == 0;
 }
 
 // Takes either name, in any case. TW_DTYPE_DEFAULT if there is no such dtype.

@@ -38,8 +38,8 @@ static tw_status load_as(const char *path, tw_dtype dtype, Array *array, bool *u
     TRY(load(path, array, error));
     *untyped = npy_is_untyped(array->dtype);
     // A file of single untyped bytes does not say which fp8 it holds.
-    if (array->dtype == TW_E4M3 && dtype == TW_E5M2)
-        array->dtype = TW_E5M2;
+    if (array->dtype == TW_E4M3 && (dtype == TW_E5M2 || dtype == TW_E8M0))
+        array->dtype = dtype;
     return dtype ? array_convert(array, dtype, error) : TW_OK;
 }
 

@@ -11,15 +11,17 @@
 #include "device/ptx/number.h"
 #include "device/variant.h"
 
-DEVICE int smaller(int a, int b) {
-    return a < b ? a : b;
-}
-
 DEVICE float e4m3_value(u32 bits) {
     // An e4m3's fields fit inside an f16's. The bias of an f16's exponent is 8 greater, which the
     // factor of 256 undoes. Only NaN, which is 0x7F in e4m3, needs a case of its own.
     const u32 magnitude = (bits & 0x7F) == 0x7F ? 0x7E00 : (bits & 0x7F) << 7;
     return f16_value((bits & 0x80) << 8 | magnitude) * 256.0F;
+}
+
+// An e8m0 is an f32's exponent alone. Its two ends need the fraction's first bit too: without it, 0
+// would be zero and not 2^-127, and 255 would be infinity and not NaN.
+DEVICE float e8m0_value(u32 bits) {
+    return f32_from_bits(bits << 23 | (u32)(bits == 0 || bits == 0xFF) << 22);
 }
 
 // Returns the value of the element in the low bits of `bits`, and ignores the higher ones.
@@ -39,6 +41,12 @@ DEVICE real decode(u64 bits, int dtype) {
         return f16_value(word << 8);
     if (dtype == S8)
         return (real)(signed char)word;
+    if (dtype == S64)
+        return (real)(s64)bits;
+    if (dtype == U8 || dtype == BOOL)
+        return (real)(dtype == U8 ? word & 0xFF : (word & 0xFF) != 0);
+    if (dtype == E8M0)
+        return e8m0_value(word & 0xFF);
     return (real)(int)word;
 }
 

@@ -6,7 +6,7 @@
 
 // A float of 16 bits or fewer. Without its sign, a larger code is a larger value.
 typedef struct {
-    int fraction_bits; // It is 0 for an integer. f32 and f64 give only this field.
+    int fraction_bits; // f32 and f64 give only this field, and an integer gives none.
     int bias;          // It is added to the exponent before that is stored.
     unsigned largest;  // The code of the largest finite value.
     unsigned infinity; // It is 0 if there is none. Every other code past `largest` is a NaN.
@@ -17,11 +17,13 @@ typedef struct {
     const char *name;      // PTX, the GPU's assembly language, spells it this way too.
     const char *long_name; // NumPy, ml_dtypes, PyTorch and CuPy agree on this one.
     int bits;
-    int dlpack;         // Its type code in DLPack, through which array libraries share tensors.
-    int in_numpy;       // It is 0 if NumPy needs the package ml_dtypes for it.
-    int accumulator;    // The dtype that its products are summed in, or 0 if it cannot be a factor.
-    int result;         // The default dtype of the result, if the factors have this one.
-    int oldest_gpu;     // The compute capability that a kernel needs to multiply or write it.
+    int dlpack;      // Its type code in DLPack, through which array libraries share tensors.
+    int in_numpy;    // It is 0 if NumPy needs the package ml_dtypes for it.
+    int accumulator; // The dtype that its products are summed in, or 0 if it cannot be a factor.
+    int result;      // The default dtype of the result, if the factors have this one.
+    // The compute capability that a kernel needs to multiply or write it. It is 0 for a dtype that
+    // can only be read, and so cannot be an output's or a cast's.
+    int oldest_gpu;
     const char *npy;    // What NumPy writes for it in a .npy file, after the byte order.
     const char *c_type; // C has no floats of 8 or 16 bits, so those are held as unsigned bits.
     double least;       // Its finite values run from `least` to `largest`.
@@ -46,8 +48,16 @@ typedef struct {
             -57344, 57344, {2, 15, 0x7b, 0x7c})                                                \
     COMMA X(S8,   "s8",   "int8",           8,  0, 1, S32, S32,  80, "i1", "signed char",      \
             -128, 127, {0})                                                                    \
-    OR    X(S32,  "s32",  "int32",         32,  0, 1, 0,   0,    80, "i4", "int",              \
-            -2147483648.0, 2147483647, {0})
+    COMMA X(S32,  "s32",  "int32",         32,  0, 1, 0,   0,    80, "i4", "int",              \
+            -2147483648.0, 2147483647, {0})                                                    \
+    COMMA X(S64,  "s64",  "int64",         64,  0, 1, 0,   0,     0, "i8", "long long",        \
+            -0x1p63, 0x1.fffffffffffffp62, {0})                                                \
+    COMMA X(U8,   "u8",   "uint8",          8,  1, 1, 0,   0,     0, "u1", "unsigned char",    \
+            0, 255, {0})                                                                       \
+    COMMA X(BOOL, "bool", "bool",           8,  6, 1, 0,   0,     0, "b1", "unsigned char",    \
+            0, 1, {0})                                                                         \
+    OR    X(E8M0, "e8m0", "float8_e8m0fnu", 8, 14, 0, 0,   0,     0, "V1", "unsigned char",    \
+            0x1p-127, 0x1p127, {0, 127, 0xfe, 0})
 // clang-format on
 #define EACH_DTYPE(X) DTYPE_LIST(X, , )
 

@@ -27,7 +27,7 @@ typedef enum {
     LAYOUT_TMA_COLUMNS // Each column is made of such vectors, and TMA moves the matrix.
 } Layout;
 
-// All that a kernel knows at compile time about a port: one of the epilogue's inputs or outputs.
+// All that a kernel knows at compile time about a port, which is any tensor but a factor.
 typedef struct {
     int axes;
     int dtype; // It is 0 for a scalar that is given by value.
@@ -45,6 +45,14 @@ typedef enum {
     FIXUP_KERNEL // A second kernel does, with a warp for each slab.
 } Fixup;
 
+// A grouped kernel keeps a table in shared memory: a header, and then an entry for the start of
+// each group and one for the end of the last. schedule/grouped.h explains them.
+enum { GROUP_HEADER_BYTES = 32, GROUP_ENTRY_BYTES = 8 };
+
+DEVICE int group_table_bytes(int groups) {
+    return GROUP_HEADER_BYTES + (groups + 1) * GROUP_ENTRY_BYTES;
+}
+
 // A factor or a port. `row`, `col` and `batch` are strides in bytes, and are 0 along a dimension
 // that is broadcast. For a reduction this describes the partial results, in which a slab counts as
 // one row or column along the axes that it reduces.
@@ -59,12 +67,21 @@ typedef struct {
 // TMA finds a tensor through a tensor map. Maps are set only for the tensors that TMA moves.
 typedef struct {
     TensorMap whole;
-    TensorMap edge; // Its box has only as many lines as the factor's last box needs.
+    // Its box has only as many lines as the factor's last box needs. Where groups end is not known
+    // on the host, so for a ragged factor it is a short box, of which the kernel takes a few.
+    TensorMap edge;
 } FactorMaps;
+
+// About a quarter of a box's lines. The swizzle repeats every eight, so it is a multiple of that.
+DEVICE int short_box_lines(int lines) {
+    return (lines / 4 + 7) / 8 * 8;
+}
 
 typedef struct {
     TensorMap map;
     DeviceTensor tensor;
+    int bound;  // For a port of indices: the rows of the tensor that they choose from.
+    int clears; // For an output: 1 if its rows past the last group must become zeros.
 } DevicePort;
 
 // A kernel declares only as many ports as it has, and the driver copies no more. The host, which
@@ -72,7 +89,7 @@ typedef struct {
 #ifdef PORT_COUNT
 enum { PORT_CAPACITY = PORT_COUNT };
 #else
-enum { PORT_CAPACITY = 32 };
+enum { PORT_CAPACITY = 35 };
 #endif
 
 // The driver copies this at every launch, so each byte costs the host time. A map must start at a
@@ -97,7 +114,8 @@ typedef struct {
     u64 *flags;     // A flag for each slot of partial sums, which says that it has been written.
     // The value of a raised flag. It is random, so that garbage in the workspace does not match it.
     u64 token;
-    DevicePort ports[PORT_CAPACITY]; // The outputs come first, then the inputs.
+    DevicePort
+        ports[PORT_CAPACITY]; // The outputs come first, then the epilogue's inputs, then the rest.
 } Params;
 
 // ---- The kernel that copies A or B into the workspace, in a form that TMA can read ----
@@ -145,6 +163,15 @@ typedef struct {
     int kept_rank;
     int rank;
     ReduceDim dims[REDUCE_DIMS]; // The kept dimensions come first.
+
+    // The rest is for a product whose rows are cut into groups.
+    DeviceTensor offsets;
+    int groups;
+    int ragged_size;   // The rows of all groups, and of what follows the last.
+    int clears;        // 1 if the results of rows past the last group must become zeros.
+    u32 group_results; // The results of each group, or 0 if every result runs over all groups.
+    u32 slab_terms;    // The terms that each slab's worth of a group's rows gives a result.
+    s64 slab_stride;   // The bytes from those terms to the next slab's.
 } ReduceParams;
 
 #endif

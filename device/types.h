@@ -1,6 +1,6 @@
 // The integer types, and the sizes of the hardware, that all device code shares. A kernel is
 // compiled at run time, where there may be no system headers, so this needs only the list of
-// dtypes. It has no functions, and the host includes it too.
+// dtypes. The host includes it too.
 #ifndef TW_DEVICE_TYPES_H
 #define TW_DEVICE_TYPES_H
 
@@ -19,6 +19,14 @@ typedef long long s64;
 #else
 #define DEVICE static inline MAYBE_UNUSED
 #endif
+
+DEVICE int smaller(int a, int b) {
+    return a < b ? a : b;
+}
+
+DEVICE int greater(int a, int b) {
+    return a > b ? a : b;
+}
 
 enum {
     WARP_SIZE = 32,    // A warp is this many threads, its lanes, which run an instruction together.

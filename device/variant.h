@@ -47,13 +47,22 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 #define A_MN_MAJOR 0      // 1 if A's lines in a stage run along M, and 0 if they run along K.
 #define B_MN_MAJOR 0      // 1 if B's lines in a stage run along N, and 0 if they run along K.
 #define BATCHED 0         // 1 if the kernel takes a batch of products.
+#define SWAPPED 0         // 1 if the kernel's A is the caller's B, so that its columns are their rows.
 #define ACC_SETS 1        // The number of Bs, each of which has its own set of sums.
 #define FIXUP FIXUP_OWNER // Who adds up a split tile: a value of Fixup, in params.h.
+
+// ---- Groups ----
+
+#define RAGGED RAGGED_NONE // The size that is cut into groups: a value of Ragged, in axes.h.
+#define MOST_GROUPS 0      // The groups that the table in shared memory has room for.
+#define GROUPS_OFFSET 176  // Where that table lies.
+#define K_GRAIN 8          // With a ragged K, a group's steps start at a multiple of this.
 
 // ---- Who holds which sums ----
 
 #define TILE_M 128          // The rows of a CTA's tile.
 #define TILE_N 32           // The columns of a CTA's tile.
+#define STEP_K 64           // The elements of K in a step.
 #define CLUSTER_M 2         // The CTAs of a cluster that lie one above another, and share B.
 #define CLUSTER_N 1         // The CTAs of a cluster that lie side by side, and share A.
 #define CTA_THREADS 288     // All of a CTA's threads, a producer's included.
@@ -86,10 +95,15 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 #define LOAD_SLOTS_OFFSET 3072   // Where those lie, counted from the warp's first slot.
 #define LOAD_BARRIERS_OFFSET 168 // Where their barriers lie: one for each load slot of each warp.
 
-// ---- The epilogue's ports ----
+// ---- Ports: every tensor but the factors ----
 
-#define PORT_COUNT 2   // The outputs and the inputs, which are numbered in that order.
+#define PORT_COUNT 2   // The outputs, the epilogue's inputs and the rest, numbered in that order.
 #define OUTPUT_COUNT 1 // The outputs alone. The first is the main result.
+
+// Each of these is a port's number, or 0 if the call has no such tensor.
+#define OFFSETS_PORT 0  // The ends of the groups.
+#define ROWS_PORT 0     // The indices that gather the caller's A.
+#define OUT_ROWS_PORT 0 // The indices that scatter the main result.
 
 // Each port has one of these, which initialises a PortInfo.
 #define PORT_0 {AXES_MN, BF16, 2, REDUCE_NONE, ROUTE_STMATRIX, LAYOUT_TMA_ROWS, 0}
@@ -150,7 +164,6 @@ enum { TILE_K = 64 };  // The elements of K in a step.
 // ---- Only for the dot kernel ----
 
 #define TF32 0        // 1 if f32 factors are rounded to TF32 first, as the tensor cores would.
-#define STEP_K 256    // The elements of K in a step.
 #define DOT_COLUMNS 4 // The columns of B that one pass along K multiplies.
 #define K_THREADS 32  // The threads that share a row of A, each with its own elements of K.
 #define A_ALONG_K 1   // 1 if A's elements are known to be neighbours along K.

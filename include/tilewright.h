@@ -53,7 +53,12 @@ enum {
     TW_E4M3 = 5,
     TW_E5M2 = 6,
     TW_S8 = 7, // its products are summed in s32, which K over 131,071 can overflow
-    TW_S32 = 8
+    TW_S32 = 8,
+    // These can be read, but not written.
+    TW_S64 = 9,
+    TW_U8 = 10,
+    TW_BOOL = 11, // a byte, which is true unless it is 0
+    TW_E8M0 = 12  // a power of two, for scales: the byte b is 2^(b - 127), and 255 is NaN
 };
 
 #define TW_CPU 0
@@ -102,6 +107,13 @@ typedef struct tw_call {
     tw_allocator *allocator;
     void *allocator_context;
     int64_t out_dtype; // a tw_dtype: the result's, where `out` is NULL
+    // These three are s32 or s64, on the others' device. A GPU call never reads them on the host.
+    // `offsets` holds the ends of G groups. They cut the rows of (M, K) by (G, K, N), giving (M,
+    // N); or the K of (M, K) by (K, N), giving (G, M, N).
+    const tw_tensor *offsets;
+    const tw_tensor *rows; // row i of the product reads a[rows[i]]
+    const tw_tensor
+        *out_rows; // row i of the main result goes to out[out_rows[i]], unless that is < 0
 } tw_call;
 
 // Inclusive. {0, 0} means the size that the call has.

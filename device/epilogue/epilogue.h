@@ -66,6 +66,8 @@ DEVICE void epilogue_open(const Params *p, Epilogue *e, int warp) {
         }
         sync_warp();
     }
+    EACH_OUTPUT(if (RAGGED & AXES_MN && port.axes == AXES_MN)
+                    clear_rest(p, &p->ports[i], port, warp));
     real inputs[PORT_CAPACITY];
     EACH_SCALAR_INPUT(inputs[i] = load_scalar(&p->ports[i].tensor, port));
     evaluate_scalars(inputs, e->scalars);

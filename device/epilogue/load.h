@@ -58,9 +58,10 @@ DEVICE void request_slab(const Params *p, const LoadRing *ring, const real *scal
     const u32 barrier = ring->barriers + index * BARRIER_BYTES;
     MAYBE_UNUSED const u32 slot = ring->slots + index * LOAD_SLOT_BYTES;
     u32 bytes = 0;
-    EACH_MATRIX_INPUT(bytes += uses_tma(port) && input_is_needed(i, scalars)
-                                   ? request_matrix(&p->ports[i], port, at, slot, barrier)
-                                   : 0);
+    EACH_MATRIX_INPUT(bytes +=
+                      uses_tma(port) && input_is_needed(i, scalars) && slab_is_in_one_group(at)
+                          ? request_matrix(&p->ports[i], port, at, slot, barrier)
+                          : 0);
     barrier_arrive_expect(barrier, bytes);
 }
 
@@ -74,7 +75,7 @@ DEVICE u32 take_slab(LoadRing *ring) {
 
 // ---- x[m,n] into registers, from that slot or straight from global memory ----
 
-DEVICE void load_matrix(const Params *p, const DeviceTensor *from, PortInfo port, Place at,
+DEVICE void read_matrix(const Params *p, const DeviceTensor *from, PortInfo port, Place at,
                         u32 slot, int needed, real *values) {
     const int paired =
         port.layout == LAYOUT_PAIRS || (port.layout == LAYOUT_TMA_ROWS && port.size < 8);
@@ -92,6 +93,18 @@ DEVICE void load_matrix(const Params *p, const DeviceTensor *from, PortInfo port
         if (paired)
             values[i | 1] = decode(bits >> (8 * port.size % 64), port.dtype);
     }
+}
+
+// An input may be the result itself, so TMA must not read the next group's rows while another CTA
+// writes them. The lanes read a group's last slab themselves.
+DEVICE void load_matrix(const Params *p, const DeviceTensor *from, PortInfo port, Place at,
+                        u32 slot, int needed, real *values) {
+    PortInfo direct = port;
+    direct.layout = LAYOUT_ANY;
+    if (uses_tma(port) && !slab_is_in_one_group(at))
+        read_matrix(p, from, direct, at, slot, needed, values);
+    else
+        read_matrix(p, from, port, at, slot, needed, values);
 }
 
 #endif

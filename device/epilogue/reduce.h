@@ -26,16 +26,11 @@ DEVICE u32 thread_total(u32 thread) {
     return shared_base() + thread * (u32)sizeof(real);
 }
 
-// A CTA makes `width` results. Its threads form rows of that width, and each row takes a share of
-// the terms. Then the lower half of the rows is folded into the upper, until one row is left.
-DEVICE void reduce_output(const ReduceParams *p, PortInfo port) {
-    const u32 thread = (u32)thread_index();
-    const u32 result = (u32)block_index() * p->width + thread % p->width;
-    const char *from = p->from + dims_offset(p, result, 0, p->kept_rank, 0);
-    const u32 terms = result < p->results ? p->terms : 0;
-    real total = reduction_identity(port.reduction);
+// Combines `total` with this thread's share of the `terms` terms at `from`.
+DEVICE real add_terms(const ReduceParams *p, PortInfo port, const char *from, u32 terms,
+                      real total) {
     const u32 rows = REDUCE_THREADS / p->width;
-    for (u32 first = thread / p->width; first < terms; first += TERMS_AT_ONCE * rows) {
+    for (u32 first = (u32)thread_index() / p->width; first < terms; first += TERMS_AT_ONCE * rows) {
         u64 bits[TERMS_AT_ONCE];
         UNROLL
         for (u32 i = 0; i < TERMS_AT_ONCE; i++) {
@@ -49,6 +44,42 @@ DEVICE void reduce_output(const ReduceParams *p, PortInfo port) {
         for (int i = 0; i < TERMS_AT_ONCE; i++)
             total = reduce_pair(port.reduction, total, decode(bits[i], REAL_DTYPE));
     }
+    return total;
+}
+
+// For a reduction over groups of rows. A group's partial results start where its first row's would
+// in a dense product, and one slab further on for each group before it.
+DEVICE real add_groups(const ReduceParams *p, PortInfo port, const char *from, u32 result) {
+    enum { SIDE = RAGGED == RAGGED_M ? SLAB_M : SLAB_N };
+    const int first = p->group_results > 0 ? (int)(result / p->group_results) : 0;
+    const int last = p->group_results > 0 ? first : p->groups - 1;
+    int start = first > 0 ? load_group_end(&p->offsets, first - 1, p->ragged_size) : 0;
+    real total = reduction_identity(port.reduction);
+    NO_UNROLL
+    for (int group = first; group <= last; group++) {
+        const int end = greater(load_group_end(&p->offsets, group, p->ragged_size), start);
+        total = add_terms(p, port, from + (start / SIDE + group) * p->slab_stride,
+                          (u32)((end - start + SIDE - 1) / SIDE) * p->slab_terms, total);
+        start = end;
+    }
+    return total;
+}
+
+// A CTA makes `width` results. Its threads form rows of that width, and each row takes a share of
+// the terms. Then the lower half of the rows is folded into the upper, until one row is left.
+DEVICE void reduce_output(const ReduceParams *p, PortInfo port) {
+    const u32 thread = (u32)thread_index();
+    const u32 result = (u32)block_index() * p->width + thread % p->width;
+    const char *from = p->from + dims_offset(p, result, 0, p->kept_rank, 0);
+    // A row past the last group has no partial results.
+    const int is_past = port.axes & RAGGED &&
+                        (int)result >= load_group_end(&p->offsets, p->groups - 1, p->ragged_size);
+    const int exists = result < p->results && !is_past;
+    real total = reduction_identity(port.reduction);
+    if (!(RAGGED & AXES_MN) || port.axes & RAGGED)
+        total = add_terms(p, port, from, exists ? p->terms : 0, total);
+    else if (exists)
+        total = add_groups(p, port, from, result);
     for (u32 half = REDUCE_THREADS / 2; half >= p->width; half /= 2) {
         if (thread >= half && thread < 2 * half)
             shared_store(thread_total(thread), encode(total, REAL_DTYPE), sizeof(real));
@@ -58,9 +89,9 @@ DEVICE void reduce_output(const ReduceParams *p, PortInfo port) {
             total = reduce_pair(port.reduction, total, decode(bits, REAL_DTYPE));
         }
     }
-    if (thread < p->width && result < p->results)
-        global_store(p->to + dims_offset(p, result, 0, p->kept_rank, 1), encode(total, port.dtype),
-                     port.size);
+    if (thread < p->width && result < p->results && (!is_past || p->clears))
+        global_store(p->to + dims_offset(p, result, 0, p->kept_rank, 1),
+                     encode(is_past ? 0 : total, port.dtype), port.size);
 }
 
 KERNEL(REDUCE_KERNEL, ReduceParams, REDUCE_THREADS, 1) {

@@ -1,6 +1,6 @@
 // The slab, which is the unit in which results leave the registers. This file says which values of
 // a slab a lane holds, and where they lie in shared and global memory. It needs only a Place. Any
-// lane may call these functions, except warp_index, which takes the whole warp.
+// lane may call these functions.
 //
 // A slab is 16 rows by SLAB_N columns, held by one warp. wgmma and mma.sync both leave each 16x8
 // block of it spread over the lanes like this, two neighbouring values to a lane:
@@ -30,16 +30,6 @@ enum { SLAB_VALUES = SLAB_M * SLAB_N / WARP_SIZE };
         step;                                            \
     }
 
-DEVICE int lane_index(void) {
-    return thread_index() & (WARP_SIZE - 1);
-}
-
-// The shuffle changes no value. It shows the compiler that the index is the same in every lane, so
-// that what is computed from it can be computed once for the warp.
-DEVICE int warp_index(void) {
-    return (int)shuffle((u32)thread_index() / WARP_SIZE, 0);
-}
-
 DEVICE int value_row(int value) {
     return lane_index() / 4 + value / 2 % 2 * 8;
 }
@@ -54,6 +44,14 @@ DEVICE int in_range(const Params *p, Place at) {
 
 DEVICE int value_in_range(const Params *p, Place at, int value) {
     return value_row(value) < row_end(p, at) - at.row && value_col(value) < col_end(p, at) - at.col;
+}
+
+// TMA stops at the end of a tensor, but knows nothing of the end of a group. So it may move a slab
+// only if this is true.
+DEVICE int slab_is_in_one_group(Place at) {
+    return RAGGED == RAGGED_M   ? at.row + SLAB_M <= at.end
+           : RAGGED == RAGGED_N ? at.col + SLAB_N <= at.end
+                                : 1;
 }
 
 // A warp holds BANDS bands of 16 rows by WARP_N columns. One wgmma gives 16 consecutive rows to
@@ -76,15 +74,6 @@ DEVICE Place slab_place(Place warp, int slab, int across) {
 }
 
 // ---- Global memory ----
-
-// No index is negative. The casts tell the compiler so, which halves the instructions.
-DEVICE char *element_address(const DeviceTensor *operand, const int *batch, int row, int col) {
-    s64 offset = (u32)row * operand->row + (u32)col * operand->col;
-    UNROLL
-    for (int i = 0; i < BATCH_DIMS; i++)
-        offset += (u32)batch[i] * operand->batch[i];
-    return operand->data + offset;
-}
 
 // The address of a lane's first value in a slab. Without settled_wide, the compiler would repeat
 // this arithmetic under each value's bounds check.

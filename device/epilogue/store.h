@@ -11,6 +11,7 @@
 #include "device/convert.h"
 #include "device/epilogue/reduce_slab.h"
 #include "device/epilogue/slab.h"
+#include "device/epilogue/store_lines.h"
 #include "device/ptx/hopper.h"
 
 // ---- Straight from registers. This takes any strides, but each store touches eight rows ----
@@ -183,24 +184,30 @@ DEVICE void drain_elements(const Params *p, const DeviceTensor *to, PortInfo por
 
 // ---- All of a slab's outputs ----
 
-DEVICE void store_output(const Params *p, const DeviceTensor *to, PortInfo port, Place at, u32 slot,
+DEVICE void store_output(const Params *p, int output, PortInfo port, Place at, u32 slot,
                          const real *values) {
+    const DeviceTensor *to = &p->ports[output].tensor;
     if (port.reduction != REDUCE_NONE)
         store_reduction(p, to, port, at, values);
     else if (port.route == ROUTE_STMATRIX)
         stage_matrices(slot, port, values);
     else if (port.route == ROUTE_SMEM)
         stage_values(slot, port, values);
+    else if (is_scattered(output))
+        scatter_direct(p, port, at, values);
     else
         store_direct(p, to, port, at, values);
 }
 
-DEVICE void drain_output(const Params *p, const DevicePort *to, PortInfo port, Staged slab) {
+DEVICE void drain_output(const Params *p, int output, PortInfo port, Staged slab) {
+    const DevicePort *to = &p->ports[output];
     const int has_rows = port.layout == LAYOUT_ROWS || port.layout == LAYOUT_VECTORS;
     if (port.route != ROUTE_DIRECT && has_rows && REALIGNS)
         drain_rows(p, &to->tensor, port, slab);
     else if (port.route != ROUTE_DIRECT && !uses_tma(port))
         drain_elements(p, &to->tensor, port, slab);
+    else if (uses_tma(port) && (is_scattered(output) || !slab_is_in_one_group(slab.at)))
+        drain_vectors(p, output, port, slab.at, slab.slot);
     else if (uses_tma(port) && elect_one())
         drain_by_tma(p, to, port, slab.at, slab.slot);
 }
@@ -212,12 +219,12 @@ DEVICE void store_slab(const Params *p, Staged slab, real values[][SLAB_VALUES])
         tma_store_wait(STORE_SLOTS - 1);
     if (STORE_SLOT_BYTES > 0)
         sync_warp();
-    EACH_OUTPUT(store_output(p, &p->ports[i].tensor, port, slab.at, slab.slot, values[i]));
+    EACH_OUTPUT(store_output(p, i, port, slab.at, slab.slot, values[i]));
     if (TMA_STORES)
         fence_async_proxy();
     if (STORE_SLOT_BYTES > 0)
         sync_warp();
-    EACH_OUTPUT(drain_output(p, &p->ports[i], port, slab));
+    EACH_OUTPUT(drain_output(p, i, port, slab));
     if (TMA_STORES && elect_one())
         tma_store_commit();
 }

@@ -193,10 +193,10 @@ KERNEL(MAIN_KERNEL, Params, CTA_THREADS, CTAS_PER_SM) {
     const Params *p = &params;
     const int warp = warp_index();
     const int has_slab = warp < TILE_WARPS;
-    Cursor cursor = first_work(&p->partition, (u32)block_index());
+    Cursor cursor = first_cursor(p);
     // All that comes before the wait overlaps the end of the previous kernel.
     Work work;
-    int more = next_work(&p->partition, &cursor, &work);
+    int more = take_work(p, &cursor, &work);
     Place tile = tile_place(p, work.tile, 0);
     Reader reader = begin_pass(p, &work, tile);
     UNROLL
@@ -231,7 +231,7 @@ KERNEL(MAIN_KERNEL, Params, CTA_THREADS, CTAS_PER_SM) {
             if (finishes)
                 epilogue_run(p, &epilogue, &vectors, at, sums, BANDS, 1);
         }
-        more = next_work(&p->partition, &cursor, &work);
+        more = take_work(p, &cursor, &work);
         if (more) {
             tile = tile_place(p, work.tile, 0);
             reader = begin_pass(p, &work, tile);

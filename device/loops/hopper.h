@@ -16,13 +16,14 @@
 #define TW_DEVICE_LOOPS_HOPPER_H
 
 #include "device/epilogue/epilogue.h"
+#include "device/loops/gather.h"
+#include "device/loops/ragged.h"
 #include "device/micro/ring.h"
 #include "device/micro/wgmma.h"
 #include "device/schedule/fixup.h"
 #include "device/schedule/place.h"
 
 enum {
-    LAYER_K = SWIZZLE_BYTES / FACTOR_SIZE, // The elements of K in a layer.
     CONSUMER_WARPS = TEAMS * TILE_WARPS,
     // The steps that the producer asks L2 for before it may load. A small tile's main loop waits
     // for DRAM, so it gains from several. For a large one, more only hold up the first loads.
@@ -32,11 +33,6 @@ enum {
 // The barrier at which a team waits for the other to finish with the tensor cores.
 DEVICE u32 turn_barrier(int team) {
     return shared_base() + TURN_BARRIERS_OFFSET + (u32)team * BARRIER_BYTES;
-}
-
-// Which CTA of its cluster this is.
-DEVICE int cluster_rank(void) {
-    return block_index() % CLUSTER;
 }
 
 // ---- The producer ----
@@ -52,6 +48,7 @@ typedef struct {
     int extent;         // The lines in a tile.
     int live;           // How many lie inside the matrix. It is 0 or less for a tile past the edge.
     int mn_major;       // 1 if the factor is contiguous along M or N, and 0 if along K.
+    int ragged;         // 1 if the lines are cut into groups.
     int multicast_ctas; // The CTAs of the cluster that need the same lines.
     int share;          // Which of those CTAs this is, and so which lines it asks for.
     u32 ranks;          // A bit for the rank of each of those CTAs.
@@ -82,9 +79,13 @@ DEVICE void load_share(const Feed *feed, const DeviceTensor *from, const FactorM
     if (!feed->mn_major) {
         const int lines = feed->extent / feed->multicast_ctas;
         const int line = feed->share * lines;
-        if (line < feed->live)
-            load_box(feed, line + lines <= feed->live ? &maps->whole : &maps->edge, batch,
-                     to + (u32)line * SWIZZLE_BYTES, k, feed->first + line, barrier);
+        const int wanted =
+            feed->ragged ? ragged_lines(feed->live - line, lines) : feed->live - line;
+        const int step = feed->ragged && wanted < lines ? short_box_lines(lines) : lines;
+        NO_UNROLL
+        for (int i = 0; i < smaller(wanted, lines); i += step)
+            load_box(feed, wanted >= lines ? &maps->whole : &maps->edge, batch,
+                     to + (u32)(line + i) * SWIZZLE_BYTES, k, feed->first + line + i, barrier);
         return;
     }
     UNROLL
@@ -99,6 +100,8 @@ DEVICE void load_share(const Feed *feed, const DeviceTensor *from, const FactorM
 // The lines of one layer that land in this CTA, whichever CTAs ask for them.
 DEVICE u32 feed_lines(const Feed *feed) {
     const int live = feed->live > 0 ? feed->live : 0;
+    if (feed->ragged)
+        return ragged_share_lines(live, feed->extent, feed->multicast_ctas);
     return (u32)(feed->mn_major ? (live + BOX_SIDE - 1) & -BOX_SIDE : live);
 }
 
@@ -115,8 +118,9 @@ DEVICE void load_stage(const Params *p, Place tile, u32 step, u32 stage, Reach r
                     p->a_policy,
                     tile.row,
                     TILE_M,
-                    smaller(row_end(p, tile) - tile.row, TILE_M),
+                    GATHERS_A ? 0 : smaller(row_end(p, tile) - tile.row, TILE_M),
                     A_MN_MAJOR,
+                    RAGGED == RAGGED_M,
                     CLUSTER_N,
                     across,
                     first_row << down};
@@ -124,8 +128,9 @@ DEVICE void load_stage(const Params *p, Place tile, u32 step, u32 stage, Reach r
                     p->b_policy,
                     tile.col,
                     TILE_N,
-                    smaller(col_end(p, tile) - tile.col, TILE_N),
+                    GATHERS_B ? 0 : smaller(col_end(p, tile) - tile.col, TILE_N),
                     B_MN_MAJOR,
+                    RAGGED == RAGGED_N,
                     CLUSTER_M,
                     down,
                     first_column << across * CLUSTER_M};
@@ -136,7 +141,7 @@ DEVICE void load_stage(const Params *p, Place tile, u32 step, u32 stage, Reach r
         barrier_arrive_expect(full_barrier(stage), lines * LAYERS * SWIZZLE_BYTES);
     UNROLL
     for (int layer = 0; layer < LAYERS; layer++) {
-        const int k = p->k_origin + ((int)step * LAYERS + layer) * LAYER_K;
+        const int k = p->k_origin + k_start(tile) + ((int)step * LAYERS + layer) * LAYER_K;
         const u32 to = layer_address(stage, layer);
         load_share(&a, &p->factors[0], &p->factor_maps[0], tile, to, k, full_barrier(stage));
         UNROLL
@@ -150,26 +155,27 @@ DEVICE void load_stage(const Params *p, Place tile, u32 step, u32 stage, Reach r
 // steps ahead of them.
 DEVICE void produce(const Params *p) {
     Ring ring = {0, 1}; // A new barrier treats parity 1 as ended, so each stage starts empty.
-    Cursor cursor = first_work(&p->partition, (u32)block_index() / CLUSTER);
+    Cursor cursor = first_cursor(p);
     Work work;
-    int more = next_work(&p->partition, &cursor, &work);
+    int more = take_work(p, &cursor, &work);
     Place tile = tile_place(p, work.tile, cluster_rank());
     // The previous kernel may still be writing A or B, so we cannot load them yet. Prefetching them
     // into L2 is safe, because L2 sees those writes too, and it keeps DRAM busy while we wait.
-    const int ahead = more ? smaller((int)(work.end_step - work.first_step), PREFETCHED_STEPS) : 0;
+    const int ahead =
+        more && !RAGGED ? smaller((int)(work.end_step - work.first_step), PREFETCHED_STEPS) : 0;
     NO_UNROLL
     for (u32 step = work.first_step; step < work.first_step + (u32)ahead; step++)
-        load_stage(p, tile, rotated_step(&p->partition, &work, step), 0, TO_L2);
+        load_stage(p, tile, loaded_step(p, &work, step), 0, TO_L2);
     wait_for_previous_kernel();
     let_next_kernel_start();
     while (more) {
         NO_UNROLL
         for (u32 step = work.first_step; step < work.end_step; step++) {
             barrier_wait(empty_barrier(ring.stage), ring.phase);
-            load_stage(p, tile, rotated_step(&p->partition, &work, step), ring.stage, TO_STAGE);
+            load_stage(p, tile, loaded_step(p, &work, step), ring.stage, TO_STAGE);
             ring_advance(&ring);
         }
-        more = next_work(&p->partition, &cursor, &work);
+        more = take_work(p, &cursor, &work);
         tile = tile_place(p, work.tile, cluster_rank());
     }
     if (CLUSTER > 1)
@@ -184,13 +190,19 @@ DEVICE void pass_turn(int team) {
         barrier_arrive(turn_barrier(1 - team));
 }
 
+DEVICE void await_stage(const Ring *ring, Window *window, int team) {
+    barrier_wait(full_barrier(ring->stage), ring->phase);
+    if (RAGGED == RAGGED_K)
+        clear_outside(window, ring->stage, team);
+}
+
 // Multiplies `steps` stages into `sums`. wgmma runs in the background, and the tensor cores would
 // idle if we waited for each stage's product before starting the next. So we start this stage's,
 // wait only for the previous stage's, and release that stage to the producer.
 //
 // The loop is a `do`, since one that might run no step would leave the sums unset. The assembler,
 // ptxas, may then make every wgmma wait for the one before it.
-DEVICE void main_loop(Ring *ring, u32 steps, int team, int first_band, accum *sums) {
+DEVICE void main_loop(Ring *ring, u32 steps, Window window, int team, int first_band, accum *sums) {
     u32 previous = 0;
     u32 step = 0;
     UNROLL
@@ -198,7 +210,7 @@ DEVICE void main_loop(Ring *ring, u32 steps, int team, int first_band, accum *su
         sums[i] = 0;
     NO_UNROLL
     do {
-        barrier_wait(full_barrier(ring->stage), ring->phase);
+        await_stage(ring, &window, team);
         multiply_stage(sums, ring->stage, first_band, BANDS, step > 0);
         wgmma_wait(1);
         if (step > 0)
@@ -214,14 +226,15 @@ DEVICE void main_loop(Ring *ring, u32 steps, int team, int first_band, accum *su
 // The tensor cores sum fp8 products in only about 14 bits, which is too few for a long K. So this
 // loop sums each stage alone, and adds that to the total with ordinary f32 additions. It must wait
 // for each product, but another warpgroup can use the tensor cores meanwhile.
-DEVICE void promoting_main_loop(Ring *ring, u32 steps, int team, int first_band, accum *sums) {
+DEVICE void promoting_main_loop(Ring *ring, u32 steps, Window window, int team, int first_band,
+                                accum *sums) {
     accum stage_sums[MMA_SUMS];
     UNROLL
     for (int i = 0; i < WARP_SUMS; i++)
         sums[i] = 0;
     NO_UNROLL
     for (u32 step = 0; step < steps; step++) {
-        barrier_wait(full_barrier(ring->stage), ring->phase);
+        await_stage(ring, &window, team);
         UNROLL
         for (int band = 0; band < BANDS; band++) {
             multiply_stage(stage_sums, ring->stage, first_band + band, 1, 0);
@@ -243,20 +256,22 @@ DEVICE void consume(const Params *p, int consumer) {
     const int team = TEAMS == 1 ? 0 : consumer / TILE_WARPS;
     const int warp = consumer - team * TILE_WARPS;
     Ring ring = {0, 0};
-    Cursor cursor = first_work(&p->partition, (u32)block_index() / CLUSTER);
+    Cursor cursor = first_cursor(p);
     Work work;
     Epilogue epilogue;
     wait_for_previous_kernel();
     epilogue_open(p, &epilogue, consumer);
 
-    for (u32 turn = 0; next_work(&p->partition, &cursor, &work); turn++) {
+    for (u32 turn = 0; take_work(p, &cursor, &work); turn++) {
         const u32 steps = work.end_step - work.first_step;
         if (turn % TEAMS != (u32)team) {
             ring_skip(&ring, steps);
             continue;
         }
-        const Place at = warp_place(tile_place(p, work.tile, cluster_rank()), warp);
-        const int finishes = finishes_tile(p, &work);
+        const Place tile = tile_place(p, work.tile, cluster_rank());
+        const Place at = warp_place(tile, warp);
+        const int idles = warpgroup_idles(p, tile, warp);
+        const int finishes = finishes_tile(p, &work) && !idles;
         TileVectors vectors;
         accum sums[WARP_SUMS];
         if (finishes)
@@ -267,10 +282,16 @@ DEVICE void consume(const Params *p, int consumer) {
         // ended.
         if (TEAMS > 1)
             barrier_wait(turn_barrier(team), (turn + 3) / 2 % 2);
+        if (idles) {
+            let_stages_pass(&ring, steps);
+            pass_turn(team);
+            continue;
+        }
+        const int first_band = warp / INTERLEAVED_WARPS * BANDS;
         if (PROMOTE)
-            promoting_main_loop(&ring, steps, team, warp / INTERLEAVED_WARPS * BANDS, sums);
+            promoting_main_loop(&ring, steps, group_window(at, &work), team, first_band, sums);
         else
-            main_loop(&ring, steps, team, warp / INTERLEAVED_WARPS * BANDS, sums);
+            main_loop(&ring, steps, group_window(at, &work), team, first_band, sums);
         exchange_sums(p, &work, at, cluster_rank(), warp, sums);
         if (finishes)
             epilogue_run(p, &epilogue, &vectors, at, sums, BANDS, SLABS_ACROSS);
@@ -280,14 +301,20 @@ DEVICE void consume(const Params *p, int consumer) {
 
 // ---- The kernel ----
 
-// Every thread calls this. It touches no tensor, so it can overlap the end of the previous kernel.
-// A full barrier awaits one arrival, the producer's. An empty barrier awaits one from each warp
-// that reads the stage, in every CTA of the cluster.
+DEVICE void prefetch_maps(const FactorMaps *maps, int has_edge) {
+    tma_prefetch_map(&maps->whole);
+    if (has_edge)
+        tma_prefetch_map(&maps->edge);
+}
+
+// Every thread calls this, and it can overlap the end of the previous kernel. A full barrier awaits
+// one arrival from each warp that loads. An empty barrier awaits one from each warp that reads the
+// stage, in every CTA of the cluster.
 DEVICE void set_up(const Params *p, int warp) {
     if (warp == 0 && elect_one()) {
         UNROLL
         for (u32 stage = 0; stage < STAGES; stage++) {
-            barrier_init(full_barrier(stage), 1);
+            barrier_init(full_barrier(stage), 1 + (ROWS_PORT ? GATHER_WARPS : 0));
             barrier_init(empty_barrier(stage), TILE_WARPS * CLUSTER);
         }
         UNROLL
@@ -296,14 +323,15 @@ DEVICE void set_up(const Params *p, int warp) {
         fence_barrier_init();
     }
     if (warp == CONSUMER_WARPS && elect_one()) {
-        tma_prefetch_map(&p->factor_maps[0].whole);
-        tma_prefetch_map(&p->factor_maps[1].whole);
-        if (!A_MN_MAJOR && p->m % (TILE_M / CLUSTER_N) != 0)
-            tma_prefetch_map(&p->factor_maps[0].edge);
-        if (!B_MN_MAJOR && p->n % (TILE_N / CLUSTER_M) != 0)
-            tma_prefetch_map(&p->factor_maps[1].edge);
-        EACH_OUTPUT(if (uses_tma(port)) tma_prefetch_map(&p->ports[i].map));
+        if (!GATHERS_A)
+            prefetch_maps(&p->factor_maps[0],
+                          !A_MN_MAJOR && (RAGGED == RAGGED_M || p->m % (TILE_M / CLUSTER_N) != 0));
+        if (!GATHERS_B)
+            prefetch_maps(&p->factor_maps[1],
+                          !B_MN_MAJOR && (RAGGED == RAGGED_N || p->n % (TILE_N / CLUSTER_M) != 0));
+        EACH_OUTPUT(if (uses_tma(port) && !is_scattered(i)) tma_prefetch_map(&p->ports[i].map));
     }
+    open_schedule(p, warp == 1);
     sync_block();
     if (CLUSTER > 1)
         sync_cluster_relaxed();
@@ -319,6 +347,8 @@ KERNEL(MAIN_KERNEL, Params, CTA_THREADS, CTAS_PER_SM) {
             give_up_registers(PRODUCER_REGISTERS);
         if (warp == CONSUMER_WARPS && elect_one())
             produce(&params);
+        if (ROWS_PORT && warp > CONSUMER_WARPS && warp <= CONSUMER_WARPS + GATHER_WARPS)
+            gather_rows(&params, warp - CONSUMER_WARPS - 1);
     } else {
         if (MOVE_REGISTERS)
             take_registers(CONSUMER_REGISTERS);

@@ -15,6 +15,7 @@
 #define TW_DEVICE_LOOPS_PORTABLE_H
 
 #include "device/epilogue/epilogue.h"
+#include "device/loops/gather_tile.h"
 #include "device/loops/relay.h"
 #include "device/micro/copy.h"
 #include "device/micro/product.h"
@@ -27,7 +28,10 @@ enum {
     SLICES = WARP_SPLIT_K / SLICE_K, // It is even, since two sets of fragments take turns.
     // A step's copies are started a few at a time, between the slices. With only two stages the
     // very next step needs them, so they all start at once.
-    COPY_PARTS = STAGES > 2 ? SLICES - 1 : 1
+    COPY_PARTS = STAGES > 2 ? SLICES - 1 : 1,
+    // A gathered factor is all copied when its step starts, as one of unknown alignment is.
+    A_COPY_ALIGN = GATHERS_A ? 0 : A_ALIGN,
+    B_COPY_ALIGN = GATHERS_B ? 0 : B_ALIGN
 };
 
 // A stage holds a tile of A, then one of each B. It is known by its address.
@@ -62,26 +66,28 @@ typedef struct {
     int k_left; // The elements from this step's first to the end of K.
     const char *a;
     const char *b[ACC_SETS];
+    Place at; // Only a gather needs it, to find its indices.
 } Feed;
 
 // Past the last work there are no rows or columns, so copies read nothing.
 DEVICE void feed_next_work(const Params *p, Feed *feed) {
     Work work;
-    if (!next_work(&p->partition, &feed->cursor, &work)) {
+    if (!take_work(p, &feed->cursor, &work)) {
         feed->steps = ~0U;
         feed->rows = feed->cols = 0;
         return;
     }
     const Place at = tile_place(p, work.tile, 0);
-    const int k = (int)work.first_step * TILE_K;
+    const int k = k_start(at) + (int)work.first_step * TILE_K;
+    feed->at = at;
     feed->steps = work.end_step - work.first_step;
     feed->k_left = k_end(p, at) - k;
     feed->rows = row_end(p, at) - at.row;
     feed->cols = col_end(p, at) - at.col;
-    feed->a = element_address(&p->factors[0], at.batch, at.row, k);
+    feed->a = element_address(&p->factors[0], at.batch, GATHERS_A ? 0 : at.row, k);
     UNROLL
     for (int set = 0; set < ACC_SETS; set++)
-        feed->b[set] = element_address(&p->factors[1 + set], at.batch, at.col, k);
+        feed->b[set] = element_address(&p->factors[1 + set], at.batch, GATHERS_B ? 0 : at.col, k);
 }
 
 DEVICE Source a_source(const Params *p, const Feed *feed) {
@@ -98,30 +104,36 @@ DEVICE Source b_source(const Params *p, const Feed *feed, int set) {
 DEVICE void start_step(const Params *p, const Feed *feed, Relay *relays) {
     if (feed->rows == 0)
         return;
-    start_copy(relays, staged_a(feed->stage), a_source(p, feed), A_ALIGN, feed->thread);
+    if (GATHERS_A)
+        gather_tile(p, staged_a(feed->stage), a_source(p, feed), feed->at, A_ALIGN, feed->thread);
+    else
+        start_copy(relays, staged_a(feed->stage), a_source(p, feed), A_ALIGN, feed->thread);
+    if (GATHERS_B)
+        gather_tile(p, staged_b(feed->stage, 0), b_source(p, feed, 0), feed->at, B_ALIGN,
+                    feed->thread);
     UNROLL
-    for (int set = 0; set < ACC_SETS; set++)
+    for (int set = GATHERS_B; set < ACC_SETS; set++)
         start_copy(relays + 1 + set, staged_b(feed->stage, set), b_source(p, feed, set), B_ALIGN,
                    feed->thread);
 }
 
 DEVICE void copy_step_part(const Params *p, const Feed *feed, u32 part, u32 parts) {
-    copy_part(staged_a(feed->stage), a_source(p, feed), A_ALIGN, feed->thread, part, parts);
+    copy_part(staged_a(feed->stage), a_source(p, feed), A_COPY_ALIGN, feed->thread, part, parts);
     UNROLL
     for (int set = 0; set < ACC_SETS; set++)
-        copy_part(staged_b(feed->stage, set), b_source(p, feed, set), B_ALIGN, feed->thread, part,
-                  parts);
+        copy_part(staged_b(feed->stage, set), b_source(p, feed, set), B_COPY_ALIGN, feed->thread,
+                  part, parts);
 }
 
 DEVICE void finish_step(const Params *p, const Feed *feed, const Relay *relays) {
     copy_async_commit();
     if (feed->rows == 0)
         return;
-    finish_copy(relays, staged_a(feed->stage), a_source(p, feed), A_ALIGN, feed->thread);
+    finish_copy(relays, staged_a(feed->stage), a_source(p, feed), A_COPY_ALIGN, feed->thread);
     UNROLL
     for (int set = 0; set < ACC_SETS; set++)
-        finish_copy(relays + 1 + set, staged_b(feed->stage, set), b_source(p, feed, set), B_ALIGN,
-                    feed->thread);
+        finish_copy(relays + 1 + set, staged_b(feed->stage, set), b_source(p, feed, set),
+                    B_COPY_ALIGN, feed->thread);
 }
 
 DEVICE void feed_advance(const Params *p, Feed *feed) {
@@ -265,16 +277,19 @@ DEVICE void fill_ring(const Params *p, Feed *feed) {
 KERNEL(MAIN_KERNEL, Params, CTA_THREADS, CTAS_PER_SM) {
     const Params *p = &params;
     const int warp = warp_index();
-    Cursor cursor = first_work(&p->partition, (u32)block_index());
+    open_schedule(p, warp == 0);
+    if (RAGGED)
+        sync_block();
+    Cursor cursor = first_cursor(p);
     u32 stage = first_stage();
-    Feed feed = {cursor, (u32)thread_index(), stage, 0, 0, 0, 0, 0, {0}};
+    Feed feed = {cursor, (u32)thread_index(), stage, 0, 0, 0, 0, 0, {0}, {0, 0, {0}, 0, 0}};
     feed_next_work(p, &feed);
     // All that comes before the wait overlaps the end of the previous kernel.
     Work work;
-    int more = next_work(&p->partition, &cursor, &work);
+    int more = take_work(p, &cursor, &work);
     Place at = warp_place(tile_place(p, work.tile, 0), warp);
-    prefetch_portion(staged_a(0), a_source(p, &feed), A_ALIGN, feed.thread);
-    prefetch_portion(staged_b(0, 0), b_source(p, &feed, 0), B_ALIGN, feed.thread);
+    prefetch_portion(staged_a(0), a_source(p, &feed), A_COPY_ALIGN, feed.thread);
+    prefetch_portion(staged_b(0, 0), b_source(p, &feed, 0), B_COPY_ALIGN, feed.thread);
 
     wait_for_previous_kernel();
     let_next_kernel_start();
@@ -296,7 +311,7 @@ KERNEL(MAIN_KERNEL, Params, CTA_THREADS, CTAS_PER_SM) {
             exchange_sums(p, &work, at, 0, warp, sums);
         if (finishes)
             epilogue_run(p, &epilogue, &vectors, at, sums, BANDS, SLABS_ACROSS);
-        more = next_work(&p->partition, &cursor, &work);
+        more = take_work(p, &cursor, &work);
         if (more)
             at = warp_place(tile_place(p, work.tile, 0), warp);
     }

@@ -7,10 +7,14 @@
 #ifndef TW_DEVICE_MICRO_RING_H
 #define TW_DEVICE_MICRO_RING_H
 
+#include "device/constants.h"
+#include "device/factor.h"
 #include "device/ptx/base.h"
 #include "device/ptx/hopper.h"
 #include "device/schedule/place.h"
 #include "device/variant.h"
+
+enum { LAYER_K = SWIZZLE_BYTES / FACTOR_SIZE }; // The elements of K in a layer.
 
 typedef struct {
     u32 stage;

@@ -56,6 +56,12 @@ DEVICE void sync_block(void) {
     __syncthreads();
 }
 
+// Does the same for some whole warps, of `threads` threads together, that all name one of the CTA's
+// barriers 1 to 15.
+DEVICE void sync_named(int barrier, int threads) {
+    asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
 // Does the same for the lanes of one warp.
 DEVICE void sync_warp(void) {
     __syncwarp();

@@ -1,5 +1,5 @@
-// The scheduler: which tiles, and which stretch of K in each, a cluster computes. A tile here is a
-// whole cluster's, and a kernel without clusters counts each CTA as one.
+// The scheduler of a dense product: which tiles, and which stretch of K in each, a cluster
+// computes. A tile here is a whole cluster's, and a kernel without clusters counts each CTA as one.
 //
 //     first_work   gives a cluster's Cursor
 //     next_work    gives its next Work, or returns 0 when there is none
@@ -20,6 +20,9 @@
 #define TW_DEVICE_SCHEDULE_DENSE_H
 
 #include "device/types.h"
+
+// A piece of fewer steps saves less time than its partial sum costs.
+enum { SHORTEST_PIECE = 4 };
 
 // A GPU has no instruction that divides integers. So the host turns each divisor into a multiplier
 // and a shift, which are exact for dividends under 2^31.

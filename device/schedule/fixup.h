@@ -60,7 +60,7 @@ DEVICE void add_vector(accum *sums, Vector vector) {
 DEVICE int finishes_tile(const Params *p, const Work *work) {
     if (FIXUP == FIXUP_NONE)
         return 1;
-    return work->end_step == p->partition.steps.value &&
+    return work->end_step == tile_stretch(p, work->tile).steps &&
            (work->first_step == 0 || FIXUP == FIXUP_OWNER);
 }
 
@@ -100,6 +100,12 @@ DEVICE void collect_sums(const Params *p, u32 piece, u32 count, int rank, int wa
     }
 }
 
+// Whether `piece`, which is work->piece or an earlier one, begins after the work's tile does.
+DEVICE int starts_inside(const Params *p, u32 piece, const Work *work) {
+    return RAGGED ? group_piece_start(piece) > tile_stretch(p, work->tile).start
+                  : piece_starts_inside(&p->partition, piece, work);
+}
+
 // Takes a warp's sums for one work. If the work finishes the tile, it leaves the whole tile's sums.
 //
 // The owner of a tile is the cluster that has its last step. Waiting for a cluster that cannot
@@ -114,7 +120,7 @@ DEVICE void exchange_sums(const Params *p, const Work *work, Place at, int rank,
         publish_sums(p, partial_slot(work->piece, rank, warp), sums);
     } else if (FIXUP == FIXUP_OWNER && work->first_step > 0) {
         u32 count = 1;
-        while (piece_starts_inside(&p->partition, work->piece - count, work))
+        while (starts_inside(p, work->piece - count, work))
             count++;
         collect_sums(p, work->piece, count, rank, warp, sums);
     }

@@ -98,6 +98,19 @@ static bool parse_keyword(Request *request, PyObject *keyword, PyObject *value) 
     return options_set(&request->options, request->verb, keyword, value);
 }
 
+static bool parse_indices(Request *request) {
+    static const char *const NAMES[] = {"offsets", "rows", "out_rows"};
+    const tw_tensor **fields[] = {&request->call.offsets, &request->call.rows,
+                                  &request->call.out_rows};
+    for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++) {
+        PyObject *given = request->options.indices[i];
+        *fields[i] = given ? request_add_array(request, NAMES[i], given, ARRAY_INPUT) : NULL;
+        if (given && !*fields[i])
+            return false;
+    }
+    return true;
+}
+
 static bool parse_result(Request *request) {
     request->call.out_dtype = request->options.out_dtype;
     if (!request->options.out)
@@ -122,5 +135,5 @@ bool request_parse(Request *request, const Arguments *arguments) {
         if (i != epilogue_index &&
             !parse_keyword(request, arguments->keywords[i], arguments->values[i]))
             return false;
-    return parse_result(request);
+    return parse_indices(request) && parse_result(request);
 }

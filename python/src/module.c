@@ -70,7 +70,11 @@ static const char MATMUL_DOC[] =
     "Return epilogue(a @ b), broadcast as numpy.matmul does, as an array of a's kind.\n\n"
     "b may be a pair, whose products the epilogue reads as acc and acc2. A keyword that the\n"
     "epilogue names is an operand, or the buffer of a stored output. Stored outputs follow the\n"
-    "result in a tuple. The options are out, out_dtype, precision, schedule, batch_invariant,\n"
+    "result in a tuple.\n\n"
+    "offsets holds the ends of groups, of a's rows if b is (G, K, N), and of K if b is (K, N). Row "
+    "i\n"
+    "reads a[rows[i]], and goes to out[out_rows[i]].\n\n"
+    "The other options are out, out_dtype, precision, schedule, batch_invariant,\n"
     "fast_accum, workspace_limit, max_sms, max_kernels, align and threads.";
 
 static const char COMPILE_DOC[] =

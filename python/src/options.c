@@ -5,6 +5,9 @@
 
 typedef enum {
     OPTION_OUT,
+    OPTION_OFFSETS,
+    OPTION_ROWS,
+    OPTION_OUT_ROWS,
     OPTION_OUT_DTYPE,
     OPTION_SCHEDULE,
     OPTION_PRECISION,
@@ -30,6 +33,9 @@ static const struct {
     int verbs;
 } OPTIONS[OPTION_COUNT] = {
     [OPTION_OUT] = {"out", PLANNING | VERB_LAUNCH},
+    [OPTION_OFFSETS] = {"offsets", PLANNING | VERB_LAUNCH},
+    [OPTION_ROWS] = {"rows", PLANNING | VERB_LAUNCH},
+    [OPTION_OUT_ROWS] = {"out_rows", PLANNING | VERB_LAUNCH},
     [OPTION_OUT_DTYPE] = {"out_dtype", PLANNING},
     [OPTION_SCHEDULE] = {"schedule", PLANNING},
     [OPTION_PRECISION] = {"precision", PLANNING},
@@ -161,6 +167,11 @@ static bool read_option(Options *options, Option option, PyObject *value) {
     switch (option) {
     case OPTION_OUT:
         options->out = value;
+        return true;
+    case OPTION_OFFSETS:
+    case OPTION_ROWS:
+    case OPTION_OUT_ROWS:
+        options->indices[option - OPTION_OFFSETS] = value;
         return true;
     case OPTION_OUT_DTYPE:
         return dtype_from_object(value, name, &options->out_dtype);

@@ -17,6 +17,7 @@ typedef enum {
 typedef struct {
     tw_options library;
     PyObject *out;
+    PyObject *indices[3]; // offsets, rows and out_rows
     tw_dtype out_dtype;
     tw_format format;
     double budget;

@@ -81,6 +81,14 @@ static void supply_instead(Request *request, const char *name, const tw_tensor *
     request->starts_again = true;
 }
 
+// Rows past the last group become zeros in a new output, but the library leaves a supplied one's.
+static bool fill_with_zeros(PyObject *array) {
+    PyObject *zero = PyLong_FromLong(0);
+    const bool filled = zero && PyObject_SetItem(array, Py_Ellipsis, zero) == 0;
+    Py_XDECREF(zero);
+    return filled;
+}
+
 static void *allocate_array(Request *request, const char *name, const tw_tensor *wanted) {
     PyObject **slot = slot_for(request, name);
     if (!slot || *slot) {
@@ -110,7 +118,7 @@ static void *allocate_array(Request *request, const char *name, const tw_tensor 
     if (is_workspace)
         raise_error(TW_ERROR_TYPE, "the library of 'a' allocated a workspace with gaps; "
                                    "pass workspace_limit=0");
-    else
+    else if (!request->call.offsets || fill_with_zeros(*slot))
         supply_instead(request, name, tensor);
     return NULL;
 }
@@ -158,7 +166,7 @@ static double most_work(const tw_tensor *a, const tw_tensor *b) {
 static bool is_brief(const Request *request) {
     enum { MOST_BRIEF_WORK = 1 << 15 };
     const tw_call *call = &request->call;
-    return !request->describes_only && call->a->device == TW_CPU &&
+    return !request->describes_only && call->a->device == TW_CPU && !call->rows && !call->offsets &&
            most_work(call->a, call->b) <= MOST_BRIEF_WORK;
 }
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple, NoReturn
 
-from tilewright._dtypes import LONG_NAMES, SHORT_NAMES, numpy_dtype
+from tilewright._dtypes import LONG_NAMES, SHORT_NAMES, is_in_numpy, numpy_dtype
 from tilewright._errors import ArgumentTypeError
 
 Shape = tuple[int, ...]
@@ -92,11 +92,10 @@ class Library(NamedTuple):
 def _numpy_library(numpy: Any) -> Library:
     if int(numpy.__version__.partition(".")[0]) > _NEWEST_KNOWN_NUMPY:
         return Library(Kind.OTHER, _export_capsule, _namespace_empty)
-    own = ("float64", "float32", "float16", "int8", "int32")
     return Library(
         Kind.NUMPY,
         empty=lambda _, shape, code: numpy.empty(shape, numpy_dtype(code)),
-        dtypes=tuple(numpy.dtype(name) if name in own else None for name in LONG_NAMES),
+        dtypes=tuple(numpy.dtype(name) if is_in_numpy(name) else None for name in LONG_NAMES),
         quick_empty_cpu=numpy.empty,
     )
 

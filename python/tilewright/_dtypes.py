@@ -9,7 +9,7 @@ from tilewright._errors import MissingDependencyError
 # Both are indexed by tw_dtype.
 SHORT_NAMES = [""]
 LONG_NAMES = [""]
-_NOT_IN_NUMPY: set[str] = set()
+_NOT_IN_NUMPY = {""}
 
 
 def add_dtype(name: str, long_name: str, in_numpy: int) -> None:
@@ -18,6 +18,11 @@ def add_dtype(name: str, long_name: str, in_numpy: int) -> None:
     LONG_NAMES.append(long_name)
     if not in_numpy:
         _NOT_IN_NUMPY.add(long_name)
+
+
+def is_in_numpy(long_name: str) -> bool:
+    """Say whether NumPy has the dtype without the package ml_dtypes."""
+    return long_name not in _NOT_IN_NUMPY
 
 
 @functools.cache

@@ -2,6 +2,8 @@
 // L2, then strips of rows. The epilogue takes each strip as soon as its last slice is added.
 #include "cpu/block.h"
 
+#include "cpu/indices.h"
+
 // Passing a Matrix to a real call costs as much as a tiny product does.
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 
@@ -187,6 +189,20 @@ static Upcoming next_group(const Plan *plan, const Block *block, Matrix b, int64
                          min64(plan->l2_cols, block->cols - next_col), depth);
 }
 
+// Packs the rows of A that the block's indices choose. Both accumulators use the same ones.
+static void gather_a(Worker *worker, const Block *block, int set, int64_t k, Product *product) {
+    const Plan *plan = worker->plan;
+    const Matrix indices = block_matrix(plan, plan->rows, block);
+    product->a = worker->a.data;
+    product->a_row = row_length(plan, product->depth);
+    product->a_step = 1;
+    for (int64_t i = 0; i < block->rows && set == 0; i++) {
+        const Matrix row = factor_from(plan, &plan->a, 0, block->entry, index_at(indices, i), k);
+        plan->kernels->load(worker->a.data + i * product->a_row * real_size(plan), product->a_row,
+                            &row, 1, product->depth);
+    }
+}
+
 static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
     const Plan *plan = worker->plan;
     const Call *call = &plan->problem->call;
@@ -199,10 +215,12 @@ static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
         .upcoming = &upcoming,
     };
     bool finishes = !plan->direct && k + product.depth == call->k && set == call->b_count - 1;
-    Matrix a = factor_from(plan, &plan->a, set, block->entry, block->row, k);
     Matrix b = factor_from(plan, &plan->b, set, block->entry, block->col, k);
-    take_a(worker, a, &product);
-    a = (Matrix){(char *)product.a, product.a_row, product.a_step, plan->kernels->real};
+    if (plan->rows)
+        gather_a(worker, block, set, k, &product);
+    else
+        take_a(worker, factor_from(plan, &plan->a, set, block->entry, block->row, k), &product);
+    const Matrix a = {(char *)product.a, product.a_row, product.a_step, plan->kernels->real};
 
     Block strip = {.entry = block->entry};
     for (strip.col = 0; strip.col < block->cols; strip.col += plan->l2_cols) {

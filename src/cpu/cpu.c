@@ -2,6 +2,8 @@
 #include "cpu/cpu.h"
 
 #include "cpu/block.h"
+#include "cpu/groups.h"
+#include "cpu/indices.h"
 #include "cpu/pool.h"
 
 // Many small tasks are taken a run at a time, which leaves about this many turns for each thread.
@@ -73,8 +75,47 @@ static tw_status prepare(Job *job, const Machine *machine, const Problem *proble
     return pool_scratch((size_t)job->scratch_bytes) ? TW_OK : FAIL_MEMORY(error);
 }
 
+// The groups run one after another, and add to the totals of the whole call's reductions.
+static tw_status run_group(const Machine *machine, const Problem *whole, const Program *program,
+                           const tw_options *options, const Reductions *all, int64_t group,
+                           tw_error *error) {
+    const Call *call = &whole->call;
+    const int64_t start = group_start(call, group);
+    Problem part;
+    Job job;
+    group_problem(whole, group, start, group_start(call, group + 1), &part);
+    if (call_is_empty(&part.call))
+        return TW_OK;
+    TRY(prepare(&job, machine, &part, program, options, error));
+    for (int i = 0; i < call->output_count; i++)
+        if (program->signature.outputs[i].reduction != REDUCE_NONE)
+            job.reductions.totals[i].view = group_view(call, &all->totals[i].view, group, start);
+    atomic_init(&job.reductions.commits, 0);
+    pool_run(job.plan.threads, run_tasks, &job);
+    return TW_OK;
+}
+
+static tw_status run_groups(const Machine *machine, const Problem *problem, const Program *program,
+                            const tw_options *options, tw_error *error) {
+    const int64_t groups = call_batches(&problem->call);
+    Problem live = *problem;
+    if (live.call.ragged == RAGGED_M)
+        live.call.m = group_start(&live.call, groups);
+    Reductions all;
+    TRY(reductions_begin(&all, &live, program, error));
+    tw_status status = TW_OK;
+    for (int64_t group = 0; group < groups && status == TW_OK; group++)
+        status = run_group(machine, &live, program, options, &all, group, error);
+    reductions_end(&all, &live, program);
+    groups_clear_rest(&problem->call, live.call.m);
+    return status;
+}
+
 tw_status cpu_run_on(const Machine *machine, const Problem *problem, const Program *program,
                      const tw_options *options, tw_error *error) {
+    TRY(indices_check(&problem->call, error));
+    if (problem->call.ragged)
+        return run_groups(machine, problem, program, options, error);
     bool empty = call_is_empty(&problem->call);
     Job job;
     if (!empty)

@@ -2,6 +2,8 @@
 // vector for each row, and one that does not vary down a column on one row.
 #include "cpu/epilogue.h"
 
+#include "cpu/indices.h"
+
 #include <string.h>
 
 void epilogue_place(Epilogue *epilogue, const Plan *plan, Arena *arena) {
@@ -65,8 +67,13 @@ void epilogue_begin(Epilogue *epilogue, const Block *block) {
     const Plan *plan = epilogue->plan;
     const Program *program = plan->program;
     const Call *call = &plan->problem->call;
+    // A scattered result's indices count from its own first row.
+    const Block top = {.entry = block->entry, .col = block->col};
     for (int i = 0; i < call->output_count; i++)
-        epilogue->outputs[i] = block_matrix(plan, call_output(call, i), block);
+        epilogue->outputs[i] =
+            block_matrix(plan, call_output(call, i), i == 0 && plan->out_rows ? &top : block);
+    if (plan->out_rows)
+        epilogue->out_rows = block_matrix(plan, plan->out_rows, block);
     for (int i = 0; i < call->input_count; i++) {
         epilogue->inputs[i].data = NULL;
         if (call_input(call, i)->info.dtype)
@@ -94,6 +101,36 @@ static void take_sums(const Plan *plan, Value *value, Matrix sums, const Block *
         *value = (Value){sums.data, sums.row, 1};
 }
 
+// Never through f32, which holds only 24 bits.
+static void store_integers(Matrix to, Matrix sums, int64_t rows, int64_t cols) {
+    for (int64_t i = 0; i < rows; i++) {
+        const int32_t *row = (const int32_t *)matrix_from(sums, i, 0).data;
+        if (to.dtype == TW_S32 && to.col == 1) {
+            memcpy(matrix_from(to, i, 0).data, row, (size_t)cols * sizeof *row);
+            continue;
+        }
+        for (int64_t j = 0; j < cols; j++)
+            dtype_store(to.dtype, matrix_from(to, i, j).data, row[j]);
+    }
+}
+
+// `from` holds Reals, or s32 sums. Scattered rows are stored one at a time.
+static void store_chunk(const Epilogue *epilogue, int output, const Block *chunk, Matrix from) {
+    const bool scatters = output == 0 && epilogue->plan->out_rows;
+    const int64_t rows = scatters ? 1 : chunk->rows;
+    for (int64_t i = 0; i < chunk->rows; i += rows) {
+        const int64_t row = scatters ? index_at(epilogue->out_rows, chunk->row + i) : chunk->row;
+        if (row < 0)
+            continue;
+        const Matrix to = matrix_from(epilogue->outputs[output], row, chunk->col);
+        const Matrix part = matrix_from(from, i, 0);
+        if (from.dtype == TW_S32)
+            store_integers(to, part, rows, chunk->cols);
+        else
+            epilogue->plan->kernels->store(&to, part.data, part.row, rows, chunk->cols);
+    }
+}
+
 static void put_output(const Epilogue *epilogue, int output, const Block *chunk) {
     static const Node COPY = {.op = OP_INPUT};
     const Plan *plan = epilogue->plan;
@@ -103,12 +140,11 @@ static void put_output(const Epilogue *epilogue, int output, const Block *chunk)
         value = (Value){epilogue->spare, plan->chunk_cols, 1};
         plan->kernels->apply(&COPY, &value, args, chunk->rows, chunk->cols);
     }
-    if (plan->program->signature.outputs[output].reduction != REDUCE_NONE) {
+    if (plan->program->signature.outputs[output].reduction != REDUCE_NONE)
         partials_add(&epilogue->partials, plan, output, &value, chunk);
-    } else {
-        Matrix to = matrix_from(epilogue->outputs[output], chunk->row, chunk->col);
-        plan->kernels->store(&to, value.data, value.row, chunk->rows, chunk->cols);
-    }
+    else
+        store_chunk(epilogue, output, chunk,
+                    (Matrix){value.data, value.row, 1, plan->kernels->real});
 }
 
 // Every input is read before any output is written, so an output may be an input.
@@ -127,27 +163,10 @@ static void run_chunk(const Epilogue *epilogue, const Block *chunk, const Matrix
         put_output(epilogue, i, chunk);
 }
 
-// Never through f32, which holds only 24 bits.
-static void store_integers(Matrix to, Matrix sums, int64_t rows, int64_t cols) {
-    for (int64_t i = 0; i < rows; i++) {
-        const int32_t *row = (const int32_t *)matrix_from(sums, i, 0).data;
-        if (to.dtype == TW_S32 && to.col == 1) {
-            memcpy(matrix_from(to, i, 0).data, row, (size_t)cols * sizeof *row);
-            continue;
-        }
-        for (int64_t j = 0; j < cols; j++)
-            dtype_store(to.dtype, matrix_from(to, i, j).data, row[j]);
-    }
-}
-
 void epilogue_run(const Epilogue *epilogue, const Block *part, const Matrix sums[2]) {
     const Plan *plan = epilogue->plan;
     if (plan->identity) {
-        Matrix to = matrix_from(epilogue->outputs[0], part->row, part->col);
-        if (plan->integers)
-            store_integers(to, sums[0], part->rows, part->cols);
-        else
-            plan->kernels->store(&to, sums[0].data, sums[0].row, part->rows, part->cols);
+        store_chunk(epilogue, 0, part, sums[0]);
         return;
     }
     for (int64_t row = 0; row < part->rows; row += plan->chunk_rows) {

@@ -13,6 +13,7 @@ typedef struct {
     // From the present block's corner on. An input that is not to be read has no data.
     Matrix inputs[MAX_INPUTS];
     Matrix outputs[MAX_OUTPUTS];
+    Matrix out_rows;
 } Epilogue;
 
 void epilogue_place(Epilogue *epilogue, const Plan *plan, Arena *arena);

@@ -1,6 +1,7 @@
 // Describes the plan of a product on the CPU, for a person or as JSON.
 #include "cpu/block.h"
 #include "cpu/cpu.h"
+#include "cpu/groups.h"
 
 #include <inttypes.h>
 
@@ -49,6 +50,17 @@ void cpu_explain(const Problem *problem, const Program *program, const tw_option
     const Machine *machine = NULL;
     tw_error error;
     Plan plan;
+    Problem average;
+    if (problem->call.ragged) {
+        const int64_t size = ceil_div(call_size(&problem->call, call_ragged_dim(&problem->call)),
+                                      call_batches(&problem->call));
+        text_printf(text,
+                    json ? ", \"group_size\": %" PRId64
+                         : "groups: each is planned alone; this is for one of %" PRId64 "\n",
+                    size);
+        group_problem(problem, 0, 0, size, &average);
+        problem = &average;
+    }
     tw_status status = machine_find(&machine, &error);
     if (status == TW_OK) {
         text_printf(text, json ? ", \"isa\": \"%s\"" : "instructions: %s\n", machine->isa->name);

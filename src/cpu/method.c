@@ -51,7 +51,7 @@ static void choose_packing(Plan *plan, const Machine *machine) {
         b->packed =
             !factor_is_across_k(b) || (a->count > FEW_ROWS && !factor_is_compact(plan, b, machine));
     }
-    a->packed |= a->dtype != plan->kernels->real;
+    a->packed |= a->dtype != plan->kernels->real || plan->rows;
     b->packed |= b->dtype != plan->kernels->real && !widens_b(plan);
 }
 
@@ -147,7 +147,8 @@ static double try_method(Plan *plan, const Machine *machine, bool transposed, bo
     plan->along_k = along_k;
     plan->a = transposed ? b : a;
     plan->b = transposed ? a : b;
-    plan->direct = plan->identity && !plan->integers && output_is_along_rows(plan) &&
+    plan->direct = plan->identity && !plan->integers && !plan->out_rows &&
+                   output_is_along_rows(plan) &&
                    call_output(call, 0)->info.dtype == plan->kernels->real;
     choose_packing(plan, machine);
     return method_cycles(plan, plan->a.count, plan->b.count);
@@ -165,6 +166,8 @@ double method_choose(Plan *plan, const Machine *machine) {
         bool transposed = method & 1;
         bool along_k = method & 2;
         if (plan->invariant && (along_k || plan->reduces))
+            continue;
+        if (transposed && (plan->rows || plan->out_rows))
             continue;
         if (along_k && (transposed ? call->n : call->m) > MOST_DOT_ROWS)
             continue;

@@ -147,7 +147,8 @@ static void size_chunks(Plan *plan) {
 }
 
 static void find_whole_entries(Plan *plan, const Machine *machine) {
-    plan->whole_entries = plan->direct && plan->batches > 1 && plan_tasks(plan) == plan->batches &&
+    plan->whole_entries = plan->direct && !plan->rows && plan->batches > 1 &&
+                          plan_tasks(plan) == plan->batches &&
                           plan->block_k == plan->problem->call.k && plan->l2_cols >= plan->b.count;
     double bytes = (double)(plan->block_k * plan->block_cols * dtype_size(plan->b.dtype));
     plan->prefetches_entries = bytes >= LEAST_PREFETCHED_ENTRY &&
@@ -186,6 +187,8 @@ tw_status cpu_plan(const Problem *problem, const Program *program, const tw_opti
         .kernels = program->arithmetic == TW_F64 ? machine->isa->f64 : machine->isa->f32,
         .integers = DTYPES[call_factor(&problem->call, 0)->info.dtype].accumulator == TW_S32,
         .identity = expr_is_identity(program),
+        .rows = call_extra(&problem->call, TENSOR_ROWS),
+        .out_rows = call_extra(&problem->call, TENSOR_OUT_ROWS),
         .invariant = options->batch_invariant,
         .batches = call_batches(&problem->call),
         .threads = 1,

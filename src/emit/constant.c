@@ -13,9 +13,13 @@ void emit_dtype_constant(const char *name, int dtype, Text *source) {
     text_add(source, "\n");
 }
 
-void emit_dtype_code(int dtype, Text *source) {
-    for (const char *c = dtype ? DTYPES[dtype].name : "0"; *c; c++)
+void emit_capitals(const char *word, Text *source) {
+    for (const char *c = word; *c; c++)
         text_printf(source, "%c", *c >= 'a' ? *c - 'a' + 'A' : *c);
+}
+
+void emit_dtype_code(int dtype, Text *source) {
+    emit_capitals(dtype ? DTYPES[dtype].name : "0", source);
 }
 
 void emit_factor_constants(int a_dtype, int b_dtype, Text *source) {

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 
+void emit_capitals(const char *word, Text *source);
 void emit_constant(const char *name, int value, Text *source);
 void emit_dtype_constant(const char *name, int dtype, Text *source);
 

@@ -4,7 +4,6 @@
 static void write_constants(const Blueprint *b, Text *source) {
     const Variant *v = &b->variant;
     emit_constant("TF32", v->tf32, source);
-    emit_constant("STEP_K", v->step_k, source);
     emit_constant("DOT_COLUMNS", v->dot_columns, source);
     emit_constant("K_THREADS", v->k_threads, source);
     emit_constant("WARP_SPLITS", v->warp_splits, source);

@@ -12,6 +12,9 @@ void emit_name(const Blueprint *b, const Program *program, Text *name) {
                 v->b_mn_major ? 'n' : 't', v->tile_m, variant_columns(v), v->step_k);
     if (variant_cluster(v) > 1)
         text_printf(name, "_cluster%dx%d", v->cluster_m, v->cluster_n);
+    text_add(name, v->ragged == RAGGED_K ? "_grouped_k" : v->ragged ? "_grouped" : "");
+    text_add(name, v->extra_ports[TENSOR_ROWS] ? "_gather" : "");
+    text_add(name, v->extra_ports[TENSOR_OUT_ROWS] ? "_scatter" : "");
     text_add(name, v->teams > 1 ? "_pingpong" : "");
     text_add(name, v->swapped ? "_swapped" : "");
     text_add(name, expr_is_identity(program) ? "" : "_fused");
@@ -40,16 +43,28 @@ static void emit_types(const Blueprint *b, const Program *program, Text *source)
     emit_constant("RAW_SUMS", b->raw_sums, source);
 }
 
+// TMA starts a line only at a multiple of 16 bytes, so a group's steps may start before it does.
+static int variant_k_grain(const Variant *v) {
+    const bool has_lines_along_k = !v->a_mn_major || !v->b_mn_major;
+    return variant_uses_tma(v) && has_lines_along_k ? VECTOR_BYTES / factor_size(v, 0) : 1;
+}
+
 static void emit_geometry(const Blueprint *b, Text *source) {
     const Variant *v = &b->variant;
     emit_constant("A_MN_MAJOR", v->a_mn_major, source);
     emit_constant("B_MN_MAJOR", v->b_mn_major, source);
     emit_constant("BATCHED", v->batched, source);
+    emit_constant("SWAPPED", v->swapped, source);
+    static const char *const RAGGEDS[] = {"NONE", "M", "N", [RAGGED_K] = "K"};
+    text_printf(source, "#define RAGGED RAGGED_%s\n", RAGGEDS[v->ragged]);
+    emit_constant("MOST_GROUPS", v->most_groups, source);
+    emit_constant("K_GRAIN", variant_k_grain(v), source);
     static const char *const FIXUPS[] = {"NONE", "OWNER", "KERNEL"};
     text_printf(source, "#define FIXUP FIXUP_%s\n", FIXUPS[v->fixup]);
     emit_constant("ACC_SETS", v->sets, source);
     emit_constant("TILE_M", v->tile_m, source);
     emit_constant("TILE_N", v->tile_n, source);
+    emit_constant("STEP_K", v->step_k, source);
     emit_constant("CLUSTER_M", v->cluster_m, source);
     emit_constant("CLUSTER_N", v->cluster_n, source);
     emit_constant("CTA_THREADS", v->threads, source);
@@ -71,6 +86,7 @@ static void emit_shared(const Blueprint *b, Text *source) {
     emit_constant("A_BYTES", map->a, source);
     emit_constant("B_BYTES", map->b, source);
     emit_constant("LAYER_BYTES", map->a + b->variant.sets * map->b, source);
+    emit_constant("GROUPS_OFFSET", map->groups, source);
     emit_constant("SLOTS_OFFSET", map->slots, source);
     emit_constant("WARP_SLOTS_BYTES", map->warp_slots, source);
     emit_constant("STORE_SLOTS", b->variant.store_slots, source);

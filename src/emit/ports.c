@@ -2,6 +2,7 @@
 #include "emit/ports.h"
 
 #include "emit/constant.h"
+#include "problem/problem.h"
 
 static void write_descriptions(const Variant *v, Text *source) {
     static const char *const AXES[] = {"NONE", "M", "N", "MN"};
@@ -9,7 +10,7 @@ static void write_descriptions(const Variant *v, Text *source) {
     static const char *const ROUTES[] = {"DIRECT", "SMEM", "STMATRIX"};
     static const char *const LAYOUTS[] = {"ANY",     "ROWS",     "PAIRS",
                                           "VECTORS", "TMA_ROWS", "TMA_COLUMNS"};
-    for (int i = 0; i < v->output_count + v->input_count; i++) {
+    for (int i = 0; i < v->port_count; i++) {
         const PortInfo *port = &v->ports[i];
         text_printf(source, "#define PORT_%d {AXES_%s, ", i, AXES[port->axes]);
         emit_dtype_code(port->dtype, source);
@@ -48,8 +49,13 @@ static void write_lists(const Variant *v, Text *source) {
 }
 
 void emit_ports(const Variant *v, Text *source) {
-    emit_constant("PORT_COUNT", v->output_count + v->input_count, source);
+    emit_constant("PORT_COUNT", v->port_count, source);
     emit_constant("OUTPUT_COUNT", v->output_count, source);
+    for (TensorRole role = FIRST_EXTRA; role < ROLE_COUNT; role++) {
+        text_add(source, "#define ");
+        emit_capitals(extra_name(role), source);
+        text_printf(source, "_PORT %d\n", v->extra_ports[role]);
+    }
     write_descriptions(v, source);
     write_lists(v, source);
 }

@@ -51,6 +51,17 @@ static void describe_split(const Plan *plan, Text *text) {
                                                              : "a second kernel");
 }
 
+static void describe_groups(const Plan *plan, Text *text) {
+    const Workload *work = &plan->work;
+    const Variant *v = &plan->blueprint.variant;
+    text_add(text, "groups      the kernel reads their sizes; this plan is for ");
+    if (v->ragged == RAGGED_K)
+        text_printf(text, "about %" PRId64 " steps of K in each\n", work->steps);
+    else
+        text_printf(text, "%" PRId64 " that have about %" PRId64 " rows each\n", work->entries,
+                    v->swapped ? work->n : work->m);
+}
+
 static void describe_cost(const Task *task, const Plan *plan, Text *text) {
     const Cost cost = predict_cost(task->gpu, &plan->blueprint.variant, &plan->work, &plan->tactic);
     const struct {
@@ -83,12 +94,14 @@ static void describe_device(const Task *task, bool json, Text *text) {
 static void plans_as_text(const Task *task, const Plan *plans, int count, Text *text) {
     const Call *call = task->call;
     const Variant *v = &plans->blueprint.variant;
-    text_printf(text,
-                "problem     M %" PRId64 ", N %" PRId64 ", K %" PRId64 ", batch %" PRId64
-                ", %s to %s\nschedule    ",
-                call->m, call->n, call->k, call_batches(call),
-                DTYPES[call_factor(task->call, 0)->info.dtype].name,
-                DTYPES[call_output(task->call, 0)->info.dtype].name);
+    text_printf(
+        text, "problem     M %" PRId64 ", N %" PRId64 ", K %" PRId64 ", %s %" PRId64 ", %s to %s\n",
+        call->m, call->n, call->k, call->ragged ? "groups" : "batch", call_batches(call),
+        DTYPES[call_factor(task->call, 0)->info.dtype].name,
+        DTYPES[call_output(task->call, 0)->info.dtype].name);
+    if (call->ragged)
+        describe_groups(plans, text);
+    text_add(text, "schedule    ");
     schedule_print(v, &plans->tactic, text);
     text_add(text, "\nkernel      ");
     add_name(task, &plans->blueprint, text);

@@ -10,14 +10,16 @@ static const char *const COLOURS[BAR_KINDS] = {"#4c78a8", "#f2a541", "#59a14f"};
 static const char *const LABELS[BAR_KINDS] = {"a whole tile", "a partial sum",
                                               "adds up a split tile"};
 
-static void add_bar(double x, double y, double width, double height, BarKind kind, Text *text) {
+static void add_bar(double x, double y, double width, double height, BarKind kind, bool is_pale,
+                    Text *text) {
     const char *const names[] = {"<rect x=\"", "\" y=\"", "\" width=\"", "\" height=\""};
     const double values[] = {x, y, width, height};
     for (int i = 0; i < 4; i++) {
         text_add(text, names[i]);
         text_add_fixed(text, values[i], 2);
     }
-    text_printf(text, "\" fill=\"%s\" stroke=\"white\" stroke-width=\"0.5\"/>\n", COLOURS[kind]);
+    text_printf(text, "\" fill=\"%s\" stroke=\"white\" stroke-width=\"0.5\"%s/>\n", COLOURS[kind],
+                is_pale ? " fill-opacity=\"0.55\"" : "");
 }
 
 static BarKind kind_of(const Plan *plan, const Work *work) {
@@ -40,12 +42,20 @@ static void draw_unit(const Plan *plan, const Partition *partition, u32 unit, Te
             steps *= (double)ceil_div(partition->tiles - work.tile, partition->clusters);
             cursor.next_tile = partition->tiles;
         }
-        add_bar(x, TOP + unit * height, steps * scale, height, kind_of(plan, &work), text);
+        const int64_t group = work.tile * plan->work.entries / plan->work.tiles;
+        add_bar(x, TOP + unit * height, steps * scale, height, kind_of(plan, &work),
+                plan->blueprint.variant.ragged && group % 2, text);
         x += steps * scale;
     }
 }
 
-void report_svg(const Plan *plan, Text *text) {
+void report_svg(const Plan *chosen, Text *text) {
+    // The offsets are not known, so a grouped product is drawn with the tiles that it is likely to
+    // have.
+    Plan likely = *chosen;
+    likely.work.most_tiles = likely.work.tiles;
+    likely.work.longest_steps = likely.work.steps;
+    const Plan *plan = &likely;
     const Variant *v = &plan->blueprint.variant;
     text_printf(text,
                 "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
@@ -57,10 +67,15 @@ void report_svg(const Plan *plan, Text *text) {
     text_add(text, "</text>\n");
     for (int kind = 0; kind < BAR_KINDS; kind++) {
         const int x = LEFT + 160 * kind;
-        add_bar(x, 36, 14, 14, (BarKind)kind, text);
+        add_bar(x, 36, 14, 14, (BarKind)kind, false, text);
         text_printf(text, "<text x=\"%d\" y=\"48\">%s</text>\n", x + 20, LABELS[kind]);
     }
-    const Partition partition = partition_of(&plan->work, &plan->tactic);
+    if (v->ragged)
+        text_printf(
+            text,
+            "<text x=\"%d\" y=\"48\">%lld groups of average size; every other one is pale</text>\n",
+            LEFT + 160 * BAR_KINDS, (long long)plan->work.entries);
+    const Partition partition = partition_of(v, &plan->work, &plan->tactic);
     for (u32 unit = 0; unit < partition.clusters; unit++)
         draw_unit(plan, &partition, unit, text);
     text_printf(

@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <string.h>
 
-enum { SETS = 1024, WAYS = 8, SIZE_WORDS = 5 + MAX_BATCH_RANK, VIEW_WORDS = 3 + MAX_BATCH_RANK };
+enum { SETS = 1024, WAYS = 8, SIZE_WORDS = 7 + MAX_BATCH_RANK, VIEW_WORDS = 3 + MAX_BATCH_RANK };
 
 typedef struct {
     MemoKey keys[WAYS];
@@ -22,15 +22,18 @@ MemoKey memo_key(uint64_t owner, const Problem *problem, uint64_t settings) {
     const Call *call = &problem->call;
     int64_t words[SIZE_WORDS + MAX_TENSORS * VIEW_WORDS];
     int64_t *word = words;
-    *word++ = problem->device;
+    *word++ = problem->device + ((int64_t)call->ragged << 32);
     *word++ = (int64_t)owner;
     *word++ = call->m;
     *word++ = call->n;
     *word++ = call->k;
+    *word++ = call->source_rows;
+    *word++ = call->target_rows;
     for (int i = 0; i < call->batch_rank; i++)
         *word++ = call->batch[i];
     for (const View *view = call->tensors; view < call->tensors + call->tensor_count; view++) {
-        *word++ = view->info.dtype * VECTOR_BYTES + (int64_t)((uintptr_t)view->data % VECTOR_BYTES);
+        const int kind = view->info.role * DTYPE_COUNT + view->info.dtype;
+        *word++ = kind * VECTOR_BYTES + (int64_t)((uintptr_t)view->data % VECTOR_BYTES);
         *word++ = view->row;
         *word++ = view->col;
         for (int i = 0; i < call->batch_rank; i++)

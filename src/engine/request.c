@@ -29,7 +29,7 @@ static tw_status check_promise(const Request *request, bool gave_out, int64_t al
             return FAIL(error, TW_ERROR_VALUE,
                         "'%s' breaks the promise align=%" PRId64
                         ": its address or a stride is not a multiple of that many bytes",
-                        tensor_name(request->signature, i), align);
+                        tensor_name(request->signature, i, view->info.role), align);
     }
     return TW_OK;
 }

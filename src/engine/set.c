@@ -41,9 +41,7 @@ static tw_status fill(tw_kernels *set, const tw_call *example, const tw_options 
     TRY(request_domain(&request, options, &domain, error));
     TRY(request_task(&request, options, &set->gpu,
                      workspace_at_hand(NULL, options, UNLIMITED_WORKSPACE), &task, error));
-    for (int i = 0; i < request.problem.call.tensor_count; i++)
-        set->dtypes[i] = request.problem.call.tensors[i].info.dtype;
-    set->out_dtype = call_output(&request.problem.call, 0)->info.dtype;
+    set->example = request.problem.call;
     set->device = request.problem.device;
     set->options = *options;
     set->options.schedule = NULL;

@@ -8,8 +8,7 @@
 struct tw_kernels {
     uint64_t id; // odd, unlike an epilogue's address, and never reused
     const Epilogue *epilogue;
-    uint8_t dtypes[MAX_TENSORS]; // of the example's tensors
-    tw_dtype out_dtype;
+    Call example; // whose addresses are never used
     int device;
     tw_options options; // without its schedule
     tw_range ranges[SIZE_COUNT];

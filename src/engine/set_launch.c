@@ -8,14 +8,26 @@
 #include <inttypes.h>
 #include <string.h>
 
-static tw_status check_dtypes(const Request *request, const uint8_t *compiled, tw_error *error) {
+// Whether the call has the example's tensors, with their dtypes.
+static tw_status check_tensors(const Request *request, const Call *example, tw_error *error) {
     const Call *call = &request->problem.call;
+    for (TensorRole role = FIRST_EXTRA; role < ROLE_COUNT; role++)
+        if (!call_extra(call, role) != !call_extra(example, role))
+            return FAIL(error, TW_ERROR_TYPE, "'%s' is %s, but the kernels were compiled %s it",
+                        extra_name(role), call_extra(call, role) ? "given" : "missing",
+                        call_extra(call, role) ? "without" : "with");
+    if (call->ragged != example->ragged)
+        return FAIL(error, TW_ERROR_VALUE,
+                    "'b' must have %d dimensions, as when the kernels were compiled",
+                    example->ragged == RAGGED_K ? 2 : 3);
     for (int i = 0; i < call->tensor_count; i++) {
-        const tw_dtype dtype = call->tensors[i].info.dtype;
-        if (dtype != compiled[i])
+        const TensorInfo info = call->tensors[i].info;
+        const tw_dtype compiled = example->tensors[i].info.dtype;
+        if (info.dtype != compiled)
             return FAIL(error, TW_ERROR_TYPE, "'%s' is %s, but the kernels were compiled for %s",
-                        tensor_name(request->signature, i), dtype ? DTYPES[dtype].name : "a number",
-                        compiled[i] ? DTYPES[compiled[i]].name : "a number");
+                        tensor_name(request->signature, i, info.role),
+                        info.dtype ? DTYPES[info.dtype].name : "a number",
+                        compiled ? DTYPES[compiled].name : "a number");
     }
     return TW_OK;
 }
@@ -27,12 +39,12 @@ static tw_status bind(const tw_kernels *set, const tw_call *call, BindMode mode,
                     "'epilogue' is not the one that the kernels were compiled for");
     tw_call completed = *call;
     if (!call->out && !call->out_dtype)
-        completed.out_dtype = set->out_dtype;
+        completed.out_dtype = call_output(&set->example, 0)->info.dtype;
     TRY(request_bind(&completed, set->epilogue, mode, set->options.align, request, error));
     if (request->problem.device != set->device)
         return FAIL(error, TW_ERROR_VALUE,
                     "'a' is on another device than the kernels were compiled for");
-    TRY(check_dtypes(request, set->dtypes, error));
+    TRY(check_tensors(request, &set->example, error));
     TRY(check_ranges(set->ranges, &request->problem.call, error));
     problem_fold_batch(&request->problem);
     return TW_OK;

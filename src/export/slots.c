@@ -62,7 +62,7 @@ tw_status slots_write(const Domain *domain, const char *prefix, Text *source, Te
         const View *view = &call->tensors[i];
         const TensorInfo info = view->info;
         const ExportSlot slot = lay_out(call, view);
-        const char *name = tensor_name(domain->signature, i);
+        const char *name = tensor_name(domain->signature, i, info.role);
         const char *reason = misfit(call, &slot, view);
         if (reason)
             return FAIL(

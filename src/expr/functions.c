@@ -24,7 +24,8 @@ static int list_functions(const char *names[MAX_FUNCTIONS]) {
     names[count++] = "sum";
     names[count++] = "max";
     for (int dtype = TW_F64; dtype < DTYPE_COUNT; dtype++)
-        names[count++] = DTYPES[dtype].name;
+        if (dtype_is_written(dtype))
+            names[count++] = DTYPES[dtype].name;
     return count;
 }
 
@@ -66,6 +67,9 @@ tw_status function_find(const Source *source, const Item *call, Function *functi
     Span name = call->span;
     if (!look_up(name, function))
         return fail_unknown(source, name);
+    if (function->cast && !dtype_is_written(function->cast))
+        return FAIL_AT(source, name, "an operand can be %.*s, but nothing can be cast to it",
+                       QUOTE(name));
     if (function->reduction == REDUCE_MAX && call->arg_count == 2)
         return FAIL_AT(source, name, "'max' is a reduction of 1 argument; did you mean 'maximum'?");
     int arity = function->reduction != REDUCE_NONE ? 1 : OPS[function->op].arity;

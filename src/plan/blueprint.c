@@ -10,23 +10,37 @@ static PortInfo port_of(const Port *port, tw_dtype dtype) {
                       .reduction = port->reduction};
 }
 
+static int64_t most_batches(const Task *task) {
+    return max64(task->most_batches, call_batches(task->call));
+}
+
+// Each size of the table is another binary, so it comes in few.
+static int table_groups(int64_t groups) {
+    int room = 128;
+    while (room < groups)
+        room *= 2;
+    return room;
+}
+
 // Fills in what the task itself decides, which is the same for every family and tile.
-static Blueprint base_blueprint(const Task *task, bool swapped) {
-    const Call *call = task->call;
+// `call` has been transposed if `swapped` is set.
+static Blueprint base_blueprint(const Task *task, const Call *call, bool swapped) {
     const Program *program = task->programs[swapped];
     const Signature *signature = &program->signature;
-    const tw_dtype a_dtype = call_factor(call, swapped)->info.dtype;
+    const tw_dtype a_dtype = call_factor(call, 0)->info.dtype;
     const tw_dtype sum = DTYPES[a_dtype].accumulator;
     Blueprint b = {
         .a_dtype = a_dtype,
-        .b_dtype = call_factor(call, !swapped)->info.dtype,
+        .b_dtype = call_factor(call, 1)->info.dtype,
         .precise = program->arithmetic == TW_F64 || expr_needs_precision(program, call),
         .raw_sums =
             sum == TW_S32 && call_output(call, 0)->info.dtype == sum && expr_is_identity(program),
     };
     Variant *v = &b.variant;
     v->swapped = swapped;
-    v->batched = task->batched || task->call->batch_rank > 0;
+    v->batched = task->most_batches > 1 || call->batch_rank > 0;
+    v->ragged = call->ragged;
+    v->most_groups = call->ragged ? table_groups(most_batches(task)) : 0;
     v->factor_bits[0] = DTYPES[b.a_dtype].bits;
     v->factor_bits[1] = DTYPES[b.b_dtype].bits;
     v->sum_size = dtype_size(sum);
@@ -41,6 +55,12 @@ static Blueprint base_blueprint(const Task *task, bool swapped) {
     for (int i = 0; i < v->input_count; i++)
         v->ports[v->output_count + i] =
             port_of(&signature->inputs[i], call_input(call, i)->info.dtype);
+    v->port_count = call_port_count(call);
+    for (int i = v->output_count + v->input_count; i < v->port_count; i++) {
+        const TensorInfo info = call_port(call, i)->info;
+        v->ports[i] = port_of(&(Port){0}, info.dtype);
+        v->extra_ports[info.role] = i;
+    }
     return b;
 }
 
@@ -74,7 +94,7 @@ static tw_dtype newest_dtype(const Task *task) {
     tw_dtype newest = TW_DTYPE_DEFAULT;
     for (int i = 0; i < task->call->tensor_count; i++) {
         const TensorInfo info = task->call->tensors[i].info;
-        if (info.role != TENSOR_INPUT && DTYPES[info.dtype].oldest_gpu > DTYPES[newest].oldest_gpu)
+        if (info.role < TENSOR_INPUT && DTYPES[info.dtype].oldest_gpu > DTYPES[newest].oldest_gpu)
             newest = info.dtype;
     }
     for (const Node *node = program->nodes; node < program->nodes + program->node_count; node++)
@@ -100,7 +120,7 @@ static void offer_family(BlueprintSearch *search, int family) {
         }
         search->call = swapped ? &transposed : task->call;
         search->program = task->programs[swapped];
-        search->base = base_blueprint(task, swapped);
+        search->base = base_blueprint(task, search->call, swapped);
         search->base.variant.family = family;
         search->cost = expr_cost(search->program, search->base.precise);
         search->family->offer(search);
@@ -112,6 +132,11 @@ tw_status blueprints_visit(const Task *task, BlueprintVisitor *visit, void *cont
                            tw_error *error) {
     const Schedule *schedule = &task->schedule;
     TRY(gpu_check_dtype(task->gpu, newest_dtype(task), error));
+    if (task->call->ragged && most_batches(task) > MOST_GPU_GROUPS)
+        return FAIL(error, TW_ERROR_UNSUPPORTED, "a GPU takes %d groups at most; split the call",
+                    MOST_GPU_GROUPS);
+    if (task->call->ragged && schedule->limits.fixup == FIXUP_KERNEL)
+        return FAIL(error, TW_ERROR_VALUE, "schedule: a grouped product has only fixup=owner");
     BlueprintSearch search = {
         .task = task, .schedule = schedule, .visit = visit, .context = context};
     for (int family = FAMILY_ANY + 1; family < FAMILY_END; family++)

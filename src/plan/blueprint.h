@@ -14,6 +14,7 @@ typedef struct {
     int load_barriers;  // Where those lie that say a load slot has been filled.
     int split_sums;     // Where warp splits leave their sums. Such kernels have no barriers here.
     int sum_tiles;      // How many whole tiles of sums lie at split_sums.
+    int groups;         // Where a grouped kernel's table of groups lies.
     int slots;          // Where the first warp's slots lie.
     int warp_slots;     // The size of one warp's slots: those for stores, then those for loads.
     int store_slot;     // The size of a store slot.
@@ -49,8 +50,8 @@ typedef struct {
     const Program *programs[2]; // The epilogue, and then the epilogue of the transposed product.
     const Call *call;
     Schedule schedule;
-    bool batched;  // The kernels must take a batch, even if this call has none.
-    bool any_size; // They will serve other sizes too, so they must be able to split K.
+    int64_t most_batches; // The kernels must take this large a batch, even if this call's is less.
+    bool any_size;        // They will serve other sizes too, so they must be able to split K.
     // These three are the caller's options. docs/options.md explains them.
     bool tf32;
     bool fast_accum;

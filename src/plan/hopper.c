@@ -31,7 +31,8 @@ typedef struct {
 static bool choose_major(const BlueprintSearch *search, int operand) {
     const Lines along_k = factor_lines(search->call, operand, false);
     const Lines across_k = factor_lines(search->call, operand, true);
-    if (along_k.size != 2 || search->call->k == 0 || tma_can_read(search->call, &along_k))
+    if (along_k.size != 2 || search->call->k == 0 || tma_can_read(search->call, &along_k) ||
+        lines_are_cut(search->call, &across_k))
         return false;
     return tma_can_read(search->call, &across_k) || across_k.element_stride == 1;
 }
@@ -48,11 +49,14 @@ static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
         return "the Hopper kernel has ctas=1 or ctas=2";
     if (search->task->any_layout)
         return "the Hopper kernel needs aligned operands or a workspace";
+    // Where a group's steps of K begin depends here on the factors' layout.
+    if (search->task->batch_invariant && v->ragged == RAGGED_K)
+        return "batch_invariant with a ragged K needs the portable kernel";
     v->a_mn_major = choose_major(search, 0);
     v->b_mn_major = choose_major(search, 1);
     for (int i = 0; i <= v->sets && search->call->k > 0; i++) {
         const Lines lines = factor_lines(search->call, i, factor_is_mn_major(v, i));
-        v->repacks |= !tma_can_read(search->call, &lines);
+        v->repacks |= !hopper_can_read(search->call, &lines);
     }
     v->promote = dtype_is_fp8((tw_dtype)b->a_dtype) && !search->task->fast_accum;
     b->interleaved_warps = WARPGROUP_WARPS;
@@ -85,6 +89,9 @@ static Refusal set_tile(const Choice *c, Blueprint *b) {
 static Refusal set_cluster(const Choice *c, Variant *v) {
     v->cluster_m = c->cluster_m;
     v->cluster_n = c->cluster_n;
+    if ((factor_is_gathered(v, 0) && c->cluster_n > 1) ||
+        (factor_is_gathered(v, 1) && c->cluster_m > 1))
+        return "a cluster cannot share the rows that it gathers";
     // The CTAs that share B each load a part of it. The swizzle repeats every 8 lines, so a part
     // must be a multiple of 8 lines.
     const bool divides = v->b_mn_major || c->tile_n % (8 * c->cluster_m) == 0;
@@ -107,12 +114,15 @@ static int deal_registers(int sums, Blueprint *b) {
     Variant *v = &b->variant;
     const int warpgroups = v->teams * v->tile_warps / WARPGROUP_WARPS;
     if (warpgroups == 1 || v->ctas_per_sm > 1 || sums <= FEW_SUMS) {
-        v->threads = (warpgroups * WARPGROUP_WARPS + 1) * WARP_SIZE;
+        const int producers = 1 + (v->extra_ports[TENSOR_ROWS] ? GATHER_WARPS : 0);
+        v->threads = (warpgroups * WARPGROUP_WARPS + producers) * WARP_SIZE;
         return launch_registers(v);
     }
     v->threads = (warpgroups + 1) * WARPGROUP_WARPS * WARP_SIZE;
-    b->producer_registers = warpgroups == 3 ? 32 : sums >= 176 ? 24 : 40;
-    b->consumer_registers = warpgroups == 3 ? 160 : sums >= 176 ? 240 : 232;
+    // A producer that finds groups or gathers rows cannot do with the fewest.
+    const bool is_tight = sums >= 176 && !v->ragged && !v->extra_ports[TENSOR_ROWS];
+    b->producer_registers = warpgroups == 3 ? 32 : is_tight ? 24 : 40;
+    b->consumer_registers = warpgroups == 3 ? 160 : is_tight ? 240 : 232;
     return b->consumer_registers;
 }
 

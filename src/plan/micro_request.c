@@ -41,7 +41,8 @@ static bool is_input_dtype(int32_t dtype) {
 static tw_status read_dtypes(const tw_micro_spec *spec, MicroPlan *plan, tw_error *error) {
     const int32_t b_dtype = spec->b_dtype ? spec->b_dtype : spec->dtype;
     if (!is_input_dtype(spec->dtype) || !is_input_dtype(b_dtype))
-        return FAIL(error, TW_ERROR_TYPE, "'dtype' must be %s", phrase_factor_dtypes().text);
+        return FAIL(error, TW_ERROR_TYPE, "'dtype' must be %s",
+                    phrase_dtypes(dtype_is_multiplied).text);
     Micro *micro = &plan->micro;
     micro->a_dtype = (tw_dtype)spec->dtype;
     micro->b_dtype = (tw_dtype)b_dtype;

@@ -25,7 +25,7 @@ static void rank_tactic(void *context, const Tactic *tactic) {
         return;
     // Two teams take tiles in turn, so with one tile for each cluster the second would stand idle.
     if (r->blueprint->variant.teams > 1 && r->task->schedule.teams == 0 && tactic->pieces == 0 &&
-        r->work.tiles <= tactic->clusters && r->count > 0)
+        r->work.most_tiles <= tactic->clusters && r->count > 0)
         return;
     int place = r->count;
     while (place > 0 && tactic->clocks < r->plans[place - 1].tactic.clocks)
@@ -50,16 +50,16 @@ static void note_uncopyable(Ranking *r, const Variant *v, const Call *call) {
                                   (lines.element_stride == 0 && lines.length > 1);
         const double vectors = (double)distinct_entries(call, lines.view) * (double)lines.count *
                                (double)repacked_pitch(&lines) / VECTOR_BYTES;
-        error_set(&r->uncopyable,
-                  "'%s' %s, so the Hopper kernel, which %s needs, can neither read it nor copy it; "
-                  "give a dense, aligned copy",
-                  tensor_name(&r->task->programs[0]->signature, v->swapped ? 1 - i : i),
-                  is_broadcast           ? "is broadcast (it has a stride of 0)"
-                  : vectors >= INT32_MAX ? "is unaligned, and has 32 GiB or more"
-                                         : "is unaligned, and overlaps itself",
-                  r->task->schedule.family == 0 && r->task->batch_invariant
-                      ? "fp8 with batch_invariant"
-                      : "this schedule");
+        error_set(
+            &r->uncopyable,
+            "'%s' %s, so the Hopper kernel, which %s needs, can neither read it nor copy it; "
+            "give a dense, aligned copy",
+            tensor_name(&r->task->programs[0]->signature, v->swapped ? 1 - i : i, TENSOR_FACTOR),
+            is_broadcast           ? "is broadcast (it has a stride of 0)"
+            : vectors >= INT32_MAX ? "is unaligned, and has 32 GiB or more"
+                                   : "is unaligned, and overlaps itself",
+            r->task->schedule.family == 0 && r->task->batch_invariant ? "fp8 with batch_invariant"
+                                                                      : "this schedule");
     }
 }
 
@@ -85,7 +85,7 @@ static tw_status plan_refuse(const Ranking *r, tw_error *error) {
     const int64_t least_workspace = r->least_workspace;
     const Limits *limits = &task->schedule.limits;
     const Call *call = task->call;
-    if (max64(max64(call->m, call->n), call->k) > GPU_SIZE_LIMIT)
+    if (call_largest_size(call) > GPU_SIZE_LIMIT)
         return FAIL(error, TW_ERROR_UNSUPPORTED, "M, N or K over %d is unsupported on a GPU",
                     GPU_SIZE_LIMIT);
     if (least_workspace < 0 && r->uncopyable.message[0])

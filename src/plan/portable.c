@@ -45,7 +45,7 @@ static bool is_aligned(const BlueprintSearch *search, int operand, bool mn_major
 // so that they can be copied in long pieces.
 static bool choose_major(const BlueprintSearch *search, int operand) {
     const View *view = call_factor(search->call, operand);
-    if (search->call->k == 0 || is_aligned(search, operand, false))
+    if (search->call->k == 0 || view->info.rows == DIM_SOURCE || is_aligned(search, operand, false))
         return false;
     return is_aligned(search, operand, true) || view_runs_across_k(view);
 }
@@ -60,7 +60,9 @@ static int choose_align(const BlueprintSearch *search, int operand, bool mn_majo
         return VECTOR_BYTES;
     // If lines start aligned and only their ends are not, assuming nothing is quicker than assuming
     // a small alignment: the kernel then checks as it runs, and copies all but the ends as vectors.
-    if (!lines_are_contiguous(&lines) || (lines.count > 1 && is_aligned(search, operand, mn_major)))
+    // Gathered lines are likewise copied as vectors or as elements, and in no other way.
+    if (!lines_are_contiguous(&lines) || lines.view->info.rows == DIM_SOURCE ||
+        (lines.count > 1 && is_aligned(search, operand, mn_major)))
         return 0;
     for (int align = VECTOR_BYTES / 2; align >= WORD_BYTES; align /= 2)
         if (lines_are_whole(search->call, &lines, align))
@@ -129,7 +131,8 @@ static void estimate_step(const Gpu *gpu, const Micro *micro, const SharedMap *m
 // wgmma, unless the schedule names a kernel.
 static bool would_change_bits(const BlueprintSearch *search) {
     return search->task->batch_invariant && search->task->gpu->capability == HOPPER &&
-           search->schedule->family == 0 && dtype_is_fp8((tw_dtype)search->base.a_dtype);
+           search->schedule->family == 0 && search->call->ragged != RAGGED_K &&
+           dtype_is_fp8((tw_dtype)search->base.a_dtype);
 }
 
 // ---- Space ----

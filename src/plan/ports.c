@@ -30,7 +30,7 @@ static bool fits(const BlueprintSearch *search, int index, Layout layout) {
 // pays only where writing is the limit: for a large result and a short K.
 static bool wants_vectors(const BlueprintSearch *search, int index, bool has_tma) {
     const Call *call = search->call;
-    if (index >= call->output_count)
+    if (index >= call->output_count || call_port(call, index)->info.rows == DIM_TARGET)
         return false;
     if (search->schedule->realign > 0)
         return search->schedule->realign - 1;
@@ -65,7 +65,8 @@ Refusal ports_route(const BlueprintSearch *search, Blueprint *blueprint) {
             continue;
         port->layout = staged_layout(search, i, has_tma);
         const bool direct =
-            is_output && (store == 1 + ROUTE_DIRECT || search->family->stores_directly);
+            is_output && (store == 1 + ROUTE_DIRECT || search->family->stores_directly ||
+                          (port_is_scattered(v, i) && !port_uses_tma(port)));
         // Staging gains nothing if no axis is contiguous, if rows are shorter than a sector, or for
         // the few results of a kernel with warp splits. But a schedule may insist on it.
         const bool is_small = !search->task->any_size &&
@@ -85,6 +86,8 @@ Refusal ports_route(const BlueprintSearch *search, Blueprint *blueprint) {
     }
     if (setting_allows(store, 1 + v->ports[0].route))
         return NULL;
+    if (port_is_scattered(v, 0) && v->ports[0].route == ROUTE_DIRECT)
+        return "scattered rows are staged only by the Hopper kernel, if they are aligned vectors";
     return "store=stmatrix needs a 16-bit result, and sm_90 or later";
 }
 
@@ -207,7 +210,8 @@ Refusal ports_choose_slab(const BlueprintSearch *search, int spare_registers, bo
 // warp's slabs, and that still compile quickly.
 static int choose_run(const BlueprintSearch *search, const Variant *v, int slabs) {
     const int each = element_cost(search, v) * SLAB_M * v->slab_n / WARP_SIZE +
-                     SLAB_OVERHEAD * v->output_count + v->realigns * COPY_CODE;
+                     SLAB_OVERHEAD * v->output_count * (v->ragged & AXES_MN ? 2 : 1) +
+                     v->realigns * COPY_CODE;
     const int budget = search->family->unroll_budget;
     int run = (int)max64(budget / each, 1);
     // Unrolling a whole band makes its columns and its ends constants, which is worth going over

@@ -27,10 +27,11 @@ static void resize_matrix(const Domain *domain, const Call *call, View *view) {
     const int64_t unit = max64(domain->align / view_size(view), 1);
     if (call_size(old, inner) <= 1)
         *step = 1;
-    if (call_size(old, outer) <= 1 || (varies(domain, inner) && *step == 1 && *pitch != 0))
+    if (call_size(old, outer) <= 1 ||
+        (inner < DIM_NONE && varies(domain, inner) && *step == 1 && *pitch != 0))
         *pitch = round_up(call_size(call, inner), unit);
 
-    bool shared = old->batch_rank > 0;
+    bool shared = old->batch_rank > 0 || call_cuts(call, inner) || call_cuts(call, outer);
     for (int i = 0; i < old->batch_rank; i++)
         shared &= view->batch[i] == 0;
     int64_t stride = round_up(max64(call_size(call, outer) * llabs(*pitch), 1), unit);

@@ -17,7 +17,7 @@ bool search_wants(const BlueprintSearch *search, bool finishing) {
     if (!finishing)
         return limits->fixup != FIXUP_KERNEL || limits->split == SPLIT_NONE;
     const int shortest_worth_splitting = 1024; // In elements of K.
-    return limits->fixup != FIXUP_OWNER &&
+    return limits->fixup != FIXUP_OWNER && !search->call->ragged &&
            (limits->split > SPLIT_NONE || limits->fixup != 0 ||
             (limits->split == 0 && search->call->k >= shortest_worth_splitting));
 }

@@ -176,7 +176,7 @@ tw_status plan_set(const Task *task, const Domain *domain, SetPlan *set, tw_erro
         return FAIL_MEMORY(error);
     pool->task = *task;
     pool->task.call = &pool->call;
-    pool->task.batched = domain->ranges[SIZE_BATCH].max > 1;
+    pool->task.most_batches = domain->ranges[SIZE_BATCH].max;
     pool->task.any_size = domain_varies(domain) && task->schedule.limits.split != SPLIT_NONE;
     pool->domain = domain;
     pool->samples = domain_varies(domain) ? SAMPLES : 1;

@@ -41,9 +41,11 @@ static int lay_out(Blueprint *blueprint, int stage_bytes) {
     map->load_barriers = map->turn_barriers + v->teams * BARRIER_BYTES;
     const int load_barriers = map->load_slot > 0 ? warps * v->load_slots * BARRIER_BYTES : 0;
     const int split_sums = map->sum_tiles * v->tile_m * v->tile_n * v->sets * v->sum_size;
-    map->slots = (int)round_up(has_barriers ? map->load_barriers + load_barriers
-                                            : map->split_sums + split_sums,
-                               SWIZZLE_PERIOD);
+    map->groups = (int)round_up(has_barriers ? map->load_barriers + load_barriers
+                                             : map->split_sums + split_sums,
+                                VECTOR_BYTES);
+    const int table = v->ragged ? group_table_bytes(v->most_groups) : 0;
+    map->slots = (int)round_up(map->groups + table, SWIZZLE_PERIOD);
     map->load_slots = (int)round_up((int64_t)v->store_slots * map->store_slot, SWIZZLE_PERIOD);
     map->warp_slots =
         map->load_slots + (int)round_up((int64_t)v->load_slots * map->load_slot, SWIZZLE_PERIOD);

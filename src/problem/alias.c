@@ -20,7 +20,8 @@ tw_status alias_check_output(const Binding *binding, const BoundTensor *output) 
 }
 
 static bool is_in_place(const Call *call, const BoundTensor *output, const BoundTensor *input) {
-    if (!input->port || input->port->axes != AXES_MN || output->port->axes != AXES_MN)
+    if (!input->port || input->port->axes != AXES_MN || output->port->axes != AXES_MN ||
+        output->view->info.rows == DIM_TARGET)
         return false;
     const View *written = output->view;
     const View *read = input->view;
@@ -41,8 +42,9 @@ static tw_status check_pair(const Binding *binding, const BoundTensor *output,
         return TW_OK;
     return FAIL(binding->error, TW_ERROR_VALUE, "'%s' %s '%s'; %s", output->name, verb(overlap),
                 other->name,
-                is_input ? "an output may share memory only by being exactly an [m,n] operand"
-                         : "each output needs its own memory");
+                output->view->info.rows == DIM_TARGET ? "with 'out_rows' it needs its own memory"
+                : is_input ? "an output may share memory only by being exactly an [m,n] operand"
+                           : "each output needs its own memory");
 }
 
 static tw_status check_workspace(const Binding *binding) {

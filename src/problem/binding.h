@@ -10,7 +10,7 @@
 typedef struct {
     const char *name;
     const tw_tensor *tensor;
-    const Port *port; // NULL for a factor: a, b or b2
+    const Port *port; // NULL unless the epilogue reads or writes it
     View *view;
     Extent extent;
     bool supplied; // false for an output that is still to be allocated
@@ -26,7 +26,7 @@ typedef struct {
     Problem *problem;
     tw_error *error;
 
-    // The factors, the inputs that are tensors, then the outputs.
+    // All that is read, from the factors on, and then the outputs.
     BoundTensor operands[MAX_TENSORS];
     int operand_count;
     int first_output;
@@ -42,6 +42,12 @@ typedef struct {
 
 // Sets m, n, k and the batch from the factors, and their views' rows and columns.
 tw_status shape_bind_factors(Binding *binding);
+
+// Makes the groups the batch, and settles which size they cut.
+tw_status shape_bind_offsets(Binding *binding, const BoundTensor *offsets);
+
+// For `rows`, whose length becomes m, and for `out_rows`.
+tw_status shape_bind_rows(const Binding *binding, BoundTensor *rows);
 
 // The shape that something with these axes has when nothing is broadcast. Returns its rank.
 int shape_of_axes(const Binding *binding, Axes axes, int64_t shape[MAX_RANK]);

@@ -50,13 +50,20 @@ static unsigned encode(const DtypeInfo *dtype, double value) {
     return sign | (code > format->largest ? overflow : code);
 }
 
-static uint32_t encode_integer(const DtypeInfo *dtype, double value) {
-    return isnan(value) ? 0 : (uint32_t)llrint(fmin(fmax(value, dtype->least), dtype->largest));
+static uint64_t encode_integer(const DtypeInfo *dtype, double value) {
+    return isnan(value) ? 0 : (uint64_t)llrint(fmin(fmax(value, dtype->least), dtype->largest));
+}
+
+// An e8m0 has no sign, fraction or zero, so this takes the power of two at or below the magnitude.
+static unsigned encode_exponent(const DtypeInfo *dtype, double value) {
+    const double within = fmin(fmax(fabs(value), dtype->least), dtype->largest);
+    return isnan(value) ? UINT8_MAX : (unsigned)(ilogb(within) + dtype->format.bias);
 }
 
 typedef union {
     double f64;
     float f32;
+    int64_t s64;
     uint32_t bits32;
     uint16_t bits16;
     uint8_t bits8;
@@ -68,6 +75,10 @@ double dtype_load(tw_dtype dtype, const void *from) {
     memcpy(&element, from, (size_t)dtype_size(dtype));
     if (dtype == TW_F64 || dtype == TW_F32)
         return dtype == TW_F64 ? element.f64 : element.f32;
+    if (dtype == TW_S64 || dtype == TW_BOOL)
+        return dtype == TW_S64 ? (double)element.s64 : element.bits8 != 0;
+    if (dtype == TW_E8M0)
+        return element.bits8 == UINT8_MAX ? NAN : ldexp(1, element.bits8 - info->format.bias);
     uint32_t bits = info->bits == 8    ? element.bits8
                     : info->bits == 16 ? element.bits16
                                        : element.bits32;
@@ -83,10 +94,13 @@ void dtype_store(tw_dtype dtype, void *to, double value) {
     if (dtype == TW_F32) {
         element.f32 = (float)value;
     } else if (dtype != TW_F64) {
-        uint32_t bits = dtype_is_integer(dtype) ? encode_integer(info, value) : encode(info, value);
+        uint64_t bits = dtype_is_integer(dtype) ? encode_integer(info, value)
+                        : dtype == TW_E8M0      ? encode_exponent(info, value)
+                                                : encode(info, value);
         element = info->bits == 8    ? (Element){.bits8 = (uint8_t)bits}
                   : info->bits == 16 ? (Element){.bits16 = (uint16_t)bits}
-                                     : (Element){.bits32 = bits};
+                  : info->bits == 32 ? (Element){.bits32 = (uint32_t)bits}
+                                     : (Element){.s64 = (int64_t)bits};
     }
     memcpy(to, &element, (size_t)dtype_size(dtype));
 }

@@ -15,7 +15,15 @@ static inline int dtype_size(tw_dtype dtype) {
 }
 
 static inline bool dtype_is_integer(tw_dtype dtype) {
-    return DTYPES[dtype].format.fraction_bits == 0;
+    return DTYPES[dtype].format.fraction_bits == 0 && DTYPES[dtype].format.bias == 0;
+}
+
+static inline bool dtype_is_written(tw_dtype dtype) {
+    return DTYPES[dtype].oldest_gpu > 0;
+}
+
+static inline bool dtype_is_multiplied(tw_dtype dtype) {
+    return DTYPES[dtype].accumulator != 0;
 }
 
 static inline bool dtype_is_fp8(tw_dtype dtype) {

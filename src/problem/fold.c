@@ -25,7 +25,9 @@ static void remove_dimension(int64_t *batch, int rank, int dimension) {
 
 void problem_fold_batch(Problem *problem) {
     Call *call = &problem->call;
-    if (call->m == 0 || call_batches(call) == 0)
+    // Groups are no batch, and an index counts rows within one batch entry.
+    if (call->m == 0 || call_batches(call) == 0 ||
+        call->tensors[call->tensor_count - 1].info.role >= FIRST_EXTRA)
         return;
     int dimension = 0;
     while (dimension < call->batch_rank) {

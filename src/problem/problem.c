@@ -62,8 +62,16 @@ static tw_status match_names(const tw_call *call, const Signature *signature, Ma
     return TW_OK;
 }
 
-const char *tensor_name(const Signature *signature, int index) {
+const char *extra_name(TensorRole role) {
+    static const char *const NAMES[ROLE_COUNT] = {
+        [TENSOR_OFFSETS] = "offsets", [TENSOR_ROWS] = "rows", [TENSOR_OUT_ROWS] = "out_rows"};
+    return NAMES[role];
+}
+
+const char *tensor_name(const Signature *signature, int index, TensorRole role) {
     static const char *const FACTORS[MAX_FACTORS] = {"a", "b", "b2"};
+    if (role >= FIRST_EXTRA)
+        return extra_name(role);
     const int port = index - 1 - signature->b_count;
     if (port <= 0)
         return port < 0 ? FACTORS[index] : "out";
@@ -80,7 +88,7 @@ static TensorInfo port_info(TensorRole role, const Port *port) {
 // Checks what every tensor must satisfy, and makes it the call's tensor with this index.
 static tw_status add_operand(Binding *binding, int index, TensorInfo info, const tw_tensor *tensor,
                              const Port *port, bool supplied) {
-    const char *name = tensor_name(binding->signature, index);
+    const char *name = tensor_name(binding->signature, index, info.role);
     View *view = &binding->problem->call.tensors[index];
     BoundTensor *operand = &binding->operands[binding->operand_count++];
     operand->name = name;
@@ -90,6 +98,7 @@ static tw_status add_operand(Binding *binding, int index, TensorInfo info, const
     operand->supplied = supplied;
     operand->dimensions_left = tensor->rank;
     operand->dense_stride = 1;
+    view->fresh = !supplied;
     view->data = tensor->data;
     view->value = 0;
     TRY(tensor_check(tensor, name, &operand->extent, binding->error));
@@ -122,7 +131,7 @@ static tw_status check_factor_dtypes(const tw_call *call, tw_error *error) {
                     DTYPES[a].name, DTYPES[b].name);
     if (!DTYPES[a].accumulator)
         return FAIL(error, TW_ERROR_TYPE, "'a' and 'b' are %s; they may be %s", DTYPES[a].name,
-                    phrase_factor_dtypes().text);
+                    phrase_dtypes(dtype_is_multiplied).text);
     if (call->b2 && call->b2->dtype != b)
         return FAIL(error, TW_ERROR_TYPE, "'b2' is %s, but must have the dtype of 'b', %s",
                     DTYPES[call->b2->dtype].name, DTYPES[b].name);
@@ -145,11 +154,26 @@ static tw_status bind_factors(Binding *binding) {
     problem->device = call->a->device;
     const tw_tensor *factors[MAX_FACTORS] = {call->a, call->b, call->b2};
     for (int i = 0; i < MAX_FACTORS && factors[i]; i++) {
-        const TensorInfo info = {TENSOR_FACTOR, .rows = i == 0 ? DIM_M : DIM_N, .cols = DIM_K};
+        const Dim rows = i > 0 ? DIM_N : call->rows ? DIM_SOURCE : DIM_M;
+        const TensorInfo info = {TENSOR_FACTOR, .rows = rows, .cols = DIM_K};
         TRY(add_operand(binding, i, info, factors[i], NULL, true));
     }
     TRY(check_factor_dtypes(call, error));
     return shape_bind_factors(binding);
+}
+
+static tw_status bind_indices(Binding *binding, TensorRole role, const tw_tensor *tensor) {
+    if (!tensor)
+        return TW_OK;
+    const Dim rows = role == TENSOR_OFFSETS ? DIM_NONE : DIM_M;
+    const TensorInfo info = {role, .rows = rows, .cols = DIM_NONE};
+    TRY(add_operand(binding, binding->problem->call.tensor_count++, info, tensor, NULL, true));
+    if (tensor->dtype != TW_S32 && tensor->dtype != TW_S64)
+        return FAIL(binding->error, TW_ERROR_TYPE, "'%s' is %s, but must be s32 or s64",
+                    extra_name(role), DTYPES[tensor->dtype].name);
+    BoundTensor *indices = last_operand(binding);
+    return role == TENSOR_OFFSETS ? shape_bind_offsets(binding, indices)
+                                  : shape_bind_rows(binding, indices);
 }
 
 static tw_status bind_input(Binding *binding, int index, const tw_arg *arg) {
@@ -198,10 +222,17 @@ static tw_status bind_output(Binding *binding, int index, const tw_tensor *suppl
     if (!supplied && binding->mode == BIND_TO_RUN && !binding->call->allocator)
         return FAIL(binding->error, TW_ERROR_TYPE,
                     "missing output '%s': give a buffer for it, or an allocator",
-                    tensor_name(binding->signature, place));
+                    tensor_name(binding->signature, place, TENSOR_OUTPUT));
     const tw_tensor *tensor = supplied ? supplied : describe_output(binding, index);
-    TRY(add_operand(binding, place, port_info(TENSOR_OUTPUT, port), tensor, port,
-                    supplied != NULL));
+    TensorInfo info = port_info(TENSOR_OUTPUT, port);
+    if (index == 0 && binding->call->out_rows)
+        info.rows = DIM_TARGET;
+    TRY(add_operand(binding, place, info, tensor, port, supplied != NULL));
+    if (!dtype_is_written(tensor->dtype))
+        return FAIL(binding->error, TW_ERROR_TYPE,
+                    "'%s' is %s, which can be read but not written; an output may be %s",
+                    last_operand(binding)->name, DTYPES[tensor->dtype].name,
+                    phrase_dtypes(dtype_is_written).text);
     TRY(shape_bind_output(binding, last_operand(binding)));
     return tensor->strides ? alias_check_output(binding, last_operand(binding)) : TW_OK;
 }
@@ -211,6 +242,9 @@ static tw_status bind_outputs(Binding *binding, const Matches *matches) {
     if (call->out_dtype < 0 || call->out_dtype >= DTYPE_COUNT)
         return FAIL(binding->error, TW_ERROR_TYPE,
                     "'out_dtype' is no valid dtype (its code is %" PRId64 ")", call->out_dtype);
+    if (call->out_rows && !call->out)
+        return FAIL(binding->error, TW_ERROR_TYPE,
+                    "'out_rows' needs 'out', whose other rows keep their values");
     binding->first_output = binding->operand_count;
     TRY(bind_output(binding, 0, call->out));
     if (call->out && call->out_dtype && call->out_dtype != call->out->dtype)
@@ -255,6 +289,9 @@ tw_status problem_bind(const tw_call *call, const Signature *signature, BindMode
     binding.problem = problem;
     binding.error = error;
     binding.operand_count = 0;
+    problem->call.source_rows = 0;
+    problem->call.target_rows = 0;
+    problem->call.ragged = RAGGED_NONE;
     problem->call.b_count = signature->b_count;
     problem->call.output_count = signature->output_count;
     problem->call.input_count = signature->input_count;
@@ -263,6 +300,9 @@ tw_status problem_bind(const tw_call *call, const Signature *signature, BindMode
 
     Matches matches;
     TRY(bind_factors(&binding));
+    TRY(bind_indices(&binding, TENSOR_OFFSETS, call->offsets));
+    TRY(bind_indices(&binding, TENSOR_ROWS, call->rows));
+    TRY(bind_indices(&binding, TENSOR_OUT_ROWS, call->out_rows));
     TRY(match_names(call, signature, &matches, error));
     for (int i = 0; i < signature->input_count; i++)
         TRY(bind_input(&binding, i, matches.inputs[i]));

@@ -49,7 +49,10 @@ tw_status problem_bind(const tw_call *call, const Signature *signature, BindMode
 // Moves batch dimensions into M for as long as B is shared and the rest are one tall matrix.
 void problem_fold_batch(Problem *problem);
 
-// What a message calls the tensor with this index in a call's list.
-const char *tensor_name(const Signature *signature, int index);
+// What a message calls the tensor with this index in a call's list, and this role.
+const char *tensor_name(const Signature *signature, int index, TensorRole role);
+
+// The same for a role from FIRST_EXTRA on, which is also its field of a tw_call.
+const char *extra_name(TensorRole role);
 
 #endif

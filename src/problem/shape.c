@@ -85,9 +85,40 @@ tw_status shape_bind_factors(Binding *binding) {
     return broadcast_batch(binding, a, b);
 }
 
+tw_status shape_bind_offsets(Binding *binding, const BoundTensor *offsets) {
+    const tw_tensor *a = binding->call->a;
+    const tw_tensor *b = binding->call->b;
+    const tw_tensor *ends = offsets->tensor;
+    if (ends->rank != 1 || ends->shape[0] == 0)
+        return FAIL(binding->error, TW_ERROR_VALUE,
+                    "'offsets' has shape %s, but must be (G,): the ends of one group or more",
+                    shape_text(ends).text);
+    if (a->rank != 2 || (b->rank != 2 && b->rank != 3))
+        return FAIL(binding->error, TW_ERROR_VALUE,
+                    "'a' has shape %s and 'b' has shape %s, but with 'offsets' they must be (M, K) "
+                    "and (G, K, N), for groups of rows, or (M, K) and (K, N), for groups along K",
+                    shape_text(a).text, shape_text(b).text);
+    if (b->rank == 3 && b->shape[0] != ends->shape[0])
+        return FAIL(binding->error, TW_ERROR_VALUE,
+                    "'offsets' has %" PRId64 " entries, but 'b' has shape %s; give the end of each "
+                    "group, with no 0 before them",
+                    ends->shape[0], shape_text(b).text);
+    binding->problem->call.ragged = b->rank == 3 ? RAGGED_M : RAGGED_K;
+    binding->batch_rank = 1;
+    binding->batch[0] = ends->shape[0];
+    offsets->view->row = 0;
+    offsets->view->col = 0;
+    return TW_OK;
+}
+
+// Groups of rows lie end to end along M, so whatever has M has no dimension for them.
+static int batch_rank_of(const Binding *binding, Axes axes) {
+    return axes & binding->problem->call.ragged ? 0 : binding->batch_rank;
+}
+
 int shape_of_axes(const Binding *binding, Axes axes, int64_t shape[MAX_RANK]) {
     int rank = 0;
-    for (; rank < binding->batch_rank; rank++)
+    for (; rank < batch_rank_of(binding, axes); rank++)
         shape[rank] = binding->batch[rank];
     if (axes & binding->result_axes & AXES_M)
         shape[rank++] = binding->problem->call.m;
@@ -105,6 +136,29 @@ static bool fits(const tw_tensor *tensor, const int64_t *shape, int rank, int ex
             return false;
     }
     return tensor->rank >= exact;
+}
+
+tw_status shape_bind_rows(const Binding *binding, BoundTensor *rows) {
+    Call *call = &binding->problem->call;
+    const tw_tensor *tensor = rows->tensor;
+    if (!(binding->result_axes & AXES_M))
+        return FAIL(binding->error, TW_ERROR_VALUE,
+                    "'%s' chooses rows, but 'a' has shape %s, so the product has none", rows->name,
+                    shape_text(binding->call->a).text);
+    if (rows->view->info.role == TENSOR_ROWS) {
+        call->source_rows = call->m;
+        call->m = size_from_end(tensor, 1);
+    }
+    int64_t shape[MAX_RANK];
+    int rank = shape_of_axes(binding, AXES_M, shape);
+    if (!fits(tensor, shape, rank, 1))
+        return FAIL(binding->error, TW_ERROR_VALUE,
+                    "'%s' has shape %s, but must have an index for each row of the product: %s%s",
+                    rows->name, shape_text(tensor).text, phrase_shape(shape, rank).text,
+                    rank > 1 ? ", less any batch dimensions that share them" : "");
+    rows->view->col = 0;
+    rows->view->row = take_stride(rows);
+    return TW_OK;
 }
 
 static void take_matrix_strides(const Binding *binding, BoundTensor *operand) {
@@ -137,7 +191,10 @@ tw_status shape_bind_output(const Binding *binding, BoundTensor *output) {
     int64_t shape[MAX_RANK];
     int rank = shape_of_axes(binding, output->port->axes, shape);
     bool reduces = output->port->reduction != REDUCE_NONE;
-    int exact = reduces ? rank - binding->batch_rank : rank;
+    int batch_rank = batch_rank_of(binding, output->port->axes);
+    int exact = reduces ? rank - batch_rank : rank;
+    if (output->view->info.rows == DIM_TARGET && tensor->rank == rank)
+        binding->problem->call.target_rows = shape[batch_rank] = tensor->shape[batch_rank];
     if (!fits(tensor, shape, rank, exact) || (!reduces && tensor->rank != rank))
         return FAIL(binding->error, TW_ERROR_VALUE, "'%s' has shape %s, but must have shape %s%s",
                     output->name, shape_text(tensor).text, phrase_shape(shape, rank).text,

@@ -100,13 +100,13 @@ tw_status tensor_check_data(const tw_tensor *tensor, const char *name, Extent ex
     return TW_OK;
 }
 
-Phrase phrase_factor_dtypes(void) {
+Phrase phrase_dtypes(bool (*is_listed)(tw_dtype)) {
     Phrase phrase;
     int last = DTYPE_COUNT - 1;
-    while (!DTYPES[last].accumulator)
+    while (!is_listed(last))
         last--;
     for (int dtype = TW_F64, used = 0; dtype <= last; dtype++)
-        if (DTYPES[dtype].accumulator)
+        if (is_listed(dtype))
             used += snprintf(phrase.text + used, PHRASE_SIZE - (size_t)used, "%s%s",
                              used == 0       ? ""
                              : dtype == last ? " or "

@@ -33,6 +33,6 @@ typedef struct {
 
 Phrase phrase_shape(const int64_t *shape, int rank); // "(2, 3)"
 Phrase phrase_device(int device);                    // "cpu" or "cuda:0"
-Phrase phrase_factor_dtypes(void); // "f64, f32 or s8", but with all that a factor may have
+Phrase phrase_dtypes(bool (*is_listed)(tw_dtype));   // "f64, f32 or s8"
 
 #endif

@@ -5,17 +5,31 @@
 #include "device/axes.h"
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 // The most batch dimensions that a call has, and the most inputs and outputs that its epilogue has.
 enum { MAX_BATCH_RANK = 8, MAX_INPUTS = 24, MAX_OUTPUTS = 8 };
-enum { MAX_TENSORS = MAX_FACTORS + MAX_OUTPUTS + MAX_INPUTS };
 
 // A call lists its tensors in this order, and so does an export. A new role goes at the end.
-typedef enum { TENSOR_FACTOR, TENSOR_OUTPUT, TENSOR_INPUT } TensorRole;
+// From FIRST_EXTRA on, a call has one tensor of a role or none.
+typedef enum {
+    TENSOR_FACTOR,
+    TENSOR_OUTPUT,
+    TENSOR_INPUT,
+    TENSOR_OFFSETS,  // The end of each group. The groups are the call's batch.
+    TENSOR_ROWS,     // For each row of the product, the row of A that it reads.
+    TENSOR_OUT_ROWS, // For each row of the product, the row of the main result that it writes.
+    ROLE_COUNT,
+    FIRST_EXTRA = TENSOR_OFFSETS
+} TensorRole;
 
-// The size that counts a tensor's rows or columns. With DIM_NONE there is just one of them.
-typedef enum { DIM_M, DIM_N, DIM_K, DIM_NONE } Dim;
+enum { MAX_PORTS = MAX_OUTPUTS + MAX_INPUTS + ROLE_COUNT - FIRST_EXTRA };
+enum { MAX_TENSORS = MAX_FACTORS + MAX_PORTS };
+
+// The size that counts a tensor's rows or columns. With DIM_NONE there is just one of them. The
+// last two stand in for M, in an A that is gathered from and in a result that is scattered to.
+typedef enum { DIM_M, DIM_N, DIM_K, DIM_NONE, DIM_SOURCE, DIM_TARGET } Dim;
 
 // What a tensor is, wherever it lies. A is m rows of k and each B is n rows of k, so that they can
 // trade places. The epilogue's tensors have M or nothing as rows, and N or nothing as columns.
@@ -31,9 +45,10 @@ typedef struct {
 // size 1. A reduction also runs over each batch dimension along which its stride is 0.
 typedef struct {
     TensorInfo info;
-    char *data;                    // It is NULL for a scalar that is given by value.
-    int64_t row;                   // The stride from one row to the next.
-    int64_t col;                   // The stride from one column to the next.
+    bool fresh;  // It is an output that was allocated for this call, and so is dense.
+    char *data;  // It is NULL for a scalar that is given by value.
+    int64_t row; // The stride from one row to the next.
+    int64_t col; // The stride from one column to the next.
     int64_t batch[MAX_BATCH_RANK]; // A stride for each batch dimension. The rest are not set.
     double value;                  // The scalar, if `data` is NULL.
 } View;
@@ -43,6 +58,10 @@ typedef struct {
     int64_t m;
     int64_t n;
     int64_t k;
+    int64_t source_rows; // The size of DIM_SOURCE, or 0.
+    int64_t target_rows; // The size of DIM_TARGET, or 0.
+    // If a size is cut into groups, no tensor that has it also has a stride from group to group.
+    Ragged ragged;
     int batch_rank;                // The number of batch dimensions.
     int64_t batch[MAX_BATCH_RANK]; // Their sizes, innermost first. None is 1.
     int b_count;                   // It is 2 if the epilogue uses acc2, and else 1.
@@ -57,7 +76,7 @@ static inline const View *call_factor(const Call *call, int factor) {
     return &call->tensors[factor];
 }
 
-// A port is a tensor or scalar that the epilogue reads or writes. The outputs are numbered first.
+// A port is any tensor or scalar but a factor. The outputs are numbered first.
 static inline int call_port_index(const Call *call, int port) {
     return 1 + call->b_count + port;
 }
@@ -74,8 +93,31 @@ static inline const View *call_input(const Call *call, int input) {
     return call_port(call, call->output_count + input);
 }
 
+static inline int call_port_count(const Call *call) {
+    return call->tensor_count - call_port_index(call, 0);
+}
+
+// The tensor that has a role from FIRST_EXTRA on, or NULL.
+static inline const View *call_extra(const Call *call, TensorRole role) {
+    for (int i = call->tensor_count - 1; call->tensors[i].info.role >= role; i--)
+        if (call->tensors[i].info.role == role)
+            return &call->tensors[i];
+    return NULL;
+}
+
 static inline int64_t call_size(const Call *call, Dim dim) {
+    if (dim > DIM_NONE)
+        return dim == DIM_SOURCE ? call->source_rows : call->target_rows;
     return dim == DIM_M ? call->m : dim == DIM_N ? call->n : dim == DIM_K ? call->k : 1;
+}
+
+static inline bool call_cuts(const Call *call, Dim dim) {
+    return (int)call->ragged == 1 << dim;
+}
+
+// The size that is cut into groups, if one is.
+static inline Dim call_ragged_dim(const Call *call) {
+    return call->ragged == RAGGED_M ? DIM_M : call->ragged == RAGGED_N ? DIM_N : DIM_K;
 }
 
 static inline bool tensor_is_matrix(TensorInfo info) {
@@ -101,6 +143,11 @@ static inline int64_t min64(int64_t a, int64_t b) {
 
 static inline int64_t max64(int64_t a, int64_t b) {
     return a > b ? a : b;
+}
+
+static inline int64_t call_largest_size(const Call *call) {
+    return max64(max64(max64(call->m, call->n), call->k),
+                 max64(call->source_rows, call->target_rows));
 }
 
 static inline int64_t call_batches(const Call *call) {

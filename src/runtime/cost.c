@@ -5,7 +5,20 @@
 
 #include "runtime/cost_model.h"
 
+// Groups make the number of tiles, or their lengths, a matter of chance. Dealt out whole, they
+// leave the busiest cluster about half a tile behind the average.
+static int64_t busiest_of_groups(const Workload *work, const Tactic *t) {
+    const int64_t fair =
+        ceil_div(work->tiles * work->steps, t->pieces > 0 ? t->pieces : t->clusters);
+    if (t->pieces > 0)
+        return fair;
+    return max64(work->longest_steps,
+                 work->most_tiles > t->clusters ? fair + work->longest_steps / 2 : 0);
+}
+
 int64_t busiest_steps(const Workload *work, const Tactic *t) {
+    if (work->most_tiles != work->tiles || work->longest_steps != work->steps)
+        return busiest_of_groups(work, t);
     const int64_t whole = ceil_div(work->tiles - t->split_tiles, t->clusters) * work->steps;
     if (t->pieces == 0)
         return whole;
@@ -85,7 +98,8 @@ static void count_traffic(Model *m) {
     const Workload *w = m->work;
     const double room = m->gpu->l2_bytes / 2 * (double)w->entries;
     const double stripes = (double)ceil_div(w->rows, m->tactic->stripe);
-    const double waves = larger((double)(m->tactic->stripe * w->columns) / m->tactic->clusters, 1);
+    const double waves =
+        larger((double)(min64(m->tactic->stripe, w->rows) * w->columns) / m->tactic->clusters, 1);
     const double a_misses = lesser(w->a_bytes / stripes / room, 1);
     const double b_misses = lesser(w->b_bytes / room, 1);
     m->factors[0].fetched = w->a_bytes * (1 + (waves - 1) * a_misses * a_misses);
@@ -212,7 +226,8 @@ Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const 
         .doublings = variant_cluster(v) == 4 ? 2 : variant_cluster(v) - 1,
         .factors = {{.readers = work->columns,
                      .concurrent_readers =
-                         min64(work->columns, ceil_div(tactic->clusters, tactic->stripe)),
+                         min64(work->columns,
+                               ceil_div(tactic->clusters, min64(tactic->stripe, work->rows))),
                      .multicast_ctas = v->cluster_n},
                     {.readers = work->rows,
                      .concurrent_readers =

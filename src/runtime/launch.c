@@ -40,16 +40,6 @@ static View slice(const Job *job, const View *view, int64_t index) {
     return part;
 }
 
-static void set_operand(const Call *call, const View *view, DeviceTensor *operand) {
-    const int size = view_size(view);
-    operand->data = view->data;
-    operand->row = view->row * size;
-    operand->col = view->col * size;
-    for (int i = 0; i < BATCH_DIMS; i++)
-        operand->batch[i] = i < call->batch_rank ? view->batch[i] * size : 0;
-    operand->value = view->value;
-}
-
 // Changing the address in a tensor map is quicker than making the map again.
 static int set_map(const Job *job, const Lines *lines, Box box, TensorMap *map) {
     return job->is_prepared ? job->launch->driver->move_map(map, lines->view->data)
@@ -72,16 +62,17 @@ static int set_factor(const Job *job, int index, const View *view, Params *param
     DeviceTensor *operand = &params->factors[index];
     if (job->is_prepared && operand->data == view->data)
         return 0;
-    set_operand(call, view, operand);
-    if (!variant_uses_tma(v))
+    *operand = device_tensor(call, view);
+    if (!variant_uses_tma(v) || factor_is_gathered(v, index))
         return 0;
     const bool mn_major = factor_is_mn_major(v, index);
     Lines lines = lines_of(call, view, mn_major);
     View dummy = {.info = {.bits = view->info.bits, .rows = DIM_NONE, .cols = DIM_NONE}};
     if (call->k == 0) {
         // With K = 0 there is nothing to read, but a map cannot be empty and needs a real address.
-        // So it describes one element at the result's address, and k_origin aims the loads past it.
-        char *result = call_output(call, 0)->data;
+        // So it describes one element at the address of the result, or of the indices that scatter
+        // it, and k_origin aims the loads past that.
+        char *result = call_port(call, v->extra_ports[TENSOR_OUT_ROWS])->data;
         dummy.data = result - (uintptr_t)result % VECTOR_BYTES;
         lines = lines_of(call, &dummy, false);
     }
@@ -92,7 +83,10 @@ static int set_factor(const Job *job, int index, const View *view, Params *param
                                     : v->tile_n / v->cluster_m;
     // TMA is slow on a box that lies mostly outside the tensor, so the last box has a map of its
     // own, with only the lines that exist.
-    const int edge = mn_major ? 0 : (int)(call_size(call, view->info.rows) % height);
+    const int edge = mn_major ? 0
+                     : call_cuts(call, view->info.rows)
+                         ? short_box_lines(height)
+                         : (int)(call_size(call, view->info.rows) % height);
     Box box = {height, length, v->tf32, choose_promotion(job->work, index > 0, mn_major)};
     PROPAGATE(set_map(job, &lines, box, &params->factor_maps[index].whole));
     box.lines = edge;
@@ -106,10 +100,12 @@ static int set_port(const Job *job, int index, int64_t part, DevicePort *to) {
     const bool reduces = port->reduction != REDUCE_NONE;
     const View whole = reduces ? partial_results(job, index) : *call_port(call, index);
     const View view = slice(job, &whole, part);
+    to->clears = view.fresh;
     if (job->is_prepared && view.data && to->tensor.data == view.data)
         return 0;
-    set_operand(call, &view, &to->tensor);
-    if (!port_uses_tma(port))
+    to->tensor = device_tensor(call, &view);
+    to->bound = (int)(view.info.role == TENSOR_ROWS ? call->source_rows : call->target_rows);
+    if (!port_uses_tma(port) || port_is_scattered(v, index))
         return 0;
     const bool by_columns = port->layout == LAYOUT_TMA_COLUMNS;
     const Lines lines = lines_of(call, &view, by_columns);
@@ -132,7 +128,7 @@ static bool holds_next(const Launch *launch) {
 static void set_sizes(const Job *job, Params *params) {
     const Tactic *tactic = job->launch->tactic;
     const Call *call = job->call;
-    params->partition = partition_of(job->work, tactic);
+    params->partition = partition_of(job->launch->variant, job->work, tactic);
     for (int i = 0; i < BATCH_DIMS; i++)
         params->batch[i] = divisor_of(i < call->batch_rank ? call->batch[i] : 1);
     params->m = (int)call->m;
@@ -167,7 +163,7 @@ static int launch_part(const Job *job, int64_t part) {
     params->token = tactic->pieces > 0 ? draw_token() : 0;
     for (int i = 0; i <= call->b_count; i++)
         PROPAGATE(set_factor(job, i, &factors[i], params));
-    for (int i = 0; i < v->output_count + v->input_count; i++)
+    for (int i = 0; i < v->port_count; i++)
         PROPAGATE(set_port(job, i, part, &params->ports[i]));
 
     const int cluster = variant_cluster(v);

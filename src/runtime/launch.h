@@ -38,6 +38,14 @@ int launch_call(const Launch *launch, const Call *call);
 
 // ---- The launcher's own parts. If the variant is swapped, their `call` has been transposed ----
 
+static inline DeviceTensor device_tensor(const Call *call, const View *view) {
+    const int size = view_size(view);
+    DeviceTensor tensor = {view->data, view->row * size, view->col * size, {0}, view->value};
+    for (int i = 0; i < BATCH_DIMS && i < call->batch_rank; i++)
+        tensor.batch[i] = view->batch[i] * size;
+    return tensor;
+}
+
 // A kernel, and the threads that run it.
 typedef struct {
     KernelRole role;

@@ -11,12 +11,16 @@ Lines lines_of(const Call *call, const View *view, bool by_columns) {
     const int64_t rows = call_size(call, view->info.rows);
     const int64_t cols = call_size(call, view->info.cols);
     if (by_columns)
-        return (Lines){view, view_size(view), cols, rows, view->col, view->row};
-    return (Lines){view, view_size(view), rows, cols, view->row, view->col};
+        return (Lines){view, view_size(view), cols, rows, view->col, view->row, view->info.rows};
+    return (Lines){view, view_size(view), rows, cols, view->row, view->col, view->info.cols};
 }
 
 bool lines_are_contiguous(const Lines *lines) {
     return lines->element_stride == 1 || lines->length <= 1;
+}
+
+bool lines_are_cut(const Call *call, const Lines *lines) {
+    return lines->along > DIM_NONE || call_cuts(call, lines->along);
 }
 
 bool lines_are_aligned(const Call *call, const Lines *lines, int bytes) {
@@ -24,7 +28,8 @@ bool lines_are_aligned(const Call *call, const Lines *lines, int bytes) {
     uint64_t bits = (uintptr_t)lines->view->data | (uint64_t)(lines->line_stride * lines->size);
     for (int i = 0; i < call->batch_rank; i++)
         bits |= (uint64_t)(lines->view->batch[i] * lines->size);
-    return lines_are_contiguous(lines) && (bits & (uint64_t)(bytes - 1)) == 0;
+    return lines_are_contiguous(lines) && (bytes <= lines->size || !lines_are_cut(call, lines)) &&
+           (bits & (uint64_t)(bytes - 1)) == 0;
 }
 
 bool lines_are_whole(const Call *call, const Lines *lines, int bytes) {
@@ -39,13 +44,23 @@ bool tma_can_read(const Call *call, const Lines *lines) {
     for (int i = 0; i < call->batch_rank && i < BATCH_DIMS; i++)
         if (!is_tma_stride(lines->view->batch[i], lines->size))
             return false;
-    return lines_are_aligned(call, lines, VECTOR_BYTES) &&
+    // The Hopper kernel loads whole vectors along a ragged K, and clears what is another group's.
+    Lines loaded = *lines;
+    loaded.along = lines->along == DIM_K ? DIM_NONE : lines->along;
+    return lines_are_aligned(call, &loaded, VECTOR_BYTES) &&
            is_tma_stride(lines->line_stride, lines->size) &&
            (lines->line_stride != 0 || lines->count == 1);
 }
 
 bool lines_are_skewed(const Lines *lines) {
     return lines->line_stride * lines->size % SECTOR_BYTES != 0;
+}
+
+// Gathering threads copy whole vectors, and nothing stops them at a line's end as it does TMA.
+bool hopper_can_read(const Call *call, const Lines *lines) {
+    if (lines->view->info.rows == DIM_SOURCE)
+        return lines_are_whole(call, lines, VECTOR_BYTES);
+    return tma_can_read(call, lines);
 }
 
 int64_t distinct_entries(const Call *call, const View *view) {
@@ -118,6 +133,8 @@ void call_transpose(const Call *call, Call *transposed) {
     memcpy(transposed, call, offsetof(Call, tensors));
     transposed->m = call->n;
     transposed->n = call->m;
+    if (call->ragged & AXES_MN)
+        transposed->ragged ^= AXES_MN;
     for (int i = 0; i < call->tensor_count; i++)
         transposed->tensors[i < 2 ? 1 - i : i] = transpose_view(&call->tensors[i]);
 }

@@ -12,6 +12,7 @@ typedef struct {
     int64_t length;         // The elements in each line.
     int64_t line_stride;    // The distance in elements from one line to the next.
     int64_t element_stride; // The distance in elements between neighbours in a line.
+    Dim along;              // The size that gives a line's length.
 } Lines;
 
 // A factor's rows run along K, so its lines are `by_columns` where it is MN-major.
@@ -30,12 +31,18 @@ static inline bool lies_by_columns(const Call *call, const View *view) {
 }
 
 bool lines_are_contiguous(const Lines *lines);
+// Whether a kernel may have to start or stop at any element of a line, because the line runs across
+// groups, or across rows that indices choose.
+bool lines_are_cut(const Call *call, const Lines *lines);
 // Whether each line is contiguous, and starts at a multiple of `bytes`, which is a power of two.
+// Lines that are cut are aligned only to their elements.
 bool lines_are_aligned(const Call *call, const Lines *lines, int bytes);
 // Whether each line is contiguous, and both starts and ends at a multiple of `bytes`.
 bool lines_are_whole(const Call *call, const Lines *lines, int bytes);
 // TMA needs contiguous lines that start at multiples of 16 bytes, and no negative stride.
 bool tma_can_read(const Call *call, const Lines *lines);
+// Whether the Hopper kernel can read a factor where it lies, by TMA or by gathering.
+bool hopper_can_read(const Call *call, const Lines *lines);
 
 // Whether some lines start inside one of L2's 32-byte sectors, which slows TMA down. If the lines
 // are aligned to 16 bytes, every other one then does.

@@ -12,7 +12,10 @@ Divisor divisor_of(int64_t value) {
     return (Divisor){(u32)divisor, (u32)(((1ULL << shift) + divisor - 1) / divisor), shift};
 }
 
-Partition partition_of(const Workload *work, const Tactic *tactic) {
+Partition partition_of(const Variant *v, const Workload *work, const Tactic *tactic) {
+    // How many tiles a group has along its ragged side is for the kernel to find.
+    const int64_t rows = v->ragged == RAGGED_M ? 1 : work->rows;
+    const int64_t columns = v->ragged == RAGGED_N ? 1 : work->columns;
     const int64_t split_steps = tactic->split_tiles * work->steps;
     const int64_t pieces = max64(tactic->pieces, 1);
     return (Partition){
@@ -25,7 +28,7 @@ Partition partition_of(const Workload *work, const Tactic *tactic) {
         .extra_steps = (u32)(split_steps % pieces),
         .columns = (u32)work->columns,
         .whole_stripes = (u32)(work->rows / tactic->stripe),
-        .entry_tiles = divisor_of(work->rows * work->columns),
+        .entry_tiles = divisor_of(rows * columns),
         .stripe_tiles = divisor_of(tactic->stripe * work->columns),
         .stripe_rows = divisor_of(tactic->stripe),
         .last_stripe_rows = divisor_of(work->rows % tactic->stripe),

@@ -14,6 +14,12 @@ View reduction_partials(const Variant *v, const Call *call, int port, char *memo
     view.data = memory;
     view.info.bits = (uint8_t)(8 * v->sum_size);
     int64_t stride = rows * cols;
+    // Groups of rows share the grid. Each starts one slab further on, unless it keeps its rows
+    // apart.
+    if (call->ragged & AXES_MN)
+        stride = v->ports[port].axes & call->ragged ? 0
+                 : call->ragged == RAGGED_M         ? view.row
+                                                    : view.col;
     for (int i = 0; i < call->batch_rank; i++) {
         view.batch[i] = stride;
         stride *= call->batch[i];
@@ -43,26 +49,48 @@ static int64_t add_dims(ReduceParams *params, const Dimension *dims, int count, 
     return product;
 }
 
+// Where the groups end is known only on the GPU, so the kernel itself finds each one's terms.
+// `slabs` is the dimension that the groups cut.
+static void describe_groups(const Launch *launch, const Call *call, const View *out,
+                            const Dimension *slabs, ReduceParams *params) {
+    params->offsets = device_tensor(call, call_extra(call, TENSOR_OFFSETS));
+    params->groups = (int)call_batches(call);
+    params->ragged_size = (int)call_size(call, call_ragged_dim(call));
+    params->clears = out->fresh;
+    params->group_results =
+        distinct_entries(call, out) > 1 ? params->results / (u32)params->groups : 0;
+    params->slab_terms = params->terms / (u32)slabs->size;
+    params->slab_stride = slabs->from * launch->variant->sum_size;
+}
+
 int launch_reduce(const Launch *launch, const Call *call, int port, const View *partials) {
     const Variant *v = launch->variant;
     const PortInfo *info = &v->ports[port];
     const View *out = call_output(call, port);
-    Dimension dims[REDUCE_DIMS] = {{0, partials->col, out->col, info->axes == AXES_N},
-                                   {0, partials->row, out->row, info->axes == AXES_M}};
-    reduction_grid(v, call, port, &dims[1].size, &dims[0].size);
+    const bool has_groups = call->ragged & AXES_MN;
+    // The dimension that groups cut comes last, so that a group's terms are one run.
+    Dimension dims[REDUCE_DIMS];
+    Dimension *rows = &dims[call->ragged != RAGGED_N];
+    Dimension *cols = &dims[call->ragged == RAGGED_N];
+    *rows = (Dimension){0, partials->row, out->row, info->axes == AXES_M};
+    *cols = (Dimension){0, partials->col, out->col, info->axes == AXES_N};
+    reduction_grid(v, call, port, &rows->size, &cols->size);
+    int rank = 2;
     for (int i = 0; i < call->batch_rank; i++)
-        dims[2 + i] =
-            (Dimension){call->batch[i], partials->batch[i], out->batch[i], out->batch[i] != 0};
+        if (!has_groups || out->batch[i] != 0)
+            dims[rank++] = (Dimension){call->batch[i], has_groups ? 0 : partials->batch[i],
+                                       out->batch[i], out->batch[i] != 0};
 
     ReduceParams params = {.from = partials->data, .to = out->data, .output = port};
-    params.results =
-        (u32)add_dims(&params, dims, 2 + call->batch_rank, true, v->sum_size, info->size);
+    params.results = (u32)add_dims(&params, dims, rank, true, v->sum_size, info->size);
     params.kept_rank = params.rank;
-    params.terms =
-        (u32)add_dims(&params, dims, 2 + call->batch_rank, false, v->sum_size, info->size);
+    params.terms = (u32)add_dims(&params, dims, rank, false, v->sum_size, info->size);
     if (params.results == 0)
         return 0;
-    params.width = (u32)reduction_width(info->axes, params.terms);
+    if (has_groups)
+        describe_groups(launch, call, out, &dims[1], &params);
+    const int64_t terms = params.terms / (params.group_results > 0 ? params.groups : 1);
+    params.width = (u32)reduction_width(info->axes, terms);
     const Grid grid = {KERNEL_REDUCE, ceil_div(params.results, params.width), REDUCE_THREADS, 1,
                        REDUCE_SHARED_BYTES};
     return launch_kernel(launch, &grid, &params);

@@ -1,10 +1,7 @@
 // Lists the ways to launch a variant on a call, and picks the quickest.
 #include "runtime/cost.h"
 
-enum {
-    SHORTEST_PIECE = 4, // A piece of fewer steps saves less time than its partial sum costs.
-    MOST_PIECES = 16384 // This keeps piece_start's arithmetic within 31 bits.
-};
+enum { MOST_PIECES = 16384 }; // This keeps piece_start's arithmetic within 31 bits.
 
 typedef struct {
     const Gpu *gpu;
@@ -21,13 +18,18 @@ typedef struct {
 // Tiles that run at the same time share their lines of A and B in L2, and need the fewest lines if
 // they cover a square. So a stripe has about as many rows of tiles as that square.
 static int choose_stripe(const Search *s) {
+    // Any one group may have far more rows than the average.
+    const bool is_ragged = s->v->ragged == RAGGED_M;
     if (s->limits->stripe > 0)
-        return (int)min64(s->limits->stripe, s->work->rows);
+        return (int)min64(s->limits->stripe,
+                          is_ragged ? s->work->most_tiles / s->work->columns : s->work->rows);
     const int64_t height = (int64_t)s->v->tile_m * s->v->cluster_m;
     const int64_t width = (int64_t)s->v->tile_n * s->v->cluster_n * s->v->sets;
     int64_t rows = 1;
     while ((rows + 1) * rows * height <= s->slots * width)
         rows++;
+    if (is_ragged)
+        return (int)rows;
     return (int)ceil_div(s->work->rows, max64((s->work->rows + rows / 2) / rows, 1));
 }
 
@@ -53,7 +55,9 @@ static int64_t pieces_that_fit(const Search *s) {
 }
 
 static bool can_split(const Search *s, int split, int64_t split_tiles, int64_t pieces) {
-    if (pieces > s->most_pieces || split_tiles * s->work->steps > INT32_MAX)
+    // A grouped kernel decides for itself how many tiles to split.
+    const int64_t most_tiles = s->v->ragged ? s->work->most_tiles : split_tiles;
+    if (pieces > s->most_pieces || most_tiles * s->work->most_steps > INT32_MAX)
         return false;
     // An owner waits for its tile's other pieces. A piece that was queued behind a waiting cluster
     // would never start, so each piece needs a cluster of its own.
@@ -72,7 +76,8 @@ static void offer(const Search *s, int split, int64_t split_tiles, int64_t piece
         tactic.hints &= STREAM_RESULT; // Its clusters come to a line at different times.
     tactic.split_tiles = (int)split_tiles;
     tactic.pieces = (int)pieces;
-    tactic.clusters = (int)min64(s->slots, max64(pieces, s->work->tiles - split_tiles));
+    const int64_t whole = s->v->ragged ? s->work->most_tiles : s->work->tiles - split_tiles;
+    tactic.clusters = (int)min64(s->slots, max64(pieces, whole));
     // So few clusters get an SM each anyway, and that tactic is offered with an occupancy of 1.
     if (s->limits->occupancy == 0 && tactic.occupancy > 1 &&
         tactic.clusters <= s->slots / tactic.occupancy)
@@ -95,6 +100,19 @@ static void offer_stream_k(const Search *s) {
     const int64_t pieces = min64(min64(s->slots, worthwhile), s->most_pieces);
     if (pieces > 1 || worthwhile == 1 || s->slots == 1)
         offer(s, SPLIT_STREAM_K, pieces > 1 ? tiles : 0, pieces > 1 ? pieces : 0);
+}
+
+// A grouped kernel counts its tiles when it runs, and cuts them as Stream-K does. The host only
+// says whether it may, and into how many pieces at most. A count limits those of the likely tiles.
+static void offer_grouped(const Search *s) {
+    const int split = s->limits->split;
+    const int64_t tiles = min64(s->work->tiles, s->work->tiles % s->slots + s->slots);
+    const int64_t each = split > 0 ? split : max64(s->work->longest_steps / SHORTEST_PIECE, 1);
+    const int64_t pieces = min64(min64(s->slots, tiles * each), s->most_pieces);
+    if (split == 0 || split == SPLIT_NONE || min64(s->slots, tiles * each) == 1)
+        offer(s, SPLIT_NONE, 0, 0);
+    if (pieces > 1 && (split == 0 ? each > 1 : split != SPLIT_NONE))
+        offer(s, split > 0 ? split : SPLIT_STREAM_K, tiles, pieces);
 }
 
 // A count splits the partial wave where that fits on the chip. Otherwise it splits as many tiles as
@@ -145,7 +163,9 @@ void tactics_visit(const Gpu *gpu, const Variant *v, const Workload *work, const
         s.slots = usable_sms(gpu, sms, variant_cluster(v)) / variant_cluster(v) * occupancy;
         s.common = (Tactic){
             .occupancy = occupancy, .stripe = choose_stripe(&s), .hints = choose_hints(&s)};
-        if (limits->split == 0)
+        if (v->ragged)
+            offer_grouped(&s);
+        else if (limits->split == 0)
             offer_all(&s);
         else if (limits->split == SPLIT_STREAM_K)
             offer_stream_k(&s);

@@ -16,6 +16,8 @@
 // Stream-K gives each cluster an equal piece, wherever in a tile the cuts then fall.
 enum { SPLIT_STREAM_K = -1, SPLIT_NONE = 1 };
 
+enum { MOST_GPU_GROUPS = 4096 };
+
 // What the caller has fixed. Zero leaves the choice open.
 typedef struct {
     int64_t workspace; // The bytes at hand. Here alone, zero means none.
@@ -28,7 +30,7 @@ typedef struct {
 } Limits;
 
 // A call as one variant sees it. A tile here is a whole cluster's. Each array of two has an element
-// for A and one for B.
+// for A and one for B. A grouped call is seen as a batch of average groups.
 typedef struct {
     int64_t m;
     int64_t n;
@@ -38,6 +40,9 @@ typedef struct {
     int64_t columns;               // The columns of tiles in one batch entry.
     int64_t tiles;                 // All the tiles of one launch.
     int64_t steps;                 // The steps of K in a tile: at least 1, even if K is 0.
+    int64_t most_tiles;            // The tiles can be this many, whatever the offsets hold.
+    int64_t most_steps;            // A tile's steps can be this many, on average over the groups.
+    int64_t longest_steps;         // The steps that the longest tile is likely to have.
     int64_t repacked[MAX_FACTORS]; // The bytes of each factor's copy, or 0 if it needs none.
     int64_t transposed;            // Those of the bytes that come from lines with gaps.
     int64_t reductions;            // The bytes of the reductions' partial results.
@@ -74,9 +79,12 @@ typedef struct {
 // `call` must have been transposed, here and for the reductions below.
 bool workload_measure(const Variant *v, const Call *call, Workload *work);
 
+// Turns the measure of a call's whole ragged size into that of its likely groups.
+void workload_group(const Variant *v, const Call *call, Workload *work);
+
 // Each slab reduces its own elements, and a later kernel combines those partial results. This gives
 // their rows and columns in one batch entry: one for each slab along an axis that is reduced, and
-// one for each element along an axis that is kept.
+// one for each element along an axis that is kept. Groups of rows share one such grid.
 void reduction_grid(const Variant *v, const Call *call, int port, int64_t *rows, int64_t *cols);
 // The bytes of a port's partial results, or 0 if it is not a reduction.
 int64_t reduction_size(const Variant *v, const Call *call, int port);
@@ -118,6 +126,6 @@ int variant_choose(const Gpu *gpu, const Variant *variants, int count, const Cal
                    const Limits *limits, Tactic *tactic);
 
 Divisor divisor_of(int64_t value);
-Partition partition_of(const Workload *work, const Tactic *tactic);
+Partition partition_of(const Variant *v, const Workload *work, const Tactic *tactic);
 
 #endif

@@ -7,7 +7,6 @@
 #include "runtime/call.h"
 #include "runtime/families.h"
 
-enum { MAX_PORTS = MAX_OUTPUTS + MAX_INPUTS };
 _Static_assert((int)MAX_PORTS == (int)PORT_CAPACITY, "Params must hold every port");
 
 // Every field is made of ints, so that two variants can be compared as bytes. docs/glossary.md
@@ -17,7 +16,9 @@ typedef struct {
     // If this is 1, the kernel computes the transposed product, and every other field describes
     // that product: its M is the caller's N, and its A is the caller's B.
     int swapped;
-    int batched; // 1 if the kernel takes a batch of products.
+    int batched;     // 1 if the kernel takes a batch of products.
+    int ragged;      // A Ragged.
+    int most_groups; // The groups that its table in shared memory has room for.
 
     int factor_bits[2]; // The width of an element of A, and of a B.
     int sum_size;       // The bytes of an accumulator, and so of the epilogue's values.
@@ -61,8 +62,19 @@ typedef struct {
 
     int output_count;
     int input_count;
-    PortInfo ports[MAX_PORTS]; // The outputs come first, and then the inputs.
+    int port_count;
+    int extra_ports[ROLE_COUNT]; // The port that has each role from FIRST_EXTRA on, or 0.
+    PortInfo ports[MAX_PORTS];   // They are in the order of a Call's.
 } Variant;
+
+// Whether a factor's lines are chosen by indices. That factor is the caller's A.
+static inline bool factor_is_gathered(const Variant *v, int factor) {
+    return v->extra_ports[TENSOR_ROWS] && (factor > 0) == v->swapped;
+}
+
+static inline bool port_is_scattered(const Variant *v, int port) {
+    return v->extra_ports[TENSOR_OUT_ROWS] && port == 0;
+}
 
 // The bytes of an element of A, which is factor 0, or of a B.
 static inline int factor_size(const Variant *v, int factor) {

@@ -1,10 +1,17 @@
 // Measures a call against a variant: whether it fits, its tiles, and the workspace that it needs.
 #include "runtime/tactic.h"
 
+// A group can start in the middle of a slab's worth of rows, where the group before it ends. So
+// each group's partial results lie one row further on than the last one's.
+static int64_t slabs_along(const Call *call, Dim dim, int side) {
+    const int64_t size = call_size(call, dim);
+    return call_cuts(call, dim) ? size / side + call_batches(call) : ceil_div(size, side);
+}
+
 void reduction_grid(const Variant *v, const Call *call, int port, int64_t *rows, int64_t *cols) {
     const int axes = v->ports[port].axes;
-    *rows = axes & AXES_M ? call->m : ceil_div(call->m, SLAB_M);
-    *cols = axes & AXES_N ? call->n : ceil_div(call->n, v->slab_n);
+    *rows = axes & AXES_M ? call->m : slabs_along(call, DIM_M, SLAB_M);
+    *cols = axes & AXES_N ? call->n : slabs_along(call, DIM_N, v->slab_n);
 }
 
 int64_t reduction_size(const Variant *v, const Call *call, int port) {
@@ -13,7 +20,8 @@ int64_t reduction_size(const Variant *v, const Call *call, int port) {
     int64_t rows = 0;
     int64_t cols = 0;
     reduction_grid(v, call, port, &rows, &cols);
-    return round_up(call_batches(call) * rows * cols * v->sum_size, L2_LINE_BYTES);
+    const int64_t grids = call->ragged & AXES_MN ? 1 : call_batches(call);
+    return round_up(grids * rows * cols * v->sum_size, L2_LINE_BYTES);
 }
 
 // A CTA's threads share out each result's terms. The fewer the terms, the more results it takes on.
@@ -92,15 +100,19 @@ static bool measure_factors(const Variant *v, const Call *call, Workload *work) 
         const int align = v->factor_align[i > 0];
         if (align > 0 && !lines_are_whole(call, &lines, align))
             return false;
-        if (variant_uses_tma(v) && !tma_can_read(call, &lines)) {
+        // The repacking kernel's copy has aligned lines, but groups would cut them all the same.
+        if (variant_uses_tma(v) && lines.along != DIM_K && lines_are_cut(call, &lines))
+            return false;
+        if (variant_uses_tma(v) && !hopper_can_read(call, &lines)) {
             work->repacked[i] = repacked_size(call, &lines);
             if (!v->repacks || work->repacked[i] < 0)
                 return false;
             work->transposed += lines.element_stride != 1 ? work->repacked[i] : 0;
             lines.line_stride = repacked_pitch(&lines) / lines.size;
         }
-        const double bytes = (double)distinct_entries(call, lines.view) * (double)lines.count *
-                             (double)lines.length * lines.size;
+        const int64_t entries = min64(distinct_entries(call, lines.view), work->entries);
+        const double bytes =
+            (double)entries * (double)lines.count * (double)lines.length * lines.size;
         work->skewed[i > 0] = lines_are_skewed(&lines);
         const int step = mn_major ? factor_extent(v, i) : v->step_k;
         work->straddling[i > 0] = straddling(&lines, step * lines.size);
@@ -133,19 +145,23 @@ bool workload_measure(const Variant *v, const Call *call, Workload *work) {
     *work = (Workload){.m = call->m, .n = call->n, .entries = 1, .launches = 1};
     for (int i = 0; i < call->batch_rank; i++)
         *(i < BATCH_DIMS ? &work->entries : &work->launches) *= call->batch[i];
-    if (max64(max64(call->m, call->n), call->k) > GPU_SIZE_LIMIT)
+    if (call_largest_size(call) > GPU_SIZE_LIMIT || (v->ragged && work->entries > v->most_groups))
         return false;
     work->rows = ceil_div(call->m, (int64_t)v->tile_m * v->cluster_m);
     work->columns = ceil_div(call->n, (int64_t)v->tile_n * v->cluster_n);
-    if ((double)work->rows * (double)work->columns * (double)work->entries > GPU_SIZE_LIMIT)
+    if ((double)work->rows * (double)work->columns *
+            (double)(v->ragged & AXES_MN ? 1 : work->entries) >
+        GPU_SIZE_LIMIT)
         return false;
-    work->tiles = work->rows * work->columns * work->entries;
-    work->steps = max64(ceil_div(call->k, v->step_k), 1);
+    work->tiles = work->most_tiles = work->rows * work->columns * work->entries;
+    work->steps = work->most_steps = work->longest_steps = max64(ceil_div(call->k, v->step_k), 1);
+    if (v->ragged)
+        workload_group(v, call, work);
     for (int i = 0; i < 2; i++)
         work->step_bytes[i] = brought_bytes(v, work, i);
 
-    return (v->batched || call->batch_rank == 0) && measure_factors(v, call, work) &&
-           measure_ports(v, call, work);
+    return work->most_tiles <= GPU_SIZE_LIMIT && (v->batched || call->batch_rank == 0) &&
+           measure_factors(v, call, work) && measure_ports(v, call, work);
 }
 
 WorkspaceMap workspace_map(const Variant *v, const Workload *work, int pieces) {

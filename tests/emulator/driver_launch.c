@@ -53,10 +53,6 @@ static Result check_config(const CudaLaunchConfig *config, const Function *funct
     return SUCCESS;
 }
 
-static int smaller(int a, int b) {
-    return a < b ? a : b;
-}
-
 static int clusters_that_fit(void) {
     int by_shared = launch.gpu.shared_per_sm / (launch.shared_bytes + SHARED_RESERVED_PER_CTA);
     int warps = 1 + (launch.threads - 1) / WARP_SIZE;

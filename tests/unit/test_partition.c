@@ -132,7 +132,7 @@ static void walk_tactic(void *context, const Tactic *tactic) {
     const size_t steps = (size_t)(work->tiles * work->steps);
     if (steps > MOST_WALKED_STEPS)
         return;
-    w->partition = partition_of(work, tactic);
+    w->partition = partition_of(&(Variant){0}, work, tactic);
     w->loads = test_calloc(steps, 1);
     w->epilogues = test_calloc((size_t)work->tiles, 1);
     w->slots = test_calloc(w->partition.pieces.value, sizeof(Slot));
@@ -187,7 +187,7 @@ static void test_each_step_of_each_tile_is_done_once(void **state) {
 
 static void check_cuts(void *context, const Tactic *tactic) {
     Walk *w = context;
-    const Partition p = partition_of(&w->work, tactic);
+    const Partition p = partition_of(&(Variant){0}, &w->work, tactic);
     const u64 steps = (u64)tactic->split_tiles * (u64)w->work.steps;
     check_resources(w, tactic);
     CHECK(steps <= INT32_MAX);

@@ -70,6 +70,22 @@ INLINE Ints encode_integer(Floats x, int32_t least, int32_t most) {
     return exact | (under & least) | (over & most);
 }
 
+// For the dtypes that no factor or output has.
+FUNCTION Vector load_rare(tw_dtype dtype, const char *from) {
+    if (dtype == TW_U8 || dtype == TW_BOOL) {
+        const Ints bytes = (Ints)load_8_bit(from);
+        return __builtin_convertvector(dtype == TW_U8 ? bytes : (bytes != 0) & 1, Floats);
+    }
+    float lanes[LANES];
+    for (int64_t i = 0; i < LANES; i++) {
+        // By way of a double, a large s64 would be rounded twice.
+        int64_t whole = 0;
+        memcpy(&whole, from + i * dtype_size(dtype), (size_t)dtype_size(dtype));
+        lanes[i] = dtype == TW_S64 ? (float)whole : (float)dtype_load(dtype, from + i);
+    }
+    return load(lanes);
+}
+
 INLINE Vector load_as(tw_dtype dtype, const char *from) {
     switch (dtype) {
     case TW_F64: {
@@ -94,8 +110,10 @@ INLINE Vector load_as(tw_dtype dtype, const char *from) {
         return __builtin_convertvector((Ints)(load_8_bit(from) << 24) >> 24, Floats);
     case TW_S32:
         return __builtin_convertvector((Ints)load(from), Floats);
-    default:
+    case TW_F32:
         return load(from);
+    default:
+        return load_rare(dtype, from);
     }
 }
 

@@ -7,12 +7,13 @@
 #include "cpu/simd/copy.h"
 
 // Calls kernel(product, dtype) with B's dtype as a constant, so that each gets a loop of its own.
-#define CALL_FOR_NARROW_B(kernel, product)                                                       \
-    do {                                                                                         \
-        UNROLL                                                                                   \
-        for (int dtype = TW_F64; dtype < DTYPE_COUNT; dtype++)                                   \
-            if (REAL_BITS == 32 && KNOWN_DTYPES[dtype].bits < 32 && (product)->b_dtype == dtype) \
-                kernel(product, dtype);                                                          \
+#define CALL_FOR_NARROW_B(kernel, product)                                      \
+    do {                                                                        \
+        UNROLL                                                                  \
+        for (int dtype = TW_F64; dtype < DTYPE_COUNT; dtype++)                  \
+            if (REAL_BITS == 32 && KNOWN_DTYPES[dtype].bits < 32 &&             \
+                KNOWN_DTYPES[dtype].accumulator && (product)->b_dtype == dtype) \
+                kernel(product, dtype);                                         \
     } while (0)
 
 INLINE const char *element_at(tw_dtype dtype, const void *first, int64_t index) {

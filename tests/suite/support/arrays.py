@@ -14,6 +14,7 @@ from tilewright import _arrays
 
 GUARD_BYTES = 4 * ALIGNMENT
 _DLPACK_CODES = {"f64": 2, "f32": 2, "f16": 2, "bf16": 4, "e4m3": 10, "e5m2": 12, "s8": 0, "s32": 0}
+_DLPACK_CODES |= {"s64": 0, "u8": 1, "bool": 6, "e8m0": 14}
 _CAPSULE_NAME = b"dltensor_versioned"
 _new_capsule = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p

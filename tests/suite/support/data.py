@@ -13,7 +13,13 @@ DTYPES = {
     "s8": np.dtype(np.int8),
     "s32": np.dtype(np.int32),
 }
-NAMES = {dtype: name for name, dtype in DTYPES.items()}
+READ_ONLY_DTYPES = {
+    "s64": np.dtype(np.int64),
+    "u8": np.dtype(np.uint8),
+    "bool": np.dtype(np.bool_),
+    "e8m0": np.dtype(ml_dtypes.float8_e8m0fnu),
+}
+NAMES = {dtype: name for name, dtype in (DTYPES | READ_ONLY_DTYPES).items()}
 INPUT_DTYPES = [name for name in DTYPES if name != "s32"]
 LAYOUTS = ["nn", "nt", "tn", "tt"]
 

@@ -1,0 +1,120 @@
+// How the Hopper kernel loads rows that indices choose. TMA copies only rectangles, so GATHER_WARPS
+// more warps join the producer. They copy each row with cp.async, into the places where TMA's
+// swizzle would have put it, and the consumers see no difference.
+//
+// This file offers gather_rows, which each of those warps calls. It needs the gathered factor's
+// rows to be whole, aligned vectors.
+#ifndef TW_DEVICE_LOOPS_GATHER_H
+#define TW_DEVICE_LOOPS_GATHER_H
+
+#include "device/epilogue/slab.h"
+#include "device/micro/ring.h"
+#include "device/ptx/number.h"
+#include "device/ptx/warp.h"
+
+enum {
+    LINE_LANES = SWIZZLE_BYTES / VECTOR_BYTES, // The lanes that copy one line of a layer.
+    PASS_LINES =
+        GATHER_WARPS * WARP_SIZE / LINE_LANES, // The lines that all the warps copy at once.
+    GATHER_PASSES = (SWAPPED ? TILE_N : TILE_M) / PASS_LINES,
+    // A producer has few registers. So the lanes that share a line also share the passes' indices
+    // out among them, and pass them round by shuffles.
+    HELD_INDICES = (GATHER_PASSES + LINE_LANES - 1) / LINE_LANES,
+    // A stage is handed over this many steps after its copies start, so that several are on their
+    // way at once. Two stages are never among them: the consumers hold one until they get the next.
+    GATHER_LAG = STAGES / 2 < STAGES - 2 ? STAGES / 2 : STAGES - 2
+};
+
+// This thread's vector in the first pass. Each later one lies PASS_LINES lines further on.
+DEVICE u32 gathered_address(u32 stage, int layer, int line) {
+    return layer_address(stage, layer) + (SWAPPED ? A_BYTES : 0) +
+           swizzle(line, lane_index() % LINE_LANES * VECTOR_BYTES, SWIZZLE_BYTES);
+}
+
+// `line` is this thread's in the first pass, and `live` is the tile's lines inside the product.
+// What is past the end of K, and a row whose index is out of range, becomes zeros.
+DEVICE void gather_layer(const Params *p, const char *first, const int *indices, int line, int live,
+                         u32 to, int k) {
+    const int own_k = k + lane_index() % LINE_LANES * (VECTOR_BYTES / FACTOR_SIZE);
+    const char *from = first + (s64)own_k * FACTOR_SIZE;
+    UNROLL
+    for (int pass = 0; pass < GATHER_PASSES; pass++) {
+        const int holder = lane_index() / LINE_LANES * LINE_LANES + pass % LINE_LANES;
+        const int index = (int)shuffle((u32)indices[pass / LINE_LANES], holder);
+        if (line + pass * PASS_LINES < live)
+            copy_async(to + (u32)pass * PASS_LINES * SWIZZLE_BYTES,
+                       from + (u32)greater(index, 0) * p->factors[SWAPPED].row, VECTOR_BYTES,
+                       index != NO_LINE && own_k < p->k ? VECTOR_BYTES : 0);
+    }
+}
+
+// TMA rounds f32 to TF32 as it loads, where wgmma would only cut it short. So a thread rounds what
+// it has copied.
+DEVICE void round_gathered(u32 stage, int line) {
+    NO_UNROLL
+    for (int i = 0; i < LAYERS * GATHER_PASSES; i++) {
+        const u32 at = gathered_address(stage, i / GATHER_PASSES, line) +
+                       (u32)(i % GATHER_PASSES) * PASS_LINES * SWIZZLE_BYTES;
+        Vector vector = shared_load_vector(at);
+        UNROLL
+        for (int w = 0; w < 4; w++)
+            vector.word[w] = tf32_bits(vector.word[w]);
+        shared_store_vector(at, vector);
+    }
+}
+
+// Tells the consumers that this warp's part of the stage `back` steps before `stage` has landed.
+DEVICE void hand_over(u32 stage, u32 back, int line) {
+    const u32 landed = stage >= back ? stage - back : stage + STAGES - back;
+    if (A_DTYPE == F32)
+        round_gathered(landed, line);
+    fence_async_proxy();
+    sync_warp();
+    if (lane_index() == 0)
+        barrier_arrive(full_barrier(landed));
+}
+
+// This follows the same schedule as the producer, and waits at the same barriers.
+DEVICE void gather_rows(const Params *p, int warp) {
+    const int line = (warp * WARP_SIZE + lane_index()) / LINE_LANES;
+    Ring ring = {0, 1};
+    u32 travelling =
+        0; // The stages whose copies have started, but which have not been handed over.
+    Cursor cursor = first_cursor(p);
+    Work work;
+    wait_for_previous_kernel();
+    while (take_work(p, &cursor, &work)) {
+        const Place tile = tile_place(p, work.tile, cluster_rank());
+        const int first = SWAPPED ? tile.col : tile.row;
+        const int live = (SWAPPED ? col_end(p, tile) : row_end(p, tile)) - first;
+        const char *data = element_address(&p->factors[SWAPPED], tile.batch, 0, 0);
+        int indices[HELD_INDICES];
+        UNROLL
+        for (int i = 0; i < HELD_INDICES; i++) {
+            const int held = line + (i * LINE_LANES + lane_index() % LINE_LANES) * PASS_LINES;
+            indices[i] = source_line(p, tile.batch, first + smaller(held, live - 1));
+        }
+        NO_UNROLL
+        for (u32 step = work.first_step; step < work.end_step; step++) {
+            const int k = k_start(tile) + (int)loaded_step(p, &work, step) * STEP_K;
+            barrier_wait(empty_barrier(ring.stage), ring.phase);
+            UNROLL
+            for (int layer = 0; layer < LAYERS; layer++)
+                gather_layer(p, data, indices, line, live,
+                             gathered_address(ring.stage, layer, line), k + layer * LAYER_K);
+            copy_async_commit();
+            copy_async_wait(GATHER_LAG);
+            if (travelling == GATHER_LAG)
+                hand_over(ring.stage, GATHER_LAG, line);
+            else
+                travelling++;
+            ring_advance(&ring);
+        }
+    }
+    copy_async_wait(0);
+    NO_UNROLL
+    for (; travelling > 0; travelling--)
+        hand_over(ring.stage, travelling, line);
+}
+
+#endif

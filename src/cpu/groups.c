@@ -1,0 +1,33 @@
+// Cuts a grouped call into dense ones.
+#include "cpu/groups.h"
+
+#include <string.h>
+
+View group_view(const Call *whole, const View *view, int64_t group, int64_t start) {
+    const int64_t stride = call_cuts(whole, view->info.rows)   ? view->row
+                           : call_cuts(whole, view->info.cols) ? view->col
+                                                               : 0;
+    View part = *view;
+    if (part.data)
+        part.data += (call_batch_offset(whole, view, group) + start * stride) * view_size(view);
+    return part;
+}
+
+void group_problem(const Problem *whole, int64_t group, int64_t start, int64_t end, Problem *part) {
+    const Call *call = &whole->call;
+    memcpy(part, whole, offsetof(Problem, call.tensors));
+    for (int i = 0; i < call->tensor_count; i++)
+        part->call.tensors[i] = group_view(call, &call->tensors[i], group, start);
+    *(call->ragged == RAGGED_K ? &part->call.k : &part->call.m) = end - start;
+    part->call.ragged = RAGGED_NONE;
+    part->call.batch_rank = 0;
+}
+
+void groups_clear_rest(const Call *call, int64_t end) {
+    for (int i = 0; i < call->output_count; i++) {
+        const View *view = call_output(call, i);
+        const int64_t pitch = call_size(call, view->info.cols) * view_size(view);
+        if (view->fresh && call_cuts(call, view->info.rows) && pitch > 0 && end < call->m)
+            memset(view->data + end * pitch, 0, (size_t)((call->m - end) * pitch));
+    }
+}
