@@ -9,7 +9,7 @@ import textwrap
 import numpy as np
 
 import tilewright as tw
-from support import forcing, reference
+from support import forcing, grouped, reference
 from support.arrays import ArrayLibrary
 from support.memory import DeviceMemory, HostMemory
 
@@ -87,7 +87,9 @@ class Backend:
         """As run, with every element compared with the reference."""
         try:
             results = self.run(a, b, epilogue, kernels, **keywords)
-            reference.assert_matches(results, a, b, epilogue, on_gpu=self.on_gpu, **keywords)
+            reference.assert_matches(
+                results, a, b, epilogue, grouped.expected, on_gpu=self.on_gpu, **keywords
+            )
         except (AssertionError, tw.Error):
             self._describe(a, b, epilogue, keywords)
             raise

@@ -2,17 +2,18 @@
 
 from typing import NamedTuple
 
-from support import data
+from support import data, grouped
 
 # Ragged in every tile, with enough steps of K that pipelines wrap around.
 SIZES = (208, 176, 592)
 # So few that a CTA takes several tiles, and the last wave is partial.
 SMS = 5
+GROUPS = 5
 
 GELU = "gelu(acc + bias[n])"
 ADDEND = "acc + c[m,n]"
 SECOND_OUTPUT = "pre[m,n] = acc + row[m]; relu(pre)"
-REDUCTIONS = "rows[m] = sum(acc); columns[n] = max(acc); total[] = sum(abs(acc)); acc"
+REDUCTIONS = "each[m] = sum(acc); columns[n] = max(acc); total[] = sum(abs(acc)); acc"
 GATED = "silu(acc) * acc2"
 QUANTISED = "top[] = max(abs(acc)); e4m3(acc * row[m])"
 
@@ -25,6 +26,9 @@ class Path(NamedTuple):
     out: str | None = None
     batch: tuple = ()
     aligned: bool = True  # or else no row of any operand or result is
+    ragged: str = ""  # the size that is cut into groups: "m" or "k"
+    gathers: bool = False
+    scatters: bool = False
 
     def problem(self, rng, m, n, k):
         """tw.matmul's arguments and keywords. The sizes are multiples of 16."""
@@ -32,11 +36,16 @@ class Path(NamedTuple):
             m, n, k = m + 1, n + 3, k + 5
         dtype = self.dtype.replace("tf32", "f32")
         multiple = 16 if self.aligned else 1
-        (a, b), (_, b2) = (
-            data.factors(rng, m, n, k, dtype, self.layout, self.batch, multiple=multiple)
-            for _ in range(2)
+        batch = (GROUPS,) if self.ragged == "k" else self.batch
+        a_shape = (*self.batch, m // 2 if self.gathers else m, k)
+        b_shape = ((GROUPS,) if self.ragged == "m" else self.batch) + (k, n)
+        a, b, b2 = (
+            data.laid_out(data.normal(rng, shape, dtype), letter, multiple)
+            for shape, letter in zip(
+                (a_shape, b_shape, b_shape), self.layout + self.layout[1], strict=True
+            )
         )
-        shapes = {"bias[n]": (n,), "row[m]": (m,), "c[m,n]": (*self.batch, m, n)}
+        shapes = {"bias[n]": (n,), "row[m]": (m,), "c[m,n]": (*batch, m, n)}
         keywords = {
             text.partition("[")[0]: data.laid_out(data.normal(rng, shape))
             for text, shape in shapes.items()
@@ -44,6 +53,13 @@ class Path(NamedTuple):
         }
         keywords |= {"schedule": self.schedule, "out_dtype": self.out}
         keywords |= {"precision": "tf32"} if self.dtype == "tf32" else {}
+        if self.ragged:
+            keywords["offsets"] = grouped.uneven_ends(rng, GROUPS, m if self.ragged == "m" else k)
+        if self.gathers:
+            keywords["rows"] = rng.integers(0, m // 2, m)
+        if self.scatters:
+            keywords["out_rows"] = (rng.permutation(m + 9)[:m] - 4).astype("int32")
+            keywords["out"] = data.output((*batch, m + 5, n), self.out or "bf16", multiple=multiple)
         return (a, (b, b2) if "acc2" in self.epilogue else b, self.epilogue), keywords
 
 
@@ -76,6 +92,12 @@ _SHARED = {
     "fp8": Path(f"tile=128x64,{WHOLE}", QUANTISED, "e4m3"),
     "s8": Path(f"tile=64x64,cluster=1,{STREAM_K}", dtype="s8", layout="nn"),
     "tf32": Path(f"tile=64x64,{WHOLE}", dtype="tf32"),
+    "grouped": Path(f"tile=128x64,cluster=1,swap=0,{STREAM_K}", ADDEND, ragged="m"),
+    "grouped-swapped": Path(f"tile=64x16,swap=1,{WHOLE}", REDUCTIONS, ragged="m", gathers=True),
+    "grouped-k": Path(f"tile=128x64,cluster=1,{STREAM_K}", GELU, layout="tn", ragged="k"),
+    "grouped-along-k": Path(f"tile=64x64,{WHOLE}", dtype="e4m3", ragged="k"),
+    "gather": Path(f"tile=128x64,{WHOLE}", GATED, ragged="m", gathers=True, scatters=True),
+    "gather-unaligned": Path(f"tile=64x64,{WHOLE}", aligned=False, gathers=True, scatters=True),
 }
 _HOPPER = {
     "cluster-2x1": Path(f"tile=128x256,cluster=2x1,{STREAM_K}"),
@@ -85,6 +107,8 @@ _HOPPER = {
     "ping-pong-split": Path(f"tile=64x64,teams=2,cluster=2x1,{STREAM_K}", ADDEND),
     "refill": Path(f"tile=64x128,store=direct,slab=8,{WHOLE}", ADDEND),
     "two-ctas": Path(f"tile=64x64,ctas=2,{WHOLE}", batch=(3,)),
+    "grouped-cluster": Path(f"tile=64x64,teams=2,cluster=1x2,{STREAM_K}", REDUCTIONS, ragged="m"),
+    "gather-tf32": Path(f"tile=64x32,cluster=2x1,depth=2,{STREAM_K}", dtype="tf32", gathers=True),
     "256-rows": Path(f"tile=256x128,cluster=1,{WHOLE}", SECOND_OUTPUT),
 }
 _PORTABLE = {

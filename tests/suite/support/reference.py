@@ -86,6 +86,10 @@ def stored_names(epilogue):
     return [s.name for s in parse(epilogue)[:-1] if s.indices is not None]
 
 
+def reduction_of(statement):
+    return _called(statement.node.args[0] if statement.cast else statement.node)
+
+
 class _Evaluator:
     def __init__(self, arithmetic, output_dtypes, values):
         self.arithmetic = arithmetic
@@ -234,7 +238,7 @@ def assert_within(name, actual, dtype, bounds):
         )
 
 
-def assert_matches(results, a, b, epilogue=None, **keywords):
+def assert_matches(results, a, b, epilogue=None, expected=expected, **keywords):
     results = results if isinstance(results, tuple) else (results,)
     wanted = expected(a, b, epilogue, **keywords)
     for actual, (name, dtype, bounds) in zip(results, wanted, strict=True):

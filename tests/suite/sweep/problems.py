@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from support import data
+from support import data, grouped, reference
 
 # A's dtype, then B's.
 FACTORS = {name: (name, name) for name in data.INPUT_DTYPES} | {
@@ -43,7 +43,7 @@ EMULATED_LIMITS = (150, 150, 700, 3)
 
 
 def _reductions(acc, **_):
-    return acc, acc.clip(-3, 3).sum(-1), acc.max(-2), (acc > 0).sum((-2, -1))
+    return acc, acc.clip(-3, 3).sum(-1), acc.max(-2, initial=-np.inf), (acc > 0).sum((-2, -1))
 
 
 # Each text's outputs, the main one first. Every operation here is exact on whole numbers.
@@ -60,11 +60,13 @@ EPILOGUES = {
         lambda acc, c, bias: (np.where(acc < c, acc, bias), acc < c),
     ),
     "reductions": (
-        "rows[m] = sum(clamp(acc, -3, 3)); columns[n] = max(acc); count[] = sum(acc > 0); acc",
+        "each[m] = sum(clamp(acc, -3, 3)); columns[n] = max(acc); count[] = sum(acc > 0); acc",
         _reductions,
     ),
     "two Bs": ("acc - 2 * acc2", lambda acc, acc2: (acc - 2 * acc2,)),
 }
+GROUP_COUNTS = (1, 2, 3, 8, 32, 130, 1500)
+MOST_GROUP_ELEMENTS = 2**22  # in all the groups' weights, or results
 OPTIONS = ({"batch_invariant": True}, {"max_sms": 5}, {"workspace_limit": 0}, {"fast_accum": True})
 
 
@@ -99,6 +101,18 @@ def laid_out(values, letter, alignment):
     return data.laid_out(values, letter, max(1, line_bytes // values.itemsize), offset)
 
 
+def by_groups(evaluate, values, indices, spans, m):
+    """An epilogue's outputs where each span of rows is a group. Later rows are zero."""
+    has_rows = ("acc", "acc2", "row", "c")
+    groups = [
+        evaluate(**{name: x[start:end] if name in has_rows else x for name, x in values.items()})
+        for start, end in spans
+    ]
+    for own, parts in zip(indices, zip(*groups, strict=True), strict=True):
+        rest = np.zeros((m - spans[-1][1], *np.shape(parts[0])[1:]))
+        yield np.concatenate([*parts, rest]) if "m" in own else np.stack(parts)
+
+
 @dataclasses.dataclass(frozen=True)
 class Problem:
     shape: str
@@ -110,6 +124,7 @@ class Problem:
     shares_b: bool = False  # across the batch
     epilogue: str = "none"
     options: dict = dataclasses.field(default_factory=dict)
+    features: tuple = ()  # with "ragged M" or "ragged K", the batch is the groups
 
     @staticmethod
     def ordinary(rng, dtype, layout, is_emulated):
@@ -134,9 +149,14 @@ class Problem:
         epilogue = pick(rng, ["none"] * 3 + list(EPILOGUES))
         options = pick(rng, [{}] * 16 + list(OPTIONS))
         shares_b = rng.random() < 0.2
-        return Problem(
-            shape, tuple(sizes), dtype, out, layout, tuple(alignments), shares_b, epilogue, options
-        )
+        features = [pick(rng, ["ragged M", "ragged M", "ragged K"])] * (rng.random() < 0.3)
+        if features:
+            most = MOST_GROUP_ELEMENTS // (sizes[1] * max(sizes[0], sizes[2]))
+            sizes[3] = max(min(pick(rng, GROUP_COUNTS[: 4 if is_emulated else None]), most), 1)
+        chance = 0.3 if features else 0.05
+        features += [name for name in ("gather", "scatter") if rng.random() < chance]
+        described = (tuple(alignments), shares_b, epilogue, options, tuple(features))
+        return Problem(shape, tuple(sizes), dtype, out, layout, *described)
 
     def resized(self, rng):
         """Other sizes with the same alignment, which the same kernel must take too."""
@@ -158,8 +178,11 @@ class Problem:
     def make(self, rng):
         """tw.matmul's arguments and keywords, and its right results."""
         m, n, k, entries = self.sizes
-        batch = (entries,) if entries > 1 else ()
+        cuts_m, cuts_k = ("ragged M" in self.features), ("ragged K" in self.features)
+        batch = (entries,) if cuts_k or (entries > 1 and not cuts_m) else ()
         text, evaluate = EPILOGUES[self.epilogue]
+        keywords = dict(self.options)
+        index_dtype = pick(rng, [np.int32, np.int64])
 
         def whole(shape, largest):
             return rng.integers(-largest, largest + 1, shape, np.int32).astype(np.float64)
@@ -167,16 +190,29 @@ class Problem:
         def place(values, dtype, which):
             return laid_out(rounded(values, dtype), self.layout[which], self.alignments[which])
 
-        a = whole((*batch, m, k), self._largest_factor())
-        b_shape = (k, n) if self.shares_b else (*batch, k, n)
-        bs = [whole(b_shape, self._largest_factor()) for _ in range(1 + ("acc2" in text))]
+        a_rows = m // 2 + 1 if "gather" in self.features else m
+        a = read = whole((*(() if cuts_k else batch), a_rows, k), self._largest_factor())
+        if "gather" in self.features:
+            keywords["rows"] = rng.integers(0, a_rows, m).astype(index_dtype)
+            read = a[..., keywords["rows"], :]
+        b_batch = (entries,) if cuts_m else () if cuts_k or self.shares_b else batch
+        bs = [whole((*b_batch, k, n), self._largest_factor()) for _ in range(1 + ("acc2" in text))]
+        if cuts_m or cuts_k:
+            keywords["offsets"] = grouped.uneven_ends(rng, entries, m if cuts_m else k, index_dtype)
+        spans = grouped.spans(keywords.get("offsets", np.array([m])))
+
+        def multiply(b):
+            if cuts_m:
+                parts = [read[start:end] @ b[group] for group, (start, end) in enumerate(spans)]
+                return np.concatenate(parts)
+            return np.stack([read[:, i:j] @ b[i:j] for i, j in spans]) if cuts_k else read @ b
+
         # Adding 0 turns the -0 of a lone product into the +0 that a sum gives.
-        values = {name: a @ b + 0 for name, b in zip(("acc", "acc2"), bs, strict=False)}
+        values = {name: multiply(b) + 0 for name, b in zip(("acc", "acc2"), bs, strict=False)}
         shapes = {"bias": (n,), "row": (m,), "c": (*batch, m, n)}
         operands = {name: whole(shape, 8) for name, shape in shapes.items() if f" {name}[" in text}
         values |= operands
 
-        keywords = dict(self.options)
         if k > LONGEST_FAST_ACCUM:
             keywords.pop("fast_accum", None)
         if self.dtype == "tf32":
@@ -186,13 +222,25 @@ class Problem:
         for name, x in operands.items():
             dtype = self.out if self.out in LARGEST_WHOLE else "bf16"
             keywords[name] = place(x, dtype, 2) if name == "c" else data.laid_out(rounded(x, dtype))
-        out = data.poisoned((*batch, m, n), self.out)
-        keywords["out"] = laid_out(out, self.layout[2], self.alignments[2])
 
+        statements = reference.parse(text)
+        indices = ["mn", *(s.indices for s in statements[:-1] if s.indices is not None)]
+        outputs = by_groups(evaluate, values, indices, spans, m) if cuts_m else evaluate(**values)
         reduced = "f64" if self.dtype == "f64" else "f32"
         right = [
-            rounded(x, self.out if np.ndim(x) == out.ndim else reduced) for x in evaluate(**values)
+            rounded(x, self.out if own == "mn" else reduced)
+            for x, own in zip(outputs, indices, strict=True)
         ]
+
+        # What the call does not write keeps its poison.
+        out = data.poisoned((*batch, m + 3 * ("scatter" in self.features), n), self.out)
+        keywords["out"] = laid_out(out, self.layout[2], self.alignments[2])
+        targets = np.arange(m)
+        if "scatter" in self.features:
+            targets = keywords["out_rows"] = (rng.permutation(m + 5)[:m] - 2).astype(index_dtype)
+        written = np.flatnonzero(targets[: spans[-1][1] if cuts_m else m] >= 0)
+        out[..., targets[written], :] = right[0][..., written, :]
+        right[0] = out
         a_dtype, b_dtype = FACTORS[self.dtype]
         b = tuple(place(x, b_dtype, 1) for x in bs)
         return (place(a, a_dtype, 0), b if len(b) > 1 else b[0], text), keywords, right

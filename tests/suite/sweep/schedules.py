@@ -72,6 +72,7 @@ def kinds_of(problem, plan, chooser):
         "shape": [problem.shape],
         "epilogue": [problem.epilogue],
         "option": list(problem.options),
+        "feature": problem.features,
         "chooser": [chooser],
         "split": [f"by {settings['fixup']}" if split.isdecimal() else split],
         "store": [plan["store"].replace("plain stores to shared memory", "smem")],
