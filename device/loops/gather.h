@@ -9,8 +9,8 @@
 
 #include "device/epilogue/slab.h"
 #include "device/micro/ring.h"
+#include "device/ptx/copy.h"
 #include "device/ptx/number.h"
-#include "device/ptx/warp.h"
 
 enum {
     LINE_LANES = SWIZZLE_BYTES / VECTOR_BYTES, // The lanes that copy one line of a layer.

@@ -10,6 +10,7 @@
 #define TW_DEVICE_MICRO_COPY_H
 
 #include "device/micro/tile.h"
+#include "device/ptx/copy.h"
 #include "device/ptx/warp.h"
 
 // Where a tile's lines come from. What lies past `lines` or `length` is not read, and becomes zero.

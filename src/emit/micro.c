@@ -83,8 +83,8 @@ static void emit_preface(const MicroPlan *plan, Text *header) {
 
 void emit_micro_header(const MicroPlan *plan, Text *header) {
     // Of these a header takes only the paragraphs that it needs, so that it stays short.
-    static const char *const PRUNED[] = {"device/ptx/warp.h", "device/ptx/number.h",
-                                         "device/ptx/base.h"};
+    static const char *const PRUNED[] = {"device/ptx/warp.h", "device/ptx/copy.h",
+                                         "device/ptx/number.h", "device/ptx/base.h"};
     Text functions = {0};
     Amalgam files = {.text = &functions};
     amalgam_omit(&files, "device/dtypes.h");

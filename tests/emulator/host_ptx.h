@@ -10,6 +10,7 @@
 #define TW_PTX_NUMBER_H
 #define TW_PTX_HOPPER_H
 #define TW_PTX_WARP_H
+#define TW_PTX_COPY_H
 
 #pragma GCC visibility push(default)
 
@@ -96,13 +97,16 @@ double exp(double), log(double), sqrt(double), tanh(double), erf(double), erfc(d
 double fabs(double), fma(double, double, double);
 #endif
 
+// ---- device/ptx/copy.h ----
+
+void copy_async(u32 to, const char *from, int bytes, int valid);
+void copy_async_commit(void);
+void copy_async_wait(int pending);
+
 // ---- device/ptx/warp.h ----
 
 void *shared_pointer(void); // what `extern __shared__` would name
 u32 shared_address(const void *pointer);
-void copy_async(u32 to, const char *from, int bytes, int valid);
-void copy_async_commit(void);
-void copy_async_wait(int pending);
 void load_matrices(u32 *words, u32 row, int count, int transposed);
 void mma_sync(void *sums, const u32 *a, const u32 *b, int a_dtype, int b_dtype);
 void mma_f64(double *sums, const double *a, double b);
