@@ -3,7 +3,7 @@
 // swizzle would have put it, and the consumers see no difference.
 //
 // This file offers gather_rows, which each of those warps calls. It needs the gathered factor's
-// rows to be whole, aligned vectors.
+// rows to be whole, aligned vectors, and less than 4 GiB apart.
 #ifndef TW_DEVICE_LOOPS_GATHER_H
 #define TW_DEVICE_LOOPS_GATHER_H
 
@@ -31,20 +31,26 @@ DEVICE u32 gathered_address(u32 stage, int layer, int line) {
            swizzle(line, lane_index() % LINE_LANES * VECTOR_BYTES, SWIZZLE_BYTES);
 }
 
-// `line` is this thread's in the first pass, and `live` is the tile's lines inside the product.
-// What is past the end of K, and a row whose index is out of range, becomes zeros.
-DEVICE void gather_layer(const Params *p, const char *first, const int *indices, int line, int live,
-                         u32 to, int k) {
+// `first` is the factor's first row, and `live` is the tile's lines inside the product. What lies
+// past the end of K becomes zeros, and so does a line that has no index.
+DEVICE void gather_layer(const Params *p, const char *first, const int *indices, int live, u32 to,
+                         int k) {
     const int own_k = k + lane_index() % LINE_LANES * (VECTOR_BYTES / FACTOR_SIZE);
-    const char *from = first + (s64)own_k * FACTOR_SIZE;
+    const int bytes = own_k < p->k ? VECTOR_BYTES : 0;
+    // A pass should be little more than a shuffle, a multiplication and a copy. So the compiler
+    // must not work these out again in each.
+    const char *from = (const char *)settled_wide((s64)(first + (s64)own_k * FACTOR_SIZE));
+    const u32 stride = settled((u32)p->factors[SWAPPED].row);
     UNROLL
-    for (int pass = 0; pass < GATHER_PASSES; pass++) {
-        const int holder = lane_index() / LINE_LANES * LINE_LANES + pass % LINE_LANES;
-        const int index = (int)shuffle((u32)indices[pass / LINE_LANES], holder);
-        if (line + pass * PASS_LINES < live)
-            copy_async(to + (u32)pass * PASS_LINES * SWIZZLE_BYTES,
-                       from + (u32)greater(index, 0) * p->factors[SWAPPED].row, VECTOR_BYTES,
-                       index != NO_LINE && own_k < p->k ? VECTOR_BYTES : 0);
+    for (int held = 0; held < HELD_INDICES; held++) {
+        if (held * LINE_LANES * PASS_LINES >= live)
+            break;
+        UNROLL
+        for (int i = 0; i < smaller(LINE_LANES, GATHER_PASSES - held * LINE_LANES); i++) {
+            const u32 index = shuffle((u32)indices[held], (lane_index() & -LINE_LANES) + i);
+            copy_async(to + (u32)(held * LINE_LANES + i) * PASS_LINES * SWIZZLE_BYTES,
+                       from + (u64)index * stride, VECTOR_BYTES, (int)index == NO_LINE ? 0 : bytes);
+        }
     }
 }
 
@@ -92,7 +98,7 @@ DEVICE void gather_rows(const Params *p, int warp) {
         UNROLL
         for (int i = 0; i < HELD_INDICES; i++) {
             const int held = line + (i * LINE_LANES + lane_index() % LINE_LANES) * PASS_LINES;
-            indices[i] = source_line(p, tile.batch, first + smaller(held, live - 1));
+            indices[i] = held < live ? source_line(p, tile.batch, first + held) : NO_LINE;
         }
         NO_UNROLL
         for (u32 step = work.first_step; step < work.end_step; step++) {
@@ -100,8 +106,8 @@ DEVICE void gather_rows(const Params *p, int warp) {
             barrier_wait(empty_barrier(ring.stage), ring.phase);
             UNROLL
             for (int layer = 0; layer < LAYERS; layer++)
-                gather_layer(p, data, indices, line, live,
-                             gathered_address(ring.stage, layer, line), k + layer * LAYER_K);
+                gather_layer(p, data, indices, live, gathered_address(ring.stage, layer, line),
+                             k + layer * LAYER_K);
             copy_async_commit();
             copy_async_wait(GATHER_LAG);
             if (travelling == GATHER_LAG)

@@ -59,7 +59,8 @@ bool lines_are_skewed(const Lines *lines) {
 // Gathering threads copy whole vectors, and nothing stops them at a line's end as it does TMA.
 bool hopper_can_read(const Call *call, const Lines *lines) {
     if (lines->view->info.rows == DIM_SOURCE)
-        return lines_are_whole(call, lines, VECTOR_BYTES);
+        return lines_are_whole(call, lines, VECTOR_BYTES) &&
+               (uint64_t)(lines->line_stride * lines->size) <= UINT32_MAX;
     return tma_can_read(call, lines);
 }
 

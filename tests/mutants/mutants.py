@@ -32,6 +32,11 @@ TWO_BS = "test_recipe and swiglu and split"
 IDLE_CTA = "nothing_to_do and 2x1"
 ANY_SMS = "any_number_of_sms and stream-k"
 UNALIGNED = "unaligned_results and bf16"
+GROUPED = "test_path and hopper-grouped and not swapped and not cluster and not k"
+GROUP_OPERANDS = "a_group_is_a_batch_entry and hopper"
+RAGGED_K = "nothing_outside_a_group and hopper"
+GATHER = "test_path and hopper-gather"
+WRONG_INDICES = "wrong_values_keep and hopper"
 
 MUTANTS = {
     # ---- The ring ----
@@ -43,7 +48,7 @@ MUTANTS = {
     ),
     "consumer-skips-wait": Mutant(
         "loops/hopper.h",
-        "barrier_wait(full_barrier(ring->stage), ring->phase); multiply_stage(sums,",
+        "await_stage(ring, &window, team); multiply_stage(sums,",
         "multiply_stage(sums,",
         PLAIN,
     ),
@@ -77,7 +82,7 @@ MUTANTS = {
         "loops/hopper.h", "? &maps->whole : &maps->edge", "? &maps->whole : &maps->whole", PLAIN
     ),
     "edge-map-for-whole-box": Mutant(
-        "loops/hopper.h", "line + lines <= feed->live", "line + lines < feed->live", CLUSTERED
+        "loops/hopper.h", "wanted >= lines ?", "wanted > lines ?", CLUSTERED
     ),
     "edge-map-of-first-b": Mutant(
         "loops/hopper.h", "factor_maps[1 + set]", "factor_maps[1]", TWO_BS
@@ -154,6 +159,39 @@ MUTANTS = {
         "loops/dot.h", "sync_block(); if (has_slab)", "if (has_slab)", DOT
     ),
     "dot-sums-overwritten": Mutant("loops/dot.h", "tile); sync_block();", "tile);", DOT),
+    # ---- Groups, gathers and scatters ----
+    "offsets-read-early": Mutant("schedule/place.h", "wait_for_previous_kernel();", "", GROUPED),
+    "offsets-not-clamped": Mutant(
+        "tensor.h", "end < size ? (int)end : size", "(int)end", WRONG_INDICES
+    ),
+    "offsets-may-fall": Mutant(
+        "schedule/group_table.h", "ends[i] = greater(ends[i], position);", "", WRONG_INDICES
+    ),
+    "index-not-checked": Mutant(
+        "tensor.h", "(u64)index < (u32)from->bound", "index >= 0", WRONG_INDICES
+    ),
+    "empty-k-has-no-step": Mutant(
+        "schedule/group_table.h", "/ UNIT, 1)", "/ UNIT, 0)", "test_empty_groups and portable"
+    ),
+    "tma-overruns-group": Mutant(
+        "epilogue/store.h", "|| !slab_is_in_one_group(slab.at)", "", GROUPED
+    ),
+    "rest-not-cleared": Mutant("epilogue/store_lines.h", "!to->clears ||", "1 ||", GROUP_OPERANDS),
+    "supplied-rest-cleared": Mutant(
+        "epilogue/reduce.h", "!is_past || p->clears", "1", GROUP_OPERANDS
+    ),
+    "groups-share-a-slab": Mutant(
+        "epilogue/reduce.h", "start / SIDE + group", "start / SIDE", GROUP_OPERANDS
+    ),
+    "only-a-is-cleared": Mutant("loops/ragged.h", "ACC_SETS * B_BYTES, B_MN", "0, B_MN", RAGGED_K),
+    "start-of-k-not-cleared": Mutant("loops/ragged.h", "window->first > 0 ||", "", RAGGED_K),
+    "clearing-not-awaited": Mutant(
+        "loops/ragged.h", "sync_named(1 + team, TILE_WARPS * WARP_SIZE);", "", RAGGED_K
+    ),
+    "gather-handed-over-early": Mutant(
+        "loops/gather.h", "wait(GATHER_LAG);", "wait(GATHER_LAG + 1);", GATHER
+    ),
+    "gather-has-no-fence": Mutant("loops/gather.h", "fence_async_proxy();", "", GATHER),
     # ---- Stream-K ----
     "flag-not-awaited": Mutant("schedule/fixup.h", "flag_wait(flag, p->token);", "", DEEP),
     "flag-raised-early": Mutant(

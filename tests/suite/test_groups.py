@@ -5,6 +5,7 @@ import pytest
 
 import tilewright as tw
 from support import data, grouped, reference
+from support.streams import Stream, on_streams
 
 REDUCTIONS = "each[m] = sum(acc); columns[n] = max(acc); total[] = sum(abs(acc)); acc"
 HOPPER = "kernel=hopper,tile=128x32,swap=0"
@@ -175,6 +176,30 @@ def test_a_split_is_right_for_any_routing_and_repeats_its_bits(
     for offsets in (ends(0, 0, size, size), ends(0, 1, 1, 1), grouped.uneven_ends(rng, 4, size)):
         first = backend.check(a, b, offsets=offsets, **run)
     assert data.same_bits(first, backend.run(a, b, offsets=offsets, **run))
+
+
+@pytest.mark.device
+def test_a_graph_follows_offsets_that_the_kernel_before_writes(backend, rng, schedule):
+    a, b = experts(rng, 192, 32, 512, 3)
+    sizes, adder = backend.upload((np.full((1, 3), 64, "f4"), np.triu(np.ones((3, 3), "f4"))))
+    offsets, out = backend.upload((np.zeros((1, 3), "i4"), data.output((192, 32))))
+    factors = on_streams(backend.upload(a)), backend.upload(b)
+    stream = Stream(backend, 1 << 22)
+
+    def queue():
+        stream.matmul(on_streams(sizes), adder, out=offsets)
+        run = {"schedule": f"{schedule},split=stream-k", "max_sms": 5}
+        stream.matmul(*factors, offsets=offsets.view(shape=(3,), strides=(1,)), out=out, **run)
+
+    replay = stream.capture(queue)
+    for routing in ([64, 64, 64], [0, 1, 191], [190, 0, 2]):
+        backend.arrays.memory.write(sizes.address + sizes.start, np.array(routing, "f4").view("u1"))
+        replay()
+        stream.wait()
+        reference.assert_matches(
+            out.fetch(), a, b, None, grouped.expected, offsets=np.cumsum(routing)
+        )
+    stream.close()
 
 
 def test_batch_invariant_rows_ignore_the_routing(backend, rng):

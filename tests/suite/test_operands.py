@@ -129,3 +129,28 @@ def test_disjoint_columns_of_one_buffer_do_not_overlap(backend, rng):
     tw.matmul(left, backend.upload(w), out=left.view(start=both.start + 128))
     values[:, 64:] = values[:, :64].astype(np.float32) @ w.astype(np.float32)
     assert np.array_equal(both.fetch(), values)
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f64"])
+def test_operands_of_the_dtypes_that_can_only_be_read(backend, rng, dtype):
+    a, b = data.factors(rng, 35, 256, 8, dtype)
+    every_byte = np.arange(256, dtype=np.uint8)
+    operands = {
+        "big": np.array([-(2**63), 2**62, 2**53 + 2**29, -1, *range(31)]),
+        "byte": every_byte,
+        "mask": rng.integers(0, 3, (35, 256), np.uint8).view(np.bool_),
+        "power": every_byte.view(data.READ_ONLY_DTYPES["e8m0"]),
+    }
+    text = "p[m,n] = big[m]; q[m,n] = byte[n]; r[m,n] = mask[m,n]; power[n]"
+    wide = "f64" if dtype == "f64" else "f32"
+    power, big, byte, mask = backend.run(a, b, text, out_dtype=wide, **operands)
+    np.testing.assert_array_equal(power[3], [*(2.0 ** np.arange(-127, 128)), np.nan])
+    np.testing.assert_array_equal(big[:, 9], operands["big"].astype(big.dtype))
+    np.testing.assert_array_equal(byte[34], every_byte)
+    np.testing.assert_array_equal(mask, operands["mask"].view(np.uint8) != 0)
+    with pytest.raises(
+        tw.ArgumentTypeError, match="'out' is u8, which can be read but not written"
+    ):
+        backend.run(a, b, out_dtype="u8")
+    with pytest.raises(tw.ArgumentValueError, match="nothing can be cast to it"):
+        backend.run(a, b, "s64(acc)")

@@ -8,6 +8,7 @@ from support import data
 from support.arrays import Array, ArrayLibrary, introduce
 
 BLOCKING = 0  # such a stream is ordered with the copies, which are on the default one
+RELAXED = 2  # such a capture lets its thread load kernels
 
 
 class StreamArray(Array):
@@ -55,6 +56,17 @@ class Stream:
             tw.matmul(*arguments, **keywords)
         finally:
             ArrayLibrary.stream = 0
+
+    def capture(self, queue):
+        """A function that replays, as a CUDA graph, what `queue` puts on this stream."""
+        graph, runnable = ctypes.c_void_p(), ctypes.c_void_p()
+        self._memory.call("cuStreamBeginCapture_v2", self._handle, RELAXED)
+        queue()
+        self._memory.call("cuStreamEndCapture", self._handle, ctypes.byref(graph))
+        self._memory.call(
+            "cuGraphInstantiateWithFlags", ctypes.byref(runnable), graph, ctypes.c_uint64(0)
+        )
+        return lambda: self._memory.call("cuGraphLaunch", runnable, self._handle)
 
     def wait(self):
         self._memory.call("cuStreamSynchronize", self._handle)
