@@ -82,6 +82,9 @@ typedef struct {
     DeviceTensor tensor;
     int bound;  // For a port of indices: the rows of the tensor that they choose from.
     int clears; // For an output: 1 if its rows past the last group must become zeros.
+    // For a scale: its blocks are 2^row_shift lines of its factor by 2^col_shift elements of K.
+    int row_shift;
+    int col_shift;
 } DevicePort;
 
 // A kernel declares only as many ports as it has, and the driver copies no more. The host, which
@@ -89,7 +92,7 @@ typedef struct {
 #ifdef PORT_COUNT
 enum { PORT_CAPACITY = PORT_COUNT };
 #else
-enum { PORT_CAPACITY = 35 };
+enum { PORT_CAPACITY = 38 };
 #endif
 
 // The driver copies this at every launch, so each byte costs the host time. A map must start at a

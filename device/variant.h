@@ -63,6 +63,7 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 #define TILE_M 128          // The rows of a CTA's tile.
 #define TILE_N 32           // The columns of a CTA's tile.
 #define STEP_K 64           // The elements of K in a step.
+#define SCALE_K 64          // Those of them that are sure to share their scales: a run.
 #define CLUSTER_M 2         // The CTAs of a cluster that lie one above another, and share B.
 #define CLUSTER_N 1         // The CTAs of a cluster that lie side by side, and share A.
 #define CTA_THREADS 288     // All of a CTA's threads, a producer's included.
@@ -104,6 +105,9 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 #define OFFSETS_PORT 0  // The ends of the groups.
 #define ROWS_PORT 0     // The indices that gather the caller's A.
 #define OUT_ROWS_PORT 0 // The indices that scatter the main result.
+#define A_SCALE_PORT 0  // The scales of the caller's A, B and second B.
+#define B_SCALE_PORT 0
+#define B2_SCALE_PORT 0
 
 // Each port has one of these, which initialises a PortInfo.
 #define PORT_0 {AXES_MN, BF16, 2, REDUCE_NONE, ROUTE_STMATRIX, LAYOUT_TMA_ROWS, 0}
@@ -127,7 +131,12 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 
 #define TEAMS 1                  // The teams of consumers. Two take tiles in turn: ping-pong.
 #define LAYERS 1                 // The layers in a stage.
-#define PROMOTE 0                // 1 if each step of fp8 is summed alone, and then added in f32.
+#define PROMOTE 0                // 1 if each run of K is summed alone, and then added in f32.
+#define SCALE_WARPS 0            // The warps that bring the scales.
+#define ROW_SCALE_LINES 0        // The rows of a tile that are sure to share a scale, or 0 with none.
+#define COLUMN_SCALE_LINES 0     // The same for its columns. It is 0, 1, or a multiple of 8.
+#define SCALES_OFFSET 230400     // Where the stages' scales lie.
+#define STAGE_SCALES_BYTES 0     // The size of one stage's.
 #define MOVE_REGISTERS 0         // 1 if the producer's warpgroup gives registers to the consumers.
 #define PRODUCER_REGISTERS 24    // What each of the producer's threads then keeps.
 #define CONSUMER_REGISTERS 24    // What each of the consumers' threads then has.

@@ -114,6 +114,15 @@ typedef struct tw_call {
     const tw_tensor *rows; // row i of the product reads a[rows[i]]
     const tw_tensor
         *out_rows; // row i of the main result goes to out[out_rows[i]], unless that is < 0
+    // Each element of a factor is multiplied by its block's scale. A scale has its factor's rank
+    // and order, and a float dtype or TW_E8M0.
+    const tw_tensor *a_scale;
+    const tw_tensor *b_scale;
+    const tw_tensor *b2_scale; // with b_scale's shape
+    // The blocks' sides, which are powers of two, and 32 or more along K. 0 takes a side from the
+    // scale's shape.
+    int64_t a_block[2]; // along M, then K
+    int64_t b_block[2]; // along K, then N
 } tw_call;
 
 // Inclusive. {0, 0} means the size that the call has.

@@ -17,6 +17,7 @@
 
 #include "device/epilogue/epilogue.h"
 #include "device/loops/gather.h"
+#include "device/loops/promote.h"
 #include "device/loops/ragged.h"
 #include "device/micro/ring.h"
 #include "device/micro/wgmma.h"
@@ -25,6 +26,7 @@
 
 enum {
     CONSUMER_WARPS = TEAMS * TILE_WARPS,
+    GATHERERS = ROWS_PORT ? GATHER_WARPS : 0,
     // The steps that the producer asks L2 for before it may load. A small tile's main loop waits
     // for DRAM, so it gains from several. For a large one, more only hold up the first loads.
     PREFETCHED_STEPS = TILE_M * TILE_N <= 64 * 128 ? 4 : 1
@@ -223,28 +225,16 @@ DEVICE void main_loop(Ring *ring, u32 steps, Window window, int team, int first_
     release_stage(previous, lane_index());
 }
 
-// The tensor cores sum fp8 products in only about 14 bits, which is too few for a long K. So this
-// loop sums each stage alone, and adds that to the total with ordinary f32 additions. It must wait
-// for each product, but another warpgroup can use the tensor cores meanwhile.
-DEVICE void promoting_main_loop(Ring *ring, u32 steps, Window window, int team, int first_band,
+// The loop for fp8, and for any product with block scales. promote.h says why it differs.
+DEVICE void promoting_main_loop(Ring *ring, u32 steps, Window window, int team, int warp,
                                 accum *sums) {
-    accum stage_sums[MMA_SUMS];
     UNROLL
     for (int i = 0; i < WARP_SUMS; i++)
         sums[i] = 0;
     NO_UNROLL
     for (u32 step = 0; step < steps; step++) {
         await_stage(ring, &window, team);
-        UNROLL
-        for (int band = 0; band < BANDS; band++) {
-            multiply_stage(stage_sums, ring->stage, first_band + band, 1, 0);
-            wait_for_sums(stage_sums, 1);
-            if (band == BANDS - 1)
-                release_stage(ring->stage, lane_index());
-            UNROLL
-            for (int i = 0; i < MMA_SUMS; i++)
-                sums[band * MMA_SUMS + i] += stage_sums[i];
-        }
+        promote_stage(sums, ring->stage, warp);
         ring_advance(ring);
     }
     pass_turn(team);
@@ -287,11 +277,11 @@ DEVICE void consume(const Params *p, int consumer) {
             pass_turn(team);
             continue;
         }
-        const int first_band = warp / INTERLEAVED_WARPS * BANDS;
+        const Window window = group_window(at, &work);
         if (PROMOTE)
-            promoting_main_loop(&ring, steps, group_window(at, &work), team, first_band, sums);
+            promoting_main_loop(&ring, steps, window, team, warp, sums);
         else
-            main_loop(&ring, steps, group_window(at, &work), team, first_band, sums);
+            main_loop(&ring, steps, window, team, warp / INTERLEAVED_WARPS * BANDS, sums);
         exchange_sums(p, &work, at, cluster_rank(), warp, sums);
         if (finishes)
             epilogue_run(p, &epilogue, &vectors, at, sums, BANDS, SLABS_ACROSS);
@@ -308,13 +298,13 @@ DEVICE void prefetch_maps(const FactorMaps *maps, int has_edge) {
 }
 
 // Every thread calls this, and it can overlap the end of the previous kernel. A full barrier awaits
-// one arrival from each warp that loads. An empty barrier awaits one from each warp that reads the
-// stage, in every CTA of the cluster.
+// one arrival from each warp that loads a part of the stage. An empty barrier awaits one from each
+// warp that reads the stage, in every CTA of the cluster.
 DEVICE void set_up(const Params *p, int warp) {
     if (warp == 0 && elect_one()) {
         UNROLL
         for (u32 stage = 0; stage < STAGES; stage++) {
-            barrier_init(full_barrier(stage), 1 + (ROWS_PORT ? GATHER_WARPS : 0));
+            barrier_init(full_barrier(stage), 1 + GATHERERS + SCALED);
             barrier_init(empty_barrier(stage), TILE_WARPS * CLUSTER);
         }
         UNROLL
@@ -347,8 +337,11 @@ KERNEL(MAIN_KERNEL, Params, CTA_THREADS, CTAS_PER_SM) {
             give_up_registers(PRODUCER_REGISTERS);
         if (warp == CONSUMER_WARPS && elect_one())
             produce(&params);
-        if (ROWS_PORT && warp > CONSUMER_WARPS && warp <= CONSUMER_WARPS + GATHER_WARPS)
-            gather_rows(&params, warp - CONSUMER_WARPS - 1);
+        const int helper = warp - CONSUMER_WARPS - 1;
+        if (helper >= 0 && helper < GATHERERS)
+            gather_rows(&params, helper);
+        if (helper >= GATHERERS && helper < GATHERERS + SCALE_WARPS)
+            bring_scales(&params, helper - GATHERERS);
     } else {
         if (MOVE_REGISTERS)
             take_registers(CONSUMER_REGISTERS);

@@ -17,6 +17,7 @@
 #include "device/epilogue/epilogue.h"
 #include "device/loops/gather_tile.h"
 #include "device/loops/relay.h"
+#include "device/loops/scale_slices.h"
 #include "device/micro/copy.h"
 #include "device/micro/product.h"
 #include "device/schedule/fixup.h"
@@ -178,7 +179,7 @@ DEVICE void load_slice(Fragments *fragments, u32 stage, u32 slice) {
 // Multiplies one step, and starts the copies of a later one. Both on entry and on return, `*stage`
 // has landed and its first slice is in fragments[0].
 DEVICE void multiply_stage(const Params *p, Feed *feed, u32 *stage, Fragments *fragments,
-                           accum *sums) {
+                           Scaling *scaling, accum *sums) {
     Relay relays[1 + ACC_SETS];
     start_step(p, feed, relays);
     UNROLL
@@ -186,7 +187,7 @@ DEVICE void multiply_stage(const Params *p, Feed *feed, u32 *stage, Fragments *f
         load_slice(&fragments[(slice + 1) % 2], *stage, slice + 1);
         if (slice < COPY_PARTS)
             copy_step_part(p, feed, slice, COPY_PARTS);
-        multiply_fragments(sums, &fragments[slice % 2]);
+        multiply_slice(p, scaling, slice, &fragments[slice % 2], sums);
     }
     // The last slice is in registers by now, so we can move to the next stage and start loading its
     // first slice. The last slice's product then hides the wait for that load.
@@ -194,12 +195,24 @@ DEVICE void multiply_stage(const Params *p, Feed *feed, u32 *stage, Fragments *f
     await_stage();
     *stage = next_stage(*stage);
     load_slice(&fragments[0], *stage, 0);
-    multiply_fragments(sums, &fragments[1]);
+    multiply_slice(p, scaling, SLICES - 1, &fragments[1], sums);
     feed_advance(p, feed);
     await_products(sums);
 }
 
-DEVICE void main_loop(const Params *p, Feed *feed, u32 *stage, u32 steps, accum *sums) {
+DEVICE void main_loop(const Params *p, Feed *feed, u32 *stage, const Work *work, Place at,
+                      accum *sums) {
+    u32 steps = work->end_step - work->first_step;
+    Scaling scaling;
+    scaling.at = at;
+    scaling.k = k_start(at) + (int)work->first_step * TILE_K;
+    if (RAGGED == RAGGED_K && K_GRAIN > 1 && scaling.k < at.start) {
+        clear_head(staged_a(*stage), TILE_M, (u32)(at.start - scaling.k));
+        UNROLL
+        for (int set = 0; set < ACC_SETS; set++)
+            clear_head(staged_b(*stage, set), TILE_N, (u32)(at.start - scaling.k));
+        sync_block();
+    }
     // The compiler would compute the copies' offsets once and hold them in registers for ever. This
     // makes it compute them for each tile, so that the epilogue can use those registers.
     feed->thread = settled_here((u32)thread_index());
@@ -216,7 +229,7 @@ DEVICE void main_loop(const Params *p, Feed *feed, u32 *stage, u32 steps, accum 
         steps -= feed->steps - left;
         NO_UNROLL
         do
-            multiply_stage(p, feed, stage, fragments, sums);
+            multiply_stage(p, feed, stage, fragments, &scaling, sums);
         while (feed->steps > left);
         if (feed->steps == 0)
             feed_next_work(p, feed);
@@ -304,7 +317,7 @@ KERNEL(MAIN_KERNEL, Params, CTA_THREADS, CTAS_PER_SM) {
         accum sums[WARP_SUMS];
         if (finishes)
             epilogue_prepare(p, &epilogue, &vectors, at, BANDS, SLABS_ACROSS);
-        main_loop(p, &feed, &stage, work.end_step - work.first_step, sums);
+        main_loop(p, &feed, &stage, &work, at, sums);
         if (WARP_SPLITS > 1)
             merge_warp_splits(sums);
         if (own_warp_split() == 0)

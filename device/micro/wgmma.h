@@ -1,7 +1,8 @@
 // A warpgroup's product of one stage, which the tensor cores read straight from shared memory.
 //
-//     multiply_stage  starts the product, and returns at once
-//     wait_for_sums   returns when the sums may be read
+//     multiply_stage   starts the product, and returns at once
+//     multiply_slices  does so for a part of the stage's K
+//     wait_for_sums    returns when the sums may be read
 //
 // All 128 threads of a warpgroup call each together. The stage must be full, in TMA's 128-byte
 // swizzle, and must stay untouched until its product has ended.
@@ -15,6 +16,7 @@
 
 // One wgmma makes 64 by MMA_N sums over 128 threads, so each thread holds MMA_N / 2.
 enum { MMA_SUMS = MMA_N / 2, BOX_BYTES = BOX_SIDE * SWIZZLE_BYTES };
+enum { SLICES = SWIZZLE_BYTES / MMA_K_BYTES, STAGE_SLICES = LAYERS * SLICES };
 
 // wgmma finds a factor through a descriptor, which counts shared memory in units of 16 bytes:
 //
@@ -34,16 +36,17 @@ DEVICE u64 descriptor(u32 units, int mn_major, int slice) {
     return low | (u64)high << 32;
 }
 
-// Starts the wgmmas of one stage, as one commit group. Each covers 64 rows, which is a band for
-// each of the four warps. Unless `accumulate` is set, the product replaces the sums.
-DEVICE void multiply_stage(accum *sums, u32 stage, int first_band, int bands, int accumulate) {
-    enum { SLICES = SWIZZLE_BYTES / MMA_K_BYTES, BAND_UNITS = MMA_M * SWIZZLE_BYTES / 16 };
+// Starts the wgmmas of `slices` slices of a stage, as one commit group. Each covers 64 rows, which
+// is a band for each of the four warps. Unless `accumulate` is set, the product replaces the sums.
+DEVICE void multiply_slices(accum *sums, u32 stage, int first_band, int bands, int first_slice,
+                            int slices, int accumulate) {
+    enum { BAND_UNITS = MMA_M * SWIZZLE_BYTES / 16 };
     // In a cluster, the bits of an address above the low 18 say which CTA it belongs to. They would
     // spill into the descriptor's next field.
     const u32 first = (layer_address(0, 0) & 0x3FFFF) / 16 + stage * (LAYERS * LAYER_BYTES / 16);
     wgmma_fence();
     UNROLL
-    for (int i = 0; i < LAYERS * SLICES; i++) {
+    for (int i = first_slice; i < first_slice + slices; i++) {
         const u32 layer = first + (u32)(i / SLICES) * (LAYER_BYTES / 16);
         // Two Bs lie one after the other, and so are one wide B to wgmma.
         const u64 b = descriptor(layer + A_BYTES / 16, B_MN_MAJOR, i % SLICES);
@@ -52,10 +55,14 @@ DEVICE void multiply_stage(accum *sums, u32 stage, int first_band, int bands, in
             const u32 rows = layer + (u32)(first_band + band) * BAND_UNITS;
             const u64 a = descriptor(rows, A_MN_MAJOR, i % SLICES);
             accum *band_sums = sums + band * MMA_SUMS;
-            wgmma(band_sums, a, b, i > 0 ? 1 : accumulate);
+            wgmma(band_sums, a, b, i > first_slice ? 1 : accumulate);
         }
     }
     wgmma_commit();
+}
+
+DEVICE void multiply_stage(accum *sums, u32 stage, int first_band, int bands, int accumulate) {
+    multiply_slices(sums, stage, first_band, bands, 0, STAGE_SLICES, accumulate);
 }
 
 DEVICE void wait_for_sums(accum *sums, int bands) {

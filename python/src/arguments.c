@@ -98,16 +98,28 @@ static bool parse_keyword(Request *request, PyObject *keyword, PyObject *value) 
     return options_set(&request->options, request->verb, keyword, value);
 }
 
-static bool parse_indices(Request *request) {
-    static const char *const NAMES[] = {"offsets", "rows", "out_rows"};
-    const tw_tensor **fields[] = {&request->call.offsets, &request->call.rows,
-                                  &request->call.out_rows};
-    for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++) {
-        PyObject *given = request->options.indices[i];
-        *fields[i] = given ? request_add_array(request, NAMES[i], given, ARRAY_INPUT) : NULL;
-        if (given && !*fields[i])
+static bool parse_extras(Request *request) {
+    enum { B_SCALE = 4, COUNT = 6 };
+    static const char *const NAMES[COUNT] = {"offsets", "rows",    "out_rows",
+                                             "a_scale", "b_scale", "b_scale[1]"};
+    tw_call *call = &request->call;
+    const tw_tensor **fields[COUNT] = {&call->offsets, &call->rows,    &call->out_rows,
+                                       &call->a_scale, &call->b_scale, &call->b2_scale};
+    PyObject *given[COUNT] = {NULL};
+    memcpy(given, request->options.extras, sizeof request->options.extras);
+    PyObject *b_scale = given[B_SCALE];
+    const bool is_pair = b_scale && PyTuple_Check(b_scale) && PyTuple_Size(b_scale) == 2;
+    if (b_scale && is_pair != (call->b2 != NULL))
+        return raise_error(TW_ERROR_TYPE, "'b_scale' must be a pair of arrays just if 'b' is");
+    for (int i = 0; i < COUNT; i++) {
+        PyObject *array =
+            is_pair && i >= B_SCALE ? PyTuple_GetItem(b_scale, i - B_SCALE) : given[i];
+        *fields[i] = array ? request_add_array(request, NAMES[i], array, ARRAY_INPUT) : NULL;
+        if (array && !*fields[i])
             return false;
     }
+    memcpy(call->a_block, request->options.blocks[0], sizeof call->a_block);
+    memcpy(call->b_block, request->options.blocks[1], sizeof call->b_block);
     return true;
 }
 
@@ -135,5 +147,5 @@ bool request_parse(Request *request, const Arguments *arguments) {
         if (i != epilogue_index &&
             !parse_keyword(request, arguments->keywords[i], arguments->values[i]))
             return false;
-    return parse_indices(request) && parse_result(request);
+    return parse_extras(request) && parse_result(request);
 }

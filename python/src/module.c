@@ -74,6 +74,7 @@ static const char MATMUL_DOC[] =
     "offsets holds the ends of groups, of a's rows if b is (G, K, N), and of K if b is (K, N). Row "
     "i\n"
     "reads a[rows[i]], and goes to out[out_rows[i]].\n\n"
+    "a_scale and b_scale multiply blocks of a and b, whose sides a_block and b_block may state.\n\n"
     "The other options are out, out_dtype, precision, schedule, batch_invariant,\n"
     "fast_accum, workspace_limit, max_sms, max_kernels, align and threads.";
 

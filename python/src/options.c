@@ -8,6 +8,10 @@ typedef enum {
     OPTION_OFFSETS,
     OPTION_ROWS,
     OPTION_OUT_ROWS,
+    OPTION_A_SCALE,
+    OPTION_B_SCALE,
+    OPTION_A_BLOCK,
+    OPTION_B_BLOCK,
     OPTION_OUT_DTYPE,
     OPTION_SCHEDULE,
     OPTION_PRECISION,
@@ -36,6 +40,10 @@ static const struct {
     [OPTION_OFFSETS] = {"offsets", PLANNING | VERB_LAUNCH},
     [OPTION_ROWS] = {"rows", PLANNING | VERB_LAUNCH},
     [OPTION_OUT_ROWS] = {"out_rows", PLANNING | VERB_LAUNCH},
+    [OPTION_A_SCALE] = {"a_scale", PLANNING | VERB_LAUNCH},
+    [OPTION_B_SCALE] = {"b_scale", PLANNING | VERB_LAUNCH},
+    [OPTION_A_BLOCK] = {"a_block", PLANNING | VERB_LAUNCH},
+    [OPTION_B_BLOCK] = {"b_block", PLANNING | VERB_LAUNCH},
     [OPTION_OUT_DTYPE] = {"out_dtype", PLANNING},
     [OPTION_SCHEDULE] = {"schedule", PLANNING},
     [OPTION_PRECISION] = {"precision", PLANNING},
@@ -131,15 +139,30 @@ static bool read_workspace_limit(PyObject *value, const char *name, size_t *limi
     return true;
 }
 
+static bool is_pair(PyObject *value) {
+    return (PyTuple_Check(value) || PyList_Check(value)) && PySequence_Size(value) == 2;
+}
+
+static bool read_counts(PyObject *value, const char *name, int64_t *first, int64_t *second) {
+    PyObject *pair = PySequence_Tuple(value);
+    bool ok = pair && read_count(PyTuple_GetItem(pair, 0), name, INT64_MAX, first) &&
+              read_count(PyTuple_GetItem(pair, 1), name, INT64_MAX, second);
+    Py_XDECREF(pair);
+    return ok;
+}
+
+static bool read_block(PyObject *value, const char *name, int64_t *sides) {
+    if (!is_pair(value))
+        return raise_error(TW_ERROR_TYPE, "'%s' must be a pair such as (128, 128), not %R", name,
+                           value);
+    return read_counts(value, name, &sides[0], &sides[1]);
+}
+
 static bool read_range(PyObject *value, const char *dimension, tw_range *range) {
-    bool is_pair = (PyTuple_Check(value) || PyList_Check(value)) && PySequence_Size(value) == 2;
-    if (!is_pair)
+    if (!is_pair(value))
         return raise_error(TW_ERROR_TYPE, "'dynamic' needs a pair (min, max) for '%s', not %R",
                            dimension, value);
-    PyObject *pair = PySequence_Tuple(value);
-    bool ok = pair && read_count(PyTuple_GetItem(pair, 0), "dynamic", INT64_MAX, &range->min) &&
-              read_count(PyTuple_GetItem(pair, 1), "dynamic", INT64_MAX, &range->max);
-    Py_XDECREF(pair);
+    bool ok = read_counts(value, "dynamic", &range->min, &range->max);
     if (ok && (range->max == 0 || range->min > range->max))
         return raise_error(TW_ERROR_VALUE, "'dynamic' has an empty range for '%s': %R", dimension,
                            value);
@@ -171,8 +194,13 @@ static bool read_option(Options *options, Option option, PyObject *value) {
     case OPTION_OFFSETS:
     case OPTION_ROWS:
     case OPTION_OUT_ROWS:
-        options->indices[option - OPTION_OFFSETS] = value;
+    case OPTION_A_SCALE:
+    case OPTION_B_SCALE:
+        options->extras[option - OPTION_OFFSETS] = value;
         return true;
+    case OPTION_A_BLOCK:
+    case OPTION_B_BLOCK:
+        return read_block(value, name, options->blocks[option - OPTION_A_BLOCK]);
     case OPTION_OUT_DTYPE:
         return dtype_from_object(value, name, &options->out_dtype);
     case OPTION_SCHEDULE:

@@ -3,6 +3,7 @@
 #include "cpu/block.h"
 
 #include "cpu/indices.h"
+#include "cpu/scales.h"
 
 // Passing a Matrix to a real call costs as much as a tiny product does.
 #define ALWAYS_INLINE inline __attribute__((always_inline))
@@ -189,6 +190,21 @@ static Upcoming next_group(const Plan *plan, const Block *block, Matrix b, int64
                          min64(plan->l2_cols, block->cols - next_col), depth);
 }
 
+// Applies a factor's scales to what has just been packed, which is the panels of the register
+// kernel if `width` is not 0. The copy then matches its source no more.
+static void scale_packed(const Plan *plan, Packed *packed, const View *scale, Packing part,
+                         int64_t width) {
+    const int64_t rows = part.rows;
+    part.along_k = width == 0;
+    part.stride = width > 0 ? width : row_length(plan, part.depth);
+    for (int64_t done = 0; done < rows; done += part.rows, part.row += part.rows) {
+        part.data = (float *)packed->data + done * part.depth;
+        part.rows = width > 0 ? min64(width, rows - done) : rows;
+        scales_apply(plan, scale, &part);
+    }
+    packed->source.data = NULL;
+}
+
 // Packs the rows of A that the block's indices choose. Both accumulators use the same ones.
 static void gather_a(Worker *worker, const Block *block, int set, int64_t k, Product *product) {
     const Plan *plan = worker->plan;
@@ -197,9 +213,13 @@ static void gather_a(Worker *worker, const Block *block, int set, int64_t k, Pro
     product->a_row = row_length(plan, product->depth);
     product->a_step = 1;
     for (int64_t i = 0; i < block->rows && set == 0; i++) {
-        const Matrix row = factor_from(plan, &plan->a, 0, block->entry, index_at(indices, i), k);
-        plan->kernels->load(worker->a.data + i * product->a_row * real_size(plan), product->a_row,
-                            &row, 1, product->depth);
+        const int64_t index = index_at(indices, i);
+        const Matrix row = factor_from(plan, &plan->a, 0, block->entry, index, k);
+        float *to = (float *)(worker->a.data + i * product->a_row * real_size(plan));
+        plan->kernels->load(to, product->a_row, &row, 1, product->depth);
+        if (plan->a.scales[0])
+            scales_apply(plan, plan->a.scales[0],
+                         &(Packing){to, 0, true, block->entry, index, k, 1, product->depth});
     }
 }
 
@@ -220,6 +240,13 @@ static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
         gather_a(worker, block, set, k, &product);
     else
         take_a(worker, factor_from(plan, &plan->a, set, block->entry, block->row, k), &product);
+    Packing part = {.entry = block->entry,
+                    .row = block->row,
+                    .k = k,
+                    .rows = block->rows,
+                    .depth = product.depth};
+    if (plan->a.scales[set] && !plan->rows)
+        scale_packed(plan, &worker->a, plan->a.scales[set], part, 0);
     const Matrix a = {(char *)product.a, product.a_row, product.a_step, plan->kernels->real};
 
     Block strip = {.entry = block->entry};
@@ -227,6 +254,11 @@ static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
         strip.cols = min64(plan->l2_cols, block->cols - strip.col);
         product.cols = strip.cols;
         take_b(worker, matrix_from(b, strip.col, 0), &product);
+        part.row = block->col + strip.col;
+        part.rows = strip.cols;
+        if (plan->b.scales[set])
+            scale_packed(plan, &worker->b, plan->b.scales[set], part,
+                         plan->along_k ? 0 : panel_width(plan));
         if (plan->prefetches_b)
             upcoming = next_group(plan, block, b, strip.col, k);
         for (strip.row = 0; strip.row < block->rows; strip.row += plan->strip_rows) {

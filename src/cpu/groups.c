@@ -8,6 +8,10 @@ View group_view(const Call *whole, const View *view, int64_t group, int64_t star
                            : call_cuts(whole, view->info.cols) ? view->col
                                                                : 0;
     View part = *view;
+    // A group may start inside a block, so a scale is not cut, and the problem says where it
+    // starts.
+    if (role_is_scale(view->info.role))
+        start = 0;
     if (part.data)
         part.data += (call_batch_offset(whole, view, group) + start * stride) * view_size(view);
     return part;
@@ -19,6 +23,7 @@ void group_problem(const Problem *whole, int64_t group, int64_t start, int64_t e
     for (int i = 0; i < call->tensor_count; i++)
         part->call.tensors[i] = group_view(call, &call->tensors[i], group, start);
     *(call->ragged == RAGGED_K ? &part->call.k : &part->call.m) = end - start;
+    *(call->ragged == RAGGED_K ? &part->first_k : &part->first_m) = start;
     part->call.ragged = RAGGED_NONE;
     part->call.batch_rank = 0;
 }

@@ -51,8 +51,8 @@ static void choose_packing(Plan *plan, const Machine *machine) {
         b->packed =
             !factor_is_across_k(b) || (a->count > FEW_ROWS && !factor_is_compact(plan, b, machine));
     }
-    a->packed |= a->dtype != plan->kernels->real || plan->rows;
-    b->packed |= b->dtype != plan->kernels->real && !widens_b(plan);
+    a->packed |= a->dtype != plan->kernels->real || plan->rows || a->scales[0];
+    b->packed |= (b->dtype != plan->kernels->real && !widens_b(plan)) || b->scales[0];
 }
 
 // To move one element to or from dense rows, given which way its tensor is contiguous.
@@ -136,13 +136,16 @@ static double try_method(Plan *plan, const Machine *machine, bool transposed, bo
     const Problem *problem = plan->problem;
     const Call *call = &problem->call;
     Factor a = {{call_factor(call, 0), call_factor(call, 0)},
+                {call_extra(call, TENSOR_A_SCALE), call_extra(call, TENSOR_A_SCALE)},
                 call_factor(call, 0)->info.dtype,
                 call->m,
                 false};
-    Factor b = {{call_factor(call, 1), call_factor(call, call->b_count)},
-                call_factor(call, 1)->info.dtype,
-                call->n,
-                false};
+    Factor b = {
+        {call_factor(call, 1), call_factor(call, call->b_count)},
+        {call_extra(call, TENSOR_B_SCALE), call_extra(call, TENSOR_A_SCALE + call->b_count)},
+        call_factor(call, 1)->info.dtype,
+        call->n,
+        false};
     plan->transposed = transposed;
     plan->along_k = along_k;
     plan->a = transposed ? b : a;

@@ -147,8 +147,8 @@ static void size_chunks(Plan *plan) {
 }
 
 static void find_whole_entries(Plan *plan, const Machine *machine) {
-    plan->whole_entries = plan->direct && !plan->rows && plan->batches > 1 &&
-                          plan_tasks(plan) == plan->batches &&
+    plan->whole_entries = plan->direct && !plan->rows && !call_is_scaled(&plan->problem->call) &&
+                          plan->batches > 1 && plan_tasks(plan) == plan->batches &&
                           plan->block_k == plan->problem->call.k && plan->l2_cols >= plan->b.count;
     double bytes = (double)(plan->block_k * plan->block_cols * dtype_size(plan->b.dtype));
     plan->prefetches_entries = bytes >= LEAST_PREFETCHED_ENTRY &&

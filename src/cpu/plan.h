@@ -7,6 +7,7 @@
 // One of the kernel's two operands, as rows of k. Each accumulator has its own view.
 typedef struct {
     const View *views[2];
+    const View *scales[2]; // or NULL
     tw_dtype dtype;
     int64_t count; // of rows
     bool packed;

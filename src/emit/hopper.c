@@ -37,6 +37,11 @@ static void write_constants(const Blueprint *b, Text *source) {
     emit_constant("TEAMS", v->teams, source);
     emit_constant("LAYERS", b->depth, source);
     emit_constant("PROMOTE", v->promote, source);
+    emit_constant("SCALE_WARPS", b->scale_warps, source);
+    emit_constant("ROW_SCALE_LINES", v->scale_lines[0], source);
+    emit_constant("COLUMN_SCALE_LINES", v->scale_lines[1], source);
+    emit_constant("SCALES_OFFSET", b->shared.scales, source);
+    emit_constant("STAGE_SCALES_BYTES", b->shared.stage_scales, source);
     emit_constant("MOVE_REGISTERS", b->consumer_registers > 0, source);
     // A dead setmaxnreg still needs a legal count.
     const int fewest = 24;

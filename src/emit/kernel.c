@@ -12,6 +12,7 @@ void emit_name(const Blueprint *b, const Program *program, Text *name) {
                 v->b_mn_major ? 'n' : 't', v->tile_m, variant_columns(v), v->step_k);
     if (variant_cluster(v) > 1)
         text_printf(name, "_cluster%dx%d", v->cluster_m, v->cluster_n);
+    text_add(name, v->scale_k > 0 ? "_scaled" : "");
     text_add(name, v->ragged == RAGGED_K ? "_grouped_k" : v->ragged ? "_grouped" : "");
     text_add(name, v->extra_ports[TENSOR_ROWS] ? "_gather" : "");
     text_add(name, v->extra_ports[TENSOR_OUT_ROWS] ? "_scatter" : "");
@@ -43,8 +44,11 @@ static void emit_types(const Blueprint *b, const Program *program, Text *source)
     emit_constant("RAW_SUMS", b->raw_sums, source);
 }
 
-// TMA starts a line only at a multiple of 16 bytes, so a group's steps may start before it does.
+// A group's steps may start before it does. No run of K may lie across two blocks of scales, and
+// TMA starts a line only at a multiple of 16 bytes.
 static int variant_k_grain(const Variant *v) {
+    if (v->scale_k > 0)
+        return v->scale_k;
     const bool has_lines_along_k = !v->a_mn_major || !v->b_mn_major;
     return variant_uses_tma(v) && has_lines_along_k ? VECTOR_BYTES / factor_size(v, 0) : 1;
 }
@@ -65,6 +69,7 @@ static void emit_geometry(const Blueprint *b, Text *source) {
     emit_constant("TILE_M", v->tile_m, source);
     emit_constant("TILE_N", v->tile_n, source);
     emit_constant("STEP_K", v->step_k, source);
+    emit_constant("SCALE_K", v->scale_k > 0 ? v->scale_k : v->step_k, source);
     emit_constant("CLUSTER_M", v->cluster_m, source);
     emit_constant("CLUSTER_N", v->cluster_n, source);
     emit_constant("CTA_THREADS", v->threads, source);

@@ -32,7 +32,9 @@ MemoKey memo_key(uint64_t owner, const Problem *problem, uint64_t settings) {
     for (int i = 0; i < call->batch_rank; i++)
         *word++ = call->batch[i];
     for (const View *view = call->tensors; view < call->tensors + call->tensor_count; view++) {
-        const int kind = view->info.role * DTYPE_COUNT + view->info.dtype;
+        const TensorInfo info = view->info;
+        const int64_t kind =
+            info.role | info.dtype << 8 | info.row_shift << 16 | info.col_shift << 24;
         *word++ = kind * VECTOR_BYTES + (int64_t)((uintptr_t)view->data % VECTOR_BYTES);
         *word++ = view->row;
         *word++ = view->col;

@@ -41,6 +41,12 @@ tw_status request_domain(const Request *request, const tw_options *options, Doma
                         "the range of %s, %" PRId64 "..%" PRId64
                         ", must run upwards from 0 or more",
                         SIZE_NAMES[i], range->min, range->max);
+        const int unsure = i < DIM_NONE ? request->problem.unsure_blocks[i] : 0;
+        if (unsure && range->min < range->max)
+            return FAIL(error, TW_ERROR_VALUE,
+                        "'%s' has one block along %s, which does not show how long a block is at "
+                        "the range's other sizes; state it in '%c_block'",
+                        extra_name(unsure), SIZE_NAMES[i], unsure == TENSOR_A_SCALE ? 'a' : 'b');
         if (!is_given(*range))
             *range = (tw_range){sizes[i], sizes[i]};
         volume *= (double)max64(range->max, 1);

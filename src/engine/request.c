@@ -24,7 +24,7 @@ static tw_status check_promise(const Request *request, bool gave_out, int64_t al
         const View *view = &call->tensors[i];
         const bool is_promised = view->info.role == TENSOR_OUTPUT
                                      ? gave_out && view == call_output(call, 0)
-                                     : tensor_is_matrix(view->info);
+                                     : tensor_is_promised(view->info);
         if (is_promised && !keeps_promise(call, view, align))
             return FAIL(error, TW_ERROR_VALUE,
                         "'%s' breaks the promise align=%" PRId64

@@ -32,6 +32,27 @@ static tw_status check_tensors(const Request *request, const Call *example, tw_e
     return TW_OK;
 }
 
+// A small call's scale may not show its blocks, and the kernels take only the example's.
+static tw_status adopt_blocks(const Call *example, tw_call *call, tw_error *error) {
+    for (int i = 0; i < 2; i++) {
+        const View *scale = call_extra(example, TENSOR_A_SCALE + i);
+        if (!scale || !(i == 0 ? call->a_scale : call->b_scale))
+            continue;
+        int64_t *stated = i == 0 ? call->a_block : call->b_block;
+        // K is the second side of A's blocks, and the first of B's.
+        const int shifts[] = {scale->info.row_shift, scale->info.col_shift};
+        for (int side = 0; side < 2; side++) {
+            const int shift = shifts[side ^ i];
+            if (stated[side] != 0 && stated[side] != (int64_t)1 << shift)
+                return FAIL(error, TW_ERROR_VALUE,
+                            "'%c_block' is not the one that the kernels were compiled for",
+                            'a' + i);
+            stated[side] = (int64_t)1 << shift;
+        }
+    }
+    return TW_OK;
+}
+
 static tw_status bind(const tw_kernels *set, const tw_call *call, BindMode mode, Request *request,
                       tw_error *error) {
     if (call->epilogue && strcmp(call->epilogue, set->epilogue->text) != 0)
@@ -40,6 +61,7 @@ static tw_status bind(const tw_kernels *set, const tw_call *call, BindMode mode,
     tw_call completed = *call;
     if (!call->out && !call->out_dtype)
         completed.out_dtype = call_output(&set->example, 0)->info.dtype;
+    TRY(adopt_blocks(&set->example, &completed, error));
     TRY(request_bind(&completed, set->epilogue, mode, set->options.align, request, error));
     if (request->problem.device != set->device)
         return FAIL(error, TW_ERROR_VALUE,

@@ -23,6 +23,8 @@ typedef struct {
     int stages;         // Where the first stage lies.
     int a;              // The size of A's part of a layer. A portable stage is one layer.
     int b;              // The size of one B's part of a layer.
+    int scales;         // Where the Hopper kernel's scales lie, after the stages.
+    int stage_scales;   // The size of one stage's.
 } SharedMap;
 
 // Every field is made of ints, so that two blueprints can be compared as bytes.
@@ -41,6 +43,7 @@ typedef struct {
     // has given some to the first. Both are 0 if every thread keeps what it starts with.
     int consumer_registers;
     int producer_registers;
+    int scale_warps; // The warps that bring the Hopper kernel's scales.
     SharedMap shared;
 } Blueprint;
 

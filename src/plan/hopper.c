@@ -59,6 +59,12 @@ static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
         v->repacks |= !hopper_can_read(search->call, &lines);
     }
     v->promote = dtype_is_fp8((tw_dtype)b->a_dtype) && !search->task->fast_accum;
+    if (call_is_scaled(search->call)) {
+        v->promote = 1;
+        // They take steps in turn, and the ring must have a stage for each.
+        const int spare = WARPGROUP_WARPS - 1 - (v->extra_ports[TENSOR_ROWS] ? GATHER_WARPS : 0);
+        b->scale_warps = search->schedule->stages == 2 ? 1 : spare;
+    }
     b->interleaved_warps = WARPGROUP_WARPS;
     return ports_route(search, b);
 }
@@ -114,16 +120,28 @@ static int deal_registers(int sums, Blueprint *b) {
     Variant *v = &b->variant;
     const int warpgroups = v->teams * v->tile_warps / WARPGROUP_WARPS;
     if (warpgroups == 1 || v->ctas_per_sm > 1 || sums <= FEW_SUMS) {
-        const int producers = 1 + (v->extra_ports[TENSOR_ROWS] ? GATHER_WARPS : 0);
+        const int producers = 1 + (v->extra_ports[TENSOR_ROWS] ? GATHER_WARPS : 0) + b->scale_warps;
         v->threads = (warpgroups * WARPGROUP_WARPS + producers) * WARP_SIZE;
         return launch_registers(v);
     }
     v->threads = (warpgroups + 1) * WARPGROUP_WARPS * WARP_SIZE;
-    // A producer that finds groups or gathers rows cannot do with the fewest.
-    const bool is_tight = sums >= 176 && !v->ragged && !v->extra_ports[TENSOR_ROWS];
+    // A producer that finds groups, gathers rows or brings scales cannot do with the fewest.
+    const bool is_tight =
+        sums >= 176 && !v->ragged && !v->extra_ports[TENSOR_ROWS] && b->scale_warps == 0;
     b->producer_registers = warpgroups == 3 ? 32 : is_tight ? 24 : 40;
     b->consumer_registers = warpgroups == 3 ? 160 : is_tight ? 240 : 232;
     return b->consumer_registers;
+}
+
+// The scales of a tile's rows, for factor 0, or of its columns in all the Bs, for one run of K.
+static int run_scales(const Variant *v, int factor) {
+    const int lines = factor_extent(v, factor) * (factor == 0 ? 1 : v->sets);
+    return v->scale_lines[factor] > 0 ? lines / v->scale_lines[factor] : 0;
+}
+
+// The column scales that a thread holds while it waits for a product. It reads any more one by one.
+static int held_scales(const Variant *v) {
+    return run_scales(v, 1) <= MOST_HELD_SCALES ? run_scales(v, 1) : 0;
 }
 
 static void estimate_step(Blueprint *b) {
@@ -136,9 +154,14 @@ static void estimate_step(Blueprint *b) {
     // The tensor cores sum fp8 with few bits, so a warpgroup promotes each step's sums: it adds
     // them to f32 sums of its own. Meanwhile it gives the tensor cores no work. A second warpgroup
     // can fill most of that gap.
+    const int runs = v->scale_k > 0 ? v->step_k / v->scale_k : 1;
+    const int product = v->step_clocks / runs;
+    // Each column scale costs a load and two multiplications, beside the one addition for each sum.
+    const int scaling = 3 * (int)min64(run_scales(v, 1), mma_n / 4) * (v->tile_m / MMA_M);
     if (v->promote)
-        v->step_clocks += v->tile_warps > WARPGROUP_WARPS ? v->step_clocks / 8
-                                                          : v->step_clocks / 2 + LONE_PROMOTION;
+        v->step_clocks += runs * (v->tile_warps > WARPGROUP_WARPS
+                                      ? product / 8 + scaling / 2 + (runs > 1) * LONE_PROMOTION / 2
+                                      : product / 2 + scaling + LONE_PROMOTION);
 }
 
 static Refusal complete(const BlueprintSearch *search, const Choice *c, Blueprint *b) {
@@ -149,7 +172,8 @@ static Refusal complete(const BlueprintSearch *search, const Choice *c, Blueprin
     // A band's 16 rows are spread over 32 lanes, so a thread has one sum for every two columns.
     const int band_sums = v->tile_n * v->sets / 2;
     const int sums = b->bands * band_sums;
-    const int held = sums + (v->promote ? band_sums : 0);
+    search_set_scales(search, SWIZZLE_BYTES / factor_size(v, 0), v);
+    const int held = sums + (v->promote ? band_sums : 0) + held_scales(v);
     const int registers = deal_registers(held, b) - LOOP_REGISTERS;
     // The assembler, ptxas, also wants each wgmma to fit in the registers that a thread starts
     // with.
@@ -164,12 +188,18 @@ static Refusal complete(const BlueprintSearch *search, const Choice *c, Blueprin
     const int layer = b->shared.a + v->sets * b->shared.b;
     // Each step costs a wait on a barrier, which weighs most if the step is small. Two layers in a
     // step halve those waits, and read longer runs of each line from DRAM.
-    const bool thin = layer <= THIN_LAYER && search->call->k >= LONG_K && !v->promote;
+    const bool thin =
+        layer <= THIN_LAYER && search->call->k >= LONG_K && (!v->promote || v->scale_k > 0);
     b->depth = search->schedule->depth > 0 ? search->schedule->depth : 1 + thin;
     v->step_k = b->depth * SWIZZLE_BYTES / factor_size(v, 0);
+    if (v->scale_k > 0)
+        b->shared.stage_scales = v->step_k / v->scale_k *
+                                 (int)round_up(run_scales(v, 0) + run_scales(v, 1), 2) * WORD_BYTES;
     estimate_step(b);
     const int budget = shared_budget(search->task->gpu, c->ctas);
-    return shared_divide(search, budget, b->depth * layer, MOST_STAGES, c->finishing, b);
+    refusal = shared_divide(search, budget, b->depth * layer, MOST_STAGES, c->finishing, b);
+    return refusal || v->stages >= b->scale_warps ? refusal
+                                                  : "with scales, this tile needs stages=2";
 }
 
 // A cluster's CTAs share their loads, which pays only if each of them has a part of the result.

@@ -19,6 +19,7 @@ enum {
     MOST_RELAYED = 64,   // The most registers for elements on their way to shared memory.
     MANY_SUMS = 64,      // From this many registers of sums in a thread, a tile is large.
     STEP_OVERHEAD = 100, // The clocks that a step takes, however small it is.
+    SCALE_WAIT = 300,    // The clocks that a load of scales from L2 takes.
     SHARED_RATE = 128    // The bytes that shared memory moves in a clock.
 };
 
@@ -78,6 +79,8 @@ static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
         return "the portable kernel has at most 32 groups";
     if (search->schedule->groups > 1 && search->task->batch_invariant)
         return "groups would change the order of a sum, which batch_invariant forbids";
+    if (search->schedule->groups > 1 && call_is_scaled(search->call))
+        return "the portable kernel takes scales only with groups=1";
     v->a_mn_major = choose_major(search, 0);
     v->b_mn_major = choose_major(search, 1);
     v->factor_align[0] = choose_align(search, 0, v->a_mn_major);
@@ -124,15 +127,22 @@ static void estimate_step(const Gpu *gpu, const Micro *micro, const SharedMap *m
     const int moving = reading + copying;
     v->step_clocks = (int)(max64(multiplying, moving) + min64(multiplying, moving) / 3);
     v->step_clocks += STEP_OVERHEAD;
+    // Scales take two more instructions for each sum in each slice, and a wait for their loads.
+    if (v->scale_k > 0)
+        v->step_clocks += (int)(macs / micro_slice_k(micro) / (2 * WARP_SIZE)) +
+                          v->step_k / v->scale_k * SCALE_WAIT;
     v->step_traffic = reading * SHARED_RATE;
 }
 
-// mma.sync and wgmma give the same bits, except for fp8. So on Hopper, batch_invariant fp8 keeps to
-// wgmma, unless the schedule names a kernel.
+// mma.sync and wgmma give the same bits, except for fp8 and with scales. So on Hopper,
+// batch_invariant keeps those to wgmma, unless the schedule names a kernel.
 static bool would_change_bits(const BlueprintSearch *search) {
+    const Variant *v = &search->base.variant;
+    const bool scales_on_tensor_cores =
+        call_is_scaled(search->call) && (factor_size(v, 0) < 4 || v->tf32);
     return search->task->batch_invariant && search->task->gpu->capability == HOPPER &&
            search->schedule->family == 0 && search->call->ragged != RAGGED_K &&
-           dtype_is_fp8((tw_dtype)search->base.a_dtype);
+           (dtype_is_fp8((tw_dtype)search->base.a_dtype) || scales_on_tensor_cores);
 }
 
 // ---- Space ----
@@ -157,9 +167,19 @@ static int other_registers(const Variant *v) {
     return LOOP_REGISTERS + (gathers ? COPY_REGISTERS : 0);
 }
 
+// With scales, a thread holds each slice's sums apart, and a scale for each of its rows and
+// columns.
+static int scale_registers(const Micro *micro, const Variant *v) {
+    const int lines =
+        micro->tile_m / micro->warps_m / 8 + micro->tile_n / micro->warps_n * micro->sets / 4;
+    return factor_scale_port(v, 0) || factor_scale_port(v, 1)
+               ? micro_sum_registers(micro) / 2 + lines
+               : 0;
+}
+
 static int loop_registers(const Micro *micro, const Blueprint *b) {
     return micro_registers(micro) + other_registers(&b->variant) +
-           relay_registers(micro, &b->variant, b->depth);
+           scale_registers(micro, &b->variant) + relay_registers(micro, &b->variant, b->depth);
 }
 
 // More stages help only if more steps can be on their way at once, and a relayed factor has just
@@ -246,6 +266,7 @@ static Refusal set_tile(const BlueprintSearch *search, Micro *micro, Blueprint *
     for (int i = 0; i < 2 && relay_registers(micro, v, b->depth) > MOST_RELAYED; i++)
         v->factor_align[i] = variant_relays(v, i) ? 0 : v->factor_align[i];
     v->step_k = micro->tile_k = v->warp_splits * step_bytes(micro, b->depth) / factor_size(v, 0);
+    search_set_scales(search, v->step_k & -v->step_k, v);
     v->ctas_per_sm = choose_ctas(search, micro, b);
     return NULL;
 }
@@ -319,7 +340,8 @@ static bool splits_wanted(const BlueprintSearch *search, Sides tile, int warp_sp
     const Call *call = search->call;
     const double tiles = (double)call_batches(call) * (double)ceil_div(call->m, tile.rows) *
                          (double)ceil_div(call->n, tile.columns);
-    return !search->task->batch_invariant && tiles <= MOST_DEEP_WAVES * search->task->gpu->sms &&
+    return !search->task->batch_invariant && !call_is_scaled(call) &&
+           tiles <= MOST_DEEP_WAVES * search->task->gpu->sms &&
            call->k > warp_splits * SWIZZLE_BYTES / factor_size(&search->base.variant, 0) / 2;
 }
 
@@ -354,7 +376,7 @@ static void offer(BlueprintSearch *search) {
         return;
     Blueprint prepared = search->base;
     const Refusal refusal = would_change_bits(search)
-                                ? "batch_invariant fp8 needs the Hopper kernel"
+                                ? "batch_invariant with fp8 or scales needs the Hopper kernel"
                                 : prepare(search, &prepared);
     if (refusal)
         search_offer(search, NULL, refusal);

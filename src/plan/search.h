@@ -38,6 +38,10 @@ static inline bool view_runs_across_k(const View *view) {
     return view->row != 0 && (view->col == 0 || llabs(view->row) < llabs(view->col));
 }
 
+// Sets which elements the kernel may take to share their scales, for a tile whose steps are cut
+// into runs of at most `most_k`. It does nothing if the call has no scales.
+void search_set_scales(const BlueprintSearch *search, int most_k, Variant *v);
+
 // ---- The epilogue's part of a blueprint, in the order in which a family calls these ----
 
 // Chooses each matrix's route and layout.

@@ -56,6 +56,15 @@ int shape_of_axes(const Binding *binding, Axes axes, int64_t shape[MAX_RANK]);
 tw_status shape_bind_input(const Binding *binding, BoundTensor *input);
 tw_status shape_bind_output(const Binding *binding, BoundTensor *output);
 
+// Takes an operand's last remaining dimension, and returns its stride.
+int64_t shape_take_stride(BoundTensor *operand);
+
+// Refuses a block with no scale, a scale for only one of two Bs, and factors that take none.
+tw_status scales_check_given(const tw_call *call, tw_error *error);
+
+// Checks a scale against factor 0, 1 or 2, and sets its view's blocks, row and column.
+tw_status scales_bind(const Binding *binding, int factor, BoundTensor *scale);
+
 // Merges the batch dimensions, and sets every view's strides along them.
 tw_status shape_bind_batch(Binding *binding);
 

@@ -3,6 +3,10 @@
 
 // Whether one step along a batch dimension lands where the row after the last would be.
 static bool continues_rows(const Call *call, const View *view, int dimension) {
+    // Groups are no batch. An index, and a block of several rows, count within one batch entry.
+    const bool is_index = view->info.role >= FIRST_EXTRA && !role_is_scale(view->info.role);
+    if (is_index || (view->info.rows == DIM_M && view->info.row_shift > 0))
+        return false;
     if (view->info.rows != DIM_M)
         return view->batch[dimension] == 0;
     // An [m] reduction that runs over the batch cannot run over rows instead.
@@ -25,9 +29,7 @@ static void remove_dimension(int64_t *batch, int rank, int dimension) {
 
 void problem_fold_batch(Problem *problem) {
     Call *call = &problem->call;
-    // Groups are no batch, and an index counts rows within one batch entry.
-    if (call->m == 0 || call_batches(call) == 0 ||
-        call->tensors[call->tensor_count - 1].info.role >= FIRST_EXTRA)
+    if (call->m == 0 || call_batches(call) == 0)
         return;
     int dimension = 0;
     while (dimension < call->batch_rank) {

@@ -64,7 +64,8 @@ static tw_status match_names(const tw_call *call, const Signature *signature, Ma
 
 const char *extra_name(TensorRole role) {
     static const char *const NAMES[ROLE_COUNT] = {
-        [TENSOR_OFFSETS] = "offsets", [TENSOR_ROWS] = "rows", [TENSOR_OUT_ROWS] = "out_rows"};
+        [TENSOR_OFFSETS] = "offsets", [TENSOR_ROWS] = "rows",       [TENSOR_OUT_ROWS] = "out_rows",
+        [TENSOR_A_SCALE] = "a_scale", [TENSOR_B_SCALE] = "b_scale", [TENSOR_B2_SCALE] = "b2_scale"};
     return NAMES[role];
 }
 
@@ -174,6 +175,22 @@ static tw_status bind_indices(Binding *binding, TensorRole role, const tw_tensor
     BoundTensor *indices = last_operand(binding);
     return role == TENSOR_OFFSETS ? shape_bind_offsets(binding, indices)
                                   : shape_bind_rows(binding, indices);
+}
+
+static tw_status bind_scales(Binding *binding) {
+    const tw_call *call = binding->call;
+    const tw_tensor *scales[MAX_FACTORS] = {call->a_scale, call->b_scale, call->b2_scale};
+    TRY(scales_check_given(call, binding->error));
+    for (int i = 0; i < MAX_FACTORS; i++) {
+        if (!scales[i])
+            continue;
+        TensorInfo info = binding->operands[i].view->info;
+        info.role = (uint8_t)(TENSOR_A_SCALE + i);
+        TRY(add_operand(binding, binding->problem->call.tensor_count++, info, scales[i], NULL,
+                        true));
+        TRY(scales_bind(binding, i, last_operand(binding)));
+    }
+    return TW_OK;
 }
 
 static tw_status bind_input(Binding *binding, int index, const tw_arg *arg) {
@@ -289,6 +306,9 @@ tw_status problem_bind(const tw_call *call, const Signature *signature, BindMode
     binding.problem = problem;
     binding.error = error;
     binding.operand_count = 0;
+    memset(problem->unsure_blocks, 0, sizeof problem->unsure_blocks);
+    problem->first_m = 0;
+    problem->first_k = 0;
     problem->call.source_rows = 0;
     problem->call.target_rows = 0;
     problem->call.ragged = RAGGED_NONE;
@@ -303,6 +323,7 @@ tw_status problem_bind(const tw_call *call, const Signature *signature, BindMode
     TRY(bind_indices(&binding, TENSOR_OFFSETS, call->offsets));
     TRY(bind_indices(&binding, TENSOR_ROWS, call->rows));
     TRY(bind_indices(&binding, TENSOR_OUT_ROWS, call->out_rows));
+    TRY(bind_scales(&binding));
     TRY(match_names(call, signature, &matches, error));
     for (int i = 0; i < signature->input_count; i++)
         TRY(bind_input(&binding, i, matches.inputs[i]));

@@ -30,6 +30,12 @@ typedef struct {
 
 typedef struct {
     int device; // TW_CPU or TW_CUDA(index)
+    // For each size, the scale whose blocks along it are unsure, or 0. One block of any large side
+    // would cover this call's size, and the caller has stated none.
+    uint8_t unsure_blocks[DIM_NONE];
+    // If this is one group of a larger problem, its place there. Blocks of scales count from 0.
+    int64_t first_m;
+    int64_t first_k;
     Call call;
 } Problem;
 

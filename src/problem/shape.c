@@ -13,8 +13,7 @@ static int64_t size_from_end(const tw_tensor *tensor, int back) {
     return back <= tensor->rank ? tensor->shape[tensor->rank - back] : 1;
 }
 
-// Takes an operand's last remaining dimension, and returns its stride.
-static int64_t take_stride(BoundTensor *operand) {
+int64_t shape_take_stride(BoundTensor *operand) {
     if (operand->dimensions_left == 0)
         return 0;
     const tw_tensor *tensor = operand->tensor;
@@ -75,12 +74,12 @@ tw_status shape_bind_factors(Binding *binding) {
     call->n = b->rank > 1 ? size_from_end(b, 1) : 1;
     call->k = size_from_end(a, 1);
 
-    call->tensors[0].col = take_stride(&binding->operands[0]);
-    call->tensors[0].row = take_stride(&binding->operands[0]);
+    call->tensors[0].col = shape_take_stride(&binding->operands[0]);
+    call->tensors[0].row = shape_take_stride(&binding->operands[0]);
     for (BoundTensor *factor = &binding->operands[1]; factor <= &binding->operands[call->b_count];
          factor++) {
-        factor->view->row = b->rank > 1 ? take_stride(factor) : 0;
-        factor->view->col = take_stride(factor);
+        factor->view->row = b->rank > 1 ? shape_take_stride(factor) : 0;
+        factor->view->col = shape_take_stride(factor);
     }
     return broadcast_batch(binding, a, b);
 }
@@ -157,14 +156,14 @@ tw_status shape_bind_rows(const Binding *binding, BoundTensor *rows) {
                     rows->name, shape_text(tensor).text, phrase_shape(shape, rank).text,
                     rank > 1 ? ", less any batch dimensions that share them" : "");
     rows->view->col = 0;
-    rows->view->row = take_stride(rows);
+    rows->view->row = shape_take_stride(rows);
     return TW_OK;
 }
 
 static void take_matrix_strides(const Binding *binding, BoundTensor *operand) {
     unsigned axes = operand->port->axes & binding->result_axes;
-    operand->view->col = axes & AXES_N ? take_stride(operand) : 0;
-    operand->view->row = axes & AXES_M ? take_stride(operand) : 0;
+    operand->view->col = axes & AXES_N ? shape_take_stride(operand) : 0;
+    operand->view->row = axes & AXES_M ? shape_take_stride(operand) : 0;
 }
 
 tw_status shape_bind_input(const Binding *binding, BoundTensor *input) {
@@ -222,7 +221,7 @@ tw_status shape_bind_batch(Binding *binding) {
     for (int dimension = binding->batch_rank - 1; dimension >= 0; dimension--) {
         int64_t strides[MAX_TENSORS];
         for (int i = 0; i < binding->operand_count; i++)
-            strides[i] = take_stride(&binding->operands[i]);
+            strides[i] = shape_take_stride(&binding->operands[i]);
         int64_t size = binding->batch[dimension];
         if (size == 1)
             continue;

@@ -20,6 +20,9 @@ typedef enum {
     TENSOR_OFFSETS,  // The end of each group. The groups are the call's batch.
     TENSOR_ROWS,     // For each row of the product, the row of A that it reads.
     TENSOR_OUT_ROWS, // For each row of the product, the row of the main result that it writes.
+    TENSOR_A_SCALE,  // The scales of the caller's A, which they follow through a swap.
+    TENSOR_B_SCALE,
+    TENSOR_B2_SCALE,
     ROLE_COUNT,
     FIRST_EXTRA = TENSOR_OFFSETS
 } TensorRole;
@@ -39,7 +42,17 @@ typedef struct {
     uint8_t bits;  // The width of an element.
     uint8_t rows;  // The Dim that counts the rows.
     uint8_t cols;  // The Dim that counts the columns.
+    // A tensor may have one row for each block of 2^row_shift along its Dim, and likewise columns.
+    uint8_t row_shift;
+    uint8_t col_shift;
 } TensorInfo;
+
+// The shift of a block that is known only to cover the whole of its size.
+enum { WHOLE_SHIFT = 61 };
+
+static inline bool role_is_scale(int role) {
+    return role >= TENSOR_A_SCALE && role <= TENSOR_B2_SCALE;
+}
 
 // A tensor and where it lies. Strides are in elements, and are 0 along whatever is broadcast or has
 // size 1. A reduction also runs over each batch dimension along which its stride is 0.
@@ -105,6 +118,10 @@ static inline const View *call_extra(const Call *call, TensorRole role) {
     return NULL;
 }
 
+static inline bool call_is_scaled(const Call *call) {
+    return role_is_scale(call->tensors[call->tensor_count - 1].info.role);
+}
+
 static inline int64_t call_size(const Call *call, Dim dim) {
     if (dim > DIM_NONE)
         return dim == DIM_SOURCE ? call->source_rows : call->target_rows;
@@ -124,6 +141,11 @@ static inline bool tensor_is_matrix(TensorInfo info) {
     return info.rows != DIM_NONE && info.cols != DIM_NONE;
 }
 
+// Whether the option `align` makes a promise about the tensor.
+static inline bool tensor_is_promised(TensorInfo info) {
+    return tensor_is_matrix(info) && !role_is_scale(info.role);
+}
+
 // The bytes that an element takes.
 static inline int view_size(const View *view) {
     return view->info.bits / 8;
@@ -131,6 +153,19 @@ static inline int view_size(const View *view) {
 
 static inline int64_t ceil_div(int64_t a, int64_t b) {
     return (a + b - 1) / b;
+}
+
+// The last block may be partial.
+static inline int64_t block_count_of(int64_t size, int shift) {
+    return (size + ((int64_t)1 << shift) - 1) >> shift;
+}
+
+static inline int64_t tensor_rows(const Call *call, TensorInfo info) {
+    return block_count_of(call_size(call, info.rows), info.row_shift);
+}
+
+static inline int64_t tensor_cols(const Call *call, TensorInfo info) {
+    return block_count_of(call_size(call, info.cols), info.col_shift);
 }
 
 static inline int64_t round_up(int64_t a, int64_t b) {

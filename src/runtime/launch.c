@@ -104,6 +104,8 @@ static int set_port(const Job *job, int index, int64_t part, DevicePort *to) {
     if (job->is_prepared && view.data && to->tensor.data == view.data)
         return 0;
     to->tensor = device_tensor(call, &view);
+    to->row_shift = (int)min64(view.info.row_shift, 31);
+    to->col_shift = (int)min64(view.info.col_shift, 31);
     to->bound = (int)(view.info.role == TENSOR_ROWS ? call->source_rows : call->target_rows);
     if (!port_uses_tma(port) || port_is_scattered(v, index))
         return 0;

@@ -8,8 +8,8 @@
 #define TMA_STRIDE_LIMIT (1LL << 40)
 
 Lines lines_of(const Call *call, const View *view, bool by_columns) {
-    const int64_t rows = call_size(call, view->info.rows);
-    const int64_t cols = call_size(call, view->info.cols);
+    const int64_t rows = tensor_rows(call, view->info);
+    const int64_t cols = tensor_cols(call, view->info);
     if (by_columns)
         return (Lines){view, view_size(view), cols, rows, view->col, view->row, view->info.rows};
     return (Lines){view, view_size(view), rows, cols, view->row, view->col, view->info.cols};
@@ -117,13 +117,15 @@ static uint8_t transpose_dim(Dim dim) {
     return dim == DIM_M ? DIM_N : dim == DIM_N ? DIM_M : dim;
 }
 
-// A and B are both held as rows of K, so a factor keeps its strides, and only trades M for N. Every
-// other tensor has its rows and columns exchanged.
+// A and B are both held as rows of K, so a factor or its scale keeps its strides, and only trades M
+// for N. Every other tensor has its rows and columns exchanged.
 static View transpose_view(const View *view) {
     const bool keeps_rows = view->info.cols == DIM_K;
     View turned = *view;
     turned.info.rows = transpose_dim(keeps_rows ? view->info.rows : view->info.cols);
     turned.info.cols = transpose_dim(keeps_rows ? view->info.cols : view->info.rows);
+    turned.info.row_shift = keeps_rows ? view->info.row_shift : view->info.col_shift;
+    turned.info.col_shift = keeps_rows ? view->info.col_shift : view->info.row_shift;
     turned.row = keeps_rows ? view->row : view->col;
     turned.col = keeps_rows ? view->col : view->row;
     return turned;

@@ -27,7 +27,7 @@ static inline Lines factor_lines(const Call *call, int factor, bool mn_major) {
 // Whether a matrix lies column by column. One with a single column is taken to lie row by row.
 static inline bool lies_by_columns(const Call *call, const View *view) {
     return tensor_is_matrix(view->info) && view->row == 1 && view->col != 1 &&
-           call_size(call, view->info.cols) > 1;
+           tensor_cols(call, view->info) > 1;
 }
 
 bool lines_are_contiguous(const Lines *lines);

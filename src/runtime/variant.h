@@ -24,6 +24,8 @@ typedef struct {
     int sum_size;       // The bytes of an accumulator, and so of the epilogue's values.
     int tf32;           // 1 if f32 factors are rounded to TF32, which the tensor cores take.
     int promote;        // 1 if each step of fp8 is summed alone, and then added in f32.
+    int scale_k;        // The elements of K that are sure to share their scales, or 0 with none.
+    int scale_lines[2]; // The rows of A, and the columns of B, that are sure to; or 0 with none.
     int sets;           // The sets of accumulators: one for each B.
     int a_mn_major;     // 1 if A's lines run along M, and 0 if they run along K.
     int b_mn_major;     // 1 if B's lines run along N, and 0 if they run along K.
@@ -70,6 +72,11 @@ typedef struct {
 // Whether a factor's lines are chosen by indices. That factor is the caller's A.
 static inline bool factor_is_gathered(const Variant *v, int factor) {
     return v->extra_ports[TENSOR_ROWS] && (factor > 0) == v->swapped;
+}
+
+// The port of a factor's scale, or 0 if it has none.
+static inline int factor_scale_port(const Variant *v, int factor) {
+    return v->extra_ports[TENSOR_A_SCALE + (v->swapped ? !factor : factor)];
 }
 
 static inline bool port_is_scattered(const Variant *v, int port) {

@@ -17,6 +17,11 @@ from support.forced_run import ForcedRun
 BACKENDS_BY_MARK = {"host": ("cpu",), "device": ("emulator", "gpu"), "real_gpu": ("gpu",)}
 # Few enough that small problems take several waves.
 EMULATED_SMS = "6"
+KERNELS = {
+    "hopper": "kernel=hopper,tile=128x32,swap=0",
+    "swapped": "kernel=hopper,tile=64x16,swap=1",
+    "portable": "kernel=portable,tile=32x32,swap=0",
+}
 # These start first, so that no worker is left alone with a long test at the end.
 SLOW_FILES = (
     "test_soak",
@@ -64,6 +69,14 @@ def pytest_collection_modifyitems(config, items):
     kept = list(filter(applies, items))[shard::shards]
     config.hook.pytest_deselected(items=list(set(items) - set(kept)))
     items[:] = sorted(kept, key=lambda item: not item.path.name.startswith(SLOW_FILES))
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `each_kernel` gets a schedule for each form of main loop, in turn."""
+    if "each_kernel" in metafunc.fixturenames:
+        on_cpu = metafunc.config.getoption("--backend") == "cpu"
+        names = ["hopper"] if on_cpu else list(KERNELS)
+        metafunc.parametrize("each_kernel", [KERNELS[name] for name in names], ids=names)
 
 
 @pytest.fixture

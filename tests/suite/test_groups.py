@@ -5,27 +5,14 @@ import pytest
 
 import tilewright as tw
 from support import data, grouped, reference
+from support.data import ones
 from support.streams import Stream, on_streams
 
 REDUCTIONS = "each[m] = sum(acc); columns[n] = max(acc); total[] = sum(abs(acc)); acc"
-HOPPER = "kernel=hopper,tile=128x32,swap=0"
-SWAPPED = "kernel=hopper,tile=64x16,swap=1"
-PORTABLE = "kernel=portable,tile=32x32,swap=0"
-
-
-def pytest_generate_tests(metafunc):
-    if "schedule" in metafunc.fixturenames:
-        schedules = {"hopper": HOPPER, "swapped": SWAPPED, "portable": PORTABLE}
-        names = ["hopper"] if metafunc.config.getoption("--backend") == "cpu" else list(schedules)
-        metafunc.parametrize("schedule", [schedules[name] for name in names], ids=names)
 
 
 def ends(*values):
     return np.array(values, np.int32)
-
-
-def ones(*shape, dtype="bf16"):
-    return data.laid_out(np.ones(shape).astype(data.DTYPES[dtype]), multiple=16)
 
 
 def experts(rng, m, n, k, groups, dtype="bf16", layout="nt"):
@@ -56,13 +43,13 @@ def test_every_dtype_and_layout(backend, rng, dtype, layout, ragged):
     backend.check(a, b if ragged == "m" else b[0], offsets=offsets)
 
 
-def test_rows_past_the_last_end_are_never_garbage(backend, schedule):
+def test_rows_past_the_last_end_are_never_garbage(backend, each_kernel):
     a = ones(40, 32)
     a[24:] = np.nan
     b = ones(3, 32, 16) * np.arange(1, 4).astype(a.dtype)[:, None, None]
     dy = ones(40, 16)
     dy[24:] = np.nan
-    run = {"offsets": ends(8, 8, 24), "schedule": schedule}
+    run = {"offsets": ends(8, 8, 24), "schedule": each_kernel}
     assert backend.run(a, b, **run).tolist() == [[x] * 16 for x in [32] * 8 + [96] * 16 + [0] * 16]
     assert backend.run(dy, b.mT, **run)[:, 0].tolist() == [16] * 8 + [48] * 16 + [0] * 16
     assert backend.run(a.T, dy, **run).reshape(3, -1).tolist() == [[x] * 512 for x in (8, 0, 16)]
@@ -71,20 +58,22 @@ def test_rows_past_the_last_end_are_never_garbage(backend, schedule):
 
 
 @pytest.mark.parametrize("offsets", [(0, 16, 16, 16), (0, 0, 0, 0)], ids=str)
-def test_empty_groups(backend, rng, schedule, offsets):
+def test_empty_groups(backend, rng, each_kernel, offsets):
     a, b = experts(rng, 16, 32, 16, 4)
     for factor in (b, b[0]):
-        backend.check(a, factor, REDUCTIONS, offsets=ends(*offsets), schedule=schedule)
+        backend.check(a, factor, REDUCTIONS, offsets=ends(*offsets), schedule=each_kernel)
 
 
 @pytest.mark.parametrize("layout", ["tn", "nt"])
-def test_nothing_outside_a_group_reaches_it(backend, schedule, layout):
+def test_nothing_outside_a_group_reaches_it(backend, each_kernel, layout):
     offsets = ends(3, 4, 17, 147)
     for group, (start, end) in enumerate(grouped.spans(offsets)):
         a, b = (np.full(shape, np.nan, data.DTYPES["bf16"]) for shape in ((24, 160), (160, 16)))
         a[:, start:end] = b[start:end] = 1
         a, b = (data.laid_out(x, letter, 16) for x, letter in zip((a, b), layout, strict=True))
-        assert (backend.run(a, b, offsets=offsets, schedule=schedule)[group] == end - start).all()
+        assert (
+            backend.run(a, b, offsets=offsets, schedule=each_kernel)[group] == end - start
+        ).all()
 
 
 @pytest.mark.device
@@ -97,12 +86,12 @@ def test_no_cluster_spans_two_groups(backend, rng, cluster):
 
 
 @pytest.mark.device
-def test_an_empty_groups_weights_are_never_read(backend, rng, schedule):
+def test_an_empty_groups_weights_are_never_read(backend, rng, each_kernel):
     a, b = experts(rng, 40, 64, 64, 2)
     # Only the first two groups' weights exist.
     weights = backend.upload(b).view(shape=(50, 64, 64))
     offsets = ends(30, *[40] * 49)
-    result = backend.run(a, weights, offsets=offsets, schedule=schedule)
+    result = backend.run(a, weights, offsets=offsets, schedule=each_kernel)
     reference.assert_matches(result, a, b, None, grouped.expected, offsets=offsets[:2])
 
 
@@ -122,13 +111,13 @@ def test_4096_groups(backend, rng, ragged):
     np.testing.assert_allclose(got[: len(right)], right, atol=1e-4)
 
 
-def test_a_group_is_a_batch_entry_for_what_has_no_rows(backend, rng, schedule):
+def test_a_group_is_a_batch_entry_for_what_has_no_rows(backend, rng, each_kernel):
     m, n, groups = 150, 48, 5
     a, b = experts(rng, m, n, 40, groups)
     text = f"y[m,n] = (acc + bias[n]) * p[m] + c[m,n] + shared[n]; {REDUCTIONS.replace('acc', 'y')}"
     shapes = {"bias": (groups, n), "p": (m,), "c": (m, n), "shared": (n,)}
     keywords = {name: data.laid_out(data.normal(rng, shape)) for name, shape in shapes.items()}
-    keywords |= {"offsets": ends(5, 37, 37, 38, 141), "schedule": schedule}
+    keywords |= {"offsets": ends(5, 37, 37, 38, 141), "schedule": each_kernel}
     results = backend.check(a, b, text, **keywords)
     assert [x.shape for x in results] == [(m, n), (m, n), (m,), (groups, n), (groups,)]
     # A supplied output keeps its later rows, and one without the groups is reduced over them.
@@ -140,18 +129,20 @@ def test_a_group_is_a_batch_entry_for_what_has_no_rows(backend, rng, schedule):
     backend.check(a, b, text, **keywords, **supplied)
 
 
-def test_groups_accumulate_in_place(backend, rng, schedule):
+def test_groups_accumulate_in_place(backend, rng, each_kernel):
     a, b = experts(rng, 100, 64, 32, 4)
     c = data.laid_out(data.normal(rng, (100, 64)))
-    backend.check(a, b, "acc + c[m,n]", c=c, out=c, offsets=ends(9, 10, 50, 95), schedule=schedule)
+    backend.check(
+        a, b, "acc + c[m,n]", c=c, out=c, offsets=ends(9, 10, 50, 95), schedule=each_kernel
+    )
 
 
 @pytest.mark.parametrize("letter", "nt")
 @pytest.mark.parametrize("multiple", [1, 16])
-def test_any_layout_of_result(backend, rng, schedule, letter, multiple):
+def test_any_layout_of_result(backend, rng, each_kernel, letter, multiple):
     a, b = experts(rng, 80, 48 + multiple % 2, 32, 3)
     out = data.output((80, b.shape[-1]), letter=letter, multiple=multiple)
-    run = {"offsets": ends(3, 34, 77), "out": out, "schedule": schedule}
+    run = {"offsets": ends(3, 34, 77), "out": out, "schedule": each_kernel}
     backend.check(a, b, **run)
     backend.check(a, b, out_rows=distinct(rng, 80, 80), **run)
 
@@ -168,18 +159,18 @@ def test_a_size_of_zero(backend, rng, sizes):
 @pytest.mark.parametrize("split", ["stream-k", 3])
 @pytest.mark.parametrize("ragged", ["m", "k"])
 def test_a_split_is_right_for_any_routing_and_repeats_its_bits(
-    backend, rng, schedule, ragged, split
+    backend, rng, each_kernel, ragged, split
 ):
     a, b = experts(rng, 140, 48, 700, 4, layout="nt" if ragged == "m" else "tn")
     b, size = (b, 140) if ragged == "m" else (b[0], 700)
-    run = {"schedule": f"{schedule},split={split}", "out_dtype": "f32", "max_sms": 5}
+    run = {"schedule": f"{each_kernel},split={split}", "out_dtype": "f32", "max_sms": 5}
     for offsets in (ends(0, 0, size, size), ends(0, 1, 1, 1), grouped.uneven_ends(rng, 4, size)):
         first = backend.check(a, b, offsets=offsets, **run)
     assert data.same_bits(first, backend.run(a, b, offsets=offsets, **run))
 
 
 @pytest.mark.device
-def test_a_graph_follows_offsets_that_the_kernel_before_writes(backend, rng, schedule):
+def test_a_graph_follows_offsets_that_the_kernel_before_writes(backend, rng, each_kernel):
     a, b = experts(rng, 192, 32, 512, 3)
     sizes, adder = backend.upload((np.full((1, 3), 64, "f4"), np.triu(np.ones((3, 3), "f4"))))
     offsets, out = backend.upload((np.zeros((1, 3), "i4"), data.output((192, 32))))
@@ -188,7 +179,7 @@ def test_a_graph_follows_offsets_that_the_kernel_before_writes(backend, rng, sch
 
     def queue():
         stream.matmul(on_streams(sizes), adder, out=offsets)
-        run = {"schedule": f"{schedule},split=stream-k", "max_sms": 5}
+        run = {"schedule": f"{each_kernel},split=stream-k", "max_sms": 5}
         stream.matmul(*factors, offsets=offsets.view(shape=(3,), strides=(1,)), out=out, **run)
 
     replay = stream.capture(queue)
@@ -235,11 +226,11 @@ def test_an_expert_layer(backend, rng):
 
 
 @pytest.mark.parametrize(("layout", "multiple"), [("nt", 16), ("tn", 16), ("nn", 1)])
-def test_indices_without_groups(backend, rng, schedule, layout, multiple):
+def test_indices_without_groups(backend, rng, each_kernel, layout, multiple):
     a, b = data.factors(rng, 30, 40, 131, layout=layout, multiple=multiple)
     rows = data.strided(rng.integers(0, 30, 150).astype(np.int32), [-2])
     out = data.output((170, 40), "f32")
-    run = {"rows": rows, "out_rows": distinct(rng, 150, 170), "out": out, "schedule": schedule}
+    run = {"rows": rows, "out_rows": distinct(rng, 150, 170), "out": out, "schedule": each_kernel}
     backend.check(a, b, "pre[m,n] = acc * p[m]; pre + 1", p=data.normal(rng, 150), **run)
 
 
@@ -251,16 +242,23 @@ def test_a_write_to_a_cache_of_heads(backend, rng, shared):
     backend.check(a, b, out=data.output((4, 10, 32)), out_rows=indices, rows=indices % 3)
 
 
-def test_indices_past_the_last_group_are_not_used(backend, rng, schedule):
+def test_indices_past_the_last_group_are_not_used(backend, rng, each_kernel):
     a, b = experts(rng, 20, 32, 32, 2)
     indices = np.array([*range(12), *[2**40, -(2**40)] * 4])
-    run = {"rows": indices, "out_rows": indices, "out": data.output((12, 32)), "schedule": schedule}
+    run = {
+        "rows": indices,
+        "out_rows": indices,
+        "out": data.output((12, 32)),
+        "schedule": each_kernel,
+    }
     backend.check(a, b, offsets=ends(5, 12), **run)
 
 
-def test_a_gather_along_m_with_a_ragged_k(backend, rng, schedule):
+def test_a_gather_along_m_with_a_ragged_k(backend, rng, each_kernel):
     a, b = data.factors(rng, 20, 32, 200)
-    backend.check(a, b, offsets=ends(5, 133, 199), rows=rng.integers(0, 20, 70), schedule=schedule)
+    backend.check(
+        a, b, offsets=ends(5, 133, 199), rows=rng.integers(0, 20, 70), schedule=each_kernel
+    )
 
 
 # ---- Compiled sets ----
@@ -322,12 +320,12 @@ def test_the_cpu_names_a_wrong_value_and_writes_nothing(rng, wrong, message):
 
 
 @pytest.mark.device
-def test_wrong_values_keep_a_gpu_inside_the_tensors(backend, rng, schedule):
+def test_wrong_values_keep_a_gpu_inside_the_tensors(backend, rng, each_kernel):
     """The emulator and compute-sanitizer report a stray access, and the guards a stray write."""
     a, b = experts(rng, 20, 32, 20, 3)
     for wrong, _ in WRONG_VALUES:
         for factor, shape in ((b, (20, 32)), (b[0], (3, 20, 32))):
-            run = {"out": data.output(shape), "schedule": f"{schedule},split=stream-k"}
+            run = {"out": data.output(shape), "schedule": f"{each_kernel},split=stream-k"}
             out, *_ = backend.run(a, factor, REDUCTIONS, **with_values(wrong), **run)
             assert not np.isnan(out[0].astype(np.float32)).all()
 

@@ -9,7 +9,7 @@ import textwrap
 import numpy as np
 
 import tilewright as tw
-from support import forcing, grouped, reference
+from support import forcing, reference, scaled
 from support.arrays import ArrayLibrary
 from support.memory import DeviceMemory, HostMemory
 
@@ -88,7 +88,7 @@ class Backend:
         try:
             results = self.run(a, b, epilogue, kernels, **keywords)
             reference.assert_matches(
-                results, a, b, epilogue, grouped.expected, on_gpu=self.on_gpu, **keywords
+                results, a, b, epilogue, scaled.expected, on_gpu=self.on_gpu, **keywords
             )
         except (AssertionError, tw.Error):
             self._describe(a, b, epilogue, keywords)

@@ -88,6 +88,10 @@ def factors(rng, m, n, k, dtype="bf16", layout="nt", batch=(), values=normal, mu
     return a, b
 
 
+def ones(*shape, dtype="bf16"):
+    return laid_out(np.ones(shape).astype(DTYPES[dtype]), multiple=16)
+
+
 def output(shape, dtype="bf16", letter="n", multiple=16, offset=0):
     return laid_out(poisoned(shape, dtype), letter, multiple, offset)
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from support import data, grouped
+from support import data, grouped, scaled
 
 # Ragged in every tile, with enough steps of K that pipelines wrap around.
 SIZES = (208, 176, 592)
@@ -29,6 +29,7 @@ class Path(NamedTuple):
     ragged: str = ""  # the size that is cut into groups: "m" or "k"
     gathers: bool = False
     scatters: bool = False
+    blocks: tuple = ()  # of A's scales, and of B's
 
     def problem(self, rng, m, n, k):
         """tw.matmul's arguments and keywords. The sizes are multiples of 16."""
@@ -53,6 +54,11 @@ class Path(NamedTuple):
         }
         keywords |= {"schedule": self.schedule, "out_dtype": self.out}
         keywords |= {"precision": "tf32"} if self.dtype == "tf32" else {}
+        if self.blocks:
+            a_block, b_block = self.blocks
+            pair = scaled.scales(rng, b, b_block), scaled.scales(rng, b, b_block, "e8m0")
+            keywords["a_scale"] = scaled.scales(rng, a, a_block)
+            keywords["b_scale"] = pair if "acc2" in self.epilogue else pair[0]
         if self.ragged:
             keywords["offsets"] = grouped.uneven_ends(rng, GROUPS, m if self.ragged == "m" else k)
         if self.gathers:
@@ -70,6 +76,8 @@ def _family(kernel, paths):
     }
 
 
+DEEPSEEK = ((1, 128), (128, 128))
+MX = ((1, 32), (32, 1))
 WHOLE = "split=none"
 STREAM_K = "split=stream-k,occupancy=1"
 OWNER = "split=2,fixup=owner"
@@ -97,6 +105,11 @@ _SHARED = {
     "grouped-k": Path(f"tile=128x64,cluster=1,{STREAM_K}", GELU, layout="tn", ragged="k"),
     "grouped-along-k": Path(f"tile=64x64,{WHOLE}", dtype="e4m3", ragged="k"),
     "gather": Path(f"tile=128x64,{WHOLE}", GATED, ragged="m", gathers=True, scatters=True),
+    "scaled": Path(f"tile=64x96,swap=0,cluster=1,{STREAM_K}", GELU, "e4m3", blocks=DEEPSEEK),
+    "scaled-mx": Path(f"tile=64x32,{WHOLE}", GATED, "e4m3", ragged="m", gathers=True, blocks=MX),
+    "scaled-k": Path(
+        f"tile=64x16,swap=1,cluster=1,{STREAM_K}", dtype="e5m2", ragged="k", blocks=DEEPSEEK
+    ),
     "gather-unaligned": Path(f"tile=64x64,{WHOLE}", aligned=False, gathers=True, scatters=True),
 }
 _HOPPER = {

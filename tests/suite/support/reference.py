@@ -37,9 +37,9 @@ def _sum_error(count, dtype):
     return (2 * math.sqrt(count) + 4) * iv.epsilon(dtype)
 
 
-def product(a, b, on_gpu=False, precision=None, fast_accum=False):
-    """The interval in which the accumulator lies."""
-    dtype = NAMES[a.dtype]
+def product(a, b, on_gpu=False, precision=None, fast_accum=False, dtype=None):
+    """The interval in which the accumulator lies. Give `dtype` if scales have been applied."""
+    dtype = dtype or NAMES[a.dtype]
     a = a.astype(np.float64)
     b = b.astype(np.float64)
     exact = a @ b
@@ -178,11 +178,11 @@ class _Evaluator:
         return total.map(lambda x: np.reshape(x, shape))
 
 
-def expected(a, b, epilogue=None, *, on_gpu=False, **keywords):
+def expected(a, b, epilogue=None, *, on_gpu=False, factor_dtype=None, **keywords):
     """Takes tw.matmul's arguments in NumPy. Returns each output's name, dtype and Interval."""
     statements = parse(epilogue)
     outputs = [statements[-1], *(s for s in statements[:-1] if s.indices is not None)]
-    dtype = NAMES[a.dtype]
+    dtype = factor_dtype or NAMES[a.dtype]
     arithmetic = "f64" if dtype == "f64" else "f32"
     dtypes = {}
     for s in outputs:
@@ -196,7 +196,7 @@ def expected(a, b, epilogue=None, *, on_gpu=False, **keywords):
     # Special values are part of the language, so NumPy need not warn of them.
     with np.errstate(all="ignore"):
         values = {**keywords, "inf": np.inf, "nan": np.nan}
-        accuracy = (on_gpu, keywords.get("precision"), keywords.get("fast_accum"))
+        accuracy = (on_gpu, keywords.get("precision"), keywords.get("fast_accum"), dtype)
         is_plain = len(statements) == 1 and ast.unparse(statements[0].node) == "acc"
         for name, factor in zip(("acc", "acc2"), b if isinstance(b, tuple) else (b,), strict=False):
             acc = product(a, factor, *accuracy)

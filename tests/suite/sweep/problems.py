@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from support import data, grouped, reference
+from support import data, grouped, reference, scaled
 
 # A's dtype, then B's.
 FACTORS = {name: (name, name) for name in data.INPUT_DTYPES} | {
@@ -67,6 +67,15 @@ EPILOGUES = {
 }
 GROUP_COUNTS = (1, 2, 3, 8, 32, 130, 1500)
 MOST_GROUP_ELEMENTS = 2**22  # in all the groups' weights, or results
+# The blocks of A's scales and of B's. Scales are 1, 2 or 4, so that sums stay exact.
+BLOCKS = {
+    "1x128 by 128x128": ((1, 128), (128, 128)),
+    "1x128 by 128x1": ((1, 128), (128, 1)),
+    "1x32 by 32x1": ((1, 32), (32, 1)),
+    "16x64 by 256x32": ((16, 64), (256, 32)),
+    "B alone, 128x64": (None, (128, 64)),
+}
+LONGEST_SCALED = LARGEST_EXACT_SUM // (4 * SMALL_WHOLE) ** 2
 OPTIONS = ({"batch_invariant": True}, {"max_sms": 5}, {"workspace_limit": 0}, {"fast_accum": True})
 
 
@@ -155,6 +164,10 @@ class Problem:
             sizes[3] = max(min(pick(rng, GROUP_COUNTS[: 4 if is_emulated else None]), most), 1)
         chance = 0.3 if features else 0.05
         features += [name for name in ("gather", "scatter") if rng.random() < chance]
+        is_fp8 = dtype.startswith("e")
+        if dtype not in ("f64", "s8") and rng.random() < (0.5 if is_fp8 else 0.05):
+            features.append(pick(rng, BLOCKS))
+            sizes[2] = min(sizes[2], LONGEST_SCALED * 3 // 4)
         described = (tuple(alignments), shares_b, epilogue, options, tuple(features))
         return Problem(shape, tuple(sizes), dtype, out, layout, *described)
 
@@ -166,7 +179,8 @@ class Problem:
     def _largest_factor(self):
         """As large as keeps the sums exact and the result in range, so that every bit counts."""
         a_dtype = FACTORS[self.dtype][0]
-        if self.out not in ("f64", "f32", "s32") or a_dtype not in LARGEST_WHOLE:
+        is_narrow = self.out not in ("f64", "f32", "s32") or a_dtype not in LARGEST_WHOLE
+        if is_narrow or BLOCKS.keys() & self.features:
             return SMALL_WHOLE
         if (self.dtype, self.out) == ("f64", "f64") or (self.dtype, self.epilogue) == (
             "s8",
@@ -174,6 +188,24 @@ class Problem:
         ):
             return LARGEST_WHOLE[a_dtype]
         return min(math.isqrt(LARGEST_EXACT_SUM // self.sizes[2]), LARGEST_WHOLE[a_dtype])
+
+    def _scale(self, rng, a, bs, keywords):
+        """Adds any scales to the keywords, and returns the factors with those applied."""
+        a_block, b_block = next((BLOCKS[x] for x in self.features if x in BLOCKS), (None, None))
+        dtype = pick(rng, ["f32", "f32", "bf16", "e8m0"])
+
+        def draw(factor, block):
+            scale = scaled.scales(rng, factor, block, dtype, whole=True)
+            return data.laid_out(scale, pick(rng, "nt"))
+
+        if a_block:
+            keywords |= {"a_scale": draw(a, a_block), "a_block": a_block}
+            a = scaled.applied(a, keywords["a_scale"], a_block)
+        if b_block:
+            drawn = tuple(draw(b, b_block) for b in bs)
+            keywords |= {"b_scale": drawn if len(bs) > 1 else drawn[0], "b_block": b_block}
+            bs = [scaled.applied(*pair, b_block) for pair in zip(bs, drawn, strict=True)]
+        return a, bs
 
     def make(self, rng):
         """tw.matmul's arguments and keywords, and its right results."""
@@ -191,12 +223,13 @@ class Problem:
             return laid_out(rounded(values, dtype), self.layout[which], self.alignments[which])
 
         a_rows = m // 2 + 1 if "gather" in self.features else m
-        a = read = whole((*(() if cuts_k else batch), a_rows, k), self._largest_factor())
-        if "gather" in self.features:
-            keywords["rows"] = rng.integers(0, a_rows, m).astype(index_dtype)
-            read = a[..., keywords["rows"], :]
+        a = whole((*(() if cuts_k else batch), a_rows, k), self._largest_factor())
         b_batch = (entries,) if cuts_m else () if cuts_k or self.shares_b else batch
         bs = [whole((*b_batch, k, n), self._largest_factor()) for _ in range(1 + ("acc2" in text))]
+        read, read_bs = self._scale(rng, a, bs, keywords)
+        if "gather" in self.features:
+            keywords["rows"] = rng.integers(0, a_rows, m).astype(index_dtype)
+            read = read[..., keywords["rows"], :]
         if cuts_m or cuts_k:
             keywords["offsets"] = grouped.uneven_ends(rng, entries, m if cuts_m else k, index_dtype)
         spans = grouped.spans(keywords.get("offsets", np.array([m])))
@@ -208,7 +241,7 @@ class Problem:
             return np.stack([read[:, i:j] @ b[i:j] for i, j in spans]) if cuts_k else read @ b
 
         # Adding 0 turns the -0 of a lone product into the +0 that a sum gives.
-        values = {name: multiply(b) + 0 for name, b in zip(("acc", "acc2"), bs, strict=False)}
+        values = {name: multiply(b) + 0 for name, b in zip(("acc", "acc2"), read_bs, strict=False)}
         shapes = {"bias": (n,), "row": (m,), "c": (*batch, m, n)}
         operands = {name: whole(shape, 8) for name, shape in shapes.items() if f" {name}[" in text}
         values |= operands
