@@ -4,6 +4,7 @@
 #include "cli/status.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 // As the GPU's allocator gives, so that any promise of alignment that the strides keep is kept.
 enum { ALIGNMENT = 256 };
@@ -47,6 +48,12 @@ tw_status array_allocate(Array *array, tw_error *error) {
     return TW_OK;
 }
 
+tw_status array_allocate_filled(Array *array, int byte, tw_error *error) {
+    TRY(array_allocate(array, error));
+    memset(array->data, byte, array_bytes(array));
+    return TW_OK;
+}
+
 void array_free(Array *array) {
     free(array->data);
     array->data = NULL;
@@ -60,6 +67,10 @@ double array_get(const Array *array, int64_t offset) {
     return number_load(array->dtype, element_at(array, offset));
 }
 
+void array_set(Array *array, int64_t offset, double value) {
+    number_store(array->dtype, element_at(array, offset), value);
+}
+
 tw_status array_convert(Array *array, tw_dtype dtype, tw_error *error) {
     if (array->dtype == dtype)
         return TW_OK;
@@ -67,7 +78,7 @@ tw_status array_convert(Array *array, tw_dtype dtype, tw_error *error) {
     converted.dtype = dtype;
     TRY(array_allocate(&converted, error));
     for (int64_t i = 0; i < array->count; i++)
-        number_store(dtype, element_at(&converted, i), array_get(array, i));
+        array_set(&converted, i, array_get(array, i));
     array_free(array);
     *array = converted;
     return TW_OK;

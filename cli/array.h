@@ -26,10 +26,14 @@ bool array_lay_out(Array *array, Order order);
 
 size_t array_bytes(const Array *array);
 tw_status array_allocate(Array *array, tw_error *error);
+
+// As array_allocate, with every byte set to `byte`.
+tw_status array_allocate_filled(Array *array, int byte, tw_error *error);
 void array_free(Array *array);
 
 // `offset` is in elements.
 double array_get(const Array *array, int64_t offset);
+void array_set(Array *array, int64_t offset, double value);
 
 // Rounds every element to `dtype`.
 tw_status array_convert(Array *array, tw_dtype dtype, tw_error *error);

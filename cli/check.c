@@ -3,6 +3,7 @@
 
 #include "cli/product.h"
 #include "cli/random.h"
+#include "cli/routing.h"
 #include "cli/status.h"
 
 #include <inttypes.h>
@@ -38,13 +39,14 @@ typedef struct {
 } Position;
 
 // Every operand but A and B is in C's order, and has the batch dimension or is shared.
-static int64_t offset_of(const Operand *operand, Sizes sizes, Position at) {
+static int64_t offset_of(const Operand *operand, Position at) {
+    const Array *array = &operand->array;
     bool has_m = operand->axes & TW_AXIS_M;
     bool has_n = operand->axes & TW_AXIS_N;
-    int64_t offset = operand->array.rank > has_m + has_n ? at.entry : 0;
+    int64_t offset = array->rank > has_m + has_n ? at.entry : 0;
     if (has_m)
-        offset = offset * sizes.m + at.row;
-    return has_n ? offset * sizes.n + at.column : offset;
+        offset = offset * array->shape[array->rank - 1 - has_n] + at.row;
+    return has_n ? offset * array->shape[array->rank - 1] + at.column : offset;
 }
 
 // ---- The epilogue ----
@@ -52,7 +54,7 @@ static int64_t offset_of(const Operand *operand, Sizes sizes, Position at) {
 static Interval read_input(const Checker *checker, const Operand *input, Position at) {
     if (!input->array.dtype)
         return interval_round(interval_around(input->value, 0), checker->accuracy.arithmetic);
-    return interval_around(array_get(&input->array, offset_of(input, checker->sizes, at)), 0);
+    return interval_around(array_get(&input->array, offset_of(input, at)), 0);
 }
 
 static Interval evaluate(const Checker *checker, const Step *step, Position at, int64_t along) {
@@ -77,9 +79,12 @@ static Interval evaluate(const Checker *checker, const Step *step, Position at, 
 
 static void compare(Checker *checker, int index, Position at, Interval unrounded) {
     const Operand *output = &checker->job->outputs[index];
+    if (index == 0)
+        at.row = routing_row(checker->job, INDEX_OUT_ROWS, at.row);
+    if (at.row < 0)
+        return;
     Interval expected = interval_round(unrounded, output->array.dtype);
-    int64_t offset = offset_of(output, checker->sizes, at);
-    double got = array_get(&output->array, offset);
+    double got = array_get(&output->array, offset_of(output, at));
     Verdict *verdict = checker->verdict;
     verdict->checked++;
     if (isfinite(got - expected.exact))
@@ -87,10 +92,11 @@ static void compare(Checker *checker, int index, Position at, Interval unrounded
     if (interval_contains(expected, got) || verdict->wrong++ > 0)
         return;
     snprintf(verdict->first_wrong.message, sizeof verdict->first_wrong.message,
-             "%s is %.9g at batch entry %" PRId64 ", row %" PRId64 ", column %" PRId64
+             "%s is %.9g at %s %" PRId64 ", row %" PRId64 ", column %" PRId64
              ", where f64 gives %.9g and the bound allows %.9g to %.9g",
-             job_output_name(output), got, at.entry, at.row, at.column, expected.exact,
-             expected.low, expected.high);
+             job_output_name(output), got,
+             request_ragged(checker->job->request) ? "group" : "batch entry", at.entry, at.row,
+             at.column, expected.exact, expected.low, expected.high);
 }
 
 static void reduce(Checker *checker, int index, Interval term) {
@@ -130,9 +136,10 @@ static tw_status check_line(Checker *checker, Line line, bool all_lines, tw_erro
     TRY(product_line(job, 0, line, checker->products[0], error));
     if (job->b_count == 2)
         TRY(product_line(job, 1, line, checker->products[1], error));
-    int64_t length = line.is_column ? checker->sizes.m : checker->sizes.n;
+    Span rows = routing_span(job, RAGGED_M, line.entry);
+    Span span = line.is_column ? rows : (Span){0, checker->sizes.n};
     Position at = {line.entry, line.index, line.index};
-    for (int64_t along = 0; along < length; along++) {
+    for (int64_t along = span.start; along < span.end; along++) {
         *(line.is_column ? &at.row : &at.column) = along;
         for (int i = 0; i < formula->step_count; i++)
             checker->values[i] = evaluate(checker, &formula->steps[i], at, along);
@@ -148,7 +155,7 @@ static tw_status check_line(Checker *checker, Line line, bool all_lines, tw_erro
     }
     for (int i = 0; i < job->output_count; i++) {
         int axes = job->outputs[i].axes;
-        bool ends_here = axes == 0 ? line.index == checker->sizes.m - 1 : axes != BOTH_AXES;
+        bool ends_here = axes == 0 ? line.index == rows.end - 1 : axes != BOTH_AXES;
         if (ends_here && line_serves(axes, line.is_column, all_lines))
             finish_reduction(checker, i, at);
     }
@@ -165,20 +172,31 @@ static int64_t pick_line(int64_t nth, int64_t picked, int64_t total, uint64_t *r
     return 1 + (nth - 1) * stretch + (int64_t)(random_bits(random) % (uint64_t)stretch);
 }
 
+static int64_t entry_count(Sizes sizes) {
+    return sizes.batch == UNSET ? 1 : sizes.batch;
+}
+
 static tw_status check_lines(Checker *checker, bool are_columns, tw_error *error) {
     Sizes sizes = checker->sizes;
     int64_t per_entry = are_columns ? sizes.n : sizes.m;
-    int64_t total = per_entry * (sizes.batch == UNSET ? 1 : sizes.batch);
+    Ragged ragged = request_ragged(checker->job->request);
+    bool are_shared_out = ragged == RAGGED_M && !are_columns;
+    int64_t total = per_entry * (are_shared_out ? 1 : entry_count(sizes));
+    // The cost is that of an average group's line.
+    int64_t m = ragged == RAGGED_M ? sizes.m / sizes.batch : sizes.m;
+    int64_t k = ragged == RAGGED_K ? sizes.k / sizes.batch : sizes.k;
     int64_t element_cost =
-        sizes.k * checker->job->b_count + (int64_t)STEP_COST * (checker->formula->step_count + 1);
-    int64_t affordable = BUDGET / (element_cost * ((are_columns ? sizes.m : sizes.n) + 1));
+        k * checker->job->b_count + (int64_t)STEP_COST * (checker->formula->step_count + 1);
+    int64_t affordable = BUDGET / (element_cost * ((are_columns ? m : sizes.n) + 1));
     int64_t picked = affordable > LEAST_LINES ? affordable : LEAST_LINES;
     if (picked > total)
         picked = total;
     uint64_t random = checker->job->request->seed;
-    for (int64_t nth = 0; nth < picked; nth++) {
+    for (int64_t nth = 0, group = 0; nth < picked; nth++) {
         int64_t number = pick_line(nth, picked, total, &random);
-        Line line = {number / per_entry, number % per_entry, are_columns};
+        while (are_shared_out && routing_span(checker->job, RAGGED_M, group).end <= number)
+            group++;
+        Line line = {are_shared_out ? group : number / per_entry, number % per_entry, are_columns};
         TRY(check_line(checker, line, picked == total, error));
     }
     for (int i = 0; i < checker->job->output_count; i++) {
@@ -187,6 +205,48 @@ static tw_status check_lines(Checker *checker, bool are_columns, tw_error *error
     }
     return TW_OK;
 }
+
+// ---- What no line reaches ----
+
+// An entry with no rows still has its x[], which is a reduction of nothing.
+static void check_empty_entries(Checker *checker) {
+    for (int64_t entry = 0; entry < entry_count(checker->sizes); entry++) {
+        Span rows = routing_span(checker->job, RAGGED_M, entry);
+        for (int i = 0; i < checker->job->output_count && rows.start == rows.end; i++)
+            if (checker->job->outputs[i].axes == 0)
+                finish_reduction(checker, i, (Position){entry, 0, 0});
+    }
+}
+
+// The rows of the result that nothing is scattered to must be as they were.
+static tw_status check_spare_rows(const Job *job, Sizes sizes, Verdict *verdict, tw_error *error) {
+    const Array *out = &job->outputs[0].array;
+    int64_t rows = job->request->scatter;
+    bool *is_taken = calloc((size_t)rows + 1, sizeof *is_taken);
+    if (!is_taken)
+        return FAIL(error, TW_ERROR_MEMORY, "out of memory for the check");
+    for (int64_t i = 0; i < sizes.m; i++) {
+        int64_t row = routing_row(job, INDEX_OUT_ROWS, i);
+        is_taken[row < 0 ? rows : row] = true;
+    }
+    int size = number_size(out->dtype);
+    for (int64_t i = 0; i < out->count; i++) {
+        int64_t row = i / sizes.n % rows;
+        if (is_taken[row])
+            continue;
+        bool is_intact = true;
+        for (int byte = 0; byte < size; byte++)
+            is_intact &= (uint8_t)out->data[i * size + byte] == UNWRITTEN;
+        verdict->checked++;
+        if (!is_intact && verdict->wrong++ == 0)
+            snprintf(verdict->first_wrong.message, sizeof verdict->first_wrong.message,
+                     "row %" PRId64 " of the result was written, but no index names it", row);
+    }
+    free(is_taken);
+    return TW_OK;
+}
+
+// ---- The whole ----
 
 static Accuracy accuracy_of(const Job *job) {
     Accuracy accuracy = {job->a.array.dtype == TW_F64 ? TW_F64 : TW_F32, TW_S8};
@@ -217,9 +277,12 @@ tw_status check_outputs(const Job *job, Sizes sizes, const Formula *formula, Ver
                        .products = {memory, memory + longest},
                        .values = memory + 2 * longest,
                        .verdict = verdict};
+    check_empty_entries(&checker);
     tw_status status = check_lines(&checker, false, error);
     if (status == TW_OK && needs_columns)
         status = check_lines(&checker, true, error);
+    if (status == TW_OK && job_indices(job, INDEX_OUT_ROWS))
+        status = check_spare_rows(job, sizes, verdict, error);
     free(memory);
     return status;
 }

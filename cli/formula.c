@@ -85,9 +85,7 @@ static tw_status read_listing(const Job *job, char *listing, Formula *formula, t
 tw_status formula_read(Job *job, Formula *formula, tw_error *error) {
     *formula = (Formula){0};
     char *listing = NULL;
-    size_t size = 0;
-    TRY(job_bind(job, TW_CPU, error));
-    TRY(tw_explain(&job->call, NULL, TW_FORMAT_IR, &listing, &size, error));
+    TRY(job_list_epilogue(job, &listing, error));
     tw_status status = read_listing(job, listing, formula, error);
     tw_free(listing);
     return status;

@@ -29,8 +29,7 @@ typedef struct {
     int result_count;
 } Formula;
 
-// Binds the job to the CPU, for which the library does not transpose the epilogue. Whatever this
-// returns, free formula->steps.
+// Binds the job to the CPU. Whatever this returns, free formula->steps.
 tw_status formula_read(Job *job, Formula *formula, tw_error *error);
 
 #endif

@@ -41,11 +41,35 @@ static bool is_assigned(const Operand *operands, int count, const Assignment *as
     return false;
 }
 
+// The --dtype for these indices, or NULL. As in Python, a name that the epilogue uses is its own.
+static const Assignment *index_assignment(const Job *job, Index index) {
+    static const char *const NAMES[INDEX_COUNT] = {"offsets", "rows", "out_rows"};
+    const Request *request = job->request;
+    const Assignment *given = request_assignment(request, NAMES[index], true);
+    const bool is_used = request_has_indices(request, index);
+    return given && is_used && !is_assigned(job->inputs, job->input_count, given, request) ? given
+                                                                                           : NULL;
+}
+
+tw_dtype job_index_dtype(const Job *job, Index index) {
+    const Assignment *given = index_assignment(job, index);
+    return given ? number_type_find(given->value, strlen(given->value)) : TW_DTYPE_DEFAULT;
+}
+
+static bool is_for_indices(const Job *job, const Assignment *assignment) {
+    for (Index index = 0; index < INDEX_COUNT; index++)
+        if (index_assignment(job, index) == assignment)
+            return true;
+    return false;
+}
+
 static tw_status check_assignments(const Job *job, tw_error *error) {
     const Request *request = job->request;
     int output_count = request->form == FORM_RUN_FILES ? job->output_count - 1 : 0;
     for (int i = 0; i < request->assignment_count; i++) {
         const Assignment *assignment = &request->assignments[i];
+        if (is_for_indices(job, assignment))
+            continue;
         if (assignment->is_dtype &&
             is_assigned(job->outputs, job->output_count, assignment, request))
             return WRONG_CALL(
@@ -86,6 +110,7 @@ void job_destroy(Job *job) {
         return;
     free_operands(&job->a, 1);
     free_operands(job->b, job->b_count);
+    free_operands(job->indices, INDEX_COUNT);
     free_operands(job->inputs, job->input_count);
     free_operands(job->outputs, job->output_count);
     if (job->request->device == TW_CPU)
@@ -126,9 +151,7 @@ static tw_status make_output(Operand *output, const tw_tensor *wanted, tw_error 
         array->shape[i] = wanted->shape[i];
     if (wanted->rank > MAX_RANK || !array_lay_out(array, ORDER_ROWS))
         return FAIL(error, TW_ERROR_MEMORY, "%s is too large", job_output_name(output));
-    TRY(array_allocate(array, error));
-    // All ones is NaN in every float dtype, so an element that was never written shows.
-    memset(array->data, UINT8_MAX, array_bytes(array));
+    TRY(array_allocate_filled(array, UNWRITTEN, error));
     return place(output, wanted->device, error);
 }
 
@@ -156,6 +179,11 @@ static void *supply_memory(void *context, const char *name, const tw_tensor *wan
     return job->workspace;
 }
 
+// NULL if the job has no such operand.
+static const tw_tensor *tensor_of(const Operand *operand) {
+    return operand->array.dtype ? &operand->tensor : NULL;
+}
+
 tw_status job_bind(Job *job, int device, tw_error *error) {
     const Request *request = job->request;
     TRY(place(&job->a, device, error));
@@ -164,20 +192,34 @@ tw_status job_bind(Job *job, int device, tw_error *error) {
     for (int i = 0; i < job->input_count; i++) {
         Operand *input = &job->inputs[i];
         TRY(place(input, device, error));
-        job->args[i] =
-            (tw_arg){input->name, input->array.dtype ? &input->tensor : NULL, input->value};
+        job->args[i] = (tw_arg){input->name, tensor_of(input), input->value};
     }
-    job->call = (tw_call){.size = sizeof job->call,
-                          .a = &job->a.tensor,
-                          .b = &job->b[0].tensor,
-                          .b2 = job->b_count == 2 ? &job->b[1].tensor : NULL,
-                          .epilogue = request->epilogue,
-                          .args = job->args,
-                          .arg_count = (size_t)job->input_count,
-                          .allocator = supply_memory,
-                          .allocator_context = job,
-                          .out_dtype = request->out_dtype};
+    for (int i = 0; i < INDEX_COUNT; i++)
+        TRY(place(&job->indices[i], device, error));
+    TRY(place(&job->outputs[0], device, error));
+    const tw_tensor *out = tensor_of(&job->outputs[0]);
+    job->call =
+        (tw_call){.size = sizeof job->call,
+                  .a = &job->a.tensor,
+                  .b = &job->b[0].tensor,
+                  .b2 = tensor_of(&job->b[1]),
+                  .out = out,
+                  .epilogue = request->epilogue,
+                  .args = job->args,
+                  .arg_count = (size_t)job->input_count,
+                  .allocator = supply_memory,
+                  .allocator_context = job,
+                  .out_dtype = request->out_dtype,
+                  .offsets = tensor_of(&job->indices[INDEX_OFFSETS]),
+                  .rows = tensor_of(&job->indices[INDEX_ROWS]),
+                  // A scatter needs a result, and result_describe binds the job to learn of that.
+                  .out_rows = out ? tensor_of(&job->indices[INDEX_OUT_ROWS]) : NULL};
     return TW_OK;
+}
+
+tw_status job_list_epilogue(Job *job, char **listing, tw_error *error) {
+    TRY(job_bind(job, TW_CPU, error));
+    return tw_explain(&job->call, NULL, TW_FORMAT_IR, listing, NULL, error);
 }
 
 tw_status job_run(Job *job, const tw_kernels *kernels, tw_error *error) {

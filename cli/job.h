@@ -7,7 +7,11 @@
 
 enum { MAX_OPERANDS = 64 };
 
-// Something that the epilogue names, or A or a B.
+// An output starts with this in every byte. It is NaN in every float dtype, so an element that was
+// never written shows.
+enum { UNWRITTEN = UINT8_MAX };
+
+// Something that the epilogue names, or A, a B or some indices.
 typedef struct {
     char *name;
     int axes;    // TW_AXIS bits
@@ -22,6 +26,7 @@ typedef struct {
     Operand a;
     Operand b[2];
     int b_count;
+    Operand indices[INDEX_COUNT]; // those that the call lacks have dtype 0
     Operand inputs[MAX_OPERANDS];
     int input_count;
     Operand outputs[MAX_OPERANDS]; // the main result first
@@ -37,11 +42,23 @@ typedef struct {
 tw_status job_create(const Request *request, Job **created, tw_error *error);
 void job_destroy(Job *job);
 
+// NULL if the job has none.
+static inline const Array *job_indices(const Job *job, Index index) {
+    return job->indices[index].array.dtype ? &job->indices[index].array : NULL;
+}
+
+// What --dtype gives for these indices, or TW_DTYPE_DEFAULT.
+tw_dtype job_index_dtype(const Job *job, Index index);
+
 // Makes a scalar a tensor of one element, which holds its value.
 tw_status operand_hold_value(Operand *scalar, tw_dtype dtype, tw_error *error);
 
 // Completes job->call. For a GPU, it copies there whatever has data.
 tw_status job_bind(Job *job, int device, tw_error *error);
+
+// The listing of `explain --ir`. It binds the job to the CPU, for which the library does not
+// transpose the epilogue. Give *listing to tw_free.
+tw_status job_list_epilogue(Job *job, char **listing, tw_error *error);
 
 // `kernels` may be NULL. The first run makes the outputs, and later ones reuse them.
 tw_status job_run(Job *job, const tw_kernels *kernels, tw_error *error);

@@ -98,6 +98,8 @@ double number_round(tw_dtype dtype, double value) {
         return value;
     if (dtype == TW_F32)
         return (float)value;
+    if (dtype == TW_BOOL)
+        return value != 0;
     if (dtype == TW_E8M0)
         return isnan(value)
                    ? value

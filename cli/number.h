@@ -25,7 +25,7 @@ tw_dtype number_type_find(const char *name, size_t length);
 // The distance from 1 to the next value.
 double number_epsilon(tw_dtype dtype);
 
-// To nearest even. fp8 and integers saturate, and NaN becomes integer 0.
+// To nearest even. fp8 and integers saturate, and NaN becomes integer 0. A bool is 1 for all but 0.
 double number_round(tw_dtype dtype, double value);
 
 void number_store(tw_dtype dtype, void *to, double value);

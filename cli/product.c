@@ -1,26 +1,38 @@
 // The reference product, and the bound on its error.
 #include "cli/product.h"
 
+#include "cli/routing.h"
 #include "cli/status.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-// A matrix seen as lines of K elements: A's rows, or B's columns.
+// A batch entry's part of a matrix, seen as lines of K elements: A's rows, or B's columns.
 typedef struct {
     const Array *array;
-    int64_t start;
-    int64_t count;
+    const Array *picks; // for a gathered A, the stored row that each line is
+    int64_t start;      // of the entry's first element in stored line 0
+    Span span;          // the entry's lines
     int64_t line_stride;
     int64_t k_stride;
 } Lines;
 
-static Lines lines_of(const Array *array, int64_t entry, bool are_columns) {
-    int across = array->rank - (are_columns ? 1 : 2);
-    int along = array->rank - (are_columns ? 2 : 1);
+static Lines lines_of(const Job *job, const Array *array, int64_t entry) {
+    bool is_a = array == &job->a.array;
+    int across = array->rank - (is_a ? 2 : 1);
+    int along = array->rank - (is_a ? 1 : 2);
     int64_t start = array->rank == 3 ? entry * array->strides[0] : 0;
-    return (Lines){array, start, array->shape[across], array->strides[across],
+    return (Lines){array,
+                   is_a ? job_indices(job, INDEX_ROWS) : NULL,
+                   start + routing_span(job, RAGGED_K, entry).start * array->strides[along],
+                   is_a ? routing_span(job, RAGGED_M, entry) : (Span){0, array->shape[across]},
+                   array->strides[across],
                    array->strides[along]};
+}
+
+static int64_t line_start(const Lines *lines, int64_t line) {
+    int64_t stored = lines->picks ? (int64_t)array_get(lines->picks, line) : line;
+    return lines->start + stored * lines->line_stride;
 }
 
 // The error of a sum of k products, as a fraction of the sum of their magnitudes.
@@ -63,17 +75,18 @@ static const double *table_for(tw_dtype dtype) {
     return table;
 }
 
-// The `count` adjacent elements from `offset`.
-static void decode_run(const Array *array, int64_t offset, int64_t count, double *values) {
+// The `count` elements from `offset` on, `stride` apart.
+static void decode_run(const Array *array, int64_t offset, int64_t stride, int64_t count,
+                       double *values) {
     const double *table = table_for(array->dtype);
     int size = number_size(array->dtype);
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = 0; i < count; i++, offset += stride) {
         if (size == 1)
-            values[i] = table[((const uint8_t *)array->data)[offset + i]];
+            values[i] = table[((const uint8_t *)array->data)[offset]];
         else if (size == 2)
-            values[i] = table[((const uint16_t *)array->data)[offset + i]];
+            values[i] = table[((const uint16_t *)array->data)[offset]];
         else
-            values[i] = array_get(array, offset + i);
+            values[i] = array_get(array, offset);
     }
 }
 
@@ -87,19 +100,21 @@ static void add_term(Total *total, double term) {
     total->magnitude += fabs(term);
 }
 
-// Adds the dot product of `vector` with each of the lines, walking them in memory's order.
+// Adds the dot product of `vector` with each of the lines, in memory's order if it can.
 static void multiply(const double *vector, int64_t k, Lines lines, double *run, Total *totals) {
-    if (lines.k_stride == 1) {
-        for (int64_t line = 0; line < lines.count; line++) {
-            decode_run(lines.array, lines.start + line * lines.line_stride, k, run);
+    int64_t first = lines.span.start;
+    int64_t count = lines.span.end - first;
+    if (lines.k_stride == 1 || lines.picks) {
+        for (int64_t line = 0; line < count; line++) {
+            decode_run(lines.array, line_start(&lines, first + line), lines.k_stride, k, run);
             for (int64_t i = 0; i < k; i++)
                 add_term(&totals[line], vector[i] * run[i]);
         }
         return;
     }
     for (int64_t i = 0; i < k; i++) {
-        decode_run(lines.array, lines.start + i * lines.k_stride, lines.count, run);
-        for (int64_t line = 0; line < lines.count; line++)
+        decode_run(lines.array, line_start(&lines, first) + i * lines.k_stride, 1, count, run);
+        for (int64_t line = 0; line < count; line++)
             add_term(&totals[line], vector[i] * run[line]);
     }
 }
@@ -113,25 +128,24 @@ static Interval bound(Total total, double relative) {
 }
 
 tw_status product_line(const Job *job, int b_index, Line line, Interval *sums, tw_error *error) {
-    const Array *a = &job->a.array;
-    Lines rows = lines_of(a, line.entry, false);
-    Lines columns = lines_of(&job->b[b_index].array, line.entry, true);
+    Lines rows = lines_of(job, &job->a.array, line.entry);
+    Lines columns = lines_of(job, &job->b[b_index].array, line.entry);
     Lines own = line.is_column ? columns : rows;
     Lines others = line.is_column ? rows : columns;
-    int64_t k = a->shape[a->rank - 1];
+    Span depth = routing_span(job, RAGGED_K, line.entry);
+    int64_t k = depth.end - depth.start;
+    int64_t count = others.span.end - others.span.start;
 
     double *vector = calloc((size_t)k + 1, sizeof *vector);
-    double *run = calloc((size_t)(k + others.count) + 1, sizeof *run);
-    Total *totals = calloc((size_t)others.count + 1, sizeof *totals);
+    double *run = calloc((size_t)(k + count) + 1, sizeof *run);
+    Total *totals = calloc((size_t)count + 1, sizeof *totals);
     bool allocated = vector && run && totals;
     if (allocated) {
-        for (int64_t i = 0; i < k; i++)
-            vector[i] =
-                array_get(own.array, own.start + line.index * own.line_stride + i * own.k_stride);
+        decode_run(own.array, line_start(&own, line.index), own.k_stride, k, vector);
         multiply(vector, k, others, run, totals);
         double relative = relative_error(job, k);
-        for (int64_t i = 0; i < others.count; i++)
-            sums[i] = bound(totals[i], relative);
+        for (int64_t i = 0; i < count; i++)
+            sums[others.span.start + i] = bound(totals[i], relative);
     }
     free(vector);
     free(run);

@@ -7,7 +7,10 @@
 // The next of a seeded sequence.
 uint64_t random_bits(uint64_t *state);
 
-// Floats are standard normal, and integers uniform over s8.
+// From 0 up to, but not including, 1.
+double random_uniform(uint64_t *state);
+
+// Floats are standard normal. Integers are uniform over s8, or over all of u8 or bool.
 void random_fill(Array *array, uint64_t *state);
 
 #endif

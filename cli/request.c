@@ -5,6 +5,7 @@
 #include "cli/status.h"
 #include "cli/values.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 enum {
@@ -34,10 +35,24 @@ static const Flag FLAGS[] = {
     {"-n", "N", SIZED, &VALUE_SIZE, FIELD(n), "columns of the result"},
     {"-k", "K", SIZED, &VALUE_SIZE, FIELD(k), "length of each dot product"},
     {"--batch", "B", SIZED, &VALUE_SIZE, FIELD(batch), "number of products"},
+    {"--groups", "G", SIZED, &VALUE_SIZE, FIELD(groups),
+     "cut the rows into G groups, each with its own B"},
+    {"--ragged", "SIZE", SIZED, &VALUE_RAGGED, FIELD(ragged),
+     "what the groups cut: m (default), or k for G results"},
+    {"--gather", "R", SIZED, &VALUE_ROWS, FIELD(gather), "pick the M rows from an A of R rows"},
+    {"--scatter", "R", SIZED | FORM_RUN_FILES, &VALUE_ROWS, FIELD(scatter),
+     "spread the M rows over a result of R rows"},
+    {"--offsets", "FILE", FORM_RUN_FILES, &VALUE_TEXT, FIELD(index_files[INDEX_OFFSETS]),
+     "the end of each group"},
+    {"--rows", "FILE", FORM_RUN_FILES, &VALUE_TEXT, FIELD(index_files[INDEX_ROWS]),
+     "the row of A that each row reads"},
+    {"--out-rows", "FILE", FORM_RUN_FILES, &VALUE_TEXT, FIELD(index_files[INDEX_OUT_ROWS]),
+     "the row of the result that each row goes to"},
     {"--dtype", "T", ALL | FORM_MICRO, &VALUE_ANY_DTYPE, 0,
      "of A and B: f64 f32 tf32 f16 bf16 (default) e4m3 e5m2 s8"},
     // The row above reads this one too.
-    {"--dtype", "NAME=T", ALL, &VALUE_ANY_DTYPE, 0, "of an operand of the epilogue, such as c=f32"},
+    {"--dtype", "NAME=T", ALL, &VALUE_ANY_DTYPE, 0,
+     "of another operand, such as c=f32 or rows=s64"},
     {"--out-dtype", "T", ALL, &VALUE_DTYPE, FIELD(out_dtype), "of the result: those, or s32"},
     {"--layout", "L", SIZED | TUNE | FORM_MICRO, &VALUE_LAYOUT, FIELD(layout),
      "nn (default) nt tn tt; nt is a[m,k] times w[n,k].T"},
@@ -184,6 +199,10 @@ static tw_status check_form(const Request *request, const bool given[], tw_error
         return WRONG_CALL(error, "micro has no epilogue, so --dtype takes no NAME=");
     if (request->options.arch && request->device == TW_CPU)
         return WRONG_CALL(error, "--arch names a GPU, so it cannot go with --device cpu");
+    if (request->form == FORM_RUN_FILES &&
+        !request->index_files[INDEX_OUT_ROWS] != (request->scatter == UNSET))
+        return WRONG_CALL(error, "a scatter needs both --out-rows FILE, which says where each row "
+                                 "goes, and --scatter R, the number of rows of the result");
     return request->form & SIZED ? check_sizes(request, error) : TW_OK;
 }
 
@@ -192,14 +211,20 @@ static tw_range if_varying(tw_range range) {
     return range.min < range.max ? range : (tw_range){0, 0};
 }
 
-tw_status request_parse(char **words, unsigned forms, Request *request, tw_error *error) {
+Request request_defaults(void) {
     const tw_range unset = {UNSET, UNSET};
-    *request = (Request){.m = unset, .n = unset, .k = unset, .batch = unset};
-    request->layout = "nn";
-    request->options.size = sizeof request->options;
-    request->device = UNSET;
-    request->format = TW_FORMAT_CUDA;
+    Request request = {.m = unset, .n = unset, .k = unset, .batch = unset, .groups = unset};
+    request.gather = UNSET;
+    request.scatter = UNSET;
+    request.layout = "nn";
+    request.options.size = sizeof request.options;
+    request.device = UNSET;
+    request.format = TW_FORMAT_CUDA;
+    return request;
+}
 
+tw_status request_parse(char **words, unsigned forms, Request *request, tw_error *error) {
+    *request = request_defaults();
     bool given[COUNT(FLAGS)] = {false};
     bool only_files = false;
     for (; *words && !request->help; words++) {
@@ -218,13 +243,58 @@ tw_status request_parse(char **words, unsigned forms, Request *request, tw_error
     request->options.m = if_varying(request->m);
     request->options.n = if_varying(request->n);
     request->options.k = if_varying(request->k);
-    request->options.batch = if_varying(request->batch);
+    request->options.batch = if_varying(request_batch(request));
     return request->help ? TW_OK : check_form(request, given, error);
 }
 
 bool request_is_for_a_set(const Request *request) {
     const tw_options *options = &request->options;
     return options->m.max || options->n.max || options->k.max || options->batch.max;
+}
+
+tw_status request_check_routing(const Request *request, tw_error *error) {
+    const bool has_groups = request->groups.min != UNSET;
+    const tw_range batch = request->batch;
+    if (has_groups && batch.min != UNSET && (batch.min != 1 || batch.max != 1))
+        return WRONG_CALL(error, "--groups takes the place of --batch, so give only one of them");
+    if (request->groups.min == 0)
+        return WRONG_CALL(error, "--groups must be 1 or more; leave it out for a plain product");
+    if (request->ragged && !has_groups)
+        return WRONG_CALL(error, "--ragged says which size the groups cut, so it needs --groups");
+    if (request->gather == 0 && request->m.max > 0)
+        return WRONG_CALL(error, "--gather is 0, but A needs a row for the product to read");
+    return TW_OK;
+}
+
+Ragged request_ragged(const Request *request) {
+    if (request->groups.min == UNSET)
+        return RAGGED_NONE;
+    return request->ragged ? request->ragged : RAGGED_M;
+}
+
+bool request_has_indices(const Request *request, Index index) {
+    const int64_t sizes[INDEX_COUNT] = {request->groups.min, request->gather, request->scatter};
+    return request->index_files[index] || sizes[index] != UNSET;
+}
+
+tw_range request_batch(const Request *request) {
+    return request_ragged(request) ? request->groups : request->batch;
+}
+
+void request_print_sizes(const Request *request, const char *times) {
+    const int64_t batch = request_batch(request).max;
+    const Ragged ragged = request_ragged(request);
+    if (ragged)
+        printf("%" PRId64 " group%s along %c of ", batch, batch == 1 ? "" : "s",
+               ragged == RAGGED_K ? 'k' : 'm');
+    else if (batch != UNSET && batch != 1)
+        printf("%" PRId64 " of ", batch);
+    printf("%" PRId64 "%s%" PRId64 "%s%" PRId64, request->m.max, times, request->n.max, times,
+           request->k.max);
+    if (request->gather != UNSET)
+        printf(" from %" PRId64 " rows", request->gather);
+    if (request->scatter != UNSET)
+        printf(" into %" PRId64 " rows", request->scatter);
 }
 
 tw_dtype request_dtype(const Request *request, int factor) {

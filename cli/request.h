@@ -21,6 +21,12 @@ typedef enum {
 
 enum { MAX_FILES = 3, MAX_ASSIGNMENTS = 64, ARCHES_SIZE = 256, UNSET = -1 };
 
+// The tensors of indices that a call may have.
+typedef enum { INDEX_OFFSETS, INDEX_ROWS, INDEX_OUT_ROWS, INDEX_COUNT } Index;
+
+// The size that groups cut.
+typedef enum { RAGGED_NONE, RAGGED_M, RAGGED_K } Ragged;
+
 // An --arg NAME=VALUE, or a --dtype NAME=VALUE.
 typedef struct {
     const char *name; // not ended by a NUL
@@ -37,6 +43,11 @@ typedef struct {
     tw_range n;
     tw_range k;
     tw_range batch;
+    tw_range groups;
+    Ragged ragged;   // as it was given; request_ragged has the default
+    int64_t gather;  // A's rows, or UNSET
+    int64_t scatter; // the result's rows, or UNSET
+    const char *index_files[INDEX_COUNT];
     tw_dtype dtypes[2]; // of A and B
     tw_dtype out_dtype;
     const char *layout;
@@ -60,12 +71,30 @@ typedef struct {
     bool help;
 } Request;
 
+// What an empty command line asks for.
+Request request_defaults(void);
+
 // Reads the words after the subcommand, which may take any of `forms`.
 tw_status request_parse(char **words, unsigned forms, Request *request, tw_error *error);
 void request_print_flags(unsigned forms);
 
 // Whether it asks for a set of kernels, and not just for one product.
 bool request_is_for_a_set(const Request *request);
+
+// Refuses groups, a gather or a scatter that do not go with the rest of the sizes.
+tw_status request_check_routing(const Request *request, tw_error *error);
+
+// What --groups cuts, or RAGGED_NONE without it.
+Ragged request_ragged(const Request *request);
+
+// Whether a flag asks for these indices.
+bool request_has_indices(const Request *request, Index index);
+
+// The range of the groups if there are any, since they act as the batch, and else of the batch.
+tw_range request_batch(const Request *request);
+
+// Prints the sizes for a person, as in "8 groups along m of 512x64x64". `times` parts them.
+void request_print_sizes(const Request *request, const char *times);
 
 // Of A (0) or B (1), where no file decides it.
 tw_dtype request_dtype(const Request *request, int factor);

@@ -4,6 +4,7 @@
 #include "cli/json.h"
 #include "cli/npy.h"
 #include "cli/output.h"
+#include "cli/result.h"
 #include "cli/status.h"
 #include "cli/values.h"
 
@@ -77,6 +78,20 @@ static tw_status load_inputs(Job *job, bool *a_is_untyped, tw_error *error) {
             TRY(operand_hold_value(input, dtype, error));
     }
     return TW_OK;
+}
+
+static tw_status load_routing(Job *job, tw_error *error) {
+    const Request *request = job->request;
+    bool ignored = false;
+    for (Index index = 0; index < INDEX_COUNT; index++)
+        if (request->index_files[index])
+            TRY(load_as(request->index_files[index], job_index_dtype(job, index),
+                        &job->indices[index].array, &ignored, error));
+    if (request->scatter == UNSET)
+        return TW_OK;
+    // The rows that nothing is scattered to stay zero.
+    TRY(result_describe(job, error));
+    return array_allocate_filled(&job->outputs[0].array, 0, error);
 }
 
 // ---- Outputs ----
@@ -183,6 +198,7 @@ static void report(const Job *job, const Destinations *destinations) {
 static tw_status run_job(Job *job, Destinations *destinations, tw_error *error) {
     TRY(check_arguments(job, error));
     TRY(load_inputs(job, &destinations->keep_untyped, error));
+    TRY(load_routing(job, error));
     TRY(device_open(job->request->device, error));
     TRY(job_bind(job, job->request->device, error));
     TRY(job_run(job, NULL, error));

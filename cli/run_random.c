@@ -90,9 +90,15 @@ static tw_status measure(Trial *trial, tw_error *error) {
 
 // ---- The report ----
 
+// Groups share out M or K, so together they are one product's work.
+static int64_t batch_of(const Trial *trial) {
+    return trial->sizes.batch == UNSET || request_ragged(trial->job->request) ? 1
+                                                                              : trial->sizes.batch;
+}
+
 static double flops_of(const Trial *trial) {
     Sizes sizes = trial->sizes;
-    double products = (double)(sizes.batch == UNSET ? 1 : sizes.batch) * trial->job->b_count;
+    double products = (double)batch_of(trial) * trial->job->b_count;
     return 2 * products * (double)sizes.m * (double)sizes.n * (double)sizes.k;
 }
 
@@ -106,7 +112,15 @@ static void report_json(const Trial *trial) {
     json_add_number("m", (double)trial->sizes.m);
     json_add_number("n", (double)trial->sizes.n);
     json_add_number("k", (double)trial->sizes.k);
-    json_add_number("batch", trial->sizes.batch == UNSET ? 1 : (double)trial->sizes.batch);
+    json_add_number("batch", (double)batch_of(trial));
+    if (request_ragged(request)) {
+        json_add_number("groups", (double)trial->sizes.batch);
+        json_add_string("ragged", request_ragged(request) == RAGGED_K ? "k" : "m");
+    }
+    if (request->gather != UNSET)
+        json_add_number("gather", (double)request->gather);
+    if (request->scatter != UNSET)
+        json_add_number("scatter", (double)request->scatter);
     json_add_string("dtype", NUMBER_TYPES[job->a.array.dtype].name);
     json_add_string("out_dtype", NUMBER_TYPES[job->outputs[0].array.dtype].name);
     json_add_string("layout", request->layout);
@@ -125,12 +139,9 @@ static void report_json(const Trial *trial) {
 
 static void report_problem(const Trial *trial) {
     const Job *job = trial->job;
-    Sizes sizes = trial->sizes;
     printf("problem   ");
-    if (sizes.batch != UNSET)
-        printf("%" PRId64 " of ", sizes.batch);
-    printf("%" PRId64 " x %" PRId64 " x %" PRId64 ", %s", sizes.m, sizes.n, sizes.k,
-           NUMBER_TYPES[job->a.array.dtype].name);
+    request_print_sizes(job->request, " x ");
+    printf(", %s", NUMBER_TYPES[job->a.array.dtype].name);
     if (job->b[0].array.dtype != job->a.array.dtype)
         printf(" by %s", NUMBER_TYPES[job->b[0].array.dtype].name);
     printf(" to %s, %s\n", NUMBER_TYPES[job->outputs[0].array.dtype].name, job->request->layout);

@@ -1,16 +1,18 @@
-// Makes up a job's inputs from -m, -n, -k and --batch: their shapes, dtypes and random values.
+// Makes up a job's inputs from -m, -n, -k and their kin: their shapes, dtypes and random values.
 #include "cli/sizes.h"
 
 #include "cli/random.h"
+#include "cli/result.h"
+#include "cli/routing.h"
 #include "cli/status.h"
 #include "cli/values.h"
 
 Sizes job_smallest_sizes(const Request *request) {
-    return (Sizes){request->batch.min, request->m.min, request->n.min, request->k.min};
+    return (Sizes){request_batch(request).min, request->m.min, request->n.min, request->k.min};
 }
 
 Sizes job_largest_sizes(const Request *request) {
-    return (Sizes){request->batch.max, request->m.max, request->n.max, request->k.max};
+    return (Sizes){request_batch(request).max, request->m.max, request->n.max, request->k.max};
 }
 
 // Leaves out any dimension that is UNSET.
@@ -50,25 +52,43 @@ static tw_status describe_input(const Job *job, Operand *input, Sizes sizes, uin
     }
     bool has_m = input->axes & TW_AXIS_M;
     bool has_n = input->axes & TW_AXIS_N;
-    const int64_t shape[] = {has_m && has_n ? sizes.batch : UNSET, has_m ? sizes.m : UNSET,
+    // A batch shares its vectors, but each group has its own bias[n], as an expert does.
+    const Ragged ragged = request_ragged(job->request);
+    const bool is_batched = has_n && (has_m ? ragged != RAGGED_M : ragged != RAGGED_NONE);
+    const int64_t shape[] = {is_batched ? sizes.batch : UNSET, has_m ? sizes.m : UNSET,
                              has_n ? sizes.n : UNSET};
     return describe_array(&input->array, own ? own : operand_dtype(job->a.array.dtype), shape, 'n',
                           error);
+}
+
+static tw_status describe_indices(Job *job, Sizes sizes, tw_error *error) {
+    for (Index index = 0; index < INDEX_COUNT; index++) {
+        const tw_dtype own = job_index_dtype(job, index);
+        const int64_t shape[] = {UNSET, UNSET, index == INDEX_OFFSETS ? sizes.batch : sizes.m};
+        if (request_has_indices(job->request, index))
+            TRY(describe_array(&job->indices[index].array, own ? own : TW_S32, shape, 'n', error));
+    }
+    return TW_OK;
 }
 
 tw_status job_describe(Job *job, Sizes sizes, tw_error *error) {
     const Request *request = job->request;
     tw_dtype a_dtype = request_dtype(request, 0);
     tw_dtype b_dtype = request_dtype(request, 1);
-    const int64_t a_shape[] = {sizes.batch, sizes.m, sizes.k};
-    const int64_t b_shape[] = {sizes.batch, sizes.k, sizes.n};
+    TRY(request_check_routing(request, error));
+    // Groups lie end to end along the size that they cut, so whatever has that size has no batch.
+    const Ragged ragged = request_ragged(request);
+    const int64_t a_shape[] = {ragged ? UNSET : sizes.batch,
+                               request->gather != UNSET ? request->gather : sizes.m, sizes.k};
+    const int64_t b_shape[] = {ragged == RAGGED_K ? UNSET : sizes.batch, sizes.k, sizes.n};
     TRY(describe_array(&job->a.array, a_dtype, a_shape, request->layout[0], error));
     for (int i = 0; i < job->b_count; i++)
         TRY(describe_array(&job->b[i].array, b_dtype, b_shape, request->layout[1], error));
     uint64_t random = request->seed;
     for (int i = 0; i < job->input_count; i++)
         TRY(describe_input(job, &job->inputs[i], sizes, &random, error));
-    return TW_OK;
+    TRY(describe_indices(job, sizes, error));
+    return request->scatter != UNSET ? result_describe(job, error) : TW_OK;
 }
 
 static tw_status fill_operands(Operand *operands, int count, uint64_t *random, tw_error *error) {
@@ -89,7 +109,10 @@ tw_status job_fill_random(Job *job, tw_error *error) {
     uint64_t random = job->request->seed;
     TRY(fill_operands(&job->a, 1, &random, error));
     TRY(fill_operands(job->b, job->b_count, &random, error));
-    return fill_operands(job->inputs, job->input_count, &random, error);
+    TRY(fill_operands(job->inputs, job->input_count, &random, error));
+    if (job->outputs[0].array.dtype)
+        TRY(array_allocate_filled(&job->outputs[0].array, UNWRITTEN, error));
+    return routing_fill(job, error);
 }
 
 tw_status job_create_without_data(const Request *request, Job **created, tw_error *error) {

@@ -5,7 +5,7 @@
 #include "cli/job.h"
 
 typedef struct {
-    int64_t batch; // UNSET for none
+    int64_t batch; // or the groups; UNSET for neither
     int64_t m;
     int64_t n;
     int64_t k;
@@ -14,7 +14,8 @@ typedef struct {
 Sizes job_smallest_sizes(const Request *request);
 Sizes job_largest_sizes(const Request *request);
 
-// Gives each input a dtype and a shape but no data, or else a value.
+// Gives each input a dtype and a shape but no data, or else a value. So too a result that is
+// scattered to.
 tw_status job_describe(Job *job, Sizes sizes, tw_error *error);
 
 // Gives random data to the inputs that have been described.

@@ -5,7 +5,6 @@
 #include "cli/tune_call.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <math.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -67,10 +66,8 @@ static void show_shape(const Progress *progress) {
         fputs(CLEAR_LINE, stderr);
     printf("[%zu/%zu] %s%s", progress->index + 1, progress->shapes->count,
            request->name ? request->name : "", request->name ? ", " : "");
-    if (request->batch.max != UNSET && request->batch.max != 1)
-        printf("%" PRId64 " of ", request->batch.max);
-    printf("%" PRId64 "x%" PRId64 "x%" PRId64 " %s", request->m.max, request->n.max, request->k.max,
-           NUMBER_TYPES[request_dtype(request, 0)].name);
+    request_print_sizes(request, "x");
+    printf(" %s", NUMBER_TYPES[request_dtype(request, 0)].name);
     if (request->out_dtype)
         printf(" to %s", NUMBER_TYPES[request->out_dtype].name);
     printf(" %s", request->layout);

@@ -1,6 +1,7 @@
 // Describes a row of a shapes file as a call, with its strides, and has the library tune that.
 #include "cli/tune_call.h"
 
+#include "cli/result.h"
 #include "cli/sizes.h"
 #include "cli/status.h"
 
@@ -25,23 +26,12 @@ static tw_status restride(Array *array, bool by_columns, int64_t pitch, bool sha
 }
 
 // The library makes a result dense and row-major, so any other has to be described to it.
-static tw_status describe_result(const Shape *shape, Job *job, tw_error *error) {
-    Operand *out = &job->outputs[0];
-    const Array *a = &job->a.array;
-    // A dtype that no factor may have has no result. The library refuses that call later.
-    const tw_dtype result = NUMBER_TYPES[a->dtype].result;
-    const tw_dtype usual = result ? result : a->dtype;
-    out->array = *a;
-    out->array.dtype = shape->request.out_dtype ? shape->request.out_dtype : usual;
-    out->array.shape[a->rank - 1] = shape->request.n.max;
-    out->tensor = (tw_tensor){NULL,
-                              out->array.dtype,
-                              a->rank,
-                              out->array.shape,
-                              out->array.strides,
-                              shape->request.device};
-    job->call.out = &out->tensor;
-    return restride(&out->array, shape->out_by_columns, shape->pitches[2].max, false, "ldd", error);
+static tw_status restride_result(const Shape *shape, Job *job, tw_error *error) {
+    if (!shape->out_by_columns && shape->pitches[2].max == 0)
+        return TW_OK;
+    TRY(result_describe(job, error));
+    return restride(&job->outputs[0].array, shape->out_by_columns, shape->pitches[2].max, false,
+                    "ldd", error);
 }
 
 static tw_status describe(const Shape *shape, Job *job, tw_error *error) {
@@ -52,9 +42,8 @@ static tw_status describe(const Shape *shape, Job *job, tw_error *error) {
     for (int i = 0; i < job->b_count; i++)
         TRY(restride(&job->b[i].array, request->layout[1] == 't', shape->pitches[1].max,
                      shape->shared[1], "ldb", error));
-    TRY(job_bind(job, request->device, error));
-    return shape->out_by_columns || shape->pitches[2].max > 0 ? describe_result(shape, job, error)
-                                                              : TW_OK;
+    TRY(restride_result(shape, job, error));
+    return job_bind(job, request->device, error);
 }
 
 tw_status tune_shape(const Shape *shape, tw_tuning *tuning, tw_error *error) {

@@ -73,7 +73,7 @@ static bool read_count(const char *text, void *field) {
     return valid;
 }
 
-static bool read_seed(const char *text, void *field) {
+static bool read_whole(const char *text, void *field) {
     return read_integer(text, 0, INT64_MAX, field);
 }
 
@@ -138,6 +138,13 @@ static bool read_layout(const char *text, void *field) {
     // Not in capitals, which cuBLAS uses for other layouts.
     int index = find_word(text, LAYOUTS, COUNT(LAYOUTS));
     return index >= 0 && strcmp(text, LAYOUTS[index]) == 0 && read_text(text, field);
+}
+
+static bool read_ragged(const char *text, void *field) {
+    static const char *const SIZES[] = {[RAGGED_M] = "m", [RAGGED_K] = "k"};
+    const int ragged = find_word(text, SIZES, COUNT(SIZES));
+    *(Ragged *)field = ragged < 0 ? RAGGED_NONE : (Ragged)ragged;
+    return ragged >= 0;
 }
 
 static bool read_precision(const char *text, void *field) {
@@ -206,14 +213,17 @@ const ValueKind VALUE_SWITCH = {read_switch, NULL};
 const ValueKind VALUE_OPTION_ON = {read_option_on, NULL};
 const ValueKind VALUE_TEXT = {read_text, "a value"};
 const ValueKind VALUE_SIZE = {read_size, "a size such as 4096, or a rising range such as 1..8192"};
+const ValueKind VALUE_ROWS = {read_whole, "a number of rows such as 4096"};
+const ValueKind VALUE_RAGGED = {read_ragged, "m or k"};
 const ValueKind VALUE_COUNT = {read_count, "a whole number, 1 or more"};
-const ValueKind VALUE_SEED = {read_seed, "a whole number, 0 or more"};
+const ValueKind VALUE_SEED = {read_whole, "a whole number, 0 or more"};
 const ValueKind VALUE_LIMIT = {read_limit, "a number of bytes such as 0, 65536 or 32M"};
 const ValueKind VALUE_ALIGNMENT = {read_alignment, "a power of two such as 16"};
-const ValueKind VALUE_DTYPE = {read_dtype, DTYPE_NAMES("or")};
-const ValueKind VALUE_DTYPES = {read_dtypes, DTYPE_NAMES("or") ", or a pair such as e4m3,e5m2"};
+const ValueKind VALUE_DTYPE = {read_dtype, "a dtype such as f32, f16, bf16, e4m3 or s32"};
+const ValueKind VALUE_DTYPES = {read_dtypes, "a dtype such as bf16, or a pair such as e4m3,e5m2"};
 const ValueKind VALUE_ANY_DTYPE = {
-    read_any_dtype, DTYPE_NAMES("or") ", a pair such as e4m3,e5m2, or an operand's, as in c=f32"};
+    read_any_dtype, "a dtype such as bf16, a pair such as e4m3,e5m2, or an operand's (" DTYPE_NAMES(
+                        "or") "), as in c=f32"};
 const ValueKind VALUE_TILE = {read_tile, "rows, columns and depth, such as 128x64x32"};
 const ValueKind VALUE_GRID = {read_grid, "rows and columns, such as 2x2"};
 const ValueKind VALUE_LAYOUT = {read_layout, "nn, nt, tn or tt (cuBLAS's TN is nt)"};

@@ -13,6 +13,8 @@ extern const ValueKind VALUE_SWITCH;     // bool
 extern const ValueKind VALUE_OPTION_ON;  // int32_t
 extern const ValueKind VALUE_TEXT;       // const char *
 extern const ValueKind VALUE_SIZE;       // tw_range
+extern const ValueKind VALUE_ROWS;       // int64_t
+extern const ValueKind VALUE_RAGGED;     // Ragged
 extern const ValueKind VALUE_COUNT;      // int32_t
 extern const ValueKind VALUE_SEED;       // uint64_t
 extern const ValueKind VALUE_LIMIT;      // size_t

@@ -5,8 +5,7 @@
 #include <string.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    const tw_range unset = {UNSET, UNSET};
-    const Request defaults = {.m = unset, .n = unset, .k = unset, .batch = unset, .layout = "nn"};
+    const Request defaults = request_defaults();
     Shapes shapes;
     tw_error error = {{0}};
     FILE *notes = fopen("/dev/null", "w");
@@ -18,6 +17,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         const Request *row = &shapes.all[i].request;
         require(row->m.min >= 0 && row->n.min >= 0 && row->k.min >= 0);
         require(row->m.min == row->m.max && row->n.min == row->n.max && row->k.min == row->k.max);
+        require(row->groups.min == row->groups.max && row->ragged <= RAGGED_K);
+        require(row->gather >= UNSET && row->scatter >= UNSET);
         require(strspn(row->layout, "nt") == 2 && !row->layout[2]);
         require(!row->epilogue || strlen(row->epilogue) <= size);
         require(i == 0 || shapes.all[i].line > shapes.all[i - 1].line);

@@ -99,6 +99,29 @@ def test_an_operand_has_its_own_dtype(on_device):
     assert np.array_equal(np.load("d.npy"), product + 257 + 2)
 
 
+def test_operands_of_dtypes_that_are_only_read(on_device):
+    problem = ["--epilogue", "where(keep[m,n], acc * s[n], u[m] + big[n])", *on_device]
+    dtypes = ["--dtype=keep=bool", "--dtype=s=e8m0", "--dtype=u=u8", "--dtype=big=int64"]
+    assert report("run", *SIZES, *problem, *dtypes, "--dtype=f32")["ok"]
+
+    product = save("a.npy", (2, 4)) @ save("b.npy", (4, 3))
+    operands = {
+        "keep": np.array([[True, False, True], [False, True, False]]),
+        "s": np.array([0.25, 1, 8], ml_dtypes.float8_e8m0fnu),
+        "u": np.array([255, 128], "u1"),
+        "big": np.array([-5, 2**20, 0], ">i8"),
+    }
+    keep, s, u, big = operands.values()
+    expected = np.where(keep, product * s.astype("f8"), u[:, None] + big)
+    values = [f"--arg={name}={name}.npy" for name in operands]
+    # As in NumPy, any value but 0 is true.
+    for mask, flags in ((keep, []), (keep * -0.25, ["--dtype=keep=bool"])):
+        for name, array in (operands | {"keep": mask}).items():
+            np.save(name, array)
+        command(*FILES, *problem, *values, "--dtype=s=e8m0", *flags)
+        np.testing.assert_array_equal(np.load("d.npy"), expected)
+
+
 @pytest.mark.host
 def test_mistakes_in_an_operands_dtype():
     words = ["explain", *SIZES, "--epilogue", "y[m,n] = acc + c[m,n]; y", "--dtype"]
@@ -119,6 +142,20 @@ def test_mistakes_in_an_operands_dtype():
         (["run", *SIZES, "--dtype"], "--dtype needs"),
         (["run", *SIZES, "--dtype", "f8"], "e4m3"),
         (["run", *SIZES, "--dtype", "s32"], "s32"),
+        (["run", *SIZES, "--dtype", "u8"], "'a' and 'b' are u8; they may be f64"),
+        (["run", *SIZES, "--out-dtype", "bool"], "bool, which can be read but not written"),
+        (["run", *SIZES, "--groups", "4", "--batch", "2"], "--groups takes the place of --batch"),
+        (["run", *SIZES, "--groups", "0..4"], "--groups must be 1 or more"),
+        (["run", *SIZES, "--ragged", "k"], "needs --groups"),
+        (["run", *SIZES, "--groups", "4", "--ragged", "n"], "m or k, not 'n'"),
+        (["run", *SIZES, "--gather", "0"], "--gather is 0"),
+        (["run", *SIZES, "--scatter", "1..8"], "--scatter takes a number of rows"),
+        (["run", *SIZES, "--gather", "9", "--dtype", "rows=f32"], "must be s32 or s64"),
+        (["run", *SIZES, "--dtype", "rows=s64"], "--dtype rows"),
+        (["run", *SIZES, "--offsets", "ends.npy"], "--offsets does not apply"),
+        ([*FILES, "--groups", "4"], "--groups does not apply"),
+        ([*FILES, "--out-rows", "slot.npy"], "--scatter R"),
+        ([*FILES, "--scatter", "9"], "--out-rows FILE"),
         (["run", *SIZES, "--layout", "TN"], "cuBLAS"),
         (["run", *SIZES, "--json=1"], "takes no value"),
         (["run", *SIZES, "-m", "-4"], "not '-4'"),
@@ -187,6 +224,30 @@ def test_random_inputs_pass_the_check(on_device, options, epilogue):
     assert result["epilogue"] == epilogue
 
 
+EVERY_OUTPUT = "y = acc * p[m] + bias[n] + c[m,n]; r[m] = sum(y); d[n] = sum(y); t[] = max(y); y"
+
+
+@pytest.mark.parametrize(
+    ("options", "epilogue", "elements"),
+    [
+        ("--groups 11 --gather 30 --scatter 150", EVERY_OUTPUT, 150 * 40 + 70 + 11 * 41),
+        ("--groups 3 --ragged k --layout tn --dtype offsets=s64", EVERY_OUTPUT, 3 * 2911),
+        ("--batch 2 --layout tn --gather 200 --scatter 9", "f16(acc * acc2)", 2 * 9 * 40),
+        ("--groups 1..5 --max-kernels 1", "acc + bias[n]", 2 * 70 * 40),
+    ],
+    ids=["rows", "k", "no groups", "a range"],
+)
+def test_random_routing_passes_the_check(on_device, options, epilogue, elements):
+    result = report("run", *SIZES, *on_device, *options.split(), "--epilogue", epilogue)
+    assert result["ok"]
+    assert result["checked"] == result["elements"] == elements
+    assert result["out_dtype"] == ("f16" if "f16" in epilogue else "bf16")
+    assert ("groups" in result) == ("--groups" in options)
+    products = 1 if "groups" in result else 4
+    flops = result["tflops"] * result["time_us"] * 1e6
+    assert flops == pytest.approx(products * 2 * 70 * 40 * 72, rel=1e-3)
+
+
 def test_the_text_report(on_device):
     text = command("run", *SIZES, *on_device).stdout.decode()
     assert "70 x 40 x 72, bf16 to bf16, nn" in text
@@ -218,6 +279,33 @@ def test_files_with_every_kind_of_operand(on_device):
     np.testing.assert_array_equal(np.load("d.npy"), y - a @ up + beta * c)
     np.testing.assert_array_equal(np.load("d.y.npy"), y)
     np.testing.assert_array_equal(np.load("sums.npy"), y.sum(-1))
+
+
+def test_files_with_groups_a_gather_and_a_scatter(on_device):
+    a, b, bias = save("a.npy", (5, 16)), save("b.npy", (3, 16, 8)), save("bias.npy", (3, 8))
+    rows, slots = np.array([4, 0, 0, 2, 1, 3]), np.array([7, 2, -1, 0, 5, 1], "i4")
+    for name, array in {"ends": np.int32([2, 2, 5]), "rows": rows, "slots": slots}.items():
+        np.save(name, array)
+    routing = ["--offsets=ends.npy", "--rows=rows.npy", "--out-rows=slots.npy", "--scatter=9"]
+    command(*FILES, *routing, "--epilogue", "acc + bias[n]", "--arg=bias=bias.npy", *on_device)
+    expected = np.zeros((9, 8), "f4")
+    for row, group in {0: 0, 1: 0, 3: 2, 4: 2}.items():
+        expected[slots[row]] = a[rows[row]] @ b[group] + bias[group]
+    np.testing.assert_array_equal(np.load("d.npy"), expected, strict=True)
+
+
+@pytest.mark.host
+def test_files_with_a_ragged_k_and_with_bad_offsets():
+    a, b = save("a.npy", (2, 9)), save("b.npy", (9, 4))
+    np.save("ends.npy", [3, 3, 9])
+    np.save("slots.npy", [1, 0])
+    words = [*FILES, "--offsets", "ends.npy", "--device", "cpu"]
+    command(*words, "--out-rows", "slots.npy", "--scatter", 2)
+    expected = np.stack([a[::-1, part] @ b[part] for part in (slice(3), slice(0), slice(3, 9))])
+    np.testing.assert_array_equal(np.load("d.npy"), expected)
+    np.save("ends.npy", [3, 2, 9])
+    assert "offsets" in refusal(*words)
+    np.testing.assert_array_equal(np.load("d.npy"), expected)
 
 
 @pytest.mark.parametrize(
@@ -281,7 +369,7 @@ def test_pipes():
         (lambda data: b"1,2\n3,4\n5,6\n", "not a .npy file"),
         (lambda data: b"PK\3\4" + data, ".npz"),
         (lambda data: data.replace(b"NUMPY\1", b"NUMPY\4"), "version is 4"),
-        (lambda data: data.replace(b"<f4", b"<i8"), "'<i8'"),
+        (lambda data: data.replace(b"<f4", b"<c8"), "'<c8'"),
         (lambda data: data.replace(b"'<f4'", b"[(1)]"), "plain array"),
         (lambda data: data.replace(b"(3, 4)", b"(-3,4)"), "header is damaged"),
         (lambda data: data.replace(b"4), }" + b" " * 30, b"9" * 31 + b"), }"), "impossibly large"),

@@ -46,6 +46,19 @@ def test_flags_fill_empty_cells():
     ]
 
 
+def test_groups_gathers_and_scatters():
+    content = b"""batch;m;n;k;Groups;Ragged;gather;scatter;ldd
+        1;512;64;32;8;;1.024;4.096;72
+        ;64;64;512;1;K
+        2;16;8;8;;;;0
+    """
+    assert rows(content) == [
+        "[1/3] 8 groups along m of 512x64x32 from 1024 rows into 4096 rows bf16 nn",
+        "[2/3] 1 group along k of 64x64x512 bf16 nn",
+        "[3/3] 2 of 16x8x8 into 0 rows bf16 nn",
+    ]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -62,6 +75,9 @@ def test_flags_fill_empty_cells():
         ("m,n,k\n1..8,2,3\n", "not '1..8'"),
         ("m,n,k\n-1,2,3\n", "not '-1'"),
         ("m,n,k,dtype\n1,2,3,bf17\n", "line 2: dtype takes"),
+        ("m,n,k,batch,groups\n4,2,3,2,8\n", "line 2: --groups takes the place of --batch"),
+        ("m,n,k,groups\n4,2,3,1..8\n", "line 2: groups takes a whole number"),
+        ("m,n,k,ragged\n4,2,3,k\n", "line 2: --ragged says"),
         ("m,n,k,lda\n4,2,3,2\n", "line 2: lda is 2"),
         ('m,n,k,epilogue\n1,2,3,"y = acc\ny"\n1,2,3,gleu(acc)\n', "line 4: "),
         ('m,n,k,epilogue\n1,2,3,"acc\n', "line 2: a quote is never closed"),
