@@ -13,9 +13,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define COLUMNS                                                                      \
+// New columns go last, so that a row of a plain product also suits a log that an older version
+// began.
+#define PLAIN_COLUMNS                                                                \
     "batch,m,n,k,dtype,out,layout,epilogue,out_layout,lda,ldb,ldd,shared,precision," \
-    "batch_invariant,fast_accum,max_sms,workspace_limit\n"
+    "batch_invariant,fast_accum,max_sms,workspace_limit"
+#define COLUMNS PLAIN_COLUMNS ",groups,ragged,gather,scatter\n"
 
 enum { MATRIX_A, MATRIX_B, MATRIX_OUT, MATRIX_COUNT };
 
@@ -50,8 +53,19 @@ static Storage storage_of(const Problem *problem, int matrix) {
     return storage;
 }
 
+// The groups of a grouped product are counted apart from the batch.
+static int64_t batch_of(const Call *call) {
+    return call->ragged ? 1 : call_batches(call);
+}
+
+static char ragged_letter(const Call *call) {
+    return call->ragged == RAGGED_K ? 'k' : 'm';
+}
+
+// Groups share out A, and along K they share out B too, so there a stride of 0 says nothing.
 static bool is_shared(const Call *call, const View *view) {
-    return call->batch_rank > 0 && distinct_entries(call, view) == 1;
+    const bool is_cut = call->ragged == RAGGED_K || (call->ragged && view == call_factor(call, 0));
+    return !is_cut && call->batch_rank > 0 && distinct_entries(call, view) == 1;
 }
 
 static const char *shared_text(const Call *call) {
@@ -109,6 +123,16 @@ static void add_options(const Request *request, const tw_options *options, Text 
         key->data[key->size - 1] = '\n';
 }
 
+// A plain product adds nothing here, so the records of older versions still match.
+static void add_routing(const Call *call, Text *key) {
+    if (call->ragged)
+        text_printf(key, " groups=%" PRId64 " ragged=%c", call_batches(call), ragged_letter(call));
+    if (call_extra(call, TENSOR_ROWS))
+        text_printf(key, " gather=%" PRId64, call->source_rows);
+    if (call_extra(call, TENSOR_OUT_ROWS))
+        text_printf(key, " scatter=%" PRId64, call->target_rows);
+}
+
 void record_key(const Request *request, const tw_options *options, const Gpu *gpu, Text *key) {
     const Problem *problem = &request->problem;
     const Call *call = &problem->call;
@@ -118,10 +142,11 @@ void record_key(const Request *request, const tw_options *options, const Gpu *gp
     record_add_name("gpu", key);
     text_printf(key, "%s, %s, %d SMs\n", gpu->name, gpu->arch, gpu->sms);
     record_add_name("problem", key);
-    text_printf(key,
-                "m=%" PRId64 " n=%" PRId64 " k=%" PRId64 " batch=%" PRId64 "%s%s dtype=", call->m,
-                call->n, call->k, call_batches(call), *shared_text(call) ? " shared=" : "",
+    text_printf(key, "m=%" PRId64 " n=%" PRId64 " k=%" PRId64 " batch=%" PRId64 "%s%s", call->m,
+                call->n, call->k, batch_of(call), *shared_text(call) ? " shared=" : "",
                 shared_text(call));
+    add_routing(call, key);
+    text_add(key, " dtype=");
     add_dtypes(call, key);
     text_printf(key, " out=%s layout=%c%c out_layout=%c\n",
                 DTYPES[call_output(&problem->call, 0)->info.dtype].name, a.letter, b.letter,
@@ -144,6 +169,19 @@ static void add_count(int64_t count, Text *row) {
         text_printf(row, "%" PRId64, count);
 }
 
+static void add_routing_cells(const Call *call, Text *row) {
+    add_count(call->ragged ? call_batches(call) : 0, row);
+    text_add(row, ",");
+    if (call->ragged)
+        text_printf(row, "%c", ragged_letter(call));
+    text_add(row, ",");
+    if (call_extra(call, TENSOR_ROWS))
+        text_printf(row, "%" PRId64, call->source_rows);
+    text_add(row, ",");
+    if (call_extra(call, TENSOR_OUT_ROWS))
+        text_printf(row, "%" PRId64, call->target_rows);
+}
+
 static void print_row(const Request *request, const tw_options *options, Text *row) {
     const Problem *problem = &request->problem;
     const Call *call = &problem->call;
@@ -151,8 +189,8 @@ static void print_row(const Request *request, const tw_options *options, Text *r
     for (int i = 0; i < MATRIX_COUNT; i++)
         storages[i] = storage_of(problem, i);
     const char *quote = factors_differ(call) ? "\"" : "";
-    text_printf(row, "%" PRId64 ",%" PRId64 ",%" PRId64 ",%" PRId64 ",%s", call_batches(call),
-                call->m, call->n, call->k, quote);
+    text_printf(row, "%" PRId64 ",%" PRId64 ",%" PRId64 ",%" PRId64 ",%s", batch_of(call), call->m,
+                call->n, call->k, quote);
     add_dtypes(call, row);
     text_printf(row, "%s,%s,%c%c,\"", quote,
                 DTYPES[call_output(&problem->call, 0)->info.dtype].name, storages[MATRIX_A].letter,
@@ -169,6 +207,7 @@ static void print_row(const Request *request, const tw_options *options, Text *r
     text_add(row, ",");
     if (options->workspace_limit > 0)
         text_printf(row, "%zu", workspace_limit(options));
+    add_routing_cells(call, row);
     text_add(row, "\n");
 }
 
@@ -187,13 +226,23 @@ static bool is_first_of(uint64_t hash) {
     return false;
 }
 
-// One write, so that the rows of several processes do not mix. Two may both write the header, which
-// the reader allows.
-static void append(const char *path, const Text *text) {
+static bool file_starts_with(const char *path, const char *columns) {
+    char start[sizeof COLUMNS] = {0};
+    const int file = open(path, O_RDONLY | O_CLOEXEC);
+    const bool is_read = file >= 0 && read(file, start, strlen(columns)) > 0;
+    if (file >= 0)
+        close(file);
+    return is_read && strcmp(start, columns) == 0;
+}
+
+// One write, so that the rows of several processes do not mix. The reader allows a header on any
+// line, so a row brings its own unless the file starts with the `columns` that it needs.
+static void append(const char *path, const char *columns, const Text *text) {
     const int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, DEFFILEMODE);
     struct stat found;
     const bool opened = file >= 0 && fstat(file, &found) == 0;
-    const size_t skipped = opened && found.st_size > 0 ? strlen(COLUMNS) : 0;
+    const bool has_header = opened && found.st_size > 0 && file_starts_with(path, columns);
+    const size_t skipped = has_header ? strlen(COLUMNS) : 0;
     if (!opened || write(file, text->data + skipped, text->size - skipped) < 0)
         log_line("cannot log shapes to '%s': %s", path, strerror(errno));
     if (file >= 0)
@@ -208,8 +257,10 @@ void shape_log(const Request *request, const tw_options *options) {
     Text text = {0};
     text_add(&text, COLUMNS);
     print_row(request, options, &text);
+    const Call *call = &request->problem.call;
+    const bool is_plain = call->tensors[call->tensor_count - 1].info.role < FIRST_EXTRA;
     const uint64_t path_hash = hash_bytes(path, strlen(path), 0);
     if (!text.failed && is_first_of(hash_bytes(text.data, text.size, path_hash)))
-        append(path, &text);
+        append(path, is_plain ? PLAIN_COLUMNS : COLUMNS, &text);
     text_free(&text);
 }

@@ -29,7 +29,8 @@ static double terms_of(const Checker *checker, int output) {
         return 0;
     double terms = (double)(port->axes & AXES_M ? 1 : call->m);
     terms *= (double)(port->axes & AXES_N ? 1 : call->n);
-    for (int i = 0; i < call->batch_rank; i++)
+    // Groups of rows are parts of M, which has been counted.
+    for (int i = 0; i < call->batch_rank && call->ragged != RAGGED_M; i++)
         terms *= (double)(call_output(call, output)->batch[i] == 0 ? call->batch[i] : 1);
     return terms;
 }

@@ -2,6 +2,8 @@
 #include "tune/scratch.h"
 
 #include "base/hash.h"
+#include "tune/indices.h"
+#include "tune/uniform.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -43,19 +45,20 @@ static Buffer describe(const Call *call, const View *view) {
 }
 
 static int count_racing_copies(const Scratch *scratch) {
+    const Call *call = &scratch->request->problem.call;
+    // With fewer rows than groups, most groups are empty, and their Bs never pass through L2.
+    const int64_t sparsity = call->ragged == RAGGED_M ? ceil_div(call_batches(call), call->m) : 1;
     int64_t bytes = 1;
-    for (int i = 0; i < scratch->buffer_count; i++)
+    int64_t touched = 1;
+    for (int i = 0; i < scratch->buffer_count; i++) {
         bytes += scratch->buffers[i].pitch;
-    const int64_t wanted = ceil_div(L2_MULTIPLE * scratch->scope->device->l2_bytes, bytes);
+        touched += scratch->buffers[i].pitch / (i > 0 && i <= call->b_count ? sparsity : 1);
+    }
+    const int64_t wanted = ceil_div(L2_MULTIPLE * scratch->scope->device->l2_bytes, touched);
     return (int)max64(min64(min64(wanted, MOST_RACING_COPIES), MOST_RACING_BYTES / bytes), 1);
 }
 
 // ---- Values ----
-
-static double uniform(uint64_t index, uint64_t seed) {
-    const int bits = 53;
-    return ldexp((double)(hash_bytes(&index, sizeof index, seed) >> (64 - bits)) + 1, -bits);
-}
 
 // Never 0, whose sign would depend on the order of a sum.
 static double whole_number(int index) {
@@ -64,7 +67,7 @@ static double whole_number(int index) {
 }
 
 static double normal_number(int index) {
-    return sqrt(-2 * log(uniform(index, 1))) * cos(2 * M_PI * uniform(index, 2));
+    return sqrt(-2 * log(uniform_at(index, 1))) * cos(2 * M_PI * uniform_at(index, 2));
 }
 
 // `memory` gets `bytes` of random picks from the palette.
@@ -111,6 +114,23 @@ static unsigned fill_input(const Scratch *scratch, int index) {
                 buffer->pitch * scratch->racing_copies, palette, size, index);
 }
 
+// Every copy gets the same indices, so that each lap of a race does the same work.
+static unsigned fill_indices(const Scratch *scratch, int index) {
+    const Call *call = &scratch->request->problem.call;
+    const Buffer *buffer = &scratch->buffers[index];
+    char *indices = malloc((size_t)buffer->bytes);
+    if (!indices)
+        return DRIVER_OUT_OF_MEMORY;
+    indices_make(call, &call->tensors[index], indices, buffer->bytes / dtype_size(buffer->dtype));
+    unsigned result = 0;
+    for (int copy = 0; copy <= scratch->racing_copies && result == 0; copy++)
+        result = cuda.cuMemcpyHtoDAsync_v2((uintptr_t)buffer_copy(buffer, copy), indices,
+                                           (size_t)buffer->bytes, scratch->stream);
+    const unsigned waited = cuda.cuStreamSynchronize(scratch->stream);
+    free(indices);
+    return result != 0 ? result : waited;
+}
+
 // ---- Life cycle ----
 
 static tw_status allocate(int64_t bytes, void **memory, tw_error *error) {
@@ -136,7 +156,10 @@ tw_status scratch_open(Scratch *scratch, const CudaScope *scope, const Request *
         void *memory = NULL;
         TRY(allocate(buffer->pitch * (1 + scratch->racing_copies), &memory, error));
         buffer->memory = memory;
-        if (memory && call->tensors[i].info.role != TENSOR_OUTPUT)
+        const TensorRole role = call->tensors[i].info.role;
+        if (role_is_indices(role))
+            TRY(cuda_check((int)fill_indices(scratch, i), PREPARING, error));
+        else if (memory && role != TENSOR_OUTPUT)
             TRY(cuda_check((int)fill_input(scratch, i), PREPARING, error));
     }
     return TW_OK;

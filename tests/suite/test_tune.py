@@ -92,6 +92,43 @@ def test_right_candidates_pass_the_check(backend, rng, dtype):
     assert (result["raced"] >= 2, result["rejected"]) == (True, 0)
 
 
+def routed_calls(rng):
+    """Arguments and keywords of a product with groups of rows, and of one with a ragged K."""
+    a, b = data.factors(rng, 20, 48, 128, batch=(3,))
+    ends = data.strided(np.int64([7, 7, 50]), (-2,))
+    rows = data.strided(np.arange(50, dtype="i4") % 20, (3,))
+    slots = data.strided(np.arange(50) - 10, (-2,))
+    routing = {"offsets": ends, "rows": rows, "out_rows": slots, "out": data.output((40, 48))}
+    return [
+        ((a[0], b, "d[n] = sum(acc); acc"), routing),
+        (data.factors(rng, 20, 48, 128, layout="tn"), {"offsets": ends}),
+    ]
+
+
+def test_routed_products_are_tuned_from_an_old_log(backend, rng, records, tmp_path, monkeypatch):
+    old = "batch,m,n,k,dtype,out,layout,epilogue,out_layout,lda,ldb,ldd,shared,precision,"
+    old += "batch_invariant,fast_accum,max_sms,workspace_limit\n"
+    shapes = tmp_path / "logged.csv"
+    shapes.write_text(old + '1,0,48,128,bf16,bf16,nt,"acc",n,128,128,48,,,,,,\n')
+    monkeypatch.setenv("TILEWRIGHT_LOG_SHAPES", str(shapes))
+    calls = routed_calls(rng)
+    for arguments, keywords in calls:
+        backend.call(tw.matmul, *arguments, **keywords)
+    rival = "kernel=portable,tile=32x16,swap=0,split=none,store=direct"
+    printed = command("tune", shapes, "--device", "cuda", "--schedule", rival).stdout
+    assert (printed.count(b"raced"), b"wrong" in printed) == (len(calls), False)
+    keys = "".join(path.read_text() for path in records.iterdir())
+    assert "m=50 n=48 k=128 batch=1 groups=3 ragged=m gather=20 scatter=40 dtype" in keys
+    assert "m=20 n=48 k=128 batch=1 groups=3 ragged=k dtype" in keys
+    for arguments, keywords in calls:
+        assert backend.plan(*arguments, **keywords)["tuned"]
+    assert "tuned" not in backend.plan(*calls[1][0])
+    # The command's indices were dense, and these are not.
+    arguments, keywords = calls[0]
+    result = backend.call(tw.tune, *arguments, schedule=rival, **keywords)
+    assert (result["raced"] >= 2, result["rejected"]) == (True, 0)
+
+
 def test_what_is_not_tuned(backend, rng, records):
     before = tw.stats()
     assert backend.call(tw.tune, *data.factors(rng, 0, 48, 64)) is None
