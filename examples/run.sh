@@ -1,7 +1,7 @@
 #!/bin/sh
 # Usage: examples/run.sh [BUILD [M]...]
-# Builds the C examples against a build folder, and runs them. All but the first need a GPU, and the
-# CUDA toolkit's cuda.h. Each M is a size for the exported kernel.
+# Builds the C examples against a build folder, and runs them. All but the first two need a GPU, and
+# the CUDA toolkit's cuda.h. Each M is a size for the exported kernel.
 set -eu
 here=$(dirname "$(realpath "$0")")
 build=$(realpath "${1:-$here/../build}")
@@ -23,6 +23,9 @@ done
 
 compile "$here/first.c" -L"$build" -Wl,-rpath,"$build" -ltilewright -o first
 ./first
+
+compile "$here/experts.c" -L"$build" -Wl,-rpath,"$build" -ltilewright -lm -o experts
+./experts
 
 # shellcheck disable=SC2086
 compile "$here/mlp_graph.c" -L"$build" -Wl,-rpath,"$build" -ltilewright $driver -o mlp_graph

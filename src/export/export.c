@@ -71,11 +71,14 @@ static tw_status write_target(Exporter *e, const Gpu *gpu, Text *source, tw_erro
 }
 
 static void summarise_domain(const Domain *domain, Text *summary) {
+    const Call *call = &domain->example->call;
     for (int i = 0; i < SIZE_COUNT; i++) {
         const tw_range range = domain->ranges[i];
-        text_printf(summary, "//   %-8s %" PRId64, SIZE_NAMES[i], range.min);
+        text_printf(summary, "//   %-8s %" PRId64, size_member(call, i), range.min);
         if (range.max > range.min)
             text_printf(summary, " to %" PRId64, range.max);
+        if (i == SIZE_BATCH && call->ragged)
+            text_printf(summary, ", which cut %s", size_member(call, call_ragged_dim(call)));
         text_add(summary, "\n");
     }
     if (domain->align > 1)
@@ -89,15 +92,15 @@ static void write_index(const Exporter *e, Text *source) {
     text_printf(source, "\nstatic const ExportTarget TARGETS[] = {\n%s};\n", e->targets.data);
     text_printf(source,
                 "\nstatic const Export TABLES = {TARGETS, %d, SLOTS, %d, %d, %d, %d, %" PRId64
-                ", {",
+                ", %d, {",
                 e->gpu_count, call->tensor_count, call->b_count, call->output_count,
-                call->input_count, e->domain.align);
+                call->input_count, e->domain.align, call->ragged);
     for (int i = 0; i < SIZE_COUNT; i++) {
         const tw_range range = e->domain.ranges[i];
         text_printf(source,
                     "\n    {%" PRId64 ", %" PRId64 ", \"%s is outside the exported range, %" PRId64
                     " to %" PRId64 "\"},",
-                    range.min, range.max, SIZE_NAMES[i], range.min, range.max);
+                    range.min, range.max, size_member(call, i), range.min, range.max);
     }
     text_add(source, "}};\n");
 }
@@ -110,6 +113,10 @@ static tw_status write_files(Exporter *e, const tw_call *example, Text *header, 
     // Whatever the example's device, the limits on sizes are a GPU's.
     e->request.problem.device = TW_CUDA(0);
     TRY(request_domain(&e->request, e->options, &e->domain, error));
+    const Call *call = &e->request.problem.call;
+    // A grouped product has a group at least, whatever its range says.
+    if (call->ragged)
+        e->domain.ranges[SIZE_BATCH].min = max64(e->domain.ranges[SIZE_BATCH].min, 1);
     summarise_domain(&e->domain, &e->summary);
 
     text_printf(source,
@@ -124,9 +131,16 @@ static tw_status write_files(Exporter *e, const tw_call *example, Text *header, 
         return FAIL_MEMORY(error);
     write_index(e, source);
 
-    const char *const words[] = {"@NAME@",    e->name,         "@VERSION@",
-                                 TW_VERSION,  "@SUMMARY@\n",   e->summary.data,
-                                 "@TENSORS@", e->members.data, NULL};
+    const char *const words[][2] = {
+        {"@NAME@", e->name},
+        {"@VERSION@", TW_VERSION},
+        {"@SUMMARY@\n", e->summary.data},
+        {"@BATCH@", size_member(call, SIZE_BATCH)},
+        {"@MEMBERS@", e->members.data},
+        {"@SOURCE_ROWS@", call_extra(call, TENSOR_ROWS) ? "args->source_rows" : "0"},
+        {"@TARGET_ROWS@", call_extra(call, TENSOR_OUT_ROWS) ? "args->target_rows" : "0"},
+        {NULL, NULL},
+    };
     text_add_template("functions.in", words, source);
     text_add_template("header.in", words, header);
     return header->failed || source->failed ? FAIL_MEMORY(error) : TW_OK;

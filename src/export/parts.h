@@ -11,10 +11,13 @@
 // Adds src/runtime and the standalone folder, with all that they include. Nothing in it is global.
 void text_add_launcher(Text *source);
 
-// Adds a file of the standalone folder, with each @WORD@ replaced. `words` has pairs, then NULL.
-void text_add_template(const char *file, const char *const *words, Text *text);
+// Adds a file of the standalone folder, with each @WORD@ replaced. A pair of NULLs ends `words`.
+void text_add_template(const char *file, const char *const words[][2], Text *text);
 
 // ---- The arguments ----
+
+// The member of NAME_args for a size, which is also what the header's comments call it.
+const char *size_member(const Call *call, int size);
 
 // Adds the table SLOTS to `source`, and the matching members of NAME_args to `members`. It refuses
 // an example whose layout those members cannot describe.

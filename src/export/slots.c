@@ -1,33 +1,45 @@
 // Writes what an export's arguments are: a table in its source, and a struct's members in its
 // header.
+#include "engine/ranges.h"
 #include "export/parts.h"
 
 #include <stdio.h>
 
-// An example with no batch says nothing of sharing. Vectors and scalars, such as a bias, then are.
-static ExportSlot lay_out(const Call *call, const View *view) {
-    const bool is_small_input = view->info.role == TENSOR_INPUT && !tensor_is_matrix(view->info);
-    return (ExportSlot){
-        .info = view->info,
-        .by_columns = lies_by_columns(call, view),
-        .shared = call->batch_rank > 0 ? distinct_entries(call, view) == 1 : is_small_input,
-    };
+const char *size_member(const Call *call, int size) {
+    return size == SIZE_BATCH && call->ragged ? "groups" : SIZE_NAMES[size];
 }
 
-static void describe_slot(const ExportSlot *slot, bool batched, Text *text) {
-    static const char SIZES[] = "mnk";
+static const char *dim_member(Dim dim) {
+    return dim < DIM_NONE ? SIZE_NAMES[dim] : dim == DIM_SOURCE ? "source_rows" : "target_rows";
+}
+
+static bool is_shared(const Call *call, const View *view) {
+    const TensorInfo info = view->info;
+    // Groups lie end to end along the size that they cut, so what has that size is one tensor.
+    const Dim rows = info.rows > DIM_NONE ? DIM_M : info.rows;
+    if (call_cuts(call, rows) || call_cuts(call, info.cols))
+        return true;
+    if (call->batch_rank > 0)
+        return distinct_entries(call, view) == 1;
+    // An example with no batch says nothing of sharing. Vectors and scalars that are read, such as
+    // a bias, then are shared.
+    return info.role >= TENSOR_INPUT && info.role != TENSOR_OFFSETS && !tensor_is_matrix(info);
+}
+
+static void describe_slot(const Domain *domain, const ExportSlot *slot, Text *text) {
+    const Call *call = &domain->example->call;
     if (slot->info.dtype == 0) {
         text_add(text, "a scalar, by value");
         return;
     }
-    const int outer = slot->by_columns ? slot->info.cols : slot->info.rows;
-    const int inner = slot->by_columns ? slot->info.rows : slot->info.cols;
-    const bool has_batch = batched && !slot->shared;
-    text_printf(text, "%s, stored as [%s", DTYPES[slot->info.dtype].name, has_batch ? "batch" : "");
-    if (outer != DIM_NONE)
-        text_printf(text, "%s%c", has_batch ? ", " : "", SIZES[outer]);
-    if (inner != DIM_NONE)
-        text_printf(text, "%s%c", has_batch || outer != DIM_NONE ? ", " : "", SIZES[inner]);
+    const Dim dims[] = {slot->by_columns ? slot->info.cols : slot->info.rows,
+                        slot->by_columns ? slot->info.rows : slot->info.cols};
+    const bool has_batch = (call->ragged || domain->ranges[SIZE_BATCH].max > 1) && !slot->shared;
+    text_printf(text, "%s, stored as [%s", DTYPES[slot->info.dtype].name,
+                has_batch ? size_member(call, SIZE_BATCH) : "");
+    for (int i = 0, listed = has_batch; i < 2; i++)
+        if (dims[i] != DIM_NONE)
+            text_printf(text, "%s%s", listed++ ? ", " : "", dim_member(dims[i]));
     text_add(text, "]");
 }
 
@@ -61,7 +73,9 @@ tw_status slots_write(const Domain *domain, const char *prefix, Text *source, Te
     for (int i = 0, number = 0; i < call->tensor_count; i++) {
         const View *view = &call->tensors[i];
         const TensorInfo info = view->info;
-        const ExportSlot slot = lay_out(call, view);
+        const ExportSlot slot = {.info = info,
+                                 .by_columns = lies_by_columns(call, view),
+                                 .shared = is_shared(call, view)};
         const char *name = tensor_name(domain->signature, i, info.role);
         const char *reason = misfit(call, &slot, view);
         if (reason)
@@ -70,7 +84,7 @@ tw_status slots_write(const Domain *domain, const char *prefix, Text *source, Te
                 "'%s' %s, which an export's arguments cannot describe; export with a dense one",
                 name, reason);
         // The epilogue's names could be C's own words, so its tensors go by their order in it.
-        const bool is_numbered = view > call_output(call, 0);
+        const bool is_numbered = view > call_output(call, 0) && info.role < FIRST_EXTRA;
         char numbered[sizeof "output-2147483648"];
         if (is_numbered) {
             number = info.role == view[-1].info.role ? number + 1 : 1;
@@ -83,9 +97,15 @@ tw_status slots_write(const Domain *domain, const char *prefix, Text *source, Te
         text_printf(members, "    %s_tensor %s; // ", prefix, member);
         if (is_numbered)
             text_printf(members, "the epilogue's %s: ", name);
-        describe_slot(&slot, domain->ranges[SIZE_BATCH].max > 1, members);
+        describe_slot(domain, &slot, members);
         text_add(members, "\n");
     }
     text_add(source, "};\n");
+    for (int i = 0; i < call->tensor_count; i++) {
+        const TensorInfo info = call->tensors[i].info;
+        if (info.rows > DIM_NONE)
+            text_printf(members, "    int64_t %s; // the rows that %s has; it has no default\n",
+                        dim_member(info.rows), tensor_name(domain->signature, i, info.role));
+    }
     return TW_OK;
 }

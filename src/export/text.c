@@ -35,15 +35,16 @@ void text_add_launcher(Text *source) {
             amalgam_add(&amalgam, *path);
 }
 
-void text_add_template(const char *file, const char *const *words, Text *text) {
+void text_add_template(const char *file, const char *const words[][2], Text *text) {
     char path[LONGEST_PATH];
     snprintf(path, sizeof path, STANDALONE "%s", file);
     const char *rest = embedded_file(path);
     text->failed |= !rest;
     while (rest && *rest) {
-        const char *const *word = words;
-        while (*word && !starts_with(rest, *word))
-            word += 2;
+        int found = 0;
+        while (words[found][0] && !starts_with(rest, words[found][0]))
+            found++;
+        const char *const *word = words[found];
         if (*word)
             text_add(text, word[1]);
         else

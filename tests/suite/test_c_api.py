@@ -1,4 +1,4 @@
-"""The programs of docs/c-api.md build, and print what it says."""
+"""The programs of docs/c-api.md build, and print what it says. So does examples/experts.c."""
 
 import re
 import subprocess
@@ -15,17 +15,25 @@ PAGE = (ROOT / "docs" / "c-api.md").read_text()
 PROGRAMS = re.findall(r"```c\n(.*?)```\s+It prints `(.*?)`", PAGE, re.S)
 
 
-@pytest.mark.parametrize("index", range(PAGE.count("```c\n")))
-def test_a_documented_program(tmp_path, index):
-    source, printed = PROGRAMS[index]
+def output_of_program(tmp_path, source):
     (tmp_path / "main.c").write_text(source)
     sanitizers = re.search(r"TILEWRIGHT_SANITIZE:\w+=(.+)", (BUILD / "CMakeCache.txt").read_text())
     flags = ["-std=c11", "-pedantic", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'include'}"]
     flags += [f"-fsanitize={sanitizers[1]}"] if sanitizers else []
-    library = [f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-ltilewright"]
+    library = [f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-ltilewright", "-lm"]
     subprocess.run(["cc", *flags, "main.c", *library], cwd=tmp_path, env=environment(), check=True)
-    output = subprocess.check_output([tmp_path / "a.out"], env=environment(), text=True)
-    assert output == f"{printed}\n"
+    return subprocess.check_output([tmp_path / "a.out"], env=environment(), text=True)
+
+
+@pytest.mark.parametrize("index", range(PAGE.count("```c\n")))
+def test_a_documented_program(tmp_path, index):
+    source, printed = PROGRAMS[index]
+    assert output_of_program(tmp_path, source) == f"{printed}\n"
+
+
+def test_the_layer_of_experts(tmp_path):
+    printed = output_of_program(tmp_path, (ROOT / "examples" / "experts.c").read_text())
+    assert printed == "50 tokens through 6 experts, 0 wrong values\n"
 
 
 def test_every_function_is_documented():

@@ -7,6 +7,7 @@ import subprocess
 from ctypes import byref, c_char_p, c_size_t, c_void_p
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from support import data, kernels, reference
@@ -238,6 +239,76 @@ def test_the_tensor_that_no_kernel_takes_is_named(backend, rng, tmp_path):
     assert failure.startswith("b or its rows are not aligned to 16 bytes")
 
 
+def routed_args(sizes, arrays, *row_counts):
+    """The header of a gather or a scatter has its numbers of rows after the last tensor."""
+    tensors = Tensor * len(arrays)
+
+    class RoutedArgs(ctypes.Structure):
+        _fields_ = (Args._fields_[0], ("tensors", tensors), ("rows", ctypes.c_int64 * 2))
+
+    return RoutedArgs(sizes, tensors(*map(tensor, arrays)), row_counts)
+
+
+@pytest.mark.device
+def test_groups_of_gathered_and_scattered_rows(backend, rng, tmp_path):
+    epilogue = "y = acc * p[m] + bias[n]; total[n] = sum(y); y"
+    problem = ["-m", "0..256", "-n", 32, "-k", 64, "--groups", "1..8", "--layout", "nt"]
+    problem += ["--gather", 16, "--scatter", 16, "--dtype", "rows=s64", "--epilogue", epilogue]
+    options = ["--align", 16, "--max-kernels", 1, "--arch", "sm_90a"]
+    export = Export(build_alone(tmp_path, *problem, *options), "x", backend)
+    sample = Path(__file__).parents[1] / "samples" / "export-1" / "experts.h"
+    members = r"(?s)typedef struct x_args.*x_args;"
+    assert re.search(members, sample.read_text())[0] in (tmp_path / "x.h").read_text()
+
+    for m, source, ends in ((90, 40, [0, 70, 70, 83]), (90, 40, [1, 2, 89, 90]), (7, 3, [7])):
+        groups, target = len(ends), m + 5
+        a, b = data.factors(rng, source, 32, 64, batch=(groups,), values=data.integers)
+        operands = {
+            "p": data.integers(rng, m),
+            "bias": data.integers(rng, (groups, 32)),
+            "offsets": np.int32(ends),
+            "rows": rng.integers(0, source, m),
+            "out_rows": rng.permutation(target + 1)[:m].astype("i4") - 1,
+        }
+        outputs = data.output((target, 32)), data.output((groups, 32), "f32")
+        expected = backend.run(a[0], b, epilogue, out=outputs[0], total=outputs[1], **operands)
+        results = [backend.upload(each, guarded=True) for each in outputs]
+        arrays = [*backend.upload((a[0], b)), *results, *backend.upload((*operands.values(),))]
+        args = routed_args((m, 0, 0, groups), arrays, source, target)
+        assert export.launch(args) is None
+        assert all(data.same_bits(x.fetch(), y) for x, y in zip(results, expected, strict=True))
+
+    for message, spoil in {
+        "groups is outside the exported range, 1 to 8": lambda args: args.sizes.__setitem__(3, 9),
+        "source_rows must be": lambda args: args.rows.__setitem__(0, 0),
+        "target_rows must be": lambda args: args.rows.__setitem__(1, 2**31),
+        "offsets.data is NULL": lambda args: setattr(args.tensors[6], "data", None),
+        "rows.data is not aligned": lambda args: setattr(args.tensors[7], "data", 4),
+        "out_rows.data is NULL": lambda args: setattr(args.tensors[8], "data", None),
+    }.items():
+        args = routed_args((m, 0, 0, groups), arrays, source, target)
+        spoil(args)
+        assert export.launch(args).startswith(message)
+    export.unload()
+
+
+@pytest.mark.device
+def test_groups_along_k(backend, rng, tmp_path):
+    problem = ["-m", 16, "-n", 24, "-k", "0..512", "--groups", 3, "--ragged", "k", "--layout", "tn"]
+    options = ["--align", 16, "--max-kernels", 1, "--arch", "sm_90a"]
+    export = Export(build_alone(tmp_path, *problem, *options), "x", backend)
+    header = (tmp_path / "x.h").read_text()
+    assert "out; // bf16, stored as [groups, m, n]\n" in header
+    assert "_rows" not in header
+    a, b = data.factors(rng, 16, 24, 200, layout="tn", values=data.integers, multiple=8)
+    for ends in np.int32([[3, 3, 200], [130, 131, 190]]):
+        out = backend.upload(data.poisoned((3, 16, 24), "bf16"), guarded=True)
+        arrays = [*backend.upload((a, b)), out, backend.upload(ends)]
+        assert export.launch(routed_args((0, 0, 200, 0), arrays)) is None
+        assert data.same_bits(out.fetch(), backend.run(a, b, offsets=ends))
+    export.unload()
+
+
 @pytest.mark.device
 def test_the_emulator_says_that_an_export_must_be_made_there(backend, tmp_path):
     if backend.name != "emulator":
@@ -270,5 +341,5 @@ def test_the_examples(backend):
     assert len((EXAMPLES / "first.c").read_text().splitlines()) < 20
     sizes = backend.pick(["1", "70"], [])
     printed = subprocess.check_output([EXAMPLES / "run.sh", BUILD, *sizes], text=True)
-    assert printed.startswith("0 2\n23 30\n3 replays, 0 wrong values\n")
-    assert printed.count(" 0 wrong values") == 1 + backend.pick(2, 5)
+    assert printed.startswith("0 2\n23 30\n50 tokens through 6 experts, 0 wrong values\n3 replays")
+    assert printed.count(" 0 wrong values") == 2 + backend.pick(2, 5)

@@ -38,6 +38,20 @@ static const char *export_bind_sizes(const Export *tables, const int64_t *given,
     return NULL;
 }
 
+// These have no range, since no kernel depends on them. A 0 is most likely a forgotten member.
+static const char *export_bind_rows(const Export *tables, const ExportArgs *args, Call *call) {
+    call->source_rows = args->source_rows;
+    call->target_rows = args->target_rows;
+    for (int i = 0; i < tables->tensor_count; i++) {
+        const Dim dim = tables->slots[i].info.rows;
+        const int64_t rows = call_size(call, dim);
+        if (dim > DIM_NONE && (rows < (call->m > 0) || rows > GPU_SIZE_LIMIT))
+            return dim == DIM_SOURCE ? "source_rows must be the rows of a, from 1 to nearly 2^31"
+                                     : "target_rows must be the rows of out, from 1 to nearly 2^31";
+    }
+    return NULL;
+}
+
 // Only matrices have to be.
 static bool export_is_aligned(const ExportSlot *slot, const View *view, int64_t bytes) {
     const int64_t line_stride = slot->by_columns ? view->col : view->row;
@@ -98,11 +112,14 @@ static const char *export_bind(const ExportState *state, const ExportArgs *args,
     call->k = sizes[2];
     call->batch[0] = sizes[EXPORT_BATCH];
     call->batch_rank = call->batch[0] != 1;
+    call->ragged = tables->ragged;
     call->tensor_count = tables->tensor_count;
     call->b_count = tables->b_count;
     call->output_count = tables->output_count;
     call->input_count = tables->input_count;
-    bound->hash = state->id;
+    refusal = export_bind_rows(tables, args, call);
+    bound->hash = export_mix(export_mix(state->id, (uint64_t)call->source_rows), 0);
+    bound->hash = export_mix(bound->hash, (uint64_t)call->target_rows);
     for (int i = 0; i < EXPORT_SIZES; i++)
         bound->hash = export_mix(export_mix(bound->hash, 0), (uint64_t)sizes[i]);
 

@@ -5,7 +5,7 @@
 
 #include "runtime/launch.h"
 
-enum { EXPORT_SIZES = 4 }; // m, n, k and batch
+enum { EXPORT_SIZES = 4 }; // m, n, k, and the batch or the groups
 
 // ---- The tables that `tilewright export` writes ----
 
@@ -67,6 +67,7 @@ typedef struct {
     int output_count;
     int input_count;
     int64_t align;
+    int ragged; // a Ragged
     struct {
         int64_t min;
         int64_t max;
@@ -87,6 +88,9 @@ typedef struct {
 typedef struct {
     int64_t sizes[EXPORT_SIZES];
     ExportTensor tensors[MAX_TENSORS];
+    // A header has these only if it needs them, straight after its last tensor.
+    int64_t source_rows;
+    int64_t target_rows;
 } ExportArgs;
 
 // ---- Once loaded ----
