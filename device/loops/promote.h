@@ -37,6 +37,8 @@ DEVICE u32 scale_address(u32 stage, int run, int factor, int index) {
 // Brings one run's scales. The first run's loads travel while the warp waits for the stage.
 DEVICE void bring_run(const Params *p, Place tile, int k, Ring ring, int run) {
     u64 bits[1 + ACC_SETS][LANE_SCALES];
+    // The compiler would keep each scale's address from step to step, in registers that we lack.
+    const int lane = (int)settled_here((u32)lane_index());
     UNROLL
     for (int factor = 0; factor <= ACC_SETS; factor++) {
         const int first = factor == 0 ? tile.row : tile.col;
@@ -44,7 +46,7 @@ DEVICE void bring_run(const Params *p, Place tile, int k, Ring ring, int run) {
         const int count = factor == 0 ? ROW_SCALES : COLUMN_SCALES;
         UNROLL
         for (int i = 0; i * WARP_SIZE < count; i++) {
-            const int index = smaller(i * WARP_SIZE + lane_index(), count - 1);
+            const int index = smaller(i * WARP_SIZE + lane, count - 1);
             bits[factor][i] = load_scale(p, factor, tile, first + index * lines, k);
         }
     }
@@ -55,8 +57,8 @@ DEVICE void bring_run(const Params *p, Place tile, int k, Ring ring, int run) {
         const int count = factor == 0 ? ROW_SCALES : COLUMN_SCALES;
         UNROLL
         for (int i = 0; i * WARP_SIZE < count; i++)
-            if (i * WARP_SIZE + lane_index() < count)
-                shared_store(scale_address(ring.stage, run, factor, i * WARP_SIZE + lane_index()),
+            if (i * WARP_SIZE + lane < count)
+                shared_store(scale_address(ring.stage, run, factor, i * WARP_SIZE + lane),
                              f32_bits(scale_value(bits[factor][i], factor)), WORD_BYTES);
     }
 }

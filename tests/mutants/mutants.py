@@ -36,6 +36,8 @@ GROUPED = "test_path and hopper-grouped and not swapped and not cluster and not 
 GROUP_OPERANDS = "a_group_is_a_batch_entry and hopper"
 RAGGED_K = "nothing_outside_a_group and hopper"
 GATHER = "test_path and hopper-gather"
+SCALE_RING = "scales_keep_step"
+SCALED_K = "another_groups_nan_scale"
 WRONG_INDICES = "wrong_values_keep and hopper"
 
 MUTANTS = {
@@ -192,6 +194,13 @@ MUTANTS = {
         "loops/gather.h", "wait(GATHER_LAG);", "wait(GATHER_LAG + 1);", GATHER
     ),
     "gather-has-no-fence": Mutant("loops/gather.h", "fence_async_proxy();", "", GATHER),
+    # ---- Block scales ----
+    "scales-overwritten-early": Mutant("loops/promote.h", "if (run == 0)", "if (0)", SCALE_RING),
+    "scales-not-awaited": Mutant("loops/hopper.h", "GATHERERS + SCALED", "GATHERERS", SCALE_RING),
+    "scale-of-another-group": Mutant(
+        "loops/scale.h", "greater(k, RAGGED == RAGGED_K ? at.start : 0)", "k", SCALED_K
+    ),
+    "head-not-cleared": Mutant("loops/portable.h", "K_GRAIN > 1 &&", "0 &&", SCALED_K),
     # ---- Stream-K ----
     "flag-not-awaited": Mutant("schedule/fixup.h", "flag_wait(flag, p->token);", "", DEEP),
     "flag-raised-early": Mutant(
