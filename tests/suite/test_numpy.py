@@ -34,7 +34,7 @@ def test_spellings_of_a_dtype(spelling):
     ("a", "kind", "message"),
     [
         (ONES.astype(ONES.dtype.newbyteorder()), TypeError, "'a'.*byte order"),
-        (ONES.astype(np.int64), TypeError, "'a'.*int64"),
+        (ONES.astype(np.int64), TypeError, "'a' is s64"),
         (ONES.astype(np.complex64), TypeError, "'a'.*complex64"),
         (np.zeros((4, 4), "f4, u1")["f0"], ValueError, "'a' has a stride of"),
     ],

@@ -208,7 +208,7 @@ static void test_cuts_stay_exact_in_products_too_large_to_walk(void **state) {
         v.fixup = trial % 2 ? FIXUP_KERNEL : FIXUP_OWNER;
         walk.work = (Workload){.entries = 1, .launches = 1, .columns = 1};
         walk.work.tiles = walk.work.rows = random_size(14);
-        walk.work.steps = random_size(27);
+        walk.work.steps = walk.work.most_steps = random_size(27);
         walk.limits.split = trial % 2 ? (int)random_size(15) : SPLIT_STREAM_K;
         walk.limits.workspace = UNLIMITED_WORKSPACE;
         tactics_visit(&gpu, &v, &walk.work, &walk.limits, check_cuts, &walk);
