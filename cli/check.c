@@ -80,7 +80,7 @@ static Interval evaluate(const Checker *checker, const Step *step, Position at, 
 static void compare(Checker *checker, int index, Position at, Interval unrounded) {
     const Operand *output = &checker->job->outputs[index];
     if (index == 0)
-        at.row = routing_row(checker->job, INDEX_OUT_ROWS, at.row);
+        at.row = routing_row(checker->job, EXTRA_OUT_ROWS, at.row);
     if (at.row < 0)
         return;
     Interval expected = interval_round(unrounded, output->array.dtype);
@@ -226,7 +226,7 @@ static tw_status check_spare_rows(const Job *job, Sizes sizes, Verdict *verdict,
     if (!is_taken)
         return FAIL(error, TW_ERROR_MEMORY, "out of memory for the check");
     for (int64_t i = 0; i < sizes.m; i++) {
-        int64_t row = routing_row(job, INDEX_OUT_ROWS, i);
+        int64_t row = routing_row(job, EXTRA_OUT_ROWS, i);
         is_taken[row < 0 ? rows : row] = true;
     }
     int size = number_size(out->dtype);
@@ -281,7 +281,7 @@ tw_status check_outputs(const Job *job, Sizes sizes, const Formula *formula, Ver
     tw_status status = check_lines(&checker, false, error);
     if (status == TW_OK && needs_columns)
         status = check_lines(&checker, true, error);
-    if (status == TW_OK && job_indices(job, INDEX_OUT_ROWS))
+    if (status == TW_OK && job_extra(job, EXTRA_OUT_ROWS))
         status = check_spare_rows(job, sizes, verdict, error);
     free(memory);
     return status;

@@ -41,24 +41,36 @@ static bool is_assigned(const Operand *operands, int count, const Assignment *as
     return false;
 }
 
-// The --dtype for these indices, or NULL. As in Python, a name that the epilogue uses is its own.
-static const Assignment *index_assignment(const Job *job, Index index) {
-    static const char *const NAMES[INDEX_COUNT] = {"offsets", "rows", "out_rows"};
+const char *const EXTRA_NAMES[EXTRA_COUNT] = {"offsets", "rows",    "out_rows",
+                                              "a_scale", "b_scale", "b2_scale"};
+
+bool job_wants_extra(const Job *job, Extra extra) {
+    return request_has_extra(job->request, extra) && (extra != EXTRA_B2_SCALE || job->b_count == 2);
+}
+
+// The --dtype for this tensor, or NULL. As in Python, a name that the epilogue uses is its own.
+static const Assignment *extra_assignment(const Job *job, Extra extra) {
     const Request *request = job->request;
-    const Assignment *given = request_assignment(request, NAMES[index], true);
-    const bool is_used = request_has_indices(request, index);
+    const Assignment *given = request_assignment(request, EXTRA_NAMES[extra], true);
+    const bool is_used = job_wants_extra(job, extra);
     return given && is_used && !is_assigned(job->inputs, job->input_count, given, request) ? given
                                                                                            : NULL;
 }
 
-tw_dtype job_index_dtype(const Job *job, Index index) {
-    const Assignment *given = index_assignment(job, index);
-    return given ? number_type_find(given->value, strlen(given->value)) : TW_DTYPE_DEFAULT;
+static tw_dtype given_dtype(const Job *job, Extra extra) {
+    const Assignment *given = extra_assignment(job, extra);
+    const tw_dtype cell = job->request->extra_dtypes[extra];
+    return given && !cell ? number_type_find(given->value, strlen(given->value)) : cell;
 }
 
-static bool is_for_indices(const Job *job, const Assignment *assignment) {
-    for (Index index = 0; index < INDEX_COUNT; index++)
-        if (index_assignment(job, index) == assignment)
+tw_dtype job_extra_dtype(const Job *job, Extra extra) {
+    const tw_dtype own = given_dtype(job, extra);
+    return !own && extra == EXTRA_B2_SCALE ? given_dtype(job, EXTRA_B_SCALE) : own;
+}
+
+static bool is_for_an_extra(const Job *job, const Assignment *assignment) {
+    for (Extra extra = 0; extra < EXTRA_COUNT; extra++)
+        if (extra_assignment(job, extra) == assignment)
             return true;
     return false;
 }
@@ -68,7 +80,7 @@ static tw_status check_assignments(const Job *job, tw_error *error) {
     int output_count = request->form == FORM_RUN_FILES ? job->output_count - 1 : 0;
     for (int i = 0; i < request->assignment_count; i++) {
         const Assignment *assignment = &request->assignments[i];
-        if (is_for_indices(job, assignment))
+        if (is_for_an_extra(job, assignment))
             continue;
         if (assignment->is_dtype &&
             is_assigned(job->outputs, job->output_count, assignment, request))
@@ -110,7 +122,7 @@ void job_destroy(Job *job) {
         return;
     free_operands(&job->a, 1);
     free_operands(job->b, job->b_count);
-    free_operands(job->indices, INDEX_COUNT);
+    free_operands(job->extras, EXTRA_COUNT);
     free_operands(job->inputs, job->input_count);
     free_operands(job->outputs, job->output_count);
     if (job->request->device == TW_CPU)
@@ -194,8 +206,8 @@ tw_status job_bind(Job *job, int device, tw_error *error) {
         TRY(place(input, device, error));
         job->args[i] = (tw_arg){input->name, tensor_of(input), input->value};
     }
-    for (int i = 0; i < INDEX_COUNT; i++)
-        TRY(place(&job->indices[i], device, error));
+    for (int i = 0; i < EXTRA_COUNT; i++)
+        TRY(place(&job->extras[i], device, error));
     TRY(place(&job->outputs[0], device, error));
     const tw_tensor *out = tensor_of(&job->outputs[0]);
     job->call =
@@ -210,10 +222,15 @@ tw_status job_bind(Job *job, int device, tw_error *error) {
                   .allocator = supply_memory,
                   .allocator_context = job,
                   .out_dtype = request->out_dtype,
-                  .offsets = tensor_of(&job->indices[INDEX_OFFSETS]),
-                  .rows = tensor_of(&job->indices[INDEX_ROWS]),
+                  .offsets = tensor_of(&job->extras[EXTRA_OFFSETS]),
+                  .rows = tensor_of(&job->extras[EXTRA_ROWS]),
                   // A scatter needs a result, and result_describe binds the job to learn of that.
-                  .out_rows = out ? tensor_of(&job->indices[INDEX_OUT_ROWS]) : NULL};
+                  .out_rows = out ? tensor_of(&job->extras[EXTRA_OUT_ROWS]) : NULL,
+                  .a_scale = tensor_of(&job->extras[EXTRA_A_SCALE]),
+                  .b_scale = tensor_of(&job->extras[EXTRA_B_SCALE]),
+                  .b2_scale = tensor_of(&job->extras[EXTRA_B2_SCALE])};
+    memcpy(job->call.a_block, request->blocks[0].sides, sizeof job->call.a_block);
+    memcpy(job->call.b_block, request->blocks[1].sides, sizeof job->call.b_block);
     return TW_OK;
 }
 

@@ -11,7 +11,7 @@ enum { MAX_OPERANDS = 64 };
 // never written shows.
 enum { UNWRITTEN = UINT8_MAX };
 
-// Something that the epilogue names, or A, a B or some indices.
+// Something that the epilogue names, or A, a B or an extra.
 typedef struct {
     char *name;
     int axes;    // TW_AXIS bits
@@ -26,7 +26,7 @@ typedef struct {
     Operand a;
     Operand b[2];
     int b_count;
-    Operand indices[INDEX_COUNT]; // those that the call lacks have dtype 0
+    Operand extras[EXTRA_COUNT]; // those that the call lacks have dtype 0
     Operand inputs[MAX_OPERANDS];
     int input_count;
     Operand outputs[MAX_OPERANDS]; // the main result first
@@ -42,13 +42,24 @@ typedef struct {
 tw_status job_create(const Request *request, Job **created, tw_error *error);
 void job_destroy(Job *job);
 
-// NULL if the job has none.
-static inline const Array *job_indices(const Job *job, Index index) {
-    return job->indices[index].array.dtype ? &job->indices[index].array : NULL;
+// Factor 0 is A, and the others are the Bs.
+static inline const Operand *job_factor(const Job *job, int factor) {
+    return factor == 0 ? &job->a : &job->b[factor - 1];
 }
 
-// What --dtype gives for these indices, or TW_DTYPE_DEFAULT.
-tw_dtype job_index_dtype(const Job *job, Index index);
+// NULL if the job has none.
+static inline const Array *job_extra(const Job *job, Extra extra) {
+    return job->extras[extra].array.dtype ? &job->extras[extra].array : NULL;
+}
+
+// What the library, --dtype and a shapes file call each.
+extern const char *const EXTRA_NAMES[EXTRA_COUNT];
+
+// Whether the request asks for this tensor, and the job has a place for it.
+bool job_wants_extra(const Job *job, Extra extra);
+
+// What --dtype or a shapes file gives for it, or TW_DTYPE_DEFAULT.
+tw_dtype job_extra_dtype(const Job *job, Extra extra);
 
 // Makes a scalar a tensor of one element, which holds its value.
 tw_status operand_hold_value(Operand *scalar, tw_dtype dtype, tw_error *error);

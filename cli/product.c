@@ -7,32 +7,48 @@
 #include <math.h>
 #include <stdlib.h>
 
-// A batch entry's part of a matrix, seen as lines of K elements: A's rows, or B's columns.
+enum { ACROSS_K, ALONG_K };
+
+// A batch entry's part of a factor or a scale, whose rows are A's rows or B's columns.
 typedef struct {
-    const Array *array;
+    const Array *array; // NULL for a scale that the factor lacks
+    int64_t start;
+    int64_t strides[2]; // ACROSS_K and ALONG_K
+} Matrix;
+
+// A batch entry's part of a factor, seen as lines of K elements: A's rows, or B's columns.
+typedef struct {
+    Matrix values;
+    Matrix scales;
+    int64_t block[2];   // ACROSS_K and ALONG_K
     const Array *picks; // for a gathered A, the stored row that each line is
-    int64_t start;      // of the entry's first element in stored line 0
     Span span;          // the entry's lines
-    int64_t line_stride;
-    int64_t k_stride;
+    int64_t first_k;
 } Lines;
 
-static Lines lines_of(const Job *job, const Array *array, int64_t entry) {
-    bool is_a = array == &job->a.array;
-    int across = array->rank - (is_a ? 2 : 1);
-    int along = array->rank - (is_a ? 1 : 2);
-    int64_t start = array->rank == 3 ? entry * array->strides[0] : 0;
-    return (Lines){array,
-                   is_a ? job_indices(job, INDEX_ROWS) : NULL,
-                   start + routing_span(job, RAGGED_K, entry).start * array->strides[along],
-                   is_a ? routing_span(job, RAGGED_M, entry) : (Span){0, array->shape[across]},
-                   array->strides[across],
-                   array->strides[along]};
+static Matrix matrix_of(const Array *array, bool is_a, int64_t entry) {
+    if (!array)
+        return (Matrix){0};
+    const int64_t *strides = &array->strides[array->rank - 2];
+    return (Matrix){
+        array, array->rank == 3 ? entry * array->strides[0] : 0, {strides[!is_a], strides[is_a]}};
 }
 
-static int64_t line_start(const Lines *lines, int64_t line) {
-    int64_t stored = lines->picks ? (int64_t)array_get(lines->picks, line) : line;
-    return lines->start + stored * lines->line_stride;
+static int64_t matrix_offset(const Matrix *matrix, int64_t line, int64_t k) {
+    return matrix->start + line * matrix->strides[ACROSS_K] + k * matrix->strides[ALONG_K];
+}
+
+static Lines lines_of(const Job *job, int factor, int64_t entry) {
+    const bool is_a = factor == 0;
+    const Array *array = &job_factor(job, factor)->array;
+    const int64_t *sides = job->request->blocks[!is_a].sides;
+    return (Lines){matrix_of(array, is_a, entry),
+                   matrix_of(job_extra(job, EXTRA_A_SCALE + factor), is_a, entry),
+                   {sides[!is_a], sides[is_a]},
+                   is_a ? job_extra(job, EXTRA_ROWS) : NULL,
+                   is_a ? routing_span(job, RAGGED_M, entry)
+                        : (Span){0, array->shape[array->rank - 1]},
+                   routing_span(job, RAGGED_K, entry).start};
 }
 
 // The error of a sum of k products, as a fraction of the sum of their magnitudes.
@@ -57,7 +73,9 @@ static double relative_error(const Job *job, int64_t k) {
         each += TF32_ERROR;
     if (on_gpu && number_size(dtype) == 1)
         each += FP8_LAST_PLACE * fmax(fmin(terms, FP8_RUN), options->fast_accum ? random_walk : 0);
-    return k == 0 ? 0 : each * random_walk / terms;
+    // Each of a term's two scales may cost a rounding, and many terms may share that error.
+    const bool is_scaled = job_extra(job, EXTRA_A_SCALE) || job_extra(job, EXTRA_B_SCALE);
+    return k == 0 ? 0 : each * random_walk / terms + (is_scaled ? number_epsilon(TW_F32) : 0);
 }
 
 // Decoding is most of the work, so 8- and 16-bit values are looked up.
@@ -90,6 +108,26 @@ static void decode_run(const Array *array, int64_t offset, int64_t stride, int64
     }
 }
 
+// The scaled values of `count` elements, from the entry's `k` in `line` on, going in `direction`.
+static void read_run(const Lines *lines, int64_t line, int64_t k, int direction, int64_t count,
+                     double *values) {
+    // Blocks count from the start of the stored factor, whatever the groups and the gather.
+    int64_t at[] = {lines->picks ? (int64_t)array_get(lines->picks, line) : line,
+                    lines->first_k + k};
+    decode_run(lines->values.array, matrix_offset(&lines->values, at[ACROSS_K], at[ALONG_K]),
+               lines->values.strides[direction], count, values);
+    const int64_t *block = lines->block;
+    for (int64_t i = 0; lines->scales.array && i < count;) {
+        const double scale = array_get(lines->scales.array,
+                                       matrix_offset(&lines->scales, at[ACROSS_K] / block[ACROSS_K],
+                                                     at[ALONG_K] / block[ALONG_K]));
+        const int64_t left = block[direction] - at[direction] % block[direction];
+        for (const int64_t end = i + left; i < end && i < count; i++)
+            values[i] *= scale;
+        at[direction] += left;
+    }
+}
+
 typedef struct {
     double sum;
     double magnitude;
@@ -104,16 +142,16 @@ static void add_term(Total *total, double term) {
 static void multiply(const double *vector, int64_t k, Lines lines, double *run, Total *totals) {
     int64_t first = lines.span.start;
     int64_t count = lines.span.end - first;
-    if (lines.k_stride == 1 || lines.picks) {
+    if (lines.values.strides[ALONG_K] == 1 || lines.picks) {
         for (int64_t line = 0; line < count; line++) {
-            decode_run(lines.array, line_start(&lines, first + line), lines.k_stride, k, run);
+            read_run(&lines, first + line, 0, ALONG_K, k, run);
             for (int64_t i = 0; i < k; i++)
                 add_term(&totals[line], vector[i] * run[i]);
         }
         return;
     }
     for (int64_t i = 0; i < k; i++) {
-        decode_run(lines.array, line_start(&lines, first) + i * lines.k_stride, 1, count, run);
+        read_run(&lines, first, i, ACROSS_K, count, run);
         for (int64_t line = 0; line < count; line++)
             add_term(&totals[line], vector[i] * run[line]);
     }
@@ -128,8 +166,8 @@ static Interval bound(Total total, double relative) {
 }
 
 tw_status product_line(const Job *job, int b_index, Line line, Interval *sums, tw_error *error) {
-    Lines rows = lines_of(job, &job->a.array, line.entry);
-    Lines columns = lines_of(job, &job->b[b_index].array, line.entry);
+    Lines rows = lines_of(job, 0, line.entry);
+    Lines columns = lines_of(job, 1 + b_index, line.entry);
     Lines own = line.is_column ? columns : rows;
     Lines others = line.is_column ? rows : columns;
     Span depth = routing_span(job, RAGGED_K, line.entry);
@@ -141,7 +179,7 @@ tw_status product_line(const Job *job, int b_index, Line line, Interval *sums, t
     Total *totals = calloc((size_t)count + 1, sizeof *totals);
     bool allocated = vector && run && totals;
     if (allocated) {
-        decode_run(own.array, line_start(&own, line.index), own.k_stride, k, vector);
+        read_run(&own, line.index, 0, ALONG_K, k, vector);
         multiply(vector, k, others, run, totals);
         double relative = relative_error(job, k);
         for (int64_t i = 0; i < count; i++)

@@ -39,3 +39,8 @@ void random_fill(Array *array, uint64_t *state) {
     for (int64_t i = 0; i < array->count; i++)
         memcpy(array->data + (size_t)i * size, palette[random_bits(state) % PALETTE_SIZE], size);
 }
+
+void random_fill_scales(Array *array, uint64_t *state) {
+    for (int64_t i = 0; i < array->count; i++)
+        array_set(array, i, exp2(3 * random_uniform(state) - 2));
+}

@@ -13,4 +13,7 @@ double random_uniform(uint64_t *state);
 // Floats are standard normal. Integers are uniform over s8, or over all of u8 or bool.
 void random_fill(Array *array, uint64_t *state);
 
+// From 1/4 to 2, so that a block which took its neighbour's scale would show.
+void random_fill_scales(Array *array, uint64_t *state);
+
 #endif

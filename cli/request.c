@@ -42,17 +42,26 @@ static const Flag FLAGS[] = {
     {"--gather", "R", SIZED, &VALUE_ROWS, FIELD(gather), "pick the M rows from an A of R rows"},
     {"--scatter", "R", SIZED | FORM_RUN_FILES, &VALUE_ROWS, FIELD(scatter),
      "spread the M rows over a result of R rows"},
-    {"--offsets", "FILE", FORM_RUN_FILES, &VALUE_TEXT, FIELD(index_files[INDEX_OFFSETS]),
+    {"--offsets", "FILE", FORM_RUN_FILES, &VALUE_TEXT, FIELD(extra_files[EXTRA_OFFSETS]),
      "the end of each group"},
-    {"--rows", "FILE", FORM_RUN_FILES, &VALUE_TEXT, FIELD(index_files[INDEX_ROWS]),
+    {"--rows", "FILE", FORM_RUN_FILES, &VALUE_TEXT, FIELD(extra_files[EXTRA_ROWS]),
      "the row of A that each row reads"},
-    {"--out-rows", "FILE", FORM_RUN_FILES, &VALUE_TEXT, FIELD(index_files[INDEX_OUT_ROWS]),
+    {"--out-rows", "FILE", FORM_RUN_FILES, &VALUE_TEXT, FIELD(extra_files[EXTRA_OUT_ROWS]),
      "the row of the result that each row goes to"},
+    {"--a-block", "MxK", ALL, &VALUE_BLOCK, FIELD(blocks[0]),
+     "A has a scale for each such block, such as 1x128 or 1xall"},
+    {"--b-block", "KxN", ALL, &VALUE_BLOCK, FIELD(blocks[1]), "likewise B, such as 128x128"},
+    {"--a-scale", "FILE", FORM_RUN_FILES, &VALUE_TEXT, FIELD(extra_files[EXTRA_A_SCALE]),
+     "the scale of each block of A"},
+    {"--b-scale", "FILE", FORM_RUN_FILES, &VALUE_TEXT, FIELD(extra_files[EXTRA_B_SCALE]),
+     "likewise B"},
+    {"--b2-scale", "FILE", FORM_RUN_FILES, &VALUE_TEXT, FIELD(extra_files[EXTRA_B2_SCALE]),
+     "likewise the second B"},
     {"--dtype", "T", ALL | FORM_MICRO, &VALUE_ANY_DTYPE, 0,
      "of A and B: f64 f32 tf32 f16 bf16 (default) e4m3 e5m2 s8"},
     // The row above reads this one too.
     {"--dtype", "NAME=T", ALL, &VALUE_ANY_DTYPE, 0,
-     "of another operand, such as c=f32 or rows=s64"},
+     "of another operand, such as c=f32, rows=s64 or a_scale=e8m0"},
     {"--out-dtype", "T", ALL, &VALUE_DTYPE, FIELD(out_dtype), "of the result: those, or s32"},
     {"--layout", "L", SIZED | TUNE | FORM_MICRO, &VALUE_LAYOUT, FIELD(layout),
      "nn (default) nt tn tt; nt is a[m,k] times w[n,k].T"},
@@ -200,7 +209,7 @@ static tw_status check_form(const Request *request, const bool given[], tw_error
     if (request->options.arch && request->device == TW_CPU)
         return WRONG_CALL(error, "--arch names a GPU, so it cannot go with --device cpu");
     if (request->form == FORM_RUN_FILES &&
-        !request->index_files[INDEX_OUT_ROWS] != (request->scatter == UNSET))
+        !request->extra_files[EXTRA_OUT_ROWS] != (request->scatter == UNSET))
         return WRONG_CALL(error, "a scatter needs both --out-rows FILE, which says where each row "
                                  "goes, and --scatter R, the number of rows of the result");
     return request->form & SIZED ? check_sizes(request, error) : TW_OK;
@@ -272,9 +281,12 @@ Ragged request_ragged(const Request *request) {
     return request->ragged ? request->ragged : RAGGED_M;
 }
 
-bool request_has_indices(const Request *request, Index index) {
-    const int64_t sizes[INDEX_COUNT] = {request->groups.min, request->gather, request->scatter};
-    return request->index_files[index] || sizes[index] != UNSET;
+bool request_has_extra(const Request *request, Extra extra) {
+    const int64_t sizes[] = {request->groups.min, request->gather, request->scatter};
+    if (request->form == FORM_RUN_FILES)
+        return request->extra_files[extra] != NULL;
+    return extra < EXTRA_A_SCALE ? sizes[extra] != UNSET
+                                 : request->blocks[extra > EXTRA_A_SCALE].text != NULL;
 }
 
 tw_range request_batch(const Request *request) {
@@ -295,6 +307,12 @@ void request_print_sizes(const Request *request, const char *times) {
         printf(" from %" PRId64 " rows", request->gather);
     if (request->scatter != UNSET)
         printf(" into %" PRId64 " rows", request->scatter);
+}
+
+void request_print_blocks(const Request *request) {
+    for (int i = 0; i < 2; i++)
+        if (request->blocks[i].text)
+            printf(", %c scaled by %s", 'A' + i, request->blocks[i].text);
 }
 
 tw_dtype request_dtype(const Request *request, int factor) {

@@ -21,8 +21,22 @@ typedef enum {
 
 enum { MAX_FILES = 3, MAX_ASSIGNMENTS = 64, ARCHES_SIZE = 256, UNSET = -1 };
 
-// The tensors of indices that a call may have.
-typedef enum { INDEX_OFFSETS, INDEX_ROWS, INDEX_OUT_ROWS, INDEX_COUNT } Index;
+// The tensors that a call may have beside its factors and its epilogue's: indices, then scales.
+typedef enum {
+    EXTRA_OFFSETS,
+    EXTRA_ROWS,
+    EXTRA_OUT_ROWS,
+    EXTRA_A_SCALE,
+    EXTRA_B_SCALE,
+    EXTRA_B2_SCALE,
+    EXTRA_COUNT
+} Extra;
+
+// The part of a factor that one scale covers.
+typedef struct {
+    const char *text; // as it was given, or NULL
+    int64_t sides[2]; // in the order of the factor's dimensions
+} Block;
 
 // The size that groups cut.
 typedef enum { RAGGED_NONE, RAGGED_M, RAGGED_K } Ragged;
@@ -47,8 +61,10 @@ typedef struct {
     Ragged ragged;   // as it was given; request_ragged has the default
     int64_t gather;  // A's rows, or UNSET
     int64_t scatter; // the result's rows, or UNSET
-    const char *index_files[INDEX_COUNT];
-    tw_dtype dtypes[2]; // of A and B
+    const char *extra_files[EXTRA_COUNT];
+    tw_dtype extra_dtypes[EXTRA_COUNT]; // from a shapes file, which overrules --dtype
+    Block blocks[2];                    // of A, and of each B
+    tw_dtype dtypes[2];                 // of A and B
     tw_dtype out_dtype;
     const char *layout;
     const char *epilogue;
@@ -87,14 +103,17 @@ tw_status request_check_routing(const Request *request, tw_error *error);
 // What --groups cuts, or RAGGED_NONE without it.
 Ragged request_ragged(const Request *request);
 
-// Whether a flag asks for these indices.
-bool request_has_indices(const Request *request, Index index);
+// Whether a flag asks for this tensor.
+bool request_has_extra(const Request *request, Extra extra);
 
 // The range of the groups if there are any, since they act as the batch, and else of the batch.
 tw_range request_batch(const Request *request);
 
 // Prints the sizes for a person, as in "8 groups along m of 512x64x64". `times` parts them.
 void request_print_sizes(const Request *request, const char *times);
+
+// Prints the blocks for a person, as in ", A scaled by 1x128", or nothing if there are none.
+void request_print_blocks(const Request *request);
 
 // Of A (0) or B (1), where no file decides it.
 tw_dtype request_dtype(const Request *request, int factor);

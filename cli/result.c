@@ -27,7 +27,7 @@ static void shape_result(const Job *job, Array *out) {
     const Request *request = job->request;
     const Array *a = &job->a.array;
     const Array *b = &job->b[0].array;
-    const Array *offsets = job_indices(job, INDEX_OFFSETS);
+    const Array *offsets = job_extra(job, EXTRA_OFFSETS);
     // Groups along K are the result's batch. Groups of rows lie end to end, and leave it none.
     if (offsets && b->rank == 2)
         out->shape[out->rank++] = offsets->count;

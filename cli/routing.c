@@ -46,7 +46,7 @@ static void fill_out_rows(Array *rows, int64_t target, uint64_t *random) {
 
 static int64_t whole_size(const Job *job, Ragged size) {
     const Array *a = &job->a.array;
-    const Array *rows = job_indices(job, INDEX_ROWS);
+    const Array *rows = job_extra(job, EXTRA_ROWS);
     if (size == RAGGED_K)
         return a->shape[a->rank - 1];
     return rows ? rows->count : a->shape[a->rank - 2];
@@ -55,27 +55,27 @@ static int64_t whole_size(const Job *job, Ragged size) {
 tw_status routing_fill(Job *job, tw_error *error) {
     const Request *request = job->request;
     uint64_t random = ~request->seed; // so that it does not follow the operands' values
-    for (Index index = 0; index < INDEX_COUNT; index++)
-        if (job_indices(job, index))
-            TRY(array_allocate(&job->indices[index].array, error));
-    fill_offsets(&job->indices[INDEX_OFFSETS].array, whole_size(job, request_ragged(request)),
+    for (Extra extra = 0; extra < EXTRA_A_SCALE; extra++)
+        if (job_extra(job, extra))
+            TRY(array_allocate(&job->extras[extra].array, error));
+    fill_offsets(&job->extras[EXTRA_OFFSETS].array, whole_size(job, request_ragged(request)),
                  &random);
-    Array *rows = &job->indices[INDEX_ROWS].array;
+    Array *rows = &job->extras[EXTRA_ROWS].array;
     for (int64_t i = 0; i < rows->count; i++)
         array_set(rows, i, (double)draw_below(request->gather, &random));
-    fill_out_rows(&job->indices[INDEX_OUT_ROWS].array, request->scatter, &random);
+    fill_out_rows(&job->extras[EXTRA_OUT_ROWS].array, request->scatter, &random);
     return TW_OK;
 }
 
 Span routing_span(const Job *job, Ragged size, int64_t entry) {
     if (request_ragged(job->request) != size)
         return (Span){0, whole_size(job, size)};
-    const Array *ends = job_indices(job, INDEX_OFFSETS);
+    const Array *ends = job_extra(job, EXTRA_OFFSETS);
     return (Span){entry > 0 ? (int64_t)array_get(ends, entry - 1) : 0,
                   (int64_t)array_get(ends, entry)};
 }
 
-int64_t routing_row(const Job *job, Index index, int64_t row) {
-    const Array *rows = job_indices(job, index);
+int64_t routing_row(const Job *job, Extra extra, int64_t row) {
+    const Array *rows = job_extra(job, extra);
     return rows ? (int64_t)array_get(rows, row) : row;
 }

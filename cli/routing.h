@@ -15,7 +15,7 @@ tw_status routing_fill(Job *job, tw_error *error);
 // The part of M or of K that a batch entry has: all of it, unless the groups cut that size.
 Span routing_span(const Job *job, Ragged size, int64_t entry);
 
-// The row of A (INDEX_ROWS) or of the result (INDEX_OUT_ROWS) that a row of the product has.
-int64_t routing_row(const Job *job, Index index, int64_t row);
+// The row of A (EXTRA_ROWS) or of the result (EXTRA_OUT_ROWS) that a row of the product has.
+int64_t routing_row(const Job *job, Extra extra, int64_t row);
 
 #endif

@@ -80,13 +80,25 @@ static tw_status load_inputs(Job *job, bool *a_is_untyped, tw_error *error) {
     return TW_OK;
 }
 
-static tw_status load_routing(Job *job, tw_error *error) {
-    const Request *request = job->request;
+static tw_status load_extra(Job *job, Extra extra, tw_error *error) {
+    const char *path = job->request->extra_files[extra];
+    const tw_dtype dtype = job_extra_dtype(job, extra);
+    Array *array = &job->extras[extra].array;
     bool ignored = false;
-    for (Index index = 0; index < INDEX_COUNT; index++)
-        if (request->index_files[index])
-            TRY(load_as(request->index_files[index], job_index_dtype(job, index),
-                        &job->indices[index].array, &ignored, error));
+    TRY(load_as(path, dtype, array, &ignored, error));
+    // Such scales are most often e8m0, so reading them as e4m3 would go wrong in silence.
+    if (extra >= EXTRA_A_SCALE && !dtype && array->dtype == TW_E4M3)
+        return WRONG_CALL(error,
+                          "'%s' holds untyped bytes; say what they are, as in --dtype %s=e8m0",
+                          path, EXTRA_NAMES[extra]);
+    return TW_OK;
+}
+
+static tw_status load_extras(Job *job, tw_error *error) {
+    const Request *request = job->request;
+    for (Extra extra = 0; extra < EXTRA_COUNT; extra++)
+        if (request->extra_files[extra])
+            TRY(load_extra(job, extra, error));
     if (request->scatter == UNSET)
         return TW_OK;
     // The rows that nothing is scattered to stay zero.
@@ -198,7 +210,7 @@ static void report(const Job *job, const Destinations *destinations) {
 static tw_status run_job(Job *job, Destinations *destinations, tw_error *error) {
     TRY(check_arguments(job, error));
     TRY(load_inputs(job, &destinations->keep_untyped, error));
-    TRY(load_routing(job, error));
+    TRY(load_extras(job, error));
     TRY(device_open(job->request->device, error));
     TRY(job_bind(job, job->request->device, error));
     TRY(job_run(job, NULL, error));

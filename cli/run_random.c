@@ -121,6 +121,12 @@ static void report_json(const Trial *trial) {
         json_add_number("gather", (double)request->gather);
     if (request->scatter != UNSET)
         json_add_number("scatter", (double)request->scatter);
+    for (int i = 0; i < 2; i++)
+        if (request->blocks[i].text)
+            json_add_string(i == 0 ? "a_block" : "b_block", request->blocks[i].text);
+    for (Extra extra = EXTRA_A_SCALE; extra < EXTRA_COUNT; extra++)
+        if (job_extra(job, extra))
+            json_add_string(EXTRA_NAMES[extra], NUMBER_TYPES[job_extra(job, extra)->dtype].name);
     json_add_string("dtype", NUMBER_TYPES[job->a.array.dtype].name);
     json_add_string("out_dtype", NUMBER_TYPES[job->outputs[0].array.dtype].name);
     json_add_string("layout", request->layout);
@@ -144,7 +150,9 @@ static void report_problem(const Trial *trial) {
     printf(", %s", NUMBER_TYPES[job->a.array.dtype].name);
     if (job->b[0].array.dtype != job->a.array.dtype)
         printf(" by %s", NUMBER_TYPES[job->b[0].array.dtype].name);
-    printf(" to %s, %s\n", NUMBER_TYPES[job->outputs[0].array.dtype].name, job->request->layout);
+    printf(" to %s, %s", NUMBER_TYPES[job->outputs[0].array.dtype].name, job->request->layout);
+    request_print_blocks(job->request);
+    printf("\n");
     if (job->request->epilogue)
         printf("epilogue  %s\n", job->request->epilogue);
     printf("device    %s\n", device_name());

@@ -53,6 +53,14 @@ static bool read_shared(const char *text, void *field) {
     return shared[0] || shared[1];
 }
 
+// The letters are those of lda, ldb and ldd.
+static bool read_unaligned(const char *text, void *field) {
+    static const char LETTERS[] = "abd";
+    for (size_t i = 0; LETTERS[i]; i++)
+        ((bool *)field)[i] = strchr(text, LETTERS[i]) != NULL;
+    return !text[strspn(text, LETTERS)];
+}
+
 static bool read_out_dtype(const char *text, void *field) {
     return VALUE_DTYPE.read(strcmp(text, "tf32") == 0 ? "f32" : text, field);
 }
@@ -62,6 +70,7 @@ static const ValueKind MAX_SMS = {read_max_sms, "a whole number"};
 static const ValueKind FLAG = {read_flag, "0 or 1"};
 static const ValueKind LETTER = {read_letter, "n or t"};
 static const ValueKind SHARED = {read_shared, "a or b"};
+static const ValueKind UNALIGNED = {read_unaligned, "some of the letters a, b and d"};
 static const ValueKind OUT_DTYPE = {read_out_dtype, "a dtype such as bf16"};
 
 #define FIELD(member) offsetof(Shape, member)
@@ -77,6 +86,11 @@ static const Column COLUMNS[] = {
     {"ragged", CELL_WORD, &VALUE_RAGGED, FIELD(request.ragged)},
     {"gather", CELL_NUMBER, &VALUE_ROWS, FIELD(request.gather)},
     {"scatter", CELL_NUMBER, &VALUE_ROWS, FIELD(request.scatter)},
+    {"a_block", CELL_WORD, &VALUE_BLOCK, FIELD(request.blocks[0])},
+    {"b_block", CELL_WORD, &VALUE_BLOCK, FIELD(request.blocks[1])},
+    {"a_scale", CELL_DTYPE, &VALUE_DTYPE, FIELD(request.extra_dtypes[EXTRA_A_SCALE])},
+    {"b_scale", CELL_DTYPE, &VALUE_DTYPE, FIELD(request.extra_dtypes[EXTRA_B_SCALE])},
+    {"b2_scale", CELL_DTYPE, &VALUE_DTYPE, FIELD(request.extra_dtypes[EXTRA_B2_SCALE])},
     {"name", CELL_TEXT, &VALUE_TEXT, FIELD(request.name)},
     {"dtype", CELL_DTYPE, &VALUE_DTYPES, FIELD(request)},
     {"out", CELL_DTYPE, &OUT_DTYPE, FIELD(request.out_dtype)},
@@ -87,6 +101,7 @@ static const Column COLUMNS[] = {
     {"lda", CELL_NUMBER, &SIZE, FIELD(pitches[0])},
     {"ldb", CELL_NUMBER, &SIZE, FIELD(pitches[1])},
     {"ldd", CELL_NUMBER, &SIZE, FIELD(pitches[2])},
+    {"unaligned", CELL_WORD, &UNALIGNED, FIELD(unaligned)},
     {"shared", CELL_WORD, &SHARED, FIELD(shared)},
     {"precision", CELL_WORD, &VALUE_PRECISION, FIELD(request.options.precision)},
     {"batch_invariant", CELL_WORD, &FLAG, FIELD(request.options.batch_invariant)},

@@ -13,7 +13,8 @@ typedef struct {
     int line;
     tw_range pitches[3]; // of A, B and the result, in elements; 0 if dense
     bool out_by_columns;
-    bool shared[2]; // whether the batch has one A, and one B
+    bool unaligned[3]; // whether A, B and the result start at an address that TMA cannot take
+    bool shared[2];    // whether the batch has one A, and one B
 } Shape;
 
 typedef struct {

@@ -62,13 +62,35 @@ static tw_status describe_input(const Job *job, Operand *input, Sizes sizes, uin
 }
 
 static tw_status describe_indices(Job *job, Sizes sizes, tw_error *error) {
-    for (Index index = 0; index < INDEX_COUNT; index++) {
-        const tw_dtype own = job_index_dtype(job, index);
-        const int64_t shape[] = {UNSET, UNSET, index == INDEX_OFFSETS ? sizes.batch : sizes.m};
-        if (request_has_indices(job->request, index))
-            TRY(describe_array(&job->indices[index].array, own ? own : TW_S32, shape, 'n', error));
+    for (Extra extra = 0; extra < EXTRA_A_SCALE; extra++) {
+        const tw_dtype own = job_extra_dtype(job, extra);
+        const int64_t shape[] = {UNSET, UNSET, extra == EXTRA_OFFSETS ? sizes.batch : sizes.m};
+        if (request_has_extra(job->request, extra))
+            TRY(describe_array(&job->extras[extra].array, own ? own : TW_S32, shape, 'n', error));
     }
     return TW_OK;
+}
+
+// A scale lies as its factor does, which is how a checkpoint has it.
+static tw_status describe_scale(Job *job, int factor, tw_error *error) {
+    const Request *request = job->request;
+    const Extra extra = EXTRA_A_SCALE + factor;
+    const tw_dtype own = job_extra_dtype(job, extra);
+    if (request->extra_dtypes[extra] && !job_wants_extra(job, extra))
+        return WRONG_CALL(error, "%s is a scale's dtype, so it needs %c_block%s",
+                          EXTRA_NAMES[extra], factor == 0 ? 'a' : 'b',
+                          factor == 2 ? " and acc2" : "");
+    if (!job_wants_extra(job, extra))
+        return TW_OK;
+    const Array *scaled = &job_factor(job, factor)->array;
+    int64_t shape[] = {scaled->rank > 2 ? scaled->shape[0] : UNSET, 0, 0};
+    for (int i = 0; i < 2; i++) {
+        const int64_t size = scaled->shape[scaled->rank - 2 + i];
+        const int64_t side = request->blocks[factor > 0].sides[i];
+        shape[1 + i] = size / side + (size % side != 0);
+    }
+    return describe_array(&job->extras[extra].array, own ? own : TW_F32, shape,
+                          request->layout[factor > 0], error);
 }
 
 tw_status job_describe(Job *job, Sizes sizes, tw_error *error) {
@@ -88,6 +110,8 @@ tw_status job_describe(Job *job, Sizes sizes, tw_error *error) {
     for (int i = 0; i < job->input_count; i++)
         TRY(describe_input(job, &job->inputs[i], sizes, &random, error));
     TRY(describe_indices(job, sizes, error));
+    for (int factor = 0; factor < EXTRA_COUNT - EXTRA_A_SCALE; factor++)
+        TRY(describe_scale(job, factor, error));
     return request->scatter != UNSET ? result_describe(job, error) : TW_OK;
 }
 
@@ -110,6 +134,12 @@ tw_status job_fill_random(Job *job, tw_error *error) {
     TRY(fill_operands(&job->a, 1, &random, error));
     TRY(fill_operands(job->b, job->b_count, &random, error));
     TRY(fill_operands(job->inputs, job->input_count, &random, error));
+    for (Extra extra = EXTRA_A_SCALE; extra < EXTRA_COUNT; extra++) {
+        if (!job_extra(job, extra))
+            continue;
+        TRY(array_allocate(&job->extras[extra].array, error));
+        random_fill_scales(&job->extras[extra].array, &random);
+    }
     if (job->outputs[0].array.dtype)
         TRY(array_allocate_filled(&job->outputs[0].array, UNWRITTEN, error));
     return routing_fill(job, error);

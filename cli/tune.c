@@ -73,6 +73,7 @@ static void show_shape(const Progress *progress) {
     printf(" %s", request->layout);
     if (request->epilogue)
         printf(" %.*s", (int)strcspn(request->epilogue, "\n"), request->epilogue);
+    request_print_blocks(request);
     printf(": ");
 }
 

@@ -27,11 +27,25 @@ static tw_status restride(Array *array, bool by_columns, int64_t pitch, bool sha
 
 // The library makes a result dense and row-major, so any other has to be described to it.
 static tw_status restride_result(const Shape *shape, Job *job, tw_error *error) {
-    if (!shape->out_by_columns && shape->pitches[2].max == 0)
+    if (!shape->out_by_columns && shape->pitches[2].max == 0 && !shape->unaligned[2])
         return TW_OK;
     TRY(result_describe(job, error));
     return restride(&job->outputs[0].array, shape->out_by_columns, shape->pitches[2].max, false,
                     "ldd", error);
+}
+
+// A batch that shares a factor shares its scale.
+static void share_scales(const Shape *shape, Job *job) {
+    for (Extra extra = EXTRA_A_SCALE; extra < EXTRA_COUNT; extra++) {
+        Array *scale = &job->extras[extra].array;
+        if (scale->rank > 2 && shape->shared[extra > EXTRA_A_SCALE])
+            scale->strides[0] = 0;
+    }
+}
+
+// The tuner reads no operand, but it aligns its own as their addresses are.
+static void misalign(Operand *operand) {
+    operand->tensor.data = (void *)(uintptr_t)number_size(operand->array.dtype);
 }
 
 static tw_status describe(const Shape *shape, Job *job, tw_error *error) {
@@ -42,8 +56,14 @@ static tw_status describe(const Shape *shape, Job *job, tw_error *error) {
     for (int i = 0; i < job->b_count; i++)
         TRY(restride(&job->b[i].array, request->layout[1] == 't', shape->pitches[1].max,
                      shape->shared[1], "ldb", error));
+    share_scales(shape, job);
     TRY(restride_result(shape, job, error));
-    return job_bind(job, request->device, error);
+    TRY(job_bind(job, request->device, error));
+    Operand *const matrices[] = {&job->a, &job->b[0], &job->outputs[0]};
+    for (size_t i = 0; i < COUNT(shape->unaligned); i++)
+        if (shape->unaligned[i])
+            misalign(matrices[i]);
+    return TW_OK;
 }
 
 tw_status tune_shape(const Shape *shape, tw_tuning *tuning, tw_error *error) {

@@ -133,6 +133,23 @@ static bool read_grid(const char *text, void *field) {
     return read_sides(text, field, 2);
 }
 
+// The library judges the sides. It takes its largest to mean the whole of any size.
+static bool read_block(const char *text, void *field) {
+    static const char WHOLE[] = "all";
+    static const int64_t LARGEST_SIDE = INT64_C(1) << 61;
+    Block *block = field;
+    block->text = text;
+    for (int i = 0; i < 2; i++) {
+        int64_t *side = &block->sides[i];
+        *side = LARGEST_SIDE;
+        text = strncmp(text, WHOLE, strlen(WHOLE)) == 0 ? text + strlen(WHOLE)
+                                                        : read_digits(text, side);
+        if (!text || *side < 1 || *text++ != (i == 0 ? 'x' : '\0'))
+            return false;
+    }
+    return true;
+}
+
 static bool read_layout(const char *text, void *field) {
     static const char *const LAYOUTS[] = {"nn", "nt", "tn", "tt"};
     // Not in capitals, which cuBLAS uses for other layouts.
@@ -226,6 +243,7 @@ const ValueKind VALUE_ANY_DTYPE = {
                         "or") "), as in c=f32"};
 const ValueKind VALUE_TILE = {read_tile, "rows, columns and depth, such as 128x64x32"};
 const ValueKind VALUE_GRID = {read_grid, "rows and columns, such as 2x2"};
+const ValueKind VALUE_BLOCK = {read_block, "a block's rows and columns, such as 1x128 or 1xall"};
 const ValueKind VALUE_LAYOUT = {read_layout, "nn, nt, tn or tt (cuBLAS's TN is nt)"};
 const ValueKind VALUE_PRECISION = {read_precision, "f32 or tf32"};
 const ValueKind VALUE_DEVICE = {read_device, "cpu, cuda or cuda:N"};

@@ -24,6 +24,7 @@ extern const ValueKind VALUE_DTYPES;     // the whole Request
 extern const ValueKind VALUE_ANY_DTYPE;  // the whole Request
 extern const ValueKind VALUE_TILE;       // int32_t[3]
 extern const ValueKind VALUE_GRID;       // int32_t[2]
+extern const ValueKind VALUE_BLOCK;      // Block
 extern const ValueKind VALUE_LAYOUT;     // const char *
 extern const ValueKind VALUE_PRECISION;  // int32_t
 extern const ValueKind VALUE_DEVICE;     // int

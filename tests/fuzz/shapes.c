@@ -19,6 +19,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         require(row->m.min == row->m.max && row->n.min == row->n.max && row->k.min == row->k.max);
         require(row->groups.min == row->groups.max && row->ragged <= RAGGED_K);
         require(row->gather >= UNSET && row->scatter >= UNSET);
+        for (const Block *block = row->blocks; block < row->blocks + 2; block++)
+            require(!block->text || (block->sides[0] > 0 && block->sides[1] > 0));
         require(strspn(row->layout, "nt") == 2 && !row->layout[2]);
         require(!row->epilogue || strlen(row->epilogue) <= size);
         require(i == 0 || shapes.all[i].line > shapes.all[i - 1].line);

@@ -153,6 +153,12 @@ def test_mistakes_in_an_operands_dtype():
         (["run", *SIZES, "--gather", "9", "--dtype", "rows=f32"], "must be s32 or s64"),
         (["run", *SIZES, "--dtype", "rows=s64"], "--dtype rows"),
         (["run", *SIZES, "--offsets", "ends.npy"], "--offsets does not apply"),
+        (["run", *SIZES, "--a-block", "128"], "such as 1x128"),
+        (["run", *SIZES, "--a-block", "0x128"], "not '0x128'"),
+        (["run", *SIZES, "--b-block", "16x1"], "32 or more along K"),
+        (["run", *SIZES, "--a-block", "1x32", "--dtype", "a_scale=s8"], "a float dtype"),
+        (["run", *SIZES, "--a-block", "1x32", "--dtype", "b_scale=f32"], "--dtype b_scale"),
+        (["run", *SIZES, "--a-scale", "s.npy"], "--a-scale does not apply"),
         ([*FILES, "--groups", "4"], "--groups does not apply"),
         ([*FILES, "--out-rows", "slot.npy"], "--scatter R"),
         ([*FILES, "--scatter", "9"], "--out-rows FILE"),
@@ -248,6 +254,24 @@ def test_random_routing_passes_the_check(on_device, options, epilogue, elements)
     assert flops == pytest.approx(products * 2 * 70 * 40 * 72, rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--a-block 1x32 --b-block 32x16 --dtype e4m3 --layout nt --groups 3 --gather 30",
+        "--a-block 4xall --b-block 32x8 --layout tn --groups 3 --ragged k",
+        "--b-block 64x1 --dtype b_scale=e8m0 --batch 2 -k 1..72 --max-kernels 1 --epilogue acc2",
+    ],
+    ids=["rows", "k", "a range"],
+)
+def test_random_scales_pass_the_check(on_device, options):
+    words = options.split()
+    result = report("run", *SIZES, *on_device, "--epilogue=d[n] = sum(acc); acc", *words)
+    assert result["ok"]
+    assert result["checked"] == result["elements"]
+    assert result["b_block"] == words[words.index("--b-block") + 1]
+    assert result.get("b2_scale") == ("e8m0" if "acc2" in options else None)
+
+
 def test_the_text_report(on_device):
     text = command("run", *SIZES, *on_device).stdout.decode()
     assert "70 x 40 x 72, bf16 to bf16, nn" in text
@@ -292,6 +316,23 @@ def test_files_with_groups_a_gather_and_a_scatter(on_device):
     for row, group in {0: 0, 1: 0, 3: 2, 4: 2}.items():
         expected[slots[row]] = a[rows[row]] @ b[group] + bias[group]
     np.testing.assert_array_equal(np.load("d.npy"), expected, strict=True)
+
+
+@pytest.mark.host
+def test_files_with_scales():
+    a, b, b2 = save("a.npy", (3, 40)), save("b.npy", (40, 4)), save("b2.npy", (40, 4))
+    sa = save("sa.npy", (3, 2), "f2")
+    sb, sb2 = 2.0 ** np.arange(-2, 2).reshape(2, 1, 2)
+    np.save("sb.npy", sb.astype(ml_dtypes.float8_e8m0fnu))
+    np.save("sb2.npy", sb2.astype(ml_dtypes.float8_e8m0fnu))
+    words = [*FILES, "b2.npy", "--epilogue=acc - acc2", "--device=cpu", "--a-scale=sa.npy"]
+    words += ["--b-scale=sb.npy", "--b2-scale=sb2.npy"]
+    assert "--dtype b_scale=e8m0" in refusal(*words)
+    words.append("--dtype=b_scale=e8m0")
+    assert "'a_scale' has shape" in refusal(*words, "--a-block=1x64")
+    command(*words)
+    expected = a * sa.repeat(32, 1)[:, :40] @ (b * sb.repeat(2, 1) - b2 * sb2.repeat(2, 1))
+    np.testing.assert_array_equal(np.load("d.npy"), expected)
 
 
 @pytest.mark.host

@@ -59,6 +59,14 @@ def test_groups_gathers_and_scatters():
     ]
 
 
+def test_block_scales():
+    content = b"m,n,k,A Block,b_block,b_scale\n8,64,256,1X128,128x128,E8M0\n8,64,256,,allx1,\n"
+    assert rows(content) == [
+        "[1/2] 8x64x256 bf16 nn, A scaled by 1x128, B scaled by 128x128",
+        "[2/2] 8x64x256 bf16 nn, B scaled by allx1",
+    ]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -78,6 +86,9 @@ def test_groups_gathers_and_scatters():
         ("m,n,k,batch,groups\n4,2,3,2,8\n", "line 2: --groups takes the place of --batch"),
         ("m,n,k,groups\n4,2,3,1..8\n", "line 2: groups takes a whole number"),
         ("m,n,k,ragged\n4,2,3,k\n", "line 2: --ragged says"),
+        ("m,n,k,a_block\n4,2,3,1x48\n", "line 2: 'a_block' is"),
+        ("m,n,k,b_scale\n4,2,3,f32\n", "line 2: b_scale is a scale's dtype, so it needs b_block"),
+        ("m,n,k,unaligned\n4,2,3,c\n", "line 2: unaligned takes"),
         ("m,n,k,lda\n4,2,3,2\n", "line 2: lda is 2"),
         ('m,n,k,epilogue\n1,2,3,"y = acc\ny"\n1,2,3,gleu(acc)\n', "line 4: "),
         ('m,n,k,epilogue\n1,2,3,"acc\n', "line 2: a quote is never closed"),
