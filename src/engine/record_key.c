@@ -18,15 +18,18 @@
 #define PLAIN_COLUMNS                                                                \
     "batch,m,n,k,dtype,out,layout,epilogue,out_layout,lda,ldb,ldd,shared,precision," \
     "batch_invariant,fast_accum,max_sms,workspace_limit"
-#define COLUMNS PLAIN_COLUMNS ",groups,ragged,gather,scatter\n"
+#define LATER_COLUMNS \
+    "groups,ragged,gather,scatter,a_block,b_block,a_scale,b_scale,b2_scale,unaligned"
+#define COLUMNS PLAIN_COLUMNS "," LATER_COLUMNS "\n"
 
 enum { MATRIX_A, MATRIX_B, MATRIX_OUT, MATRIX_COUNT };
 
 // How a matrix lies, as far as that matters to speed.
 typedef struct {
-    char letter;   // as in a layout
-    int alignment; // of its lines, in bytes: L2_LINE_BYTES, VECTOR_BYTES or 1
-    int64_t pitch; // that gives a matrix like it, or 0 if it has one line
+    char letter;     // as in a layout
+    int alignment;   // of its lines, in bytes: L2_LINE_BYTES, VECTOR_BYTES or 1
+    int64_t pitch;   // that gives a matrix like it, or 0 if any would
+    bool is_shifted; // it is unaligned, and has one line, so that no pitch can make one like it
 } Storage;
 
 static int alignment_of(int64_t bytes) {
@@ -42,7 +45,7 @@ static Storage storage_of(const Problem *problem, int matrix) {
     const Lines lines = lines_of(call, view, by_columns);
     const int size = lines.size;
     // A Call holds B transposed.
-    Storage storage = {by_columns != (matrix == MATRIX_B) ? 't' : 'n', 1, 0};
+    Storage storage = {by_columns != (matrix == MATRIX_B) ? 't' : 'n', 1, 0, false};
     if (tma_can_read(call, &lines))
         storage.alignment = alignment_of(lines.line_stride * size);
     if (lines.count > 1)
@@ -50,6 +53,10 @@ static Storage storage_of(const Problem *problem, int matrix) {
     // What is unaligned by its address or its other strides runs like one with an odd pitch.
     if (lines.count > 1 && storage.alignment == 1 && alignment_of(storage.pitch * size) > 1)
         storage.pitch++;
+    storage.is_shifted = lines.count <= 1 && storage.alignment == 1;
+    // A single line's pitch still parts it from the next batch entry's.
+    if (lines.count == 1 && !storage.is_shifted && call->batch_rank > 0)
+        storage.pitch = round_up(max64(lines.length, 1), VECTOR_BYTES / size);
     return storage;
 }
 
@@ -81,6 +88,19 @@ static void add_dtypes(const Call *call, Text *text) {
     text_add(text, DTYPES[call_factor(call, 0)->info.dtype].name);
     if (factors_differ(call))
         text_printf(text, ",%s", DTYPES[call_factor(call, 1)->info.dtype].name);
+}
+
+// As --a-block and --b-block take it, in the caller's order. A Call holds B transposed.
+static void add_block(TensorInfo scale, Text *text) {
+    const int shifts[] = {scale.row_shift, scale.col_shift};
+    for (int side = 0; side < 2; side++) {
+        const int shift = shifts[scale.role == TENSOR_A_SCALE ? side : !side];
+        text_add(text, side > 0 ? "x" : "");
+        if (shift == WHOLE_SHIFT)
+            text_add(text, "all");
+        else
+            text_printf(text, "%" PRId64, (int64_t)1 << shift);
+    }
 }
 
 static bool uses_tf32(const Request *request, const tw_options *options) {
@@ -133,6 +153,18 @@ static void add_routing(const Call *call, Text *key) {
         text_printf(key, " scatter=%" PRId64, call->target_rows);
 }
 
+static void add_scales(const Call *call, Text *key) {
+    for (TensorRole role = TENSOR_A_SCALE; role_is_scale(role); role++) {
+        const View *scale = call_extra(call, role);
+        if (scale && role != TENSOR_B2_SCALE) {
+            text_printf(key, " %c_block=", role == TENSOR_A_SCALE ? 'a' : 'b');
+            add_block(scale->info, key);
+        }
+        if (scale)
+            text_printf(key, " %s=%s", extra_name(role), DTYPES[scale->info.dtype].name);
+    }
+}
+
 void record_key(const Request *request, const tw_options *options, const Gpu *gpu, Text *key) {
     const Problem *problem = &request->problem;
     const Call *call = &problem->call;
@@ -146,6 +178,7 @@ void record_key(const Request *request, const tw_options *options, const Gpu *gp
                 call->n, call->k, batch_of(call), *shared_text(call) ? " shared=" : "",
                 shared_text(call));
     add_routing(call, key);
+    add_scales(call, key);
     text_add(key, " dtype=");
     add_dtypes(call, key);
     text_printf(key, " out=%s layout=%c%c out_layout=%c\n",
@@ -182,7 +215,20 @@ static void add_routing_cells(const Call *call, Text *row) {
         text_printf(row, "%" PRId64, call->target_rows);
 }
 
-static void print_row(const Request *request, const tw_options *options, Text *row) {
+static void add_scale_cells(const Call *call, Text *row) {
+    for (TensorRole role = TENSOR_A_SCALE; role <= TENSOR_B_SCALE; role++) {
+        text_add(row, ",");
+        if (call_extra(call, role))
+            add_block(call_extra(call, role)->info, row);
+    }
+    for (TensorRole role = TENSOR_A_SCALE; role_is_scale(role); role++) {
+        const View *scale = call_extra(call, role);
+        text_printf(row, ",%s", scale ? DTYPES[scale->info.dtype].name : "");
+    }
+}
+
+// Returns whether the row has nothing beyond PLAIN_COLUMNS.
+static bool print_row(const Request *request, const tw_options *options, Text *row) {
     const Problem *problem = &request->problem;
     const Call *call = &problem->call;
     Storage storages[MATRIX_COUNT];
@@ -207,8 +253,15 @@ static void print_row(const Request *request, const tw_options *options, Text *r
     text_add(row, ",");
     if (options->workspace_limit > 0)
         text_printf(row, "%zu", workspace_limit(options));
+    const size_t plain_size = row->size;
     add_routing_cells(call, row);
+    add_scale_cells(call, row);
+    text_add(row, ",");
+    for (int i = 0; i < MATRIX_COUNT; i++)
+        if (storages[i].is_shifted)
+            text_printf(row, "%c", "abd"[i]);
     text_add(row, "\n");
+    return !row->failed && row->data[plain_size + strspn(row->data + plain_size, ",")] == '\n';
 }
 
 static bool is_any(const Entry *entry, const void *key) {
@@ -256,9 +309,7 @@ void shape_log(const Request *request, const tw_options *options) {
         return;
     Text text = {0};
     text_add(&text, COLUMNS);
-    print_row(request, options, &text);
-    const Call *call = &request->problem.call;
-    const bool is_plain = call->tensors[call->tensor_count - 1].info.role < FIRST_EXTRA;
+    const bool is_plain = print_row(request, options, &text);
     const uint64_t path_hash = hash_bytes(path, strlen(path), 0);
     if (!text.failed && is_first_of(hash_bytes(text.data, text.size, path_hash)))
         append(path, is_plain ? PLAIN_COLUMNS : COLUMNS, &text);

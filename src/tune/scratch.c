@@ -34,8 +34,8 @@ static Buffer describe(const Call *call, const View *view) {
     if (!buffer.dtype)
         return buffer;
     buffer.bytes = dtype_size(buffer.dtype);
-    add_dimension(&buffer, call_size(call, view->info.rows), view->row);
-    add_dimension(&buffer, call_size(call, view->info.cols), view->col);
+    add_dimension(&buffer, tensor_rows(call, view->info), view->row);
+    add_dimension(&buffer, tensor_cols(call, view->info), view->col);
     for (int i = 0; i < call->batch_rank; i++)
         add_dimension(&buffer, call->batch[i], view->batch[i]);
     buffer.skew = (int64_t)(((uintptr_t)view->data - (uintptr_t)buffer.origin) % L2_LINE_BYTES);
@@ -70,6 +70,11 @@ static double normal_number(int index) {
     return sqrt(-2 * log(uniform_at(index, 1))) * cos(2 * M_PI * uniform_at(index, 2));
 }
 
+// A scale is positive, since e8m0 has no sign. A power of two leaves every sum exact.
+static double block_scale(int index, bool for_checking) {
+    return for_checking ? ldexp(1, index % 3 - 1) : exp2(2 * uniform_at(index, 3) - 1);
+}
+
 // `memory` gets `bytes` of random picks from the palette.
 static unsigned fill(CudaStream stream, char *memory, int64_t bytes, const char *palette, int size,
                      uint64_t seed) {
@@ -95,6 +100,7 @@ static unsigned fill_input(const Scratch *scratch, int index) {
     const int size = dtype_size(buffer->dtype);
     const bool is_integer = dtype_is_integer(buffer->dtype);
     const bool is_factor = call->tensors[index].info.role == TENSOR_FACTOR;
+    const bool is_block_scale = role_is_scale(call->tensors[index].info.role);
     // Sums then come to about 1, where no activation is flat enough to hide a wrong one.
     const int exponent = -(int)lround(log2((double)max64(call->k, 1)) / 4) - 1;
     const double scale =
@@ -102,14 +108,16 @@ static unsigned fill_input(const Scratch *scratch, int index) {
     const double integer_deviation = 32;
     char palette[PALETTE_SIZE * sizeof(double)];
     for (int i = 0; i < PALETTE_SIZE; i++)
-        dtype_store(buffer->dtype, palette + i * size, whole_number(i) * scale);
+        dtype_store(buffer->dtype, palette + i * size,
+                    is_block_scale ? block_scale(i, true) : whole_number(i) * scale);
     const unsigned result =
         fill(scratch->stream, buffer->memory, buffer->pitch, palette, size, index);
     if (result != 0)
         return result;
     for (int i = 0; i < PALETTE_SIZE; i++)
         dtype_store(buffer->dtype, palette + i * size,
-                    normal_number(i) * (is_integer ? integer_deviation : scale));
+                    is_block_scale ? block_scale(i, false)
+                                   : normal_number(i) * (is_integer ? integer_deviation : scale));
     return fill(scratch->stream, buffer->memory + buffer->pitch,
                 buffer->pitch * scratch->racing_copies, palette, size, index);
 }

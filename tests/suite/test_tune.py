@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from support import data
+from support import data, scaled
 from support.backend import output_of
 from support.command import command, environment, program, refusal
 
@@ -92,6 +92,19 @@ def test_right_candidates_pass_the_check(backend, rng, dtype):
     assert (result["raced"] >= 2, result["rejected"]) == (True, 0)
 
 
+def tune_logged(backend, records, tmp_path, monkeypatch, calls, rival):
+    """Tunes the calls from their log, checks that each finds its record, and returns the keys."""
+    monkeypatch.setenv("TILEWRIGHT_LOG_SHAPES", str(tmp_path / "logged.csv"))
+    for arguments, keywords in calls:
+        backend.call(tw.matmul, *arguments, **keywords)
+    words = ["tune", tmp_path / "logged.csv", "--device", "cuda", "--schedule", rival]
+    printed = command(*words).stdout
+    assert (printed.count(b"raced"), b"wrong" in printed) == (len(calls), False)
+    for arguments, keywords in calls:
+        assert backend.plan(*arguments, **keywords)["tuned"]
+    return "".join(path.read_text() for path in records.iterdir())
+
+
 def routed_calls(rng):
     """Arguments and keywords of a product with groups of rows, and of one with a ragged K."""
     a, b = data.factors(rng, 20, 48, 128, batch=(3,))
@@ -110,23 +123,41 @@ def test_routed_products_are_tuned_from_an_old_log(backend, rng, records, tmp_pa
     old += "batch_invariant,fast_accum,max_sms,workspace_limit\n"
     shapes = tmp_path / "logged.csv"
     shapes.write_text(old + '1,0,48,128,bf16,bf16,nt,"acc",n,128,128,48,,,,,,\n')
-    monkeypatch.setenv("TILEWRIGHT_LOG_SHAPES", str(shapes))
     calls = routed_calls(rng)
-    for arguments, keywords in calls:
-        backend.call(tw.matmul, *arguments, **keywords)
     rival = "kernel=portable,tile=32x16,swap=0,split=none,store=direct"
-    printed = command("tune", shapes, "--device", "cuda", "--schedule", rival).stdout
-    assert (printed.count(b"raced"), b"wrong" in printed) == (len(calls), False)
-    keys = "".join(path.read_text() for path in records.iterdir())
+    keys = tune_logged(backend, records, tmp_path, monkeypatch, calls, rival)
     assert "m=50 n=48 k=128 batch=1 groups=3 ragged=m gather=20 scatter=40 dtype" in keys
     assert "m=20 n=48 k=128 batch=1 groups=3 ragged=k dtype" in keys
-    for arguments, keywords in calls:
-        assert backend.plan(*arguments, **keywords)["tuned"]
     assert "tuned" not in backend.plan(*calls[1][0])
     # The command's indices were dense, and these are not.
     arguments, keywords = calls[0]
     result = backend.call(tw.tune, *arguments, schedule=rival, **keywords)
     assert (result["raced"] >= 2, result["rejected"]) == (True, 0)
+
+
+def test_scaled_products_are_tuned_from_the_log(backend, rng, records, tmp_path, monkeypatch):
+    a, b = data.factors(rng, 20, 48, 512, "e4m3")
+    scales = {"a_scale": scaled.scales(rng, a, (1, 128))}
+    scales["b_scale"] = scaled.scales(rng, b, (128, 128), "e8m0")
+    # A split sums in another order, which shows unless the tuner's scales keep the sums exact.
+    calls = [((a, b), scales | {"out_dtype": "f32"})]
+    rival = "kernel=portable,tile=32x16,swap=0,split=3,fixup=owner,store=direct"
+    keys = tune_logged(backend, records, tmp_path, monkeypatch, calls, rival)
+    assert "batch=1 a_block=1x128 a_scale=f32 b_block=128xall b_scale=e8m0 dtype=e4m3" in keys
+    assert "tuned" not in backend.plan(a, b, out_dtype="f32")
+
+
+def test_matrices_of_one_line_are_tuned_from_the_log(backend, rng, records, tmp_path, monkeypatch):
+    a, b = data.factors(rng, 1, 1, 21, batch=(2,))
+    calls = [
+        ((a, b), {"out": data.output((2, 1, 1))}),
+        ((data.laid_out(a[0], offset=1), b[0]), {"out": data.output((1, 1), offset=1)}),
+        ((a[0], data.strided(b[0], (3, 1))), {}),
+    ]
+    rival = "kernel=portable,tile=32x16,swap=0,split=none,store=direct"
+    keys = tune_logged(backend, records, tmp_path, monkeypatch, calls, rival)
+    alignments = sorted(re.findall("alignment +(.*)", keys))
+    assert alignments == ["a=1 b=128 out=1", "a=128 b=1 out=128", "a=128 b=128 out=128"]
 
 
 def test_what_is_not_tuned(backend, rng, records):
