@@ -83,8 +83,8 @@ static void summarise_domain(const Domain *domain, Text *summary) {
     }
     if (domain->align > 1)
         text_printf(summary,
-                    "//   align    %" PRId64 " bytes divide each matrix's address and strides\n",
-                    domain->align);
+                    "//   align    %" PRId64 " bytes divide each matrix's address and strides%s\n",
+                    domain->align, call_is_scaled(call) ? ", but not a scale's" : "");
 }
 
 static void write_index(const Exporter *e, Text *source) {

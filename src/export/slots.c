@@ -3,6 +3,7 @@
 #include "engine/ranges.h"
 #include "export/parts.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 const char *size_member(const Call *call, int size) {
@@ -26,20 +27,31 @@ static bool is_shared(const Call *call, const View *view) {
     return info.role >= TENSOR_INPUT && info.role != TENSOR_OFFSETS && !tensor_is_matrix(info);
 }
 
+static void describe_extent(Dim dim, int shift, Text *text) {
+    if (shift == 0 || shift == WHOLE_SHIFT)
+        text_add(text, shift == 0 ? dim_member(dim) : "1");
+    else
+        text_printf(text, "ceil(%s/%" PRId64 ")", dim_member(dim), (int64_t)1 << shift);
+}
+
 static void describe_slot(const Domain *domain, const ExportSlot *slot, Text *text) {
     const Call *call = &domain->example->call;
     if (slot->info.dtype == 0) {
         text_add(text, "a scalar, by value");
         return;
     }
-    const Dim dims[] = {slot->by_columns ? slot->info.cols : slot->info.rows,
-                        slot->by_columns ? slot->info.rows : slot->info.cols};
+    const Dim dims[] = {slot->info.rows, slot->info.cols};
+    const int shifts[] = {slot->info.row_shift, slot->info.col_shift};
     const bool has_batch = (call->ragged || domain->ranges[SIZE_BATCH].max > 1) && !slot->shared;
     text_printf(text, "%s, stored as [%s", DTYPES[slot->info.dtype].name,
                 has_batch ? size_member(call, SIZE_BATCH) : "");
-    for (int i = 0, listed = has_batch; i < 2; i++)
-        if (dims[i] != DIM_NONE)
-            text_printf(text, "%s%s", listed++ ? ", " : "", dim_member(dims[i]));
+    for (int i = 0, listed = has_batch; i < 2; i++) {
+        const int side = slot->by_columns ? !i : i;
+        if (dims[side] == DIM_NONE)
+            continue;
+        text_add(text, listed++ ? ", " : "");
+        describe_extent(dims[side], shifts[side], text);
+    }
     text_add(text, "]");
 }
 
@@ -91,9 +103,9 @@ tw_status slots_write(const Domain *domain, const char *prefix, Text *source, Te
             snprintf(numbered, sizeof numbered, "%s%d", NUMBERED[info.role], number);
         }
         const char *member = is_numbered ? numbered : name;
-        text_printf(source, "    {{%d, %d, %d, %d, %d}, %d, %d, EXPORT_FAULTS(\"%s\")},\n",
-                    info.role, info.dtype, info.bits, info.rows, info.cols, slot.by_columns,
-                    slot.shared, member);
+        text_printf(source, "    {{%d, %d, %d, %d, %d, %d, %d}, %d, %d, EXPORT_FAULTS(\"%s\")},\n",
+                    info.role, info.dtype, info.bits, info.rows, info.cols, info.row_shift,
+                    info.col_shift, slot.by_columns, slot.shared, member);
         text_printf(members, "    %s_tensor %s; // ", prefix, member);
         if (is_numbered)
             text_printf(members, "the epilogue's %s: ", name);
@@ -103,7 +115,7 @@ tw_status slots_write(const Domain *domain, const char *prefix, Text *source, Te
     text_add(source, "};\n");
     for (int i = 0; i < call->tensor_count; i++) {
         const TensorInfo info = call->tensors[i].info;
-        if (info.rows > DIM_NONE)
+        if (info.rows > DIM_NONE && !role_is_scale(info.role))
             text_printf(members, "    int64_t %s; // the rows that %s has; it has no default\n",
                         dim_member(info.rows), tensor_name(domain->signature, i, info.role));
     }

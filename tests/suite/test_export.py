@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import data, kernels, reference
+import tilewright as tw
+from support import data, kernels, reference, scaled
 from support.backend import output_of
 from support.command import BUILD, command, environment, refusal
 
@@ -306,6 +307,37 @@ def test_groups_along_k(backend, rng, tmp_path):
         arrays = [*backend.upload((a, b)), out, backend.upload(ends)]
         assert export.launch(routed_args((0, 0, 200, 0), arrays)) is None
         assert data.same_bits(out.fetch(), backend.run(a, b, offsets=ends))
+    export.unload()
+
+
+@pytest.mark.device
+def test_block_scales_with_groups_and_a_gather(backend, rng, tmp_path):
+    problem = ["-m", "0..256", "-n", 48, "-k", "16..512", "--groups", 2, "--gather", 16]
+    problem += ["--dtype", "e4m3", "--layout", "nt", "--dtype", "b_scale=e8m0"]
+    problem += ["--a-block", "1x128", "--b-block", "128x32"]
+    options = ["--align", 16, "--max-kernels", 1, "--arch", "sm_90a"]
+    export = Export(build_alone(tmp_path, *problem, *options), "x", backend)
+    assert re.findall(r"    (?:x_tensor|int64_t) (.*)", (tmp_path / "x.h").read_text())[-3:] == [
+        "a_scale; // f32, stored as [source_rows, ceil(k/128)]",
+        "b_scale; // e8m0, stored as [groups, ceil(n/32), ceil(k/128)]",
+        "source_rows; // the rows that a has; it has no default",
+    ]
+    for m, k in ((70, 272), (3, 64)):
+        a, b = data.factors(rng, 9, 48, k, "e4m3", batch=(2,), values=data.integers)
+        # The promise of alignment is not about scales, and these would break it.
+        extras = {
+            "offsets": np.int32([2, m]),
+            "rows": rng.integers(0, 9, m, "i4"),
+            "a_scale": data.laid_out(scaled.scales(rng, a[0], (1, 128), whole=True), offset=1),
+            "b_scale": data.laid_out(scaled.scales(rng, b, (128, 32), "e8m0"), "t"),
+        }
+        out = backend.upload(data.poisoned((m, 48), "bf16"), guarded=True)
+        arrays = [*backend.upload((a[0], b)), out, *backend.upload((*extras.values(),))]
+        args = routed_args((m, 0, k, 0), arrays, 9)
+        assert export.launch(args) is None
+        assert data.same_bits(out.fetch(), tw.matmul(a[0], b, **extras))
+    args.tensors[6].data = None
+    assert export.launch(args) == "b_scale.data is NULL"
     export.unload()
 
 

@@ -52,12 +52,12 @@ static const char *export_bind_rows(const Export *tables, const ExportArgs *args
     return NULL;
 }
 
-// Only matrices have to be.
+// Only matrices have to be, and a scale is not counted as one.
 static bool export_is_aligned(const ExportSlot *slot, const View *view, int64_t bytes) {
     const int64_t line_stride = slot->by_columns ? view->col : view->row;
     const uint64_t bits = (uintptr_t)view->data | (uint64_t)(view->batch[0] * view_size(view)) |
                           (line_stride == 1 ? 0 : (uint64_t)(line_stride * view_size(view)));
-    return !tensor_is_matrix(slot->info) || bits % (uint64_t)bytes == 0;
+    return !tensor_is_promised(slot->info) || bits % (uint64_t)bytes == 0;
 }
 
 static const char *export_bind_view(const Export *tables, const ExportSlot *slot,
@@ -65,8 +65,8 @@ static const char *export_bind_view(const Export *tables, const ExportSlot *slot
     *view = (View){slot->info, .value = tensor->value};
     if (slot->info.dtype == 0)
         return NULL;
-    const int64_t rows = call_size(call, slot->info.rows);
-    const int64_t cols = call_size(call, slot->info.cols);
+    const int64_t rows = tensor_rows(call, slot->info);
+    const int64_t cols = tensor_cols(call, slot->info);
     const int64_t lines = slot->by_columns ? cols : rows;
     const int64_t length = slot->by_columns ? rows : cols;
     const int64_t stride = tensor->stride ? tensor->stride : max64(length, 1);
