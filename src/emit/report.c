@@ -62,6 +62,32 @@ static void describe_groups(const Plan *plan, Text *text) {
                     v->swapped ? work->n : work->m);
 }
 
+static void describe_side(int shift, char size, Text *text) {
+    if (shift == WHOLE_SHIFT)
+        text_printf(text, "all of %c", size);
+    else
+        text_printf(text, "%" PRId64 " of %c", (int64_t)1 << shift, size);
+}
+
+// Each line starts with its newline.
+static void describe_extras(const Call *call, Text *text) {
+    if (call_extra(call, TENSOR_ROWS))
+        text_printf(text, "\ngather      from an A of %" PRId64 " rows", call->source_rows);
+    if (call_extra(call, TENSOR_OUT_ROWS))
+        text_printf(text, "\nscatter     into a result of %" PRId64 " rows", call->target_rows);
+    for (TensorRole role = TENSOR_A_SCALE; role_is_scale(role); role++) {
+        const View *scale = call_extra(call, role);
+        if (!scale)
+            continue;
+        const TensorInfo info = scale->info;
+        const bool is_a = role == TENSOR_A_SCALE;
+        text_printf(text, "\n%-12s%s, for blocks of ", extra_name(role), DTYPES[info.dtype].name);
+        describe_side(is_a ? info.row_shift : info.col_shift, is_a ? 'M' : 'K', text);
+        text_add(text, " by ");
+        describe_side(is_a ? info.col_shift : info.row_shift, is_a ? 'K' : 'N', text);
+    }
+}
+
 static void describe_cost(const Task *task, const Plan *plan, Text *text) {
     const Cost cost = predict_cost(task->gpu, &plan->blueprint.variant, &plan->work, &plan->tactic);
     const struct {
@@ -94,11 +120,13 @@ static void describe_device(const Task *task, bool json, Text *text) {
 static void plans_as_text(const Task *task, const Plan *plans, int count, Text *text) {
     const Call *call = task->call;
     const Variant *v = &plans->blueprint.variant;
-    text_printf(
-        text, "problem     M %" PRId64 ", N %" PRId64 ", K %" PRId64 ", %s %" PRId64 ", %s to %s\n",
-        call->m, call->n, call->k, call->ragged ? "groups" : "batch", call_batches(call),
-        DTYPES[call_factor(task->call, 0)->info.dtype].name,
-        DTYPES[call_output(task->call, 0)->info.dtype].name);
+    text_printf(text,
+                "problem     M %" PRId64 ", N %" PRId64 ", K %" PRId64 ", %s %" PRId64 ", %s to %s",
+                call->m, call->n, call->k, call->ragged ? "groups" : "batch", call_batches(call),
+                DTYPES[call_factor(task->call, 0)->info.dtype].name,
+                DTYPES[call_output(task->call, 0)->info.dtype].name);
+    describe_extras(call, text);
+    text_add(text, "\n");
     if (call->ragged)
         describe_groups(plans, text);
     text_add(text, "schedule    ");
@@ -168,14 +196,18 @@ void report_plans(const Task *task, const Plan *plans, int count, bool json, Tex
 }
 
 void report_set(const Task *task, const Domain *domain, const SetPlan *set, bool json, Text *text) {
-    static const char *const SIZES[SIZE_COUNT] = {"problem     M", ", N", ", K", ", batch"};
+    const Call *call = &domain->example->call;
+    const char *const sizes[SIZE_COUNT] = {"problem     M", ", N", ", K",
+                                           call->ragged ? ", groups" : ", batch"};
     describe_device(task, json, text);
     for (int i = 0; i < SIZE_COUNT && !json; i++) {
         const tw_range *range = &domain->ranges[i];
-        text_printf(text, "%s %" PRId64, SIZES[i], range->min);
+        text_printf(text, "%s %" PRId64, sizes[i], range->min);
         if (range->max > range->min)
             text_printf(text, "..%" PRId64, range->max);
     }
+    if (!json)
+        describe_extras(call, text);
     text_add(text, json ? ", \"workspace\": " : "\nworkspace   ");
     text_printf(text, "%" PRId64 "%s", set->workspace,
                 json ? ", \"efficiency\": " : " bytes at most\npredicted   ");

@@ -31,6 +31,22 @@ def test_the_text_and_the_json_name_the_same_schedule():
     assert tw.stats() == before
 
 
+@pytest.mark.parametrize("dynamic", [None, {"m": (1, 64)}], ids=["one size", "a range"])
+def test_the_text_names_groups_indices_and_scales(dynamic):
+    rows = np.zeros(64, "i4")
+    routing = {"offsets": rows[:3], "rows": rows, "out_rows": rows, "out": shaped(80, 256)}
+    scales = {"a_scale": np.ones((20, 1), "f4"), "b_scale": shaped(3, 4, 2)}
+    factors = shaped(20, 128), shaped(3, 128, 256)
+    text = tw.explain(*factors, arch="sm_80", dynamic=dynamic, **routing, **scales)
+    assert "K 128, groups 3" in text
+    assert text.splitlines()[2:6] == [
+        "gather      from an A of 20 rows",
+        "scatter     into a result of 80 rows",
+        "a_scale     f32, for blocks of 1 of M by all of K",
+        "b_scale     bf16, for blocks of 32 of K by 128 of N",
+    ]
+
+
 def test_a_forced_setting_is_kept():
     plan = json.loads(explain(4096, 4096, 4096, schedule="tile=64x48", format="json"))
     assert "tile=64x48" in plan["schedule"].split(",")
