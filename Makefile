@@ -68,8 +68,8 @@ test-sanitizer: gpu-build
 		--logs $(BUILD)/sanitizer $(ARGS)
 
 test-torch: test-build
-	$(PACKAGE) $(PREPARE) --need torch pytest -- {python} -m pytest -q -n $(JOBS) \
-		--dist worksteal $(ARGS) tests/suite/test_torch*.py tests/suite/test_bench.py \
+	$(PACKAGE) $(PREPARE) --need torch pytest --want transformers -- {python} -m pytest -q \
+		-n $(JOBS) --dist worksteal $(ARGS) tests/suite/test_torch*.py tests/suite/test_bench.py \
 		tests/suite/test_docs.py::test_pytorch
 
 test-mutants: test-build

@@ -21,6 +21,7 @@ VENV = ROOT / ".venv"
 VENV_PYTHON = str(VENV / "bin" / "python")
 OLDEST_CMAKE = (3, 20)
 NEWEST_TORCH = "2.16"
+OLDEST_TRANSFORMERS = "5.17"
 LINTERS = ["ruff", "mypy"]
 COMPILER = os.environ.get("CC", "cc").split()
 
@@ -176,6 +177,21 @@ class Machine:
         pip += [f"torch=={version}.*", *test_packages()]
         if not (self.install(*venv) and self.install(*pip)):
             raise MissingError(f"PyTorch: {shlex.join(venv)} && {shlex.join(pip)}")
+
+    def need_transformers(self) -> None:
+        """It goes beside PyTorch, but never into the caller's own Python.
+
+        TRANSFORMERS names the version to install, and otherwise it is the newest.
+        """
+        if has_packages(self.python, ["transformers"]):
+            return
+        version = os.environ.get("TRANSFORMERS")
+        package = (
+            f"transformers=={version}.*" if version else f"transformers>={OLDEST_TRANSFORMERS}"
+        )
+        pip = [self.python, "-m", "pip", "install", "--quiet", "--no-compile", package]
+        if self.python == sys.executable or not self.install(*pip):
+            raise MissingError(f"transformers, for the experts' tests: {shlex.join(pip)}")
 
 
 def main() -> int:

@@ -1,4 +1,4 @@
-"""DTensor on two local gloo ranks, which always run on the CPU."""
+"""DTensor and expert parallelism on two local gloo ranks, which always run on the CPU."""
 
 import pytest
 

@@ -9,9 +9,10 @@ import pytest
 
 import tilewright as tw
 from support.pytorch import assert_close, launches, torch, with_gradients
+from support.transforms import TRANSFORMS, summed
 
 twt = pytest.importorskip("tilewright.torch")
-F, func, forward_ad = torch.nn.functional, torch.func, torch.autograd.forward_ad
+F, func = torch.nn.functional, torch.func
 
 M, N, K, BATCH = 24, 40, 32, 3
 FP8 = torch.float8_e4m3fn
@@ -124,37 +125,6 @@ def test_gradcheck(randn, name):
     assert torch.autograd.gradgradcheck(function, arguments, check_fwd_over_rev=True)
 
 
-def through_duals(function, _argnums):
-    def tangent(*arguments):
-        with forward_ad.dual_level(), torch.no_grad():
-            result = function(*(forward_ad.make_dual(x, x.cos()) for x in arguments))
-            return forward_ad.unpack_dual(result).tangent
-
-    return tangent
-
-
-def summed(function):
-    return lambda *x: function(*x).sin().sum()
-
-
-def nested(outer, inner):
-    return lambda f, argnums: outer(inner(summed(f), argnums), argnums)
-
-
-TRANSFORMS = {
-    "duals": through_duals,
-    "jvp": lambda f, _: lambda *x: func.jvp(f, x, tuple(map(torch.cos, x))),
-    "grad": lambda f, argnums: func.grad(summed(f), argnums),
-    "jacrev": func.jacrev,
-    "jacfwd": func.jacfwd,
-    "jacfwd of each": lambda f, argnums: lambda *x: [func.jacfwd(f, i)(*x) for i in argnums],
-    "hessian": lambda f, argnums: func.hessian(summed(f), argnums),
-    "jacfwd of jacfwd": nested(func.jacfwd, func.jacfwd),
-    "jacrev of jacfwd": nested(func.jacrev, func.jacfwd),
-    "jacrev of jacrev": nested(func.jacrev, func.jacrev),
-}
-
-
 @pytest.mark.filterwarnings("error:.*batching rule for tilewright")
 @pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize("name", [*SHAPES, "gelu", "silu"])
@@ -238,6 +208,11 @@ def samples_for_opcheck(randn):
     samples["_activated_mm"] = samples["_activated_mm_saving"] = [a, b, bias, "gelu"]
     samples["scaled_mm"] = [*eights, randn(M, 1), randn(1, N), None, None, torch.float32]
     samples["_fused"] = [a.detach(), [b.detach()], [bias.detach()], "acc + x0[n]", ["f32"], "{}"]
+    ends, rows = (torch.tensor(x, device=a.device) for x in ([2, 2, M - 1], range(M)))
+    samples["grouped_mm"] = [a, randn(BATCH, K, N - 1, grad=True), ends]
+    routed = [a.detach(), randn(BATCH, K, N), ends, rows.flip(0), randn(BATCH, N)]
+    samples["_gathered_mm"] = samples["_gathered_mm_saving"] = [*routed, "silu"]
+    samples["_scattered_mm"] = [*routed, randn(M), True]
     return samples
 
 
@@ -251,6 +226,21 @@ def test_every_operator_passes_opcheck(randn, monkeypatch):
     assert sorted(names) == sorted(f"tilewright::{name}" for name in samples)
     for name, arguments in samples.items():
         torch.library.opcheck(getattr(torch.ops.tilewright, name).default, arguments)
+
+
+def test_every_operator_counts_its_flops(randn):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    samples = samples_for_opcheck(randn)
+    del samples["_fused"]
+    for name, arguments in samples.items():
+        with FlopCounterMode(display=False) as counter:
+            getattr(torch.ops.tilewright, name)(*arguments)
+        batch = BATCH if name in ("bmm", "baddbmm", "linear") else 1
+        assert counter.get_total_flops() == 2 * batch * M * (N - (name == "grouped_mm")) * K, name
+    with FlopCounterMode(display=False) as counter:
+        with_gradients(twt.grouped_mm, *samples["grouped_mm"])
+    assert counter.get_total_flops() == 6 * M * (N - 1) * K
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

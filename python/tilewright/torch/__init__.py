@@ -9,11 +9,22 @@ import torch
 from torch import Tensor
 
 from tilewright._errors import ArgumentTypeError, ArgumentValueError
-from tilewright.torch import _gradients, _sharding
+from tilewright.torch import _flops, _gradients, _sharding
 from tilewright.torch._operators import ops
 
-__all__ = ["addmm", "baddbmm", "bmm", "enable_autotune", "linear", "mm", "scaled_mm"]
+__all__ = [
+    "addmm",
+    "baddbmm",
+    "bmm",
+    "enable_autotune",
+    "grouped_mm",
+    "linear",
+    "mm",
+    "register_experts",
+    "scaled_mm",
+]
 
+_flops.register()
 _gradients.register()
 _sharding.register()
 
@@ -113,6 +124,25 @@ def scaled_mm(
         input, mat2, scale_a, scale_b, bias, scale_result, out_dtype, use_fast_accum
     )
     return _deliver(result, out)
+
+
+def grouped_mm(
+    input: Tensor,
+    mat2: Tensor,
+    offs: Tensor | None = None,
+    *,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """As torch._grouped_mm, with any layouts and sizes. What lies past the last end is zero."""
+    return ops.grouped_mm.default(input, mat2, offs, out_dtype)
+
+
+def register_experts() -> None:
+    """Let the models of transformers take experts_implementation="tilewright"."""
+    # Only this function needs transformers, which is optional.
+    from tilewright.torch import _transformers
+
+    _transformers.register()
 
 
 def enable_autotune() -> None:

@@ -49,7 +49,7 @@ def settings(dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
     return {"precision": "tf32"} if uses_tf32(dtype, device) else {}
 
 
-def product(a: Tensor, b: Tensor, epilogue: str | None = None, **keywords: Any) -> Any:
+def product(a: Tensor, b: Any, epilogue: str | None = None, **keywords: Any) -> Any:
     return matmul(a, b, epilogue, **settings(a.dtype, a.device), **keywords)
 
 

@@ -13,7 +13,9 @@ from torch.autograd import forward_ad
 from torch.autograd.function import Function, _SingleLevelFunction
 
 from tilewright._errors import UnsupportedError
+from tilewright.torch._grouped import GROUPED_MM
 from tilewright.torch._operators import library, ops
+from tilewright.torch._routed import GATHERED_MM, GATHERED_MM_SAVING, SCATTERED_MM
 
 aten = torch.ops.aten
 
@@ -22,26 +24,31 @@ Gradients = tuple[Tensor | None, ...]
 # ---- Products ----
 
 
-def _multiply(a: Tensor, b: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    return (ops.mm if a.dim() == 2 else ops.bmm).default(a, b, dtype)
+def _multiply(a: Tensor, b: Tensor, offs: Tensor | None = None) -> Tensor:
+    if offs is not None:
+        return GROUPED_MM(a, b, offs)
+    return (ops.mm if a.dim() == 2 else ops.bmm).default(a, b)
 
 
-def _multiply_like(like: Tensor, a: Tensor, b: Tensor) -> Tensor:
+def multiply_like(like: Tensor, a: Tensor, b: Tensor, offs: Tensor | None = None) -> Tensor:
     """a @ b, laid out as `like` is, which saves autograd a copy of each weight's gradient."""
     if like.stride(-2) == 1 and like.stride(-1) != 1:
-        return _multiply(b.mT, a.mT).mT
-    return _multiply(a, b)
+        return _multiply(b.mT, a.mT, offs).mT
+    return _multiply(a, b, offs)
 
 
 def _scale(x: Tensor, factor: float) -> Tensor:
     return x if factor == 1 else x * factor
 
 
-def _of_factors(grad: Tensor, a: Tensor, b: Tensor, needs: tuple[bool, ...]) -> Gradients:
+def _of_factors(
+    grad: Tensor, a: Tensor, b: Tensor, needs: tuple[bool, ...], offs: Tensor | None = None
+) -> Gradients:
+    """Each form of grouped product has two others as its gradients, with the same offsets."""
     grad = grad.to(a.dtype)
     return (
-        _multiply_like(a, grad, b.mT) if needs[0] else None,
-        _multiply_like(b, a.mT, grad) if needs[1] else None,
+        multiply_like(a, grad, b.mT, offs) if needs[0] else None,
+        multiply_like(b, a.mT, grad, offs) if needs[1] else None,
     )
 
 
@@ -113,17 +120,31 @@ def _addmm_tangent(ctx: Any, of_addend: Any, of_a: Any, of_b: Any, *_: None) -> 
     return _tangent(ctx, of_addend, of_a, of_b, ctx.beta, ctx.alpha)
 
 
-def _refuse(*_: Any) -> NoReturn:
-    raise UnsupportedError(
-        "scaled_mm has no gradient and no tangent, as torch._scaled_mm has none: how to quantise "
-        "one is the caller's choice, so call it inside a torch.autograd.Function"
+def _save_grouped(
+    ctx: Any, result: Tensor, a: Tensor, b: Tensor, offs: Tensor | None = None, *_: Any
+) -> None:
+    _save(ctx, result, a, b, offs)
+
+
+def _grouped_backward(ctx: Any, grad: Tensor) -> Gradients:
+    a, b, offs = ctx.saved_tensors
+    return _of_factors(grad, a, b, ctx.needs_input_grad, offs)
+
+
+def _grouped_tangent(ctx: Any, of_a: Any, of_b: Any, *_: None) -> Tensor:
+    a, b, offs = _primals(ctx)
+    first, *rest = (
+        GROUPED_MM(left.to(a.dtype), right.to(a.dtype), offs, ctx.dtype)
+        for left, right in ((of_a, b), (a, of_b))
+        if left is not None and right is not None
     )
+    return sum(rest, first)
 
 
 # ---- Products with an activation ----
 
 
-def _activation_backward(activation: str, grad: Tensor, x: Tensor) -> Tensor:
+def activation_backward(activation: str, grad: Tensor, x: Tensor) -> Tensor:
     if activation == "relu":
         return aten.threshold_backward(grad, x, 0)
     if activation == "sigmoid":
@@ -162,7 +183,7 @@ def _activated_backward(ctx: Any, of_result: Any, of_saved: Any = None) -> Gradi
     a, b, last = ctx.saved_tensors
     grad = of_saved
     if of_result is not None:
-        grad = _activation_backward(ctx.activation, of_result, _before_activation(ctx, a, b, last))
+        grad = activation_backward(ctx.activation, of_result, _before_activation(ctx, a, b, last))
         grad = grad if of_saved is None else grad + of_saved
     of_bias = grad.sum_to_size(ctx.bias_shape) if ctx.needs_input_grad[2] else None
     return *_of_factors(grad, a, b, ctx.needs_input_grad), of_bias
@@ -171,7 +192,7 @@ def _activated_backward(ctx: Any, of_result: Any, of_saved: Any = None) -> Gradi
 def _activated_tangent(ctx: Any, of_a: Any, of_b: Any, of_bias: Any, *_: None) -> Any:
     of_saved = _tangent(ctx, of_bias, of_a, of_b, 1, 1)
     before = _before_activation(ctx, *_primals(ctx))
-    of_result = _activation_backward(ctx.activation, of_saved, before)
+    of_result = activation_backward(ctx.activation, of_saved, before)
     return (of_result, of_saved) if ctx.saves else of_result
 
 
@@ -231,6 +252,13 @@ def _register(
     library.impl(operator, kernel, "Autograd", with_keyset=True)
 
 
+def _register_refusal(operator: Any, message: str) -> None:
+    def refuse(*_: Any) -> NoReturn:
+        raise UnsupportedError(message)
+
+    _register(operator, lambda *_: None, refuse, refuse)
+
+
 def register() -> None:
     for operator in (ops.mm, ops.bmm):
         _register(operator.default, _save_mm, _mm_backward, _mm_tangent)
@@ -238,4 +266,13 @@ def register() -> None:
         _register(operator.default, _save_addmm, _addmm_backward, _addmm_tangent)
     for operator in (ops._activated_mm, ops._activated_mm_saving):
         _register(operator.default, _save_activated, _activated_backward, _activated_tangent)
-    _register(ops.scaled_mm.default, lambda *_: None, _refuse, _refuse)
+    _register(GROUPED_MM, _save_grouped, _grouped_backward, _grouped_tangent)
+    _register_refusal(
+        ops.scaled_mm.default,
+        "scaled_mm has no gradient and no tangent, as torch._scaled_mm has none: how to quantise "
+        "one is the caller's choice, so call it inside a torch.autograd.Function",
+    )
+    for operator in (GATHERED_MM, GATHERED_MM_SAVING, SCATTERED_MM):
+        _register_refusal(
+            operator, "tilewright's experts have no tangent, and no gradient once they are exported"
+        )

@@ -31,6 +31,28 @@ Dims = tuple[int | None, ...]
 # ---- Checks, which real and fake tensors share ----
 
 
+def check_devices(a: Tensor, *others: Tensor | None) -> None:
+    for other in others:
+        if other is not None and other.device != a.device:
+            raise ArgumentValueError(
+                f"all tensors must be on one device, not on {a.device} and {other.device}"
+            )
+
+
+def result_dtype(a: Tensor, b: Tensor, out_dtype: torch.dtype | None) -> torch.dtype:
+    if a.dtype != b.dtype or a.dtype not in FLOATS:
+        raise ArgumentTypeError(
+            f"the factors must both be float64, float32, float16 or bfloat16, "
+            f"not {a.dtype} and {b.dtype}"
+        )
+    dtype = out_dtype or a.dtype
+    if dtype != a.dtype and not (dtype == torch.float32 and a.dtype in HALVES):
+        raise ArgumentTypeError(
+            f"'out_dtype' must be the factors' {a.dtype}, or float32 for 16-bit ones, not {dtype}"
+        )
+    return dtype
+
+
 def _product_shape(rank: int, a: Tensor, b: Tensor, *others: Tensor | None) -> Shape:
     if a.dim() != rank or b.dim() != rank:
         raise ArgumentValueError(
@@ -40,11 +62,7 @@ def _product_shape(rank: int, a: Tensor, b: Tensor, *others: Tensor | None) -> S
         raise ArgumentValueError(
             f"shapes {tuple(a.shape)} and {tuple(b.shape)} cannot be multiplied"
         )
-    for other in (b, *others):
-        if other is not None and other.device != a.device:
-            raise ArgumentValueError(
-                f"all tensors must be on one device, not on {a.device} and {other.device}"
-            )
+    check_devices(a, b, *others)
     return (*a.shape[:-1], b.shape[-1])
 
 
@@ -56,17 +74,7 @@ def _check(
     out_dtype: torch.dtype | None = None,
 ) -> tuple[Shape, torch.dtype]:
     """Return the result's shape and dtype."""
-    shape = _product_shape(rank, a, b, addend)
-    if a.dtype != b.dtype or a.dtype not in FLOATS:
-        raise ArgumentTypeError(
-            f"the factors must both be float64, float32, float16 or bfloat16, "
-            f"not {a.dtype} and {b.dtype}"
-        )
-    dtype = out_dtype or a.dtype
-    if dtype != a.dtype and not (dtype == torch.float32 and a.dtype in HALVES):
-        raise ArgumentTypeError(
-            f"'out_dtype' must be the factors' {a.dtype}, or float32 for 16-bit ones, not {dtype}"
-        )
+    shape, dtype = _product_shape(rank, a, b, addend), result_dtype(a, b, out_dtype)
     if addend is None:
         return shape, dtype
     if addend.dtype not in (a.dtype, dtype):

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from tilewright.torch._grouped import GROUPED_MM, cut_dimension
 from tilewright.torch._operators import ops
 
 if torch.distributed.is_available():
@@ -80,6 +81,21 @@ def _scaled_mm_rules(
     return rules
 
 
+def _grouped_rules(a: Any, b: Any, offs: Any = None, *_: Any) -> list[Rule]:
+    """Every rank has all the offsets, so the size that they cut is never split."""
+    if offs is None:
+        return _mm_rules(a)
+    cut = cut_dimension(a.ndim, b.ndim)
+    rank = 3 if cut == "k" else 2
+    splits = {
+        "none": (Replicate(), Replicate(), Replicate()),
+        "m": (Shard(rank - 2), Shard(a.ndim - 2), Replicate()),
+        "n": (Shard(rank - 1), Replicate(), Shard(b.ndim - 1)),
+        "k": (Partial(), Shard(a.ndim - 1), Shard(b.ndim - 2)),
+    }
+    return [([x[0]], [*x[1:], Replicate()]) for size, x in splits.items() if size != cut]
+
+
 def register() -> None:
     if not torch.distributed.is_available():
         return
@@ -88,3 +104,4 @@ def register() -> None:
     register_sharding(ops._activated_mm.default)(_activated_rules)
     register_sharding(ops._activated_mm_saving.default)(_saving_rules)
     register_sharding(ops.scaled_mm.default)(_scaled_mm_rules)
+    register_sharding(GROUPED_MM)(_grouped_rules)

@@ -1,5 +1,6 @@
-"""One of two local ranks: runs tilewright.torch on DTensors, beside whole tensors."""
+"""One of two local ranks: runs DTensors and split experts, beside whole tensors."""
 
+import importlib.util
 import itertools
 
 import torch
@@ -9,7 +10,7 @@ from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tenso
 from torch.distributed.tensor.debug import CommDebugMode
 
 import tilewright.torch as twt
-from support.pytorch import Interpreter, assert_close, launches
+from support.pytorch import Interpreter, assert_close, launches, with_gradients
 
 RANKS = 2
 M, N, K = 8, 12, 16
@@ -69,8 +70,56 @@ def check_every_placement(mesh):
             assert_close(function(*parts).full_tensor(), function(*whole))
 
 
+def check_grouped_products(mesh):
+    ends = torch.tensor([3, 7])
+    for shapes in itertools.product(((M, K), (2, M, K)), ((K, N), (2, K, N))):
+        whole = [torch.randn(shape, requires_grad=True) for shape in shapes]
+        offsets = [ends] if 2 in map(len, shapes) else []
+        expected = with_gradients(lambda *x: twt.grouped_mm(*x).square().sum(), *whole, *offsets)
+        rows, columns = Shard(len(shapes[0]) - 2), Shard(len(shapes[1]) - 1)
+        along_k = Shard(rows.dim + 1), Shard(columns.dim - 1)
+        pairs = (rows, Replicate()), (Replicate(), columns), along_k, (Shard(0), Shard(0))
+        cut = {(2, 3): 0, (3, 2): 1, (2, 2): 2}.get(tuple(map(len, shapes)))
+        for index, pair in enumerate(pairs):
+            parts = [
+                distribute_tensor(x, mesh, [p])
+                for x, p in zip((*whole, *offsets), (*pair, Replicate()), strict=False)
+            ]
+            with CommDebugMode() as communication:
+                result = twt.grouped_mm(*parts)
+            assert index in (cut, 3) or communication.get_total_counts() == 0
+            loss, *gradients = with_gradients(
+                lambda *_, y=result: y.full_tensor().square().sum(), *parts
+            )
+            assert_close([loss, *(x.full_tensor() for x in gradients)], expected, 1e-4)
+
+
 # gloo cannot move fp8, so these are the placements with which the factors stay where they are.
 ALIGNED = [(Shard(0), Replicate()), (Replicate(), Shard(1)), (Shard(1), Shard(0))]
+
+
+def check_expert_parallelism(rank):
+    """Each rank keeps half of the experts, and marks a route to another as transformers does."""
+    from support.experts import TOP_K, E, H, T, model_of
+
+    twt.register_experts()
+    count = E // RANKS
+    own = slice(rank * count, (rank + 1) * count)
+    for name in ("Qwen3Moe", "GptOss"):
+        experts = model_of(name).model.layers[0].mlp.experts
+        x, (weights, choices) = torch.randn(T, H), torch.rand(T, E).topk(TOP_K)
+        inputs = x.requires_grad_(), choices, weights.requires_grad_()
+        experts.config._experts_implementation = "eager"
+        whole = with_gradients(lambda *x, f=experts: f(*x[:3]), *inputs, *experts.parameters())
+
+        for key, weight in list(experts.named_parameters()):
+            setattr(experts, key, torch.nn.Parameter(weight.detach()[own]))
+        experts.config._experts_implementation = "tilewright"
+        inputs = x, torch.where(choices // count == rank, choices % count, count), weights
+        part = with_gradients(lambda *x, f=experts: f(*x[:3]), *inputs, *experts.parameters())
+        for shared in part[:3]:
+            dist.all_reduce(shared.detach())
+        assert_close(part, whole[:3] + [x[own] for x in whole[3:]], 1e-4)
 
 
 def main(rank, meeting_place):
@@ -80,6 +129,9 @@ def main(rank, meeting_place):
     check_tensor_parallel_mlp(mesh, mlp)
     check_tensor_parallel_mlp(mesh, torch.compile(mlp, backend=Interpreter(), fullgraph=True))
     check_every_placement(mesh)
+    check_grouped_products(mesh)
+    if importlib.util.find_spec("transformers"):
+        check_expert_parallelism(rank)
     dist.barrier()
     dist.destroy_process_group()
     print("passed")

@@ -1,0 +1,27 @@
+"""FlopCounterMode's formulas for the operators. Like PyTorch's own, they count only the product."""
+
+import functools
+import math
+from typing import Any
+
+from torch.utils.flop_counter import register_flop_formula
+
+from tilewright.torch._operators import Shape, ops
+
+
+def _flops(first_factor: int, *shapes: Shape, **_: Any) -> int:
+    """Offsets are never read on the host, so what lies past the last end counts too."""
+    a, b = shapes[first_factor : first_factor + 2]
+    batch = a[0] if len(a) == len(b) == 3 else 1
+    return 2 * batch * math.prod(a[-2:]) * b[-1]
+
+
+def _gathered_flops(a: Shape, b: Shape, _offs: Shape, rows: Shape, *_: Any, **__: Any) -> int:
+    return _flops(0, (rows[0], a[1]), b)
+
+
+def register() -> None:
+    plain = [ops.mm, ops.bmm, ops.scaled_mm, ops._activated_mm, ops._activated_mm_saving]
+    register_flop_formula([*plain, ops.grouped_mm, ops._scattered_mm])(functools.partial(_flops, 0))
+    register_flop_formula([ops.addmm, ops.baddbmm])(functools.partial(_flops, 1))
+    register_flop_formula([ops._gathered_mm, ops._gathered_mm_saving])(_gathered_flops)
