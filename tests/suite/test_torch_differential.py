@@ -11,6 +11,7 @@ import pytest
 from support.pytorch import QUICK_CPP, free_arithmetic, launches, torch
 
 checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
+twt = pytest.importorskip("tilewright.torch")
 
 fusing_everywhere = pytest.fixture(autouse=True)(free_arithmetic)
 
@@ -25,7 +26,19 @@ PRODUCTS = (
     "torch.baddbmm(residual, x, w.T.expand(S, K, N), beta=0.5)",
     "F.silu(F.linear(x, w)) * F.linear(x, w2)",
     "F.linear(F.gelu(F.linear(x, w2)), square)",
+    "grouped(x, experts)",
+    "F.silu(grouped(x, experts)) * grouped(x, experts2)",
+    "twt.grouped_mm(x.flatten(0, 1), experts.mT, early_ends).unflatten(0, (-1, T))",
+    "torch.where(is_routed, grouped(x, experts, early_ends), residual)",
 )
+# Whatever follows can see the rows past `early_ends`, unless PyTorch's product left them undefined.
+GROUPED = """
+def grouped(x, experts, ends=ends):
+    if not (x.dtype == torch.bfloat16 or (x.dtype != torch.float64 and compiles_every_dtype)):
+        return twt.grouped_mm(x.flatten(0, 1), experts.mT, ends).unflatten(0, (-1, T))
+    x = x if ends is not early_ends else torch.where(is_routed, x, 0)
+    return torch._grouped_mm(x.flatten(0, 1), experts.mT, ends).unflatten(0, (-1, T))
+"""
 FUNCTIONS = (
     "F.gelu(h)",
     "F.gelu(h, approximate='tanh')",
@@ -107,6 +120,11 @@ def draw_tensors(dtype, device, trains):
         "w": normal(N, K, scale=K**-0.5),
         "w2": normal(N, K, scale=K**-0.5),
         "square": normal(N, N, scale=N**-0.5),
+        "experts": normal(3, N, K, scale=K**-0.5),
+        "experts2": normal(3, N, K, scale=K**-0.5),
+        "ends": torch.tensor([7, 7, S * T], dtype=torch.int32, device=device),
+        "early_ends": torch.tensor([0, 20, 37], dtype=torch.int32, device=device),
+        "is_routed": torch.arange(S * T, device=device).view(S, T, 1) < 37,
         "bias": normal(N),
         "residual": normal(S, T, N),
         "times": 1.7e9 + whole(8, S, T, dtype=F64),
@@ -168,8 +186,9 @@ def check_a_graph(seed, device, options):
     print(f"{dtype}, gradients {trains}, dynamic {dynamic}\n{source}")
     tensors = draw_tensors(dtype, device, trains)
     names = {"torch": torch, "F": torch.nn.functional, "checkpoint": checkpoint}
-    names |= {"S": S, "K": K, "N": N, **tensors}
-    exec(source, names)
+    names |= {"S": S, "T": T, "K": K, "N": N, "twt": twt, **tensors}
+    names["compiles_every_dtype"] = torch.__version__ >= "2.16"
+    exec(GROUPED + source, names)
     eager = names["graph"]
     if dynamic:
         torch._dynamo.maybe_mark_dynamic(tensors["x"], 0)

@@ -110,7 +110,7 @@ def test_the_log_says_why_each_product_is_left(log):
     def function(x, experts, ends, a, b, scale_a, scale_b):
         blocks = F.ScalingType.BlockWise1x128
         scaled = F.scaled_mm(a, b, scale_a, blocks, scale_b, blocks)
-        return scaled, torch._grouped_mm(x, experts, ends), x @ experts[0]
+        return scaled, torch._grouped_mm(x, experts[:0], ends[:0]), x @ experts[0]
 
     grouped = torch.ones(M, K, dtype=BF16), torch.ones(2, K, N, dtype=BF16), torch.ones(2).int()
     scaled = (
@@ -121,7 +121,7 @@ def test_the_log_says_why_each_product_is_left(log):
     )
     traced_with_pass(function, *grouped, *scaled)
     assert "_scaled_mm_v2 stays with Inductor: its scales are for blocks" in log.messages
-    assert "_grouped_mm stays with Inductor: tilewright has no kernel for" in log.text
+    assert "_grouped_mm stays with Inductor: it has 0 groups" in log.messages
     assert log.messages[-1] == "products in this graph: 1 taken, 2 left to Inductor"
 
 

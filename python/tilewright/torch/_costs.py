@@ -64,6 +64,8 @@ def _main_loop(product: Product) -> float:
     else:
         multiplies_per_clock = 1024 if uses_tf32(a.dtype, a.device) else 128
     depth = example_size(a.shape[-1], _TYPICAL_SIZE)
+    if product.ragged == "k":
+        depth //= example_size(example(product.node).shape[0], 1)
     return float(depth * _SM_BYTES_PER_CLOCK / multiplies_per_clock)
 
 
@@ -72,6 +74,10 @@ def _speed(product: Product) -> float:
     if not a.is_cuda:
         has_units = a.dtype in (torch.bfloat16, torch.int8) and cpu_has_matrix_units()
         return _OUTCLASSED_SPEED if has_units else 1
+    has_grouped_kernel = a.dtype == torch.bfloat16 and capability(a.device)[0] in (9, 10)
+    if product.ragged and not has_grouped_kernel:
+        # PyTorch would copy the offsets to the host, and loop over the groups there.
+        return 1
     is_tf32 = uses_tf32(a.dtype, a.device)
     if a.dtype.itemsize >= 4 and not is_tf32:
         return _PORTABLE_SPEED

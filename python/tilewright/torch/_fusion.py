@@ -17,6 +17,7 @@ from tilewright.torch._nodes import (
     aten,
     before_reshapes,
     example,
+    is_row_major,
     readers,
     same_sizes,
 )
@@ -38,7 +39,8 @@ def _are_twins(first: Product, second: Product) -> bool:
 
     def traits(product: Product) -> tuple[Any, ...]:
         dtypes = example(product.b).dtype, example(product.node).dtype
-        return before_reshapes(product.a), dtypes, product.fast_accum, product.is_ours
+        a = before_reshapes(product.a)
+        return a, product.offsets, dtypes, product.fast_accum, product.is_ours
 
     b, b2 = example(first.b), example(second.b)
     has_shapes = same_sizes(example(first.a).shape, example(second.a).shape)
@@ -115,8 +117,9 @@ def _shaped_operand(graph: Graph, product: Product, operand: Operand) -> Node:
     if not operand.indices:
         return operand.node
     rank = example(product.a).dim()
-    axes = [(product.a, 0)] * operand.by_batch + [(product.a, rank - 2)] * operand.by_row
-    axes += [(product.b, rank - 1)] * operand.by_column
+    axes = [(product.offsets or product.a, 0)] * operand.by_batch
+    axes += [(product.a, rank - 2)] * operand.by_row
+    axes += [(product.b, example(product.b).dim() - 1)] * operand.by_column
     shape = [example(factor).shape[dimension] for factor, dimension in axes]
     # A value for each batch entry passes as one for each row, which broadcasts.
     tail = [] if operand.by_row or operand.by_column else [1]
@@ -155,7 +158,8 @@ def _rewrite(
         factors = [each.b for each in region.products]
         dtypes = [DTYPE_NAMES[value.dtype] for value in values]
         arguments = product.a, factors, operands, epilogue, dtypes, repr(options)
-        last = call = _insert(graph, product.node, FUSED, arguments, values)
+        grouping = product.offsets, not is_row_major(values[0])
+        last = call = _insert(graph, product.node, FUSED, arguments + grouping, values)
         for index, node in enumerate(cut.outputs):
             last = _insert(graph, node, operator.getitem, (call, index), values[index])
             if region.shapes[node] is not None:

@@ -67,7 +67,8 @@ def compile_ahead(a: Any, b: Any, epilogue: str, keywords: dict[str, Any]) -> No
 def _compile_set(a: Any, b: Any, site: Site, keywords: dict[str, Any]) -> Kernels:
     epilogue, dynamic, options, _ = site
     n = (b[0] if isinstance(b, tuple) else b).shape[-1]
-    sizes = {"batch": a.shape[0], "m": a.shape[-2], "n": n, "k": a.shape[-1]}
+    batch = keywords.get("offsets", a).shape[0]
+    sizes = {"batch": batch, "m": a.shape[-2], "n": n, "k": a.shape[-1]}
     ranges = {name: (1, max(_USUAL_LARGEST[name], 2 * sizes[name])) for name in dynamic}
     return _sets.setdefault(
         site, compile(a, b, epilogue, dynamic=ranges, **dict(options), **keywords)

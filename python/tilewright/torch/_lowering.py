@@ -14,18 +14,22 @@ from tilewright._arrays import Example
 from tilewright._core import matmul
 from tilewright.torch import _kernels
 from tilewright.torch._calls import DTYPE_NAMES
+from tilewright.torch._grouped import cut_dimension, padded_empty, shape_of_product, write_into
 from tilewright.torch._operators import define
-from tilewright.torch._private import extern_kernels, ir, lower_with
+from tilewright.torch._private import extern_kernels, ir, lower_with, traced_strides
 
 _DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 
 # Generated code finds its callees here, also when it comes from Inductor's cache.
 extern_kernels.tilewright_matmul = matmul
 extern_kernels.tilewright_dynamic_matmul = _kernels.dynamic_matmul
+extern_kernels.tilewright_write_into = write_into
 
 
-def _named(operands: Sequence[Any]) -> dict[str, Any]:
-    return {f"x{index}": operand for index, operand in enumerate(operands)}
+def _named(operands: Sequence[Any], offsets: Any) -> dict[str, Any]:
+    """The tensors that a call takes as keywords."""
+    named = {f"x{index}": operand for index, operand in enumerate(operands)}
+    return named if offsets is None else named | {"offsets": offsets}
 
 
 def _one_or_pair(factors: Sequence[Any]) -> Any:
@@ -40,30 +44,39 @@ def _fused(
     epilogue: str,
     dtypes: list[str],
     options: str,
+    offsets: Tensor | None = None,
+    pads: bool = False,
 ) -> list[Tensor]:
     """The operator outside Inductor, as when a graph is replayed to debug it."""
+    shape = shape_of_product(a.shape, b[0].shape, None if offsets is None else offsets.shape)
+    empty = padded_empty if pads else lambda like, size, dtype: like.new_empty(size, dtype=dtype)
     if is_fake:
-        return [a.new_empty((*a.shape[:-1], b[0].shape[-1]), dtype=_DTYPES[x]) for x in dtypes]
+        return [empty(a, shape, _DTYPES[x]) for x in dtypes]
     operands = [x.view(torch.int8) if x.dtype == torch.bool else x for x in operands]
-    keywords = _named(operands) | ast.literal_eval(options)
+    keywords = _named(operands, offsets) | ast.literal_eval(options)
+    if pads or cut_dimension(a.dim(), b[0].dim()) == "n":
+        out = empty(a, shape, _DTYPES[dtypes[0]])
+        return [write_into(a, b[0], epilogue, call=matmul, out=out, **keywords)]
     results = matmul(a, _one_or_pair(b), epilogue, out_dtype=dtypes[0], **keywords)
     return list(results) if len(dtypes) > 1 else [results]
 
 
-# The arguments describe the call in full, because a cached graph never meets the pass.
+# The arguments describe the call in full, because a cached graph never meets the pass. Only a
+# call with one B and one output `pads` its rows, or has groups of columns.
 FUSED = define(
     "_fused(Tensor a, Tensor[] b, Tensor[] operands, str epilogue, str[] dtypes, "
-    "str options) -> Tensor[]",
+    "str options, Tensor? offsets=None, bool pads=False) -> Tensor[]",
     _fused,
     autocasts=False,
 )
 
 
 class _Arguments:
-    """The inputs are A, each B, then the operands. `literals` follow the factors."""
+    """The inputs are A, each B, then one for each of `names`. `literals` follow the factors."""
 
     inputs: list[Any]
     factor_count: int
+    names: list[str]
     literals: list[str]
 
     def codegen(self, wrapper: Any) -> None:
@@ -73,9 +86,10 @@ class _Arguments:
 
     def codegen_args(self) -> list[str]:
         a, *rest = (x.codegen_reference() for x in self.inputs)
-        factors, operands = rest[: self.factor_count], _named(rest[self.factor_count :])
+        factors, operands = rest[: self.factor_count], rest[self.factor_count :]
         b = factors[0] if len(factors) == 1 else f"({', '.join(factors)})"
-        return [a, b, *self.literals, *(f"{name}={x}" for name, x in operands.items())]
+        named = zip(self.names, operands, strict=True)
+        return [a, b, *self.literals, *(f"{name}={x}" for name, x in named)]
 
 
 class _WritingCall(_Arguments, ir.ExternKernelOut):  # type: ignore[misc]
@@ -83,7 +97,7 @@ class _WritingCall(_Arguments, ir.ExternKernelOut):  # type: ignore[misc]
 
 
 class _AllocatingCall(_Arguments, ir.ExternKernelAlloc):  # type: ignore[misc]
-    """Returns a tuple of new tensors."""
+    """Returns a new tensor, or a tuple of them."""
 
 
 def _in_memory(x: Any, is_factor: bool) -> Any:
@@ -107,51 +121,79 @@ def _example(x: Any) -> Example | None:
     return _kernels.example(layout.device, layout.dtype, shape, strides, int(layout.offset))
 
 
-def _compile_ahead(inputs: list[Any], factor_count: int, epilogue: str, **keywords: Any) -> None:
-    a, *rest = examples = [_example(x) for x in inputs]
-    if None not in examples:
-        operands = _named(rest[factor_count:])
-        _kernels.compile_ahead(a, _one_or_pair(rest[:factor_count]), epilogue, keywords | operands)
+def _compile_ahead(
+    factors: list[Any], named: dict[str, Any], epilogue: str, **keywords: Any
+) -> None:
+    a, *b = examples = [_example(x) for x in factors]
+    operands = {name: _example(x) for name, x in named.items()}
+    if None not in (*examples, *operands.values()):
+        _kernels.compile_ahead(a, _one_or_pair(b), epilogue, keywords | operands)
+
+
+def _results(
+    layouts: list[Any], inputs: list[Any], callee: str, allocates: bool
+) -> tuple[Any, list[Any]]:
+    """The call, and its outputs."""
+    if len(layouts) == 1:
+        kind = _AllocatingCall if allocates else _WritingCall
+        call = kind(layouts[0], inputs, python_kernel_name=callee)
+        return call, [call]
+    whole = ir.MultiOutputLayout(device=layouts[0].device)
+    call = _AllocatingCall(whole, inputs, python_kernel_name=callee)
+    call.outputs = [
+        ir.MultiOutput(layout, call, [(tuple, index)], skip_size_stride_alignment_checks=True)
+        for index, layout in enumerate(layouts)
+    ]
+    return call, call.outputs
 
 
 def _lower(
-    a: Any, b: list[Any], operands: list[Any], epilogue: str, dtypes: list[str], options: str
+    a: Any,
+    b: list[Any],
+    operands: list[Any],
+    epilogue: str,
+    dtypes: list[str],
+    options: str,
+    offsets: Any = None,
+    pads: bool = False,
 ) -> list[Any]:
-    inputs = [_in_memory(x, True) for x in (a, *b)] + [_in_memory(x, False) for x in operands]
+    factors = [_in_memory(x, True) for x in (a, *b)]
+    named = {name: _in_memory(x, False) for name, x in _named(operands, offsets).items()}
+    inputs = [*factors, *named.values()]
     device = a.get_device()
-    *batch, m, k = a.get_size()
-    n = b[0].get_size()[-1]
-    sizes = {"batch": batch, "m": [m], "n": [n], "k": [k]}
+    groups = None if offsets is None else offsets.get_size()
+    *batch, m, n = shape = shape_of_product(a.get_size(), b[0].get_size(), groups)
+    cut = cut_dimension(len(a.get_size()), len(b[0].get_size())) if groups else None
+    if cut == "n":
+        m, n = n, m
+    sizes = {"batch": groups or batch, "m": [m], "n": [n], "k": a.get_size()[-1:]}
     dynamic = tuple(name for name, size in sizes.items() if not _is_static(size))
     keywords = ast.literal_eval(options)
     out_dtype = dtypes[0]
+    is_indirect = pads or cut == "n"
+    # Rows past the last end would keep what Inductor's buffer last held. In its own outputs the
+    # library clears them.
+    allocates = len(dtypes) > 1 or (cut == "m" and not is_indirect)
 
     if dynamic:
         layouts = [(x.get_dtype(), list(x.get_size()), list(x.get_stride())) for x in inputs]
         keywords["out_dtype"] = out_dtype
-        site = epilogue, dynamic, tuple(keywords.items()), f"{device} {layouts}"
+        site = epilogue, dynamic, tuple(keywords.items()), f"{device} {layouts} {pads}"
         callee, literals = "extern_kernels.tilewright_dynamic_matmul", [repr(site)]
     else:
-        if device.type == "cuda":
-            _compile_ahead(inputs, len(b), epilogue, out_dtype=out_dtype, **keywords)
-        if len(dtypes) > 1:
+        if device.type == "cuda" and not is_indirect:
+            _compile_ahead(factors, named, epilogue, out_dtype=out_dtype, **keywords)
+        if allocates:
             keywords["out_dtype"] = out_dtype
         literals = [repr(epilogue), *(f"{name}={value!r}" for name, value in keywords.items())]
         callee = "extern_kernels.tilewright_matmul"
+    if is_indirect:
+        callee, literals = "extern_kernels.tilewright_write_into", [*literals, f"call={callee}"]
 
-    layouts = [ir.FixedLayout(device, _DTYPES[dtype], [*batch, m, n]) for dtype in dtypes]
-    if len(layouts) == 1:
-        call = _WritingCall(layouts[0], inputs, python_kernel_name=callee)
-        results = [call]
-    else:
-        call = _AllocatingCall(
-            ir.MultiOutputLayout(device=device), inputs, python_kernel_name=callee
-        )
-        results = call.outputs = [
-            ir.MultiOutput(layout, call, [(tuple, index)], skip_size_stride_alignment_checks=True)
-            for index, layout in enumerate(layouts)
-        ]
-    call.factor_count, call.literals = len(b), literals
+    strides = traced_strides() if pads else None
+    layouts = [ir.FixedLayout(device, _DTYPES[dtype], list(shape), strides) for dtype in dtypes]
+    call, results = _results(layouts, inputs, callee, allocates)
+    call.factor_count, call.names, call.literals = len(b), list(named), literals
     return [ir.TensorBox.create(result) for result in results]
 
 

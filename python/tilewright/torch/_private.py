@@ -33,6 +33,7 @@ try:
     from torch._inductor.fx_passes.post_grad import remove_assert_ops, remove_noop_ops
     from torch._inductor.lowering import add_needs_realized_inputs, register_lowering
     from torch._inductor.select_algorithm import ExternKernelChoice, extern_kernels
+    from torch._inductor.utils import convert_shape_to_inductor
     from torch._inductor.virtualized import V
     from torch.fx.experimental.symbolic_shapes import statically_known_true
 except ImportError as error:
@@ -79,6 +80,11 @@ def remove_no_ops(graph: torch.fx.Graph) -> None:
 def lower_with(operator: Any, lowering: Callable[..., Any]) -> None:
     register_lowering(operator, type_promotion_kind=None)(lowering)
     add_needs_realized_inputs(operator)
+
+
+def traced_strides() -> list[Any]:
+    """Of the first result of the node that is being lowered."""
+    return list(convert_shape_to_inductor(V.graph.current_node.meta["val"][0].stride()))
 
 
 def reason_to_stand_aside() -> str | None:

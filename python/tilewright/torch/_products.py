@@ -9,14 +9,16 @@ import torch
 from torch.fx import Node
 
 from tilewright.torch._calls import FLOATS, FP8, can_multiply
+from tilewright.torch._grouped import GROUPED_MM, cut_dimension
 from tilewright.torch._kernels import reason_not_to_use
 from tilewright.torch._nodes import DeclinedError, aten, example, same_size, same_sizes
 from tilewright.torch._operators import ops
-from tilewright.torch._private import named_arguments
+from tilewright.torch._private import example_size, named_arguments
 from tilewright.torch._values import Builder, Value
 
 # The values of torch.nn.functional.ScalingType for whole tensors and for rows.
 _WHOLE_RECIPES = ([0], [1])
+_MOST_GPU_GROUPS = 4096
 _DECOMPOSABLE = (aten.mm, aten.bmm, aten.addmm, aten.mv, aten.addmv, aten.dot, aten.vdot)
 
 
@@ -33,6 +35,12 @@ class Product:
     scales: tuple[Node, ...] = ()
     activation: str | None = None
     fast_accum: bool = False
+    offsets: Node | None = None
+
+    @property
+    def ragged(self) -> str | None:
+        """The size that the offsets cut into groups."""
+        return self.offsets and cut_dimension(example(self.a).dim(), example(self.b).dim())
 
     @property
     def is_ours(self) -> bool:
@@ -87,12 +95,24 @@ def _scaled_by_recipes(node: Node, named: dict[str, Any]) -> Product:
     return _scaled(node, named | {key: named[key][0] for key in ("scale_a", "scale_b")})
 
 
+def _grouped(node: Node, named: dict[str, Any]) -> Product:
+    a, b, offsets, *_ = named.values()
+    if named.get("bias") is not None:
+        raise DeclinedError("it has a bias, which PyTorch does not define")
+    if offsets is not None:
+        groups = example_size(example(offsets).shape[0], 1)
+        if groups == 0 or (groups > _MOST_GPU_GROUPS and example(a).is_cuda):
+            raise DeclinedError(f"it has {groups} groups")
+    return Product(node, a, b, offsets=offsets)
+
+
 READERS: dict[Any, Callable[[Node, dict[str, Any]], Product]] = {
     **dict.fromkeys((aten.mm.default, aten.mm.dtype, ops.mm.default), _plain),
     **dict.fromkeys((aten.bmm.default, aten.bmm.dtype, ops.bmm.default), _plain),
     **dict.fromkeys((aten.addmm.default, aten.addmm.dtype, ops.addmm.default), _with_addend),
     **dict.fromkeys((aten.baddbmm.default, aten.baddbmm.dtype, ops.baddbmm.default), _with_addend),
     **dict.fromkeys((aten._scaled_mm.default, ops.scaled_mm.default), _scaled),
+    **dict.fromkeys((aten._grouped_mm.default, GROUPED_MM), _grouped),
     aten._scaled_mm_v2.default: _scaled_by_recipes,
     aten._int_mm.default: _plain,
     ops._activated_mm.default: _plain,

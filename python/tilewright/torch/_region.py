@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
-from tilewright.torch import _pointwise
+from tilewright.torch import _pointwise, _tails
 from tilewright.torch._calls import DTYPE_NAMES
 from tilewright.torch._nodes import (
     RESHAPES,
@@ -114,6 +114,8 @@ class Region:
             raise DeclinedError("the language lacks it" if is_pointwise(node) else "")
         elif self._is_pinned or is_pinned(node):
             raise DeclinedError("a value that is computed twice must keep its bits")
+        elif self.products[0].ragged == "n":
+            raise DeclinedError("the product's groups are columns")
         elif config.emulate_precision_casts:
             raise DeclinedError("emulate_precision_casts asks for a rounding after each operation")
         elif not all(same_sizes(example(node).shape, example(x).shape) for x in inside):
@@ -257,7 +259,13 @@ class Region:
         # Only a call with no arithmetic keeps all 32 bits of an integer sum.
         if nodes != self.seeds and any(example(node).dtype == torch.int32 for node in stored):
             return None
+        # An epilogue stores only dense rows, and a grouped product's own may be padded.
+        if nodes != self.seeds and not all(is_row_major(example(node)) for node in stored):
+            return None
         outputs = self._outputs(stored)
+        product = self.products[0]
+        if product.ragged == "m" and not _tails.may_be_zero(outputs.values(), product.is_ours):
+            return None
         operands = operands_of(outputs.values())
         needed = [self.products[0].node, *(product.b for product in self.products)]
         needed += [operand.node for operand in operands]
