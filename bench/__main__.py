@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import importlib.util
 import json
 import os
 import sys
@@ -14,12 +15,14 @@ from typing import Any
 
 from bench import report, tuning, warm_inductor
 from bench.machines import open_machine
-from bench.measure import Record, Settings, measure, precompile
-from bench.problem import Machine, Problem
-from bench.shapes import Row, read_shapes, select
+from bench.measure import Record, Settings, measure, precompile, problem_of
+from bench.problem import Machine
+from bench.shapes import GroupedRow, Row, read_shapes, select
 
 FOLDER = Path(__file__).parent
 GPU_ROW_TIMEOUT = 30.0
+# Inductor compiles the peers of an expert layer in the row's own time.
+GROUPED_ROW_TIMEOUT = 180.0
 
 
 def _option(text: str) -> tuple[str, Any]:
@@ -51,7 +54,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--tuned", action="store_true", help="tune ours, and race cuBLASLt's first eight too")
     add("--option", type=_option, action="append", default=[], metavar="NAME=VALUE")
     add("--quick", action="store_true", help="time for less long")
-    add("--timeout", type=float, metavar="SECONDS", help="give up on a row; 30 on a GPU")
+    add("--timeout", type=float, metavar="SECONDS", help="give up on a row; 30 or more on a GPU")
     return parser
 
 
@@ -101,7 +104,7 @@ class Run:
         watchdog.daemon = True
         watchdog.start()
         try:
-            measure(self.machine, Problem(row, self.options), self.settings, record)
+            measure(self.machine, problem_of(row, self.options), self.settings, record)
         except Exception as error:
             rivals = record.get("rivals")
             culprit = f" (after starting {rivals[-1]['schedule']})" if rivals else ""
@@ -119,7 +122,7 @@ class Run:
         problems = []
         for row in rows:
             with contextlib.suppress(ValueError, SyntaxError):  # the row reports it in its turn
-                problems.append(Problem(row, self.options))
+                problems.append(problem_of(row, self.options))
         start = time.perf_counter()
         count = precompile(self.machine, problems, self.settings)
         print(f"{count} kernels ready in {time.perf_counter() - start:.1f} s", flush=True)
@@ -144,6 +147,11 @@ def main() -> int:
             raise ValueError("--inductor and --tuned need a GPU")
         shapes = arguments.shapes or FOLDER / ("shapes.csv" if on_gpu else "cpu.csv")
         rows = select(read_shapes(shapes), arguments.names)
+        has_groups = any(isinstance(row, GroupedRow) for row in rows)
+        if has_groups and (arguments.inductor or arguments.tuned):
+            raise ValueError("--inductor and --tuned take no rows with groups")
+        if has_groups and not importlib.util.find_spec("torch"):
+            raise ValueError("rows with groups need PyTorch: pip install torch")
         run = Run(machine, arguments)
         if run.path:
             report.save(run.path, run.heading, run.records)
@@ -154,8 +162,9 @@ def main() -> int:
     if on_gpu:
         run.precompile(rows)
         if run.timeout is None and not arguments.inductor:
-            run.timeout = GPU_ROW_TIMEOUT * (1 + arguments.candidates * arguments.repeat // 100)
-    report.print_heading(machine.name, machine.peer)
+            seconds = GROUPED_ROW_TIMEOUT if has_groups else GPU_ROW_TIMEOUT
+            run.timeout = seconds * (1 + arguments.candidates * arguments.repeat // 100)
+    report.print_heading(machine.name, "peer" if has_groups else machine.peer)
     with tuning.private_records() if arguments.tuned else contextlib.nullcontext():
         for row in rows:
             run.measure(row)

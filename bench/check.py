@@ -23,7 +23,7 @@ class WrongResultError(Exception):
     pass
 
 
-def _sum_error(problem: Problem) -> float:
+def sum_error(problem: Problem) -> float:
     """Bound the accumulator's error, for normal inputs. One lost block of K is well above it."""
     row = problem.row
     deviation = math.sqrt(row.k)
@@ -52,7 +52,7 @@ class Reference:
             for name, value in operands.named.items()
         }
         self._values = problem.epilogue.run(machine.functions, known)
-        error = _sum_error(problem)
+        error = sum_error(problem)
         self._slack: list[Any] = [0.0 if problem.row.epilogue else error] * len(self._values)
         for name in products if problem.row.epilogue else ():
             for shift in (-error, error):

@@ -83,17 +83,9 @@ def _numpy_product(problem: Problem) -> Contender:
 def _torch_eager(problem: Problem) -> Contender:
     from bench import torch_peers
 
-    torch = importlib.import_module("torch")
+    tensor = torch_peers.as_tensor
     route = torch_peers.eager(problem, "cpu", fuse=True)
     tensors_by_set: dict[int, Operands] = {}
-
-    def tensor(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(tensor, value))
-        if isinstance(value, float):
-            return value
-        bits = torch.from_numpy(value.view(f"i{value.itemsize}"))
-        return bits.view(getattr(torch, value.dtype.name))
 
     def contender(operands: Operands) -> Any:
         if id(operands) not in tensors_by_set:
@@ -144,10 +136,14 @@ class Cpu:
         return values.astype(_dtype(dtype), copy=False)
 
     def widen(self, array: Any) -> Any:
-        return array.astype(np.float64)
+        # Rows with groups hold PyTorch's tensors.
+        return array.double() if hasattr(array, "double") else array.astype(np.float64)
 
     def poison(self, array: Any) -> None:
-        array.reshape(-1).view(np.uint8).fill(0xFF)
+        if isinstance(array, np.ndarray):
+            array.reshape(-1).view(np.uint8).fill(0xFF)
+        else:
+            array.fill_(math.nan)
 
     def peers(self, problem: Problem) -> dict[str, Contender]:
         if not problem.row.epilogue:

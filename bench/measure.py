@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import hashlib
 import itertools
-import json
 import os
 import statistics
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +12,7 @@ from typing import Any
 import tilewright as tw
 from bench.check import Reference, WrongResultError
 from bench.problem import Contender, Machine, Operands, Problem
+from bench.shapes import GroupedRow, Row
 
 OURS = "tilewright"
 INDUCTOR = "inductor"
@@ -30,8 +30,27 @@ class Settings:
     tuned: bool = False
 
 
-def _plan(problem: Problem, operands: Operands) -> Any:
-    return json.loads(problem.call(tw.explain, operands, format="json"))
+def problem_of(row: Row, options: dict[str, Any]) -> Problem:
+    if not isinstance(row, GroupedRow):
+        return Problem(row, options)
+    from bench import grouped
+
+    return (grouped.LayerProblem if row.top_k else grouped.GroupedProblem)(row, options)
+
+
+def _peers_and_reference(
+    machine: Machine, problem: Problem, operands: Operands
+) -> tuple[dict[str, Contender], Reference]:
+    if not isinstance(problem.row, GroupedRow):
+        return machine.peers(problem), Reference(machine, problem, operands)
+    from bench import grouped
+
+    assert isinstance(problem, grouped.GroupedProblem)
+    peers, reference = problem.peers(), grouped.GroupedReference(machine, problem, operands)
+    for peer in peers.values():
+        # This also compiles it, which cannot wait until a graph is being captured.
+        reference.check((peer(operands),), rounds_midway=True)
+    return peers, reference
 
 
 def _rivals(plan: Any, settings: Settings) -> dict[str, float | None]:
@@ -44,21 +63,20 @@ def _rivals(plan: Any, settings: Settings) -> dict[str, float | None]:
 def precompile(machine: Machine, problems: list[Problem], settings: Settings) -> int:
     """Fill the kernel cache on every core, running nothing. Return the number of kernels."""
 
-    def compile_one(problem: Problem, options: dict[str, str]) -> bytes | None:
+    def compile_one(problem: Problem, options: dict[str, str]) -> list[bytes]:
         try:
-            operands = problem.operands(machine.empty)
-            cubin = problem.call(tw.explain, operands, format="cubin", **options)
+            cubins = problem.cubins(problem.operands(machine.empty), **options)
         except (tw.Error, RuntimeError):
-            return None  # the row reports it in its turn
-        return hashlib.sha256(cubin).digest()
+            return []  # the row reports it in its turn
+        return [hashlib.sha256(cubin).digest() for cubin in cubins]
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         jobs = [pool.submit(compile_one, problem, {}) for problem in problems]
         for problem in problems if settings.schedules or settings.candidates else ():
             with contextlib.suppress(tw.Error, RuntimeError):
-                rivals = _rivals(_plan(problem, problem.operands(machine.empty)), settings)
+                rivals = _rivals(problem.plan(problem.operands(machine.empty)), settings)
                 jobs += [pool.submit(compile_one, problem, {"schedule": s}) for s in rivals]
-        return len({job.result() for job in jobs} - {None})
+        return len({digest for job in jobs for digest in job.result()})
 
 
 def checked(
@@ -86,19 +104,6 @@ def median_times(
     return {name: statistics.median(run[name] for run in runs) for name in contenders}
 
 
-def _matmul(problem: Problem, **options: Any) -> Any:
-    """Return a call of tw.matmul that adds little host time, since a CPU's time includes it."""
-    epilogue = problem.row.epilogue or None
-    keywords = problem.options | options
-
-    def call(x: Operands, **outputs: Any) -> Any:
-        if keywords or outputs or x.named:
-            return tw.matmul(x.a, x.b, epilogue, **keywords, **x.named, **outputs)
-        return tw.matmul(x.a, x.b, epilogue)
-
-    return call
-
-
 def _summarise(problem: Problem, times: dict[str, float], peers: list[str]) -> Record:
     record: Record = {}
     if peers:
@@ -120,10 +125,9 @@ def measure(machine: Machine, problem: Problem, settings: Settings, record: Reco
     sets = [problem.operands(machine.random) for _ in range(problem.set_count)]
     if settings.tuned:
         record["tuning"] = problem.call(tw.tune, sets[0])
-    plan = _plan(problem, sets[0])
+    plan = problem.plan(sets[0])
     record["schedule"] = plan.get("schedule", "")
-    peers = machine.peers(problem)
-    reference = Reference(machine, problem, sets[0])
+    peers, reference = _peers_and_reference(machine, problem, sets[0])
     if settings.tuned:
         from bench import gpu, tuned_peer
 
@@ -138,7 +142,7 @@ def measure(machine: Machine, problem: Problem, settings: Settings, record: Reco
         reference.check(contenders[INDUCTOR](sets[0]), rounds_midway=True)
 
     try:
-        contenders[OURS] = checked(machine, problem, reference, sets[0], _matmul(problem))
+        contenders[OURS] = checked(machine, problem, reference, sets[0], problem.contender())
     except (tw.Error, WrongResultError) as error:
         record["error"] = str(error)
     rivals = record["rivals"] = []
@@ -146,7 +150,7 @@ def measure(machine: Machine, problem: Problem, settings: Settings, record: Reco
         rival: Record = {"schedule": schedule, "predicted_us": predicted_us}
         rivals.append(rival)
         try:
-            call = _matmul(problem, schedule=schedule)
+            call = problem.contender(schedule=schedule)
             contenders[schedule] = checked(machine, problem, reference, sets[0], call)
         except (tw.Error, WrongResultError) as error:
             rival["error"] = str(error)

@@ -6,8 +6,17 @@ from typing import Any
 
 import torch
 
-CASES = ("gpt2-forward", "bert-forward", "gpt2-train", "llama-prefill", "llama-decode")
+CASES = (
+    "gpt2-forward",
+    "bert-forward",
+    "gpt2-train",
+    "llama-prefill",
+    "llama-decode",
+    "qwen3-prefill",
+)
 DECODE_CONTEXT = 512
+# 151,936 over 48 layers, rounded to stay aligned.
+QWEN3_VOCABULARY_PER_LAYER = 3168
 
 # Takes the model, compiled or not, and returns the tensors to check, by name.
 Step = Callable[[Any], dict[str, Any]]
@@ -27,6 +36,22 @@ def _model(case: str, layers: int, small: bool) -> Any:
         sizes = {**narrow, "vocab_size": 1001} if small else {}
         config = transformers.BertConfig(num_hidden_layers=layers, **sizes)
         return transformers.BertForMaskedLM(config)
+    if case.startswith("qwen3"):
+        # Qwen3 30B-A3B's layers. Its vocabulary is cut with them, so the head keeps its share.
+        depth = max(layers // 2, 1)
+        sizes = {"hidden_size": 2048, "num_attention_heads": 32, "head_dim": 128}
+        sizes |= {"num_experts": 128, "moe_intermediate_size": 768}
+        toy = {**narrow, "num_experts": 16, "moe_intermediate_size": 32}
+        config = transformers.Qwen3MoeConfig(
+            num_hidden_layers=depth,
+            num_key_value_heads=4,
+            num_experts_per_tok=8,
+            norm_topk_prob=True,
+            vocab_size=QWEN3_VOCABULARY_PER_LAYER * depth,
+            use_cache=False,
+            **(toy if small else sizes),
+        )
+        return transformers.Qwen3MoeForCausalLM(config)
     # Llama 3 8B's layers, without its vocabulary, which would outweigh a few of them.
     sizes = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32}
     config = transformers.LlamaConfig(
@@ -64,7 +89,7 @@ def build(case: str, device: str, layers: int, small: bool, in_f32: bool) -> tup
     for weight in model.parameters():
         weight.data = weight.data.bfloat16().to(torch.float32 if in_f32 else torch.bfloat16)
     model.train(case.endswith("train"))
-    shapes = {"bert-forward": (16, 512), "llama-prefill": (1, 2048)}
+    shapes = {"bert-forward": (16, 512), "llama-prefill": (1, 2048), "qwen3-prefill": (1, 4096)}
     shapes["llama-decode"] = (16, DECODE_CONTEXT)
     shape = (2, 32) if small else shapes.get(case, (8, 1024))
     tokens = torch.randint(model.config.vocab_size, shape, device=device)

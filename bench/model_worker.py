@@ -58,6 +58,9 @@ def compiled(model: Any, mode: str, cuda_graphs: bool) -> Any:
         return model
     if mode == "max-autotune":
         return torch.compile(model, mode=mode if cuda_graphs else f"{mode}-no-cudagraphs")
+    if mode == "tilewright" and hasattr(model.config, "num_experts"):
+        importlib.import_module("tilewright.torch").register_experts()
+        model.set_experts_implementation("tilewright")
     backend = "tilewright" if mode == "tilewright" else "inductor"
     return torch.compile(model, backend=backend, mode="reduce-overhead" if cuda_graphs else None)
 

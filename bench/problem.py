@@ -1,9 +1,11 @@
 """A row's operands and costs, and what the benchmark needs of a machine."""
 
+import json
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
+import tilewright as tw
 from bench.epilogue import Epilogue, Functions
 from bench.shapes import ITEM_BYTES, Row
 
@@ -46,7 +48,10 @@ class Problem:
             + read * ITEM_BYTES[self.operand_dtype]
             + written * ITEM_BYTES[row.out]
         )
-        self.set_count = min(MAX_SETS, int(ROTATION_BYTES // self.bytes) + 1)
+
+    @property
+    def set_count(self) -> int:
+        return min(MAX_SETS, int(ROTATION_BYTES // self.bytes) + 1)
 
     def _batched(self, rows: int, columns: int) -> tuple[int, ...]:
         return (self.row.batch, rows, columns) if self.row.batch > 1 else (rows, columns)
@@ -76,6 +81,24 @@ class Problem:
         """Call tw.matmul, tw.explain or tw.compile."""
         keywords = self.options | operands.named | extra
         return function(operands.a, operands.b, self.row.epilogue or None, **keywords)
+
+    def plan(self, operands: Operands) -> dict[str, Any]:
+        return dict(json.loads(self.call(tw.explain, operands, format="json")))
+
+    def cubins(self, operands: Operands, **options: Any) -> list[bytes]:
+        return [self.call(tw.explain, operands, format="cubin", **options)]
+
+    def contender(self, **options: Any) -> Any:
+        """Return a call of tw.matmul that adds little host time, since a CPU's time includes it."""
+        epilogue = self.row.epilogue or None
+        keywords = self.options | options
+
+        def call(x: Operands, **outputs: Any) -> Any:
+            if keywords or outputs or x.named:
+                return tw.matmul(x.a, x.b, epilogue, **keywords, **x.named, **outputs)
+            return tw.matmul(x.a, x.b, epilogue)
+
+        return call
 
 
 class Machine(Protocol):

@@ -2,7 +2,8 @@
 
 import codecs
 import csv
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 ITEM_BYTES = {
@@ -27,6 +28,7 @@ LONG_NAMES = {
     "s32": "int32",
 }
 LAYOUTS = ("nn", "nt", "tn", "tt")
+BALANCES = ("even", "random", "skewed")
 
 _ALIASES = {long: short for short, long in LONG_NAMES.items()} | {
     "fp64": "f64",
@@ -55,6 +57,22 @@ class Row:
     epilogue: str = ""
 
 
+@dataclass(frozen=True)
+class GroupedRow(Row):
+    """`m` counts the rows of all groups. The layout "tn" is the gradient of "nt"'s weights.
+
+    The layout "top8" is a layer of experts, `n` wide, of which each token of width `k` takes 8.
+    """
+
+    groups: int = 1
+    balance: str = "even"
+
+    @property
+    def top_k(self) -> int:
+        """0 for one product."""
+        return int(self.layout[3:] or 0)
+
+
 def _dtype(text: str) -> str:
     name = text.lower().removeprefix("torch.")
     name = _ALIASES.get(name, name)
@@ -70,7 +88,24 @@ def _size(column: str, text: str) -> int:
     return int(digits)
 
 
+def _grouped_row(cells: dict[str, str]) -> GroupedRow:
+    groups = _size("groups", cells.pop("groups"))
+    layout, balance = cells.pop("layout", "nn").lower(), cells.get("balance", "even").lower()
+    if not re.fullmatch(r"nn|nt|tn|top[1-9]\d*", layout):
+        raise ValueError(f"with groups, layout must be nn, nt, tn or like top8, not '{layout}'")
+    if balance not in BALANCES:
+        raise ValueError(f"balance must be one of {', '.join(BALANCES)}, not '{balance}'")
+    row = replace(GroupedRow(**vars(_row(cells))), layout=layout, groups=groups, balance=balance)
+    if (row.batch, row.dtype, row.out, row.epilogue) != (1, "bf16", "bf16", ""):
+        raise ValueError("with groups, a row must be bf16, and have no batch and no epilogue")
+    if row.top_k and (row.m % row.top_k or row.top_k > groups):
+        raise ValueError(f"for {layout}, m must be a multiple of {row.top_k}, and groups no less")
+    return row
+
+
 def _row(cells: dict[str, str]) -> Row:
+    if "groups" in cells:
+        return _grouped_row(cells)
     m, n, k = (_size(column, cells.get(column, "")) for column in "mnk")
     dtype = _dtype(cells.get("dtype", "bf16"))
     out = _dtype(cells.get("out") or cells.get("out_dtype") or _DEFAULT_OUT.get(dtype, dtype))

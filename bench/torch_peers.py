@@ -13,6 +13,16 @@ DTYPES = {short: getattr(torch, long) for short, long in LONG_NAMES.items()}
 FP8 = ("e4m3", "e5m2")
 
 
+def as_tensor(value: Any) -> Any:
+    """Return NumPy's array, or each of a pair, as a tensor in the same memory."""
+    if isinstance(value, tuple):
+        return tuple(map(as_tensor, value))
+    if isinstance(value, float | torch.Tensor):
+        return value
+    bits = torch.from_numpy(value.view(f"i{value.itemsize}"))
+    return bits.view(getattr(torch, value.dtype.name))
+
+
 def _cast(name: str) -> Callable[[Any], Any]:
     dtype = DTYPES[name]
     if name in FP8:

@@ -11,12 +11,13 @@ from xml.etree import ElementTree
 import pytest
 
 import tilewright as tw
-from bench import chart, random_shapes
+from bench import chart, cpu, random_shapes
 from bench.check import Reference, WrongResultError
 from bench.cpu import Cpu
 from bench.epilogue import Epilogue
+from bench.measure import Settings, measure, problem_of
 from bench.problem import Problem
-from bench.shapes import Row, read_shapes, select
+from bench.shapes import BALANCES, GroupedRow, Row, read_shapes, select
 
 ROOT = Path(__file__).parents[2]
 ROWS = read_shapes(ROOT / "bench" / "shapes.csv")
@@ -97,6 +98,86 @@ def test_the_peer_computes_the_same_thing(row):
     operands = problem.operands(machine.random)
     results = machine.peers(problem)["torch"](operands)
     Reference(machine, problem, operands).check(tuple(x.numpy() for x in results))
+
+
+@pytest.fixture
+def uncompiled():
+    torch = pytest.importorskip("torch", reason="needs PyTorch: pip install torch")
+    with torch.compiler.set_stance("force_eager"):
+        yield
+
+
+def small_grouped(layout, balance="skewed"):
+    row = GroupedRow("", "", 1, 48, 32, 64, layout=layout, groups=20, balance=balance)
+    return problem_of(row, {})
+
+
+@pytest.mark.host
+@pytest.mark.usefixtures("uncompiled")
+@pytest.mark.parametrize("layout", ["nn", "nt", "tn", "top8"])
+def test_a_grouped_row_is_checked_and_then_timed(monkeypatch, layout):
+    monkeypatch.setattr(cpu, "MAX_IDLE_PROBES", 0)
+    monkeypatch.setattr(cpu, "TURN_SECONDS", 1e-6)
+    machine, problem, record = Cpu(quick=True), small_grouped(layout), {}
+    measure(machine, problem, Settings(), record)
+    assert "error" not in record
+    assert record["ratio"] == min(record["peers"].values()) / record["us"]
+
+    def loses_terms(a, *rest, matmul=tw.matmul, **keywords):
+        a = a.clone()
+        a[5, 7:15] = 0
+        return matmul(a, *rest, **keywords)
+
+    monkeypatch.setattr(tw, "matmul", loses_terms)
+    record = {}
+    measure(machine, problem, Settings(), record)
+    assert "are wrong" in record["error"]
+    assert "us" not in record
+
+
+@pytest.mark.host
+@pytest.mark.usefixtures("uncompiled")
+def test_routing_has_its_balance():
+    even, random, skewed = (small_grouped("top2", x) for x in BALANCES)
+    assert set(even.sizes.tolist()) == {2, 3}
+    assert even.sizes.max() < random.sizes.max() < skewed.sizes.max() <= 48 // 2
+    assert skewed.slots.equal(small_grouped("top2").slots)
+    for row in read_shapes(ROOT / "bench" / "grouped.csv"):
+        assert problem_of(row, {}).sizes.sum() == row.m
+
+
+@pytest.mark.host
+@pytest.mark.usefixtures("uncompiled")
+def test_a_layers_candidates_each_force_one_product():
+    problem = small_grouped("top2")
+    problem.options["arch"] = "sm_90a"
+    operands = problem.operands(Cpu().empty)
+    plan = problem.plan(operands)
+    rivals = [candidate["schedule"] for candidate in plan["candidates"][:2]]
+    assert sorted(rival.partition(":")[0] for rival in rivals) == ["down", "up"]
+    for rival in rivals:
+        problem.options["schedule"] = rival
+        assert set(problem.plan(operands)["schedule"].split()) - set(plan["schedule"].split()) == {
+            rival
+        }
+
+
+@pytest.mark.host
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ("4,tt,even,bf16", "layout must be nn, nt, tn or like top8"),
+        ("4,nt,lumpy,bf16", "balance must be one of"),
+        ("4,nt,even,f32", "must be bf16"),
+        ("4,top3,even,bf16", "a multiple of 3"),
+        ("4,top8,even,bf16", "groups no less"),
+    ],
+)
+def test_mistakes_in_a_grouped_row(tmp_path, cells, message):
+    path = tmp_path / "shapes.csv"
+    path.write_text(f"m,n,k,groups,layout,balance,dtype\n8,8,8,{cells}\n")
+    with pytest.raises(ValueError, match=f"shapes.csv:2: .*{message}"):
+        read_shapes(path)
 
 
 @pytest.mark.host
