@@ -108,8 +108,7 @@ def traced_with_pass(function, *arguments):
 @pytest.mark.host
 def test_the_log_says_why_each_product_is_left(log):
     def function(x, experts, ends, a, b, scale_a, scale_b):
-        blocks = F.ScalingType.BlockWise1x128
-        scaled = F.scaled_mm(a, b, scale_a, blocks, scale_b, blocks)
+        scaled = torch._scaled_mm(a, b, scale_a, scale_b)
         return scaled, torch._grouped_mm(x, experts[:0], ends[:0]), x @ experts[0]
 
     grouped = torch.ones(M, K, dtype=BF16), torch.ones(2, K, N, dtype=BF16), torch.ones(2).int()
@@ -117,10 +116,10 @@ def test_the_log_says_why_each_product_is_left(log):
         torch.ones(M, K).to(FP8),
         torch.ones(N, K).to(FP8).T,
         torch.ones(M, 1),
-        torch.ones(N, 1),
+        torch.ones(1, N),
     )
     traced_with_pass(function, *grouped, *scaled)
-    assert "_scaled_mm_v2 stays with Inductor: its scales are for blocks" in log.messages
+    assert log.messages[0].startswith("_scaled_mm stays with Inductor: its result is fp8")
     assert "_grouped_mm stays with Inductor: it has 0 groups" in log.messages
     assert log.messages[-1] == "products in this graph: 1 taken, 2 left to Inductor"
 

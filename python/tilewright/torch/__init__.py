@@ -119,7 +119,7 @@ def scaled_mm(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """As torch._scaled_mm, with a scale for each tensor, or for each row and each column."""
+    """As torch._scaled_mm, with scales for tensors, for rows and columns, or for blocks."""
     result = ops.scaled_mm.default(
         input, mat2, scale_a, scale_b, bias, scale_result, out_dtype, use_fast_accum
     )

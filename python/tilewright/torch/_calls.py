@@ -1,5 +1,6 @@
 """PyTorch's products as calls of tilewright.matmul. `keywords` are that function's options."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -21,6 +22,8 @@ HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (torch.float64, torch.float32, *HALVES)
 FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 HOPPER = (9, 0)
+# PyTorch's block scales are for this much of K, and for this many lines of a factor or for one.
+BLOCK = 128
 _AMPERE = (8, 0)
 _FIRST_WITH_FP8 = (8, 9)
 
@@ -91,6 +94,29 @@ def takes_scales(
     return tuple(a_shape) in (*single, (m, 1)) and tuple(b_shape) in (*single, (1, n))
 
 
+def block_count(size: int, side: int) -> int:
+    return (size + side - 1) // side
+
+
+def block_shapes(a: Sequence[int], b: Sequence[int], sides: tuple[int, int]) -> list[Any]:
+    """The shapes of the scales of factors with these shapes."""
+    count = block_count(a[1], BLOCK)
+    return [(block_count(a[0], sides[0]), count), (count, block_count(b[1], sides[1]))]
+
+
+def block_sides(
+    a: Sequence[int], b: Sequence[int], scale_a: Sequence[int], scale_b: Sequence[int]
+) -> tuple[int, int] | None:
+    """From shapes, the rows of A and the columns of B in a block. The order is PyTorch's."""
+    recipes = (1, BLOCK), (1, 1), (BLOCK, 1)
+    shapes = [tuple(scale_a), tuple(scale_b)]
+    return next((sides for sides in recipes if block_shapes(a, b, sides) == shapes), None)
+
+
+def stated_blocks(rows: int, columns: int) -> dict[str, Any]:
+    return {"a_block": (rows, BLOCK), "b_block": (BLOCK, columns)}
+
+
 def scaled_product(
     a: Tensor,
     b: Tensor,
@@ -99,10 +125,17 @@ def scaled_product(
     bias: Tensor | None = None,
     **keywords: Any,
 ) -> Tensor:
-    row = "sa" if scale_a.numel() == 1 else "sa[m]"
-    column = "sb" if scale_b.numel() == 1 else "sb[n]"
-    epilogue = f"acc * {row} * {column}"
+    if not takes_scales((a.shape[0], b.shape[1]), scale_a.shape, scale_b.shape):
+        sides = block_sides(a.shape, b.shape, scale_a.shape, scale_b.shape)
+        assert sides is not None
+        epilogue = "acc"
+        keywords |= {"a_scale": scale_a, "b_scale": scale_b, **stated_blocks(*sides)}
+    else:
+        row = "sa" if scale_a.numel() == 1 else "sa[m]"
+        column = "sb" if scale_b.numel() == 1 else "sb[n]"
+        epilogue = f"acc * {row} * {column}"
+        keywords |= {"sa": scale_a.reshape(-1), "sb": scale_b.reshape(-1)}
     if bias is not None:
         epilogue += " + c[n]"
         keywords["c"] = bias.reshape(-1)
-    return product(a, b, epilogue, sa=scale_a.reshape(-1), sb=scale_b.reshape(-1), **keywords)
+    return product(a, b, epilogue, **keywords)

@@ -7,7 +7,7 @@ from typing import Any
 from torch.fx import Graph, Node
 
 from tilewright.torch import _costs
-from tilewright.torch._calls import DTYPE_NAMES, settings, uses_tf32
+from tilewright.torch._calls import DTYPE_NAMES, settings, stated_blocks, uses_tf32
 from tilewright.torch._log import log
 from tilewright.torch._lowering import FUSED
 from tilewright.torch._narrowing import erase_unused_factors, narrowed
@@ -21,10 +21,11 @@ from tilewright.torch._nodes import (
     readers,
     same_sizes,
 )
-from tilewright.torch._private import reason_to_stand_aside, remove_no_ops
+from tilewright.torch._private import example_size, reason_to_stand_aside, remove_no_ops
 from tilewright.torch._products import READERS, Product, is_product, read_product
 from tilewright.torch._region import Cut, Region, window_from
 from tilewright.torch._repeats import is_pinned, number_values, pin
+from tilewright.torch._scales import BlockScale
 from tilewright.torch._values import Operand, epilogue_text
 
 # What a new node inherits: where it came from, and the stream and graph in which it belongs.
@@ -40,7 +41,8 @@ def _are_twins(first: Product, second: Product) -> bool:
     def traits(product: Product) -> tuple[Any, ...]:
         dtypes = example(product.b).dtype, example(product.node).dtype
         a = before_reshapes(product.a)
-        return a, product.offsets, dtypes, product.fast_accum, product.is_ours
+        blocks = product.blocks and (product.blocks[0], product.blocks[1].side)
+        return a, product.offsets, blocks, dtypes, product.fast_accum, product.is_ours
 
     b, b2 = example(first.b), example(second.b)
     has_shapes = same_sizes(example(first.a).shape, example(second.a).shape)
@@ -116,13 +118,20 @@ def _shaped_operand(graph: Graph, product: Product, operand: Operand) -> Node:
     """The operand with the dimensions that its indices call for."""
     if not operand.indices:
         return operand.node
-    rank = example(product.a).dim()
-    axes = [(product.offsets or product.a, 0)] * operand.by_batch
-    axes += [(product.a, rank - 2)] * operand.by_row
-    axes += [(product.b, example(product.b).dim() - 1)] * operand.by_column
+    batch = product.offsets or product.a, 0
+    rows, columns = (
+        (product.a, example(product.a).dim() - 2),
+        (product.b, example(product.b).dim() - 1),
+    )
+    if product.ragged == "n":
+        rows, columns = columns, rows
+    axes = [batch] * operand.by_batch + [rows] * operand.by_row + [columns] * operand.by_column
     shape = [example(factor).shape[dimension] for factor, dimension in axes]
-    # A value for each batch entry passes as one for each row, which broadcasts.
-    tail = [] if operand.by_row or operand.by_column else [1]
+    # A value for each batch entry passes as one for each row or column, which broadcasts.
+    tail = []
+    is_short = example_size(example(operand.node).numel(), 0) == example_size(shape[0], 1)
+    if operand.by_batch and not operand.by_row and (is_short or not operand.by_column):
+        axes, shape, tail = axes[:1], shape[:1], [1]
     if same_sizes(example(operand.node).shape, shape + tail):
         return operand.node
     sizes = [
@@ -133,6 +142,18 @@ def _shaped_operand(graph: Graph, product: Product, operand: Operand) -> Node:
     ]
     value = example(operand.node).reshape(shape + tail)
     return _insert(graph, product.node, aten.reshape.default, (operand.node, sizes + tail), value)
+
+
+def _shaped_scale(graph: Graph, like: Node, scale: BlockScale, k_axis: int) -> Node:
+    """A view of a block scale in its factor's order, with no padding."""
+    node = scale.node
+    if scale.count is not None:
+        slicing = scale.k_axis, 0, scale.count
+        value = aten.slice.Tensor(example(node), *slicing)
+        node = _insert(graph, like, aten.slice.Tensor, (node, *slicing), value)
+    if scale.k_axis != k_axis:
+        node = _insert(graph, like, aten.permute.default, (node, [1, 0]), example(node).T)
+    return node
 
 
 def _erase_unused(graph: Graph, region: Region) -> None:
@@ -159,7 +180,10 @@ def _rewrite(
         dtypes = [DTYPE_NAMES[value.dtype] for value in values]
         arguments = product.a, factors, operands, epilogue, dtypes, repr(options)
         grouping = product.offsets, not is_row_major(values[0])
-        last = call = _insert(graph, product.node, FUSED, arguments + grouping, values)
+        scales = [_shaped_scale(graph, product.node, x, 1) for x in product.blocks[:1]]
+        for each in region.products:
+            scales += [_shaped_scale(graph, product.node, x, 0) for x in each.blocks[1:]]
+        last = call = _insert(graph, product.node, FUSED, (*arguments, scales, *grouping), values)
         for index, node in enumerate(cut.outputs):
             last = _insert(graph, node, operator.getitem, (call, index), values[index])
             if region.shapes[node] is not None:
@@ -190,6 +214,8 @@ def fuse(region: Region, cut: Cut, options: dict[str, Any]) -> None:
     product = region.products[0]
     a = example(product.a)
     own = settings(a.dtype, a.device) | ({"fast_accum": True} if product.fast_accum else {})
+    if product.blocks:
+        own |= stated_blocks(*(scale.side for scale in product.blocks))
     own |= {name: value for name, value in options.items() if name != "always"}
     epilogue = epilogue_text([(value, example(x).dtype) for x, value in cut.outputs.items()])
     _report(region, cut, epilogue)

@@ -4,7 +4,7 @@ That line calls the C function tilewright.matmul itself, with no dispatcher or P
 """
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -26,14 +26,26 @@ extern_kernels.tilewright_dynamic_matmul = _kernels.dynamic_matmul
 extern_kernels.tilewright_write_into = write_into
 
 
-def _named(operands: Sequence[Any], offsets: Any) -> dict[str, Any]:
+def _named(operands: Sequence[Any], scales: Sequence[Any], offsets: Any) -> dict[str, Any]:
     """The tensors that a call takes as keywords."""
     named = {f"x{index}": operand for index, operand in enumerate(operands)}
+    named |= zip(("a_scale", "b_scale", "b2_scale"), scales, strict=False)
     return named if offsets is None else named | {"offsets": offsets}
 
 
 def _one_or_pair(factors: Sequence[Any]) -> Any:
     return factors[0] if len(factors) == 1 else tuple(factors)
+
+
+def _paired(named: dict[str, Any], pair: Callable[[list[Any]], Any] = tuple) -> dict[str, Any]:
+    """Python takes the scales of two Bs as a pair, as it takes the Bs."""
+    if "b2_scale" in named:
+        named["b_scale"] = pair([named["b_scale"], named.pop("b2_scale")])
+    return named
+
+
+def _written_pair(references: list[str]) -> str:
+    return references[0] if len(references) == 1 else f"({', '.join(references)})"
 
 
 def _fused(
@@ -44,6 +56,7 @@ def _fused(
     epilogue: str,
     dtypes: list[str],
     options: str,
+    scales: list[Tensor],
     offsets: Tensor | None = None,
     pads: bool = False,
 ) -> list[Tensor]:
@@ -53,7 +66,7 @@ def _fused(
     if is_fake:
         return [empty(a, shape, _DTYPES[x]) for x in dtypes]
     operands = [x.view(torch.int8) if x.dtype == torch.bool else x for x in operands]
-    keywords = _named(operands, offsets) | ast.literal_eval(options)
+    keywords = _paired(_named(operands, scales, offsets)) | ast.literal_eval(options)
     if pads or cut_dimension(a.dim(), b[0].dim()) == "n":
         out = empty(a, shape, _DTYPES[dtypes[0]])
         return [write_into(a, b[0], epilogue, call=matmul, out=out, **keywords)]
@@ -65,7 +78,7 @@ def _fused(
 # call with one B and one output `pads` its rows, or has groups of columns.
 FUSED = define(
     "_fused(Tensor a, Tensor[] b, Tensor[] operands, str epilogue, str[] dtypes, "
-    "str options, Tensor? offsets=None, bool pads=False) -> Tensor[]",
+    "str options, Tensor[] scales, Tensor? offsets=None, bool pads=False) -> Tensor[]",
     _fused,
     autocasts=False,
 )
@@ -87,9 +100,9 @@ class _Arguments:
     def codegen_args(self) -> list[str]:
         a, *rest = (x.codegen_reference() for x in self.inputs)
         factors, operands = rest[: self.factor_count], rest[self.factor_count :]
-        b = factors[0] if len(factors) == 1 else f"({', '.join(factors)})"
-        named = zip(self.names, operands, strict=True)
-        return [a, b, *self.literals, *(f"{name}={x}" for name, x in named)]
+        named = _paired(dict(zip(self.names, operands, strict=True)), _written_pair)
+        keywords = (f"{name}={x}" for name, x in named.items())
+        return [a, _written_pair(factors), *self.literals, *keywords]
 
 
 class _WritingCall(_Arguments, ir.ExternKernelOut):  # type: ignore[misc]
@@ -127,7 +140,7 @@ def _compile_ahead(
     a, *b = examples = [_example(x) for x in factors]
     operands = {name: _example(x) for name, x in named.items()}
     if None not in (*examples, *operands.values()):
-        _kernels.compile_ahead(a, _one_or_pair(b), epilogue, keywords | operands)
+        _kernels.compile_ahead(a, _one_or_pair(b), epilogue, keywords | _paired(operands))
 
 
 def _results(
@@ -154,11 +167,12 @@ def _lower(
     epilogue: str,
     dtypes: list[str],
     options: str,
+    scales: list[Any],
     offsets: Any = None,
     pads: bool = False,
 ) -> list[Any]:
     factors = [_in_memory(x, True) for x in (a, *b)]
-    named = {name: _in_memory(x, False) for name, x in _named(operands, offsets).items()}
+    named = {name: _in_memory(x, False) for name, x in _named(operands, scales, offsets).items()}
     inputs = [*factors, *named.values()]
     device = a.get_device()
     groups = None if offsets is None else offsets.get_size()

@@ -87,6 +87,22 @@ def _check(
     return shape, dtype
 
 
+def _check_scales(a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor) -> None:
+    m, n = a.shape[0], b.shape[1]
+    shapes = scale_a.shape, scale_b.shape
+    fit = _calls.takes_scales((m, n), *shapes) or _calls.block_sides(a.shape, b.shape, *shapes)
+    if not fit or not scale_a.dtype == scale_b.dtype == torch.float32:
+        by_line, by_square = (
+            _calls.block_shapes(a.shape, b.shape, (side, side)) for side in (1, _calls.BLOCK)
+        )
+        raise UnsupportedError(
+            f"'scale_a' and 'scale_b' must be float32, each of one element or of shapes {(m, 1)} "
+            f"and {(1, n)}. For blocks they have shapes {by_line[0]} and {by_line[1]}, or one of "
+            f"them has {by_square[0]} or {by_square[1]}. They are {scale_a.dtype} "
+            f"{tuple(scale_a.shape)} and {scale_b.dtype} {tuple(scale_b.shape)}"
+        )
+
+
 def _check_activation(activation: str) -> None:
     if activation not in ACTIVATIONS:
         raise ArgumentValueError(
@@ -149,13 +165,7 @@ def _scaled_mm(
         )
     if dtype not in (torch.float32, *HALVES, *FP8):
         raise ArgumentTypeError(f"'out_dtype' must be a float of 8 to 32 bits, not {dtype}")
-    are_f32 = scale_a.dtype == scale_b.dtype == torch.float32
-    if not are_f32 or not _calls.takes_scales((m, n), scale_a.shape, scale_b.shape):
-        raise UnsupportedError(
-            f"'scale_a' and 'scale_b' must be float32, each of one element or of shapes {(m, 1)} "
-            f"and {(1, n)}, not {scale_a.dtype} {tuple(scale_a.shape)} "
-            f"and {scale_b.dtype} {tuple(scale_b.shape)}"
-        )
+    _check_scales(a, b, scale_a, scale_b)
     if bias is not None and (bias.numel() != n or bias.dtype not in FLOATS):
         raise ArgumentValueError(f"'bias' must be {n} floats, not {bias.dtype} {tuple(bias.shape)}")
     if scale_result is not None and dtype in FP8:

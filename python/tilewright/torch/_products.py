@@ -2,22 +2,21 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch.fx import Node
 
+from tilewright.torch import _scales
 from tilewright.torch._calls import FLOATS, FP8, can_multiply
 from tilewright.torch._grouped import GROUPED_MM, cut_dimension
 from tilewright.torch._kernels import reason_not_to_use
-from tilewright.torch._nodes import DeclinedError, aten, example, same_size, same_sizes
+from tilewright.torch._nodes import DeclinedError, aten, example, same_size
 from tilewright.torch._operators import ops
 from tilewright.torch._private import example_size, named_arguments
-from tilewright.torch._values import Builder, Value
+from tilewright.torch._values import Builder, Operand, Value
 
-# The values of torch.nn.functional.ScalingType for whole tensors and for rows.
-_WHOLE_RECIPES = ([0], [1])
 _MOST_GPU_GROUPS = 4096
 _DECOMPOSABLE = (aten.mm, aten.bmm, aten.addmm, aten.mv, aten.addmv, aten.dot, aten.vdot)
 
@@ -32,7 +31,8 @@ class Product:
     addend: Node | None = None
     beta: float = 1
     alpha: float = 1
-    scales: tuple[Node, ...] = ()
+    scales: tuple[Node | Operand, ...] = ()
+    blocks: tuple[_scales.BlockScale, ...] = ()  # of A and B, or none
     activation: str | None = None
     fast_accum: bool = False
     offsets: Node | None = None
@@ -46,15 +46,12 @@ class Product:
     def is_ours(self) -> bool:
         return bool(self.node.target.namespace == "tilewright")
 
-    @property
-    def operands(self) -> list[Node]:
-        return [*self.scales, *([] if self.addend is None else [self.addend])]
-
     def value(self, build: Builder, acc: Value, value_of: Callable[[Node], Value]) -> Value:
         """As in BLAS, a term whose factor is 0 is left out, whatever it holds."""
         result = build.scaled(self.alpha, acc) if self.alpha else build("scale_or_zero", 0, acc)
         for scale in self.scales:
-            result = build("*", result, value_of(scale))
+            factor = build.operand(scale) if isinstance(scale, Operand) else value_of(scale)
+            result = build("*", result, factor)
         if self.addend is not None and self.beta != 0:
             result = build("+", result, build.scaled(self.beta, value_of(self.addend)))
         return build(self.activation, result) if self.activation else result
@@ -74,29 +71,19 @@ def _with_addend(node: Node, named: dict[str, Any]) -> Product:
 
 def _scaled(node: Node, named: dict[str, Any]) -> Product:
     a, b, *_ = named.values()
-    scale_a, scale_b = named["scale_a"], named["scale_b"]
-    m, n = example(node).shape
-    for scale, whole in ((example(scale_a), (m, 1)), (example(scale_b), (1, n))):
-        has_shape = same_size(scale.numel(), 1) or same_sizes(scale.shape, whole)
-        if scale.dtype != torch.float32 or not has_shape:
-            raise DeclinedError("its scales are for blocks")
+    if "recipe_a" in named:
+        scales, blocks = _scales.by_recipe(a, b, named)
+    else:
+        scales, blocks = _scales.by_shape(a, b, named["scale_a"], named["scale_b"])
     if example(node).dtype in FP8 and node.target is not ops.scaled_mm.default:
         raise DeclinedError("its result is fp8, where tilewright saturates and PyTorch may not")
-    scales = scale_a, scale_b
-    return Product(node, a, b, named["bias"], scales=scales, fast_accum=named["use_fast_accum"])
-
-
-def _scaled_by_recipes(node: Node, named: dict[str, Any]) -> Product:
-    for side in "ab":
-        if list(named[f"recipe_{side}"]) not in _WHOLE_RECIPES or any(named[f"swizzle_{side}"]):
-            raise DeclinedError("its scales are for blocks")
-    if [dimension % 2 for dimension in named["contraction_dim"]] not in ([], [1, 0]):
-        raise DeclinedError("it contracts other dimensions than a matrix product does")
-    return _scaled(node, named | {key: named[key][0] for key in ("scale_a", "scale_b")})
+    fast = named["use_fast_accum"]
+    return Product(node, a, b, named["bias"], scales=scales, blocks=blocks, fast_accum=fast)
 
 
 def _grouped(node: Node, named: dict[str, Any]) -> Product:
-    a, b, offsets, *_ = named.values()
+    a, b, *_ = named.values()
+    offsets = named["offs"]
     if named.get("bias") is not None:
         raise DeclinedError("it has a bias, which PyTorch does not define")
     if offsets is not None:
@@ -106,6 +93,16 @@ def _grouped(node: Node, named: dict[str, Any]) -> Product:
     return Product(node, a, b, offsets=offsets)
 
 
+def _scaled_grouped(node: Node, named: dict[str, Any]) -> Product:
+    product = _grouped(node, named)
+    a, b = product.a, product.b
+    if "recipe_a" in named:
+        scales, _ = _scales.by_recipe_of_groups(a, b, named)
+    else:
+        scales, _ = _scales.by_rows_of_groups(a, b, named["scale_a"], named["scale_b"])
+    return replace(product, scales=scales, fast_accum=named["use_fast_accum"])
+
+
 READERS: dict[Any, Callable[[Node, dict[str, Any]], Product]] = {
     **dict.fromkeys((aten.mm.default, aten.mm.dtype, ops.mm.default), _plain),
     **dict.fromkeys((aten.bmm.default, aten.bmm.dtype, ops.bmm.default), _plain),
@@ -113,7 +110,9 @@ READERS: dict[Any, Callable[[Node, dict[str, Any]], Product]] = {
     **dict.fromkeys((aten.baddbmm.default, aten.baddbmm.dtype, ops.baddbmm.default), _with_addend),
     **dict.fromkeys((aten._scaled_mm.default, ops.scaled_mm.default), _scaled),
     **dict.fromkeys((aten._grouped_mm.default, GROUPED_MM), _grouped),
-    aten._scaled_mm_v2.default: _scaled_by_recipes,
+    aten._scaled_mm_v2.default: _scaled,
+    aten._scaled_grouped_mm.default: _scaled_grouped,
+    aten._scaled_grouped_mm_v2.default: _scaled_grouped,
     aten._int_mm.default: _plain,
     ops._activated_mm.default: _plain,
 }
@@ -143,7 +142,7 @@ def read_product(node: Node) -> Product:
         raise DeclinedError(f"tilewright has no kernel for {a.dtype} on {a.device}")
     if reason := reason_not_to_use(a.device):
         raise DeclinedError(reason)
-    are_fp8 = a.dtype in FP8 and b.dtype in FP8 and product.scales
+    are_fp8 = a.dtype in FP8 and b.dtype in FP8 and (product.scales or product.blocks)
     dtypes = (torch.int8,) if node.target is aten._int_mm.default else FLOATS
     if not are_fp8 and (a.dtype != b.dtype or a.dtype not in dtypes):
         raise DeclinedError(f"its factors are {a.dtype} and {b.dtype}")

@@ -268,6 +268,7 @@ class Region:
             return None
         operands = operands_of(outputs.values())
         needed = [self.products[0].node, *(product.b for product in self.products)]
+        needed += [scale.node for product in self.products for scale in product.blocks]
         needed += [operand.node for operand in operands]
         needed += [x for node in stored for x in self.shapes[node] or () if isinstance(x, Node)]
         anchor = max(needed, key=lambda node: self._positions.get(node, -1))

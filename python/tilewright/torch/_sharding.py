@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from tilewright.torch._calls import takes_scales
 from tilewright.torch._grouped import GROUPED_MM, cut_dimension
 from tilewright.torch._operators import ops
 
@@ -61,7 +62,7 @@ def _saving_rules(*arguments: Any) -> list[Rule]:
 
 def _scaled_mm_rules(
     a: Any,
-    _b: Any,
+    b: Any,
     scale_a: Any,
     scale_b: Any,
     bias: Any = None,
@@ -70,7 +71,11 @@ def _scaled_mm_rules(
     *_: Any,
 ) -> list[Rule]:
     rules = []
+    # A shard may end inside a block, so a product with block scales is not split.
+    has_blocks = not takes_scales((a.shape[0], b.shape[1]), scale_a.shape, scale_b.shape)
     for result, left, right in _splits(2):
+        if has_blocks and not result.is_replicate():
+            continue
         if result.is_partial() and (out_dtype or a.tensor_meta.dtype).itemsize == 1:
             continue
         whole = Replicate() if result.is_partial() else result
