@@ -62,6 +62,7 @@ class GroupedRow(Row):
     """`m` counts the rows of all groups. The layout "tn" is the gradient of "nt"'s weights.
 
     The layout "top8" is a layer of experts, `n` wide, of which each token of width `k` takes 8.
+    An e4m3 row has block scales.
     """
 
     groups: int = 1
@@ -95,9 +96,14 @@ def _grouped_row(cells: dict[str, str]) -> GroupedRow:
         raise ValueError(f"with groups, layout must be nn, nt, tn or like top8, not '{layout}'")
     if balance not in BALANCES:
         raise ValueError(f"balance must be one of {', '.join(BALANCES)}, not '{balance}'")
+    has_scales = cells.get("suite") == "block-fp8"
+    dtype = "e4m3" if has_scales else "bf16"
+    if has_scales and layout != "nt":
+        raise ValueError(f"the suite block-fp8 has only the layout nt, not '{layout}'")
+    cells.setdefault("dtype", dtype)
     row = replace(GroupedRow(**vars(_row(cells))), layout=layout, groups=groups, balance=balance)
-    if (row.batch, row.dtype, row.out, row.epilogue) != (1, "bf16", "bf16", ""):
-        raise ValueError("with groups, a row must be bf16, and have no batch and no epilogue")
+    if (row.batch, row.dtype, row.out, row.epilogue) != (1, dtype, "bf16", ""):
+        raise ValueError(f"with groups, a row must be {dtype}, and have no batch and no epilogue")
     if row.top_k and (row.m % row.top_k or row.top_k > groups):
         raise ValueError(f"for {layout}, m must be a multiple of {row.top_k}, and groups no less")
     return row

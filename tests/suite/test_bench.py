@@ -137,6 +137,32 @@ def test_a_grouped_row_is_checked_and_then_timed(monkeypatch, layout):
 
 @pytest.mark.host
 @pytest.mark.usefixtures("uncompiled")
+@pytest.mark.parametrize("groups", [1, 5])
+def test_a_block_scaled_row_is_checked_and_then_timed(monkeypatch, groups):
+    import torch
+
+    import tilewright.torch as twt
+
+    monkeypatch.setattr(cpu, "MAX_IDLE_PROBES", 0)
+    monkeypatch.setattr(cpu, "TURN_SECONDS", 1e-6)
+    # PyTorch has block scales only on a GPU.
+    monkeypatch.setattr(torch, "_scaled_mm", twt.scaled_mm)
+    row = GroupedRow("", "", 1, 9, 256, 512, "e4m3", groups=groups, balance="skewed")
+    machine, problem, record = Cpu(quick=True), problem_of(row, {}), {}
+    measure(machine, problem, Settings(), record)
+    assert "error" not in record
+    assert record["ratio"] == record["peers"]["_scaled_mm"] / record["us"]
+
+    def loses_a_scale(*arguments, b_scale, matmul=tw.matmul, **keywords):
+        return matmul(*arguments, **keywords)
+
+    monkeypatch.setattr(tw, "matmul", loses_a_scale)
+    measure(machine, problem, Settings(), record)
+    assert "are wrong" in record["error"]
+
+
+@pytest.mark.host
+@pytest.mark.usefixtures("uncompiled")
 def test_routing_has_its_balance():
     even, random, skewed = (small_grouped("top2", x) for x in BALANCES)
     assert set(even.sizes.tolist()) == {2, 3}
