@@ -147,8 +147,8 @@ def _shaped_operand(graph: Graph, product: Product, operand: Operand) -> Node:
 def _shaped_scale(graph: Graph, like: Node, scale: BlockScale, k_axis: int) -> Node:
     """A view of a block scale in its factor's order, with no padding."""
     node = scale.node
-    if scale.count is not None:
-        slicing = scale.k_axis, 0, scale.count
+    if scale.used is not None:
+        slicing = scale.k_axis, 0, scale.used
         value = aten.slice.Tensor(example(node), *slicing)
         node = _insert(graph, like, aten.slice.Tensor, (node, *slicing), value)
     if scale.k_axis != k_axis:

@@ -29,7 +29,7 @@ class BlockScale(NamedTuple):
     node: Node
     side: int
     k_axis: int
-    count: int | None = None  # of the blocks along K, if padding follows them
+    used: int | None = None  # the blocks along K, if padding follows them
 
 
 Scales = tuple[tuple[Node | Operand, ...], tuple[BlockScale, ...]]
@@ -77,8 +77,8 @@ def _recipes(named: dict[str, Any]) -> tuple[list[int], list[Node]]:
 
 def _block_by_recipe(scale: Node, side: int, lines: Any, k: Any) -> BlockScale:
     """Whichever the factor, K comes last for blocks of one line, and first for square ones."""
-    count = block_count(*_traced([k]), BLOCK)
-    across = block_count(*_traced([lines]), side)
+    traced_k, traced_lines = _traced([k, lines])
+    count, across = block_count(traced_k, BLOCK), block_count(traced_lines, side)
     shape = (across, count) if side == 1 else (block_count(count, _PADDING) * _PADDING, across)
     if _traced(example(scale).shape) != shape:
         raise DeclinedError("its scales do not fit their recipe")
