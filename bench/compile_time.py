@@ -18,11 +18,12 @@ LARGEST = {
 
 
 def _compile(label: str, a: Any, b: Any, epilogue: str, /, **keywords: Any) -> Any:
-    """Stand in for tw.matmul, with None for each result."""
+    """Stand in for tw.matmul, with a number for each result."""
     start = time.process_time()
     tw.explain(a, b, epilogue, arch="sm_90a", format="cubin", **keywords)
     print(f"{label:68}{time.process_time() - start:6.2f} s", flush=True)
-    return None, None
+    parsed = tw.explain(a, b, epilogue, arch="sm_90a", format="ir", **keywords)
+    return (0,) * parsed.partition("store:\n")[2].count("\n")
 
 
 def main() -> None:

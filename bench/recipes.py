@@ -41,6 +41,7 @@ def run_recipe(
         ("sw dbias", (n,), "f32"),
         ("sx", (*batch, m), "f32"),
         ("scale", (1,), "f32"),
+        ("target", (*batch, m), "s32"),
     ]
     variables = {
         name: new(size, dtype)

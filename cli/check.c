@@ -14,13 +14,6 @@
 enum { BUDGET = 1 << 29, STEP_COST = 32, LEAST_LINES = 4 };
 enum { BOTH_AXES = TW_AXIS_M | TW_AXIS_N };
 
-// A sum or a maximum under way.
-typedef struct {
-    Interval value;
-    double magnitude;
-    int64_t count;
-} Reduction;
-
 typedef struct {
     const Job *job;
     const Formula *formula;
@@ -68,6 +61,8 @@ static Interval evaluate(const Checker *checker, const Step *step, Position at, 
         return checker->products[step->index][along];
     case STEP_INPUT:
         return read_input(checker, &checker->job->inputs[step->index], at);
+    case STEP_INDEX:
+        return interval_around((double)(step->index == 0 ? at.row : at.column), 0);
     case STEP_CAST:
         return interval_round(args[0], step->dtype);
     default:
@@ -99,27 +94,16 @@ static void compare(Checker *checker, int index, Position at, Interval unrounded
              at.column, expected.exact, expected.low, expected.high);
 }
 
-static void reduce(Checker *checker, int index, Interval term) {
-    // The order of a sum is unknown, so its rounding is allowed for at the end.
-    const Accuracy unrounded = {TW_F64, TW_F64};
-    Reduction *reduction = &checker->reductions[index];
-    const char *name = checker->formula->results[index].is_sum ? "+" : "maximum";
-    const Interval args[] = {reduction->value, term};
-    reduction->value = reduction->count++ == 0
-                           ? term
-                           : interval_apply(interval_find_operation(name, 2), args, unrounded);
-    if (isfinite(term.low) && isfinite(term.high))
-        reduction->magnitude += fmax(fabs(term.low), fabs(term.high));
+static double answer_at(const Checker *checker, int index, Position at) {
+    const Operand *output = &checker->job->outputs[index];
+    return array_get(&output->array, offset_of(output, at));
 }
 
 static void finish_reduction(Checker *checker, int index, Position at) {
-    Reduction reduction = checker->reductions[index];
+    const Interval value =
+        reduction_end(&checker->reductions[index], checker->formula->results[index].reducer,
+                      checker->accuracy.arithmetic, answer_at(checker, index, at));
     checker->reductions[index] = (Reduction){0};
-    bool is_sum = checker->formula->results[index].is_sum;
-    double rounding = (double)reduction.count * number_epsilon(checker->accuracy.arithmetic) / 2;
-    Interval value = interval_widen(reduction.value, is_sum ? rounding * reduction.magnitude : 0);
-    if (reduction.count == 0)
-        value = interval_around(is_sum ? 0 : -INFINITY, 0);
     compare(checker, index, at, value);
 }
 
@@ -143,17 +127,18 @@ static tw_status check_line(Checker *checker, Line line, bool all_lines, tw_erro
         *(line.is_column ? &at.row : &at.column) = along;
         for (int i = 0; i < formula->step_count; i++)
             checker->values[i] = evaluate(checker, &formula->steps[i], at, along);
-        for (int i = 0; i < job->output_count; i++) {
+        for (int i = job->first_output; i < job->output_count; i++) {
             Interval value = checker->values[formula->results[i].step];
             if (!line_serves(job->outputs[i].axes, line.is_column, all_lines))
                 continue;
             if (job->outputs[i].axes == BOTH_AXES)
                 compare(checker, i, at, value);
             else
-                reduce(checker, i, value);
+                reduction_add(&checker->reductions[i], formula->results[i].reducer, value, along,
+                              answer_at(checker, i, at));
         }
     }
-    for (int i = 0; i < job->output_count; i++) {
+    for (int i = job->first_output; i < job->output_count; i++) {
         int axes = job->outputs[i].axes;
         bool ends_here = axes == 0 ? line.index == rows.end - 1 : axes != BOTH_AXES;
         if (ends_here && line_serves(axes, line.is_column, all_lines))
@@ -250,7 +235,7 @@ static tw_status check_spare_rows(const Job *job, Sizes sizes, Verdict *verdict,
 
 static Accuracy accuracy_of(const Job *job) {
     Accuracy accuracy = {job->a.array.dtype == TW_F64 ? TW_F64 : TW_F32, TW_S8};
-    for (int i = 0; i < job->output_count; i++) {
+    for (int i = job->first_output; i < job->output_count; i++) {
         tw_dtype dtype = job->outputs[i].array.dtype;
         if (job->outputs[i].axes == BOTH_AXES &&
             number_size(dtype) > number_size(accuracy.widest_output))
@@ -262,7 +247,7 @@ static Accuracy accuracy_of(const Job *job) {
 tw_status check_outputs(const Job *job, Sizes sizes, const Formula *formula, Verdict *verdict,
                         tw_error *error) {
     bool needs_columns = false;
-    for (int i = 0; i < job->output_count; i++) {
+    for (int i = job->first_output; i < job->output_count; i++) {
         verdict->total += job->outputs[i].array.count;
         needs_columns |= job->outputs[i].axes == TW_AXIS_N;
     }

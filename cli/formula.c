@@ -20,6 +20,10 @@ static bool read_leaf(const Job *job, char *text, Step *step) {
         *step = (Step){.kind = STEP_PRODUCT, .index = strcmp(text, "acc2") == 0};
         return true;
     }
+    if (strcmp(text, "m") == 0 || strcmp(text, "n") == 0) {
+        *step = (Step){.kind = STEP_INDEX, .index = *text == 'n'};
+        return true;
+    }
     *step = (Step){.kind = STEP_CONSTANT};
     return value_read_number(text, &step->constant);
 }
@@ -55,9 +59,9 @@ static bool read_result(const char *text, Formula *formula) {
     Step stored = {0};
     if (formula->result_count == MAX_OPERANDS || !read_args(text, formula->step_count, &stored))
         return false;
-    formula->results[formula->result_count++] =
-        (Result){stored.args[0], strncmp(text, "sum(", strlen("sum(")) == 0};
-    return stored.arity == 1;
+    Result *result = &formula->results[formula->result_count++];
+    result->step = stored.args[0];
+    return stored.arity == 1 && (*text == '%' || reducer_find(text, &result->reducer));
 }
 
 static tw_status read_listing(const Job *job, char *listing, Formula *formula, tw_error *error) {
@@ -86,6 +90,7 @@ tw_status formula_read(Job *job, Formula *formula, tw_error *error) {
     *formula = (Formula){0};
     char *listing = NULL;
     TRY(job_list_epilogue(job, &listing, error));
+    formula->result_count = job->first_output;
     tw_status status = read_listing(job, listing, formula, error);
     tw_free(listing);
     return status;

@@ -4,13 +4,21 @@
 
 #include "cli/interval.h"
 #include "cli/job.h"
+#include "cli/reduction.h"
 
-typedef enum { STEP_CONSTANT, STEP_PRODUCT, STEP_INPUT, STEP_CAST, STEP_OPERATION } StepKind;
+typedef enum {
+    STEP_CONSTANT,
+    STEP_PRODUCT,
+    STEP_INPUT,
+    STEP_INDEX,
+    STEP_CAST,
+    STEP_OPERATION
+} StepKind;
 
 typedef struct {
     StepKind kind;
     double constant;
-    int index; // of the B, or of the job's input
+    int index; // of the B, or of the job's input, or 0 for m and 1 for n
     tw_dtype dtype;
     const Operation *operation;
     int args[MAX_ARITY]; // earlier steps
@@ -19,7 +27,7 @@ typedef struct {
 
 typedef struct {
     int step;
-    bool is_sum; // else, if the output leaves out an axis, it is a maximum
+    Reducer reducer; // if the output leaves out an axis
 } Result;
 
 typedef struct {

@@ -236,7 +236,9 @@ tw_status job_bind(Job *job, int device, tw_error *error) {
 
 tw_status job_list_epilogue(Job *job, char **listing, tw_error *error) {
     TRY(job_bind(job, TW_CPU, error));
-    return tw_explain(&job->call, NULL, TW_FORMAT_IR, listing, NULL, error);
+    TRY(tw_explain(&job->call, NULL, TW_FORMAT_IR, listing, NULL, error));
+    job->first_output = !strstr(*listing, TW_RESULT "[");
+    return TW_OK;
 }
 
 tw_status job_run(Job *job, const tw_kernels *kernels, tw_error *error) {
@@ -248,7 +250,7 @@ tw_status job_run(Job *job, const tw_kernels *kernels, tw_error *error) {
 tw_status job_collect(Job *job, tw_error *error) {
     if (job->request->device == TW_CPU)
         return TW_OK;
-    for (int i = 0; i < job->output_count; i++) {
+    for (int i = job->first_output; i < job->output_count; i++) {
         const Operand *output = &job->outputs[i];
         TRY(device_download(output->array.data, output->gpu_copy, array_bytes(&output->array),
                             error));

@@ -31,6 +31,7 @@ typedef struct {
     int input_count;
     Operand outputs[MAX_OPERANDS]; // the main result first
     int output_count;
+    int first_output; // 1 if there is no main result, which job_list_epilogue finds out
     void *workspace;
     tw_status callback_status; // why a callback failed, which the library cannot know
     tw_error callback_error;

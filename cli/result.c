@@ -45,6 +45,8 @@ tw_status result_describe(Job *job, tw_error *error) {
     TRY(job_list_epilogue(job, &listing, error));
     out.dtype = dtype_of_result(job, listing);
     tw_free(listing);
+    if (job->first_output > 0)
+        return WRONG_CALL(error, "the epilogue has no main result to scatter or to lay out");
     shape_result(job, &out);
     if (!array_lay_out(&out, ORDER_ROWS))
         return WRONG_CALL(error, "those sizes make a result that no memory could hold");

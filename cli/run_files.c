@@ -117,7 +117,9 @@ static tw_status choose_path(const Job *job, int index, Destinations *destinatio
     double number = 0;
     if (*path && (index == 0 || !value_read_number(*path, &number)))
         return TW_OK;
-    if (*path || !destinations->files[0].target)
+    const bool has_stem =
+        job->first_output > 0 ? strcmp(result, "-") != 0 : destinations->files[0].target != NULL;
+    if (*path || !has_stem)
         return WRONG_CALL(error, "the epilogue stores '%s'; say where with --arg %s=FILE.npy", name,
                           name);
     const char *suffix = strrchr(result, '.');
@@ -133,11 +135,11 @@ static tw_status choose_path(const Job *job, int index, Destinations *destinatio
 
 static tw_status open_outputs(const Job *job, Destinations *destinations, tw_error *error) {
     Output *files = destinations->files;
-    for (int i = 0; i < job->output_count; i++) {
+    for (int i = job->first_output; i < job->output_count; i++) {
         const char *path = NULL;
         TRY(choose_path(job, i, destinations, &path, error));
         TRY(output_open(&files[i], path, error));
-        for (int j = 0; j < i; j++) {
+        for (int j = job->first_output; j < i; j++) {
             if (files[i].target && files[j].target && strcmp(files[i].target, files[j].target) == 0)
                 return WRONG_CALL(error, "two outputs would both go to '%s'", path);
         }
@@ -146,7 +148,7 @@ static tw_status open_outputs(const Job *job, Destinations *destinations, tw_err
 }
 
 static tw_status write_outputs(Job *job, Destinations *destinations, tw_error *error) {
-    for (int i = 0; i < job->output_count; i++) {
+    for (int i = job->first_output; i < job->output_count; i++) {
         Array *array = &job->outputs[i].array;
         // f32 holds these dtypes exactly, and plain NumPy can read it.
         if (npy_is_untyped(array->dtype) && !destinations->keep_untyped)
@@ -154,7 +156,7 @@ static tw_status write_outputs(Job *job, Destinations *destinations, tw_error *e
         npy_write(destinations->files[i].file, array);
         TRY(output_finish(&destinations->files[i], error));
     }
-    for (int i = 0; i < job->output_count; i++)
+    for (int i = job->first_output; i < job->output_count; i++)
         TRY(output_publish(&destinations->files[i], error));
     return TW_OK;
 }
@@ -169,7 +171,7 @@ static void print_shape(const Array *array) {
 }
 
 static void report_text(const Job *job, const Destinations *destinations) {
-    for (int i = 0; i < job->output_count; i++) {
+    for (int i = job->first_output; i < job->output_count; i++) {
         const Array *array = &job->outputs[i].array;
         tw_dtype computed = job->outputs[i].tensor.dtype;
         printf("wrote %s: %s ", destinations->files[i].path, NUMBER_TYPES[computed].name);
@@ -183,9 +185,9 @@ static void report_json(const Job *job, const Destinations *destinations) {
     json_add_string("device", job->request->device == TW_CPU ? "cpu" : "cuda");
     json_add_string("device_name", device_name());
     printf(", \"outputs\": [");
-    for (int i = 0; i < job->output_count; i++) {
+    for (int i = job->first_output; i < job->output_count; i++) {
         const Operand *output = &job->outputs[i];
-        printf("%s{\"shape\": ", i > 0 ? ", " : "");
+        printf("%s{\"shape\": ", i > job->first_output ? ", " : "");
         print_shape(&output->array);
         json_add_string("dtype", NUMBER_TYPES[output->tensor.dtype].name);
         json_add_string("name", output->name);
@@ -197,7 +199,7 @@ static void report_json(const Job *job, const Destinations *destinations) {
 
 static void report(const Job *job, const Destinations *destinations) {
     // It would spoil an array that went to standard output, which any pipe or device may be.
-    for (int i = 0; i < job->output_count; i++) {
+    for (int i = job->first_output; i < job->output_count; i++) {
         if (!destinations->files[i].target)
             return;
     }
@@ -211,6 +213,9 @@ static tw_status run_job(Job *job, Destinations *destinations, tw_error *error) 
     TRY(check_arguments(job, error));
     TRY(load_inputs(job, &destinations->keep_untyped, error));
     TRY(load_extras(job, error));
+    char *listing = NULL;
+    TRY(job_list_epilogue(job, &listing, error));
+    tw_free(listing);
     TRY(device_open(job->request->device, error));
     TRY(job_bind(job, job->request->device, error));
     TRY(job_run(job, NULL, error));

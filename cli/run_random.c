@@ -102,6 +102,10 @@ static double flops_of(const Trial *trial) {
     return 2 * products * (double)sizes.m * (double)sizes.n * (double)sizes.k;
 }
 
+static const char *result_dtype(const Job *job) {
+    return job->first_output > 0 ? "none" : NUMBER_TYPES[job->outputs[0].array.dtype].name;
+}
+
 static void report_json(const Trial *trial) {
     const Job *job = trial->job;
     const Request *request = job->request;
@@ -128,7 +132,7 @@ static void report_json(const Trial *trial) {
         if (job_extra(job, extra))
             json_add_string(EXTRA_NAMES[extra], NUMBER_TYPES[job_extra(job, extra)->dtype].name);
     json_add_string("dtype", NUMBER_TYPES[job->a.array.dtype].name);
-    json_add_string("out_dtype", NUMBER_TYPES[job->outputs[0].array.dtype].name);
+    json_add_string("out_dtype", result_dtype(job));
     json_add_string("layout", request->layout);
     json_add_string("epilogue", request->epilogue ? request->epilogue : "acc");
     json_add_number("elements", (double)verdict->total);
@@ -150,7 +154,7 @@ static void report_problem(const Trial *trial) {
     printf(", %s", NUMBER_TYPES[job->a.array.dtype].name);
     if (job->b[0].array.dtype != job->a.array.dtype)
         printf(" by %s", NUMBER_TYPES[job->b[0].array.dtype].name);
-    printf(" to %s, %s", NUMBER_TYPES[job->outputs[0].array.dtype].name, job->request->layout);
+    printf(" to %s, %s", result_dtype(job), job->request->layout);
     request_print_blocks(job->request);
     printf("\n");
     if (job->request->epilogue)

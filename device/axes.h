@@ -11,6 +11,16 @@ typedef enum { AXES_NONE = 0, AXES_M = 1, AXES_N = 2, AXES_MN = 3 } Axes;
 // have been swapped.
 typedef enum { RAGGED_NONE = 0, RAGGED_M = AXES_M, RAGGED_N = AXES_N, RAGGED_K = 4 } Ragged;
 
-typedef enum { REDUCE_NONE, REDUCE_SUM, REDUCE_MAX } Reduction;
+// From REDUCE_FIRST_PAIR on, a reduction keeps two numbers as it goes.
+typedef enum {
+    REDUCE_NONE,
+    REDUCE_SUM,
+    REDUCE_MAX,
+    REDUCE_MIN,
+    REDUCE_LOGSUMEXP,
+    REDUCE_ARGMAX,
+    REDUCE_COUNT,
+    REDUCE_FIRST_PAIR = REDUCE_LOGSUMEXP
+} Reduction;
 
 #endif

@@ -86,6 +86,7 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 
 #define SLAB_N 32                // The columns of a slab.
 #define RUN_SLABS 1              // The slabs that one turn of the epilogue's loop handles.
+#define JOINS_SLABS 0 // 1 if a row has a partial result for each warp, not each slab.
 #define REALIGNS 0               // 1 if rows that TMA does not store leave as aligned vectors.
 #define SLOTS_OFFSET 1024        // Where the first warp's slots lie.
 #define WARP_SLOTS_BYTES 3072    // The size of all one warp's slots.
@@ -99,7 +100,7 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 // ---- Ports: every tensor but the factors ----
 
 #define PORT_COUNT 2   // The outputs, the epilogue's inputs and the rest, numbered in that order.
-#define OUTPUT_COUNT 1 // The outputs alone. The first is the main result.
+#define OUTPUT_COUNT 1 // The outputs alone. The first is the main result, or else a blank.
 
 // Each of these is a port's number, or 0 if the call has no such tensor.
 #define OFFSETS_PORT 0  // The ends of the groups.

@@ -21,6 +21,7 @@ if [ "$kind" = address ]; then
     # These sweep kernels, which are not instrumented, through host code that others reach.
     sweeps="small_integers or no_split_hangs or any_number_of_sms or any_tile_and_layout"
     sweeps="$sweeps or rounded_once or a_batch_and_a_split or test_batch_invariance or test_paths"
+    sweeps="$sweeps or every_dtype_and_layout or any_blocks_and_dtype or each_operand_has_its_own"
     suite libasan.so test-cpu ARGS="-k 'not ($others)'"
     suite libasan.so test-emulator ARGS="-k 'not ($sweeps)'"
 else

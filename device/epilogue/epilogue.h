@@ -135,18 +135,19 @@ DEVICE void gather_slab(Slab *slab, const accum *sums, const TileVectors *vector
 }
 
 // Evaluates all that depends on only the row, or only the column, once for each that a lane holds.
-DEVICE void evaluate_vectors(const Epilogue *e, const Slab *slab, real rows[][ROW_VALUES],
+DEVICE void evaluate_vectors(const Epilogue *e, const Slab *slab, Place at, real rows[][ROW_VALUES],
                              real columns[][COLUMN_VALUES]) {
     real inputs[PORT_CAPACITY];
     UNROLL
     for (int j = 0; j < 2; j++) {
         EACH_ROW_INPUT(inputs[i] = decode(slab->rows[i][j], port.dtype));
-        evaluate_row(inputs, e->scalars, rows[j]);
+        evaluate_row(at.row + value_row(2 * j), inputs, e->scalars, rows[j]);
     }
     UNROLL
     for (int j = 0; j < SLAB_COLUMNS; j++) {
         EACH_COLUMN_INPUT(inputs[i] = decode(slab->columns[i][j], port.dtype));
-        evaluate_column(inputs, e->scalars, columns[j]);
+        evaluate_column(at.col - slab->first_lane + j * WARP_SIZE + lane_index(), inputs,
+                        e->scalars, columns[j]);
     }
 }
 
@@ -155,7 +156,7 @@ DEVICE void evaluate_slab(const Params *p, const Epilogue *e, const Slab *slab, 
     real rows[2][ROW_VALUES];
     real columns[SLAB_COLUMNS][COLUMN_VALUES];
     MAYBE_UNUSED real matrices[PORT_CAPACITY][SLAB_VALUES];
-    evaluate_vectors(e, slab, rows, columns);
+    evaluate_vectors(e, slab, at, rows, columns);
     EACH_MATRIX_INPUT(load_matrix(p, &p->ports[i].tensor, port, at, loaded,
                                   input_is_needed(i, e->scalars), matrices[i]));
 
@@ -180,7 +181,7 @@ DEVICE void evaluate_slab(const Params *p, const Epilogue *e, const Slab *slab, 
 
 // Evaluates and stores one slab, and then asks for the inputs of a later one.
 DEVICE void finish_slab(const Params *p, Epilogue *e, const Slab *slab, Place warp, int index,
-                        int count, int across) {
+                        int count, int across, Total kept[][2]) {
     const Place at = slab_place(warp, index, across);
     const u32 loaded = TMA_LOADS ? take_slab(&e->loads) : 0;
     if (in_range(p, at)) {
@@ -193,7 +194,7 @@ DEVICE void finish_slab(const Params *p, Epilogue *e, const Slab *slab, Place wa
         const int is_last = index % across == across - 1 || col_end(p, at) - at.col <= SLAB_N;
         const Staged staged = {at, e->store_slots + e->last_store, e->store_slots + before,
                                index % across == 0, is_last};
-        store_slab(p, staged, results);
+        store_slab(p, staged, results, kept);
     }
     if (TMA_LOADS) {
         // TMA may refill the slot only once every lane has read it, which takes a proxy fence. If
@@ -214,6 +215,7 @@ DEVICE void epilogue_run(const Params *p, Epilogue *e, const TileVectors *vector
                          accum *sums, int bands, int across) {
     const int count = bands * across;
     const int run = smaller(count, RUN_SLABS);
+    Total kept[OUTPUT_COUNT][2] = {{{0, 0}}};
     NO_UNROLL
     for (u32 turn = 0; turn < (u32)(count / run); turn++) {
         UNROLL
@@ -221,7 +223,7 @@ DEVICE void epilogue_run(const Params *p, Epilogue *e, const TileVectors *vector
             const int index = (int)turn * run + position;
             Slab slab;
             gather_slab(&slab, sums, vectors, position, index, bands, across);
-            finish_slab(p, e, &slab, at, index, count, across);
+            finish_slab(p, e, &slab, at, index, count, across, kept);
         }
         UNROLL
         for (int i = 0; i < (count - run) * ACC_SETS * SLAB_VALUES; i++) {

@@ -55,12 +55,4 @@ DEVICE real op_relu(real x) {
     return op_maximum(x, 0);
 }
 
-DEVICE real reduction_identity(int reduction) {
-    return reduction == REDUCE_SUM ? 0 : -f32_from_bits(0x7F800000);
-}
-
-DEVICE real reduce_pair(int reduction, real a, real b) {
-    return reduction == REDUCE_SUM ? a + b : op_maximum(a, b);
-}
-
 #endif

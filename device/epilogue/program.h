@@ -2,8 +2,9 @@
 //
 // This is `gelu(acc + bias[n])`. Each part of an epilogue is evaluated as seldom as it can be: once
 // in a kernel, once for a row or a column, or for every element. Each function leaves its values in
-// its last argument, for the later ones. `in` and `out` are indexed by port. The functions know
-// nothing of threads or layouts, and any one lane may call them.
+// its last argument, for the later ones. `in` and `out` are indexed by port, and `index` is the
+// row's m or the column's n. The functions know nothing of threads or layouts, and any one lane may
+// call them.
 #ifndef TW_DEVICE_EPILOGUE_PROGRAM_H
 #define TW_DEVICE_EPILOGUE_PROGRAM_H
 
@@ -13,10 +14,10 @@
 DEVICE void evaluate_scalars(const real *in, real *scalar) {
 }
 
-DEVICE void evaluate_row(const real *in, const real *scalar, real *row) {
+DEVICE void evaluate_row(int index, const real *in, const real *scalar, real *row) {
 }
 
-DEVICE void evaluate_column(const real *in, const real *scalar, real *column) {
+DEVICE void evaluate_column(int index, const real *in, const real *scalar, real *column) {
     MAYBE_UNUSED const real v0 = in[1];
     column[0] = v0;
 }

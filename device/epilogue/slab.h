@@ -73,6 +73,15 @@ DEVICE Place slab_place(Place warp, int slab, int across) {
     return warp;
 }
 
+// A slab on its way out.
+typedef struct {
+    Place at;
+    u32 slot;     // The address of its slot.
+    u32 before;   // The slot of the slab to its left in the band, if there is one.
+    int is_first; // 1 if it is the first slab of its band.
+    int is_last;  // 1 if it is the last of its band that lies inside the matrix.
+} Staged;
+
 // ---- Global memory ----
 
 // The address of a lane's first value in a slab. Without settled_wide, the compiler would repeat

@@ -70,15 +70,6 @@ DEVICE void drain_by_tma(const Params *p, const DevicePort *to, PortInfo port, P
               map_batch(&to->tensor, at, batch), slot + (u32)port.offset, p->result_policy);
 }
 
-// A slab on its way out.
-typedef struct {
-    Place at;
-    u32 slot;     // The address of its slot.
-    u32 before;   // The slot of the slab to its left in the band, if there is one.
-    int is_first; // 1 if it is the first slab of its band.
-    int is_last;  // 1 if it is the last of its band that lies inside the matrix.
-} Staged;
-
 // Where a byte of a staged row lies. A negative `byte` counts back into the slab before.
 DEVICE u32 staged_address(PortInfo port, Staged slab, int row, int byte, int may_be_negative) {
     const int pitch = SLAB_N * port.size;
@@ -184,19 +175,19 @@ DEVICE void drain_elements(const Params *p, const DeviceTensor *to, PortInfo por
 
 // ---- All of a slab's outputs ----
 
-DEVICE void store_output(const Params *p, int output, PortInfo port, Place at, u32 slot,
-                         const real *values) {
+DEVICE void store_output(const Params *p, int output, PortInfo port, Staged slab,
+                         const real *values, Total *kept) {
     const DeviceTensor *to = &p->ports[output].tensor;
     if (port.reduction != REDUCE_NONE)
-        store_reduction(p, to, port, at, values);
+        store_reduction(p, to, port, slab, values, kept);
     else if (port.route == ROUTE_STMATRIX)
-        stage_matrices(slot, port, values);
+        stage_matrices(slab.slot, port, values);
     else if (port.route == ROUTE_SMEM)
-        stage_values(slot, port, values);
+        stage_values(slab.slot, port, values);
     else if (is_scattered(output))
-        scatter_direct(p, port, at, values);
+        scatter_direct(p, port, slab.at, values);
     else
-        store_direct(p, to, port, at, values);
+        store_direct(p, to, port, slab.at, values);
 }
 
 DEVICE void drain_output(const Params *p, int output, PortInfo port, Staged slab) {
@@ -214,12 +205,12 @@ DEVICE void drain_output(const Params *p, int output, PortInfo port, Staged slab
 
 // First we wait until the slot's last slab has been read from it. Then every lane stages its
 // values, and only when all have done so may the slot be drained.
-DEVICE void store_slab(const Params *p, Staged slab, real values[][SLAB_VALUES]) {
+DEVICE void store_slab(const Params *p, Staged slab, real values[][SLAB_VALUES], Total kept[][2]) {
     if (TMA_STORES && elect_one())
         tma_store_wait(STORE_SLOTS - 1);
     if (STORE_SLOT_BYTES > 0)
         sync_warp();
-    EACH_OUTPUT(store_output(p, i, port, slab.at, slab.slot, values[i]));
+    EACH_OUTPUT(store_output(p, i, port, slab, values[i], kept[i]));
     if (TMA_STORES)
         fence_async_proxy();
     if (STORE_SLOT_BYTES > 0)

@@ -186,14 +186,16 @@ static PyObject *collect_results(Request *request) {
         if (array->use == ARRAY_OUTPUT && !library_mark_written(array->library, array->object))
             return NULL;
     }
+    // An epilogue may have no main result. Its stored outputs then come in a tuple, however few.
+    PyObject **results = request->results + !request->results[0];
     int count = 0;
-    while (count < request->result_count && request->results[count])
+    while (results + count < request->results + request->result_count && results[count])
         count++;
-    if (count == 1)
-        return Py_NewRef(request->results[0]);
+    if (count == 1 && request->results[0])
+        return Py_NewRef(results[0]);
     PyObject *tuple = PyTuple_New(count);
     for (int i = 0; tuple && i < count; i++)
-        PyTuple_SetItem(tuple, i, Py_NewRef(request->results[i]));
+        PyTuple_SetItem(tuple, i, Py_NewRef(results[i]));
     return tuple;
 }
 
@@ -209,7 +211,8 @@ PyObject *request_run(Request *request, const tw_kernels *kernels) {
         request->starts_again = false;
         // The GIL goes even for a GPU, because any call may compile, or wait for room in the queue.
         // The library allocates a missing result before it does anything slow, and that lets go.
-        if (call->out)
+        // With no main result, the first that it could miss is the first stored output.
+        if (call->out || (request->result_count > 1 && request->results[1]))
             request_release_gil(request);
         status = kernels ? tw_launch(kernels, call, &error)
                          : tw_matmul(call, &request->options.library, &error);

@@ -45,6 +45,22 @@ static void load_input(const Epilogue *epilogue, int input, const Value *to, con
     }
 }
 
+static void load_index(const Epilogue *epilogue, Axes axis, const Value *to, const Block *chunk) {
+    const Plan *plan = epilogue->plan;
+    const Matrix indices = {to->data, to->row, 1, plan->kernels->real};
+    const int64_t first = block_index(plan, &epilogue->block, axis);
+    for (int64_t i = 0; i < chunk->rows && to->row; i++) {
+        const Value row = {matrix_from(indices, i, 0).data, to->row, 0};
+        load_number(epilogue, &row, (double)(first + chunk->row + i), 1, plan->kernels->lanes);
+    }
+    for (int64_t j = 0; j < chunk->cols && to->col; j++) {
+        if (indices.dtype == TW_F64)
+            ((double *)to->data)[j] = (double)(first + chunk->col + j);
+        else
+            ((float *)to->data)[j] = (float)(first + chunk->col + j);
+    }
+}
+
 static void evaluate(const Epilogue *epilogue, int index, const Block *chunk) {
     const Plan *plan = epilogue->plan;
     const Node *node = &plan->program->nodes[index];
@@ -55,6 +71,8 @@ static void evaluate(const Epilogue *epilogue, int index, const Block *chunk) {
         load_number(epilogue, to, node->value, rows, cols);
     } else if (node->op == OP_INPUT) {
         load_input(epilogue, node->index, to, chunk, rows, cols);
+    } else if (node->op == OP_INDEX) {
+        load_index(epilogue, node->axes, to, chunk);
     } else {
         Value args[3];
         for (int i = 0; i < 3; i++)
@@ -69,7 +87,8 @@ void epilogue_begin(Epilogue *epilogue, const Block *block) {
     const Call *call = &plan->problem->call;
     // A scattered result's indices count from its own first row.
     const Block top = {.entry = block->entry, .col = block->col};
-    for (int i = 0; i < call->output_count; i++)
+    epilogue->block = *block;
+    for (int i = !call_has_result(call); i < call->output_count; i++)
         epilogue->outputs[i] =
             block_matrix(plan, call_output(call, i), i == 0 && plan->out_rows ? &top : block);
     if (plan->out_rows)
@@ -159,7 +178,8 @@ static void run_chunk(const Epilogue *epilogue, const Block *chunk, const Matrix
         else
             evaluate(epilogue, i, chunk);
     }
-    for (int i = 0; i < program->signature.output_count; i++)
+    for (int i = !signature_has_result(&program->signature); i < program->signature.output_count;
+         i++)
         put_output(epilogue, i, chunk);
 }
 

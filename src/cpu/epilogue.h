@@ -10,6 +10,7 @@ typedef struct {
     Value *values; // of each node, over the present chunk
     void *spare;   // a chunk
     Partials partials;
+    Block block;
     // From the present block's corner on. An input that is not to be read has no data.
     Matrix inputs[MAX_INPUTS];
     Matrix outputs[MAX_OUTPUTS];

@@ -3,6 +3,7 @@
 #ifndef TW_CPU_KERNELS_H
 #define TW_CPU_KERNELS_H
 
+#include "cpu/total.h"
 #include "expr/expr.h"
 
 enum {
@@ -82,6 +83,8 @@ typedef struct {
                         int64_t cols);
     void (*reduce_cols)(Reduction how, double *totals, const Value *from, int64_t rows,
                         int64_t cols);
+    // The total of a reduction that keeps a pair, over Reals that are `step` apart.
+    Total (*reduce_line)(Reduction how, const void *terms, int64_t step, int64_t count);
     // sums = whole, or sums += whole, in whole vectors, where `whole` has floats that are integers.
     void (*add_integers)(int32_t *sums, const void *whole, int64_t count, bool add);
 } Kernels;
@@ -102,16 +105,6 @@ static inline Matrix matrix_from(Matrix matrix, int64_t row, int64_t col) {
 
 static inline Matrix matrix_transposed(Matrix matrix) {
     return (Matrix){matrix.data, matrix.col, matrix.row, matrix.dtype};
-}
-
-static inline double reduction_start(Reduction how) {
-    return how == REDUCE_SUM ? 0.0 : -__builtin_inf();
-}
-
-static inline double reduction_step(Reduction how, double total, double value) {
-    if (how == REDUCE_SUM)
-        return total + value;
-    return value > total || __builtin_isnan(value) ? value : total;
 }
 
 #endif

@@ -85,8 +85,10 @@ static inline double tiles_cycles(int64_t rows, int64_t vectors, int64_t tile_ro
 }
 
 static bool output_is_along_rows(const Plan *plan) {
-    const View *out = call_output(&plan->problem->call, 0);
-    return plan->b.count == 1 || (plan->transposed ? out->row : out->col) == 1;
+    const Call *call = &plan->problem->call;
+    const View *out = call_output(call, 0);
+    return plan->b.count == 1 || !call_has_result(call) ||
+           (plan->transposed ? out->row : out->col) == 1;
 }
 
 static double kernel_cycles(const Plan *plan, int64_t rows, int64_t cols) {

@@ -98,4 +98,10 @@ static inline bool varies_across(const Plan *plan, Axes axes) {
     return axes & (plan->transposed ? AXES_M : AXES_N);
 }
 
+// The m or the n of a block's corner, as the epilogue counts them.
+static inline int64_t block_index(const Plan *plan, const Block *block, Axes axis) {
+    return (varies_down(plan, axis) ? block->row : block->col) +
+           (axis == AXES_M ? plan->problem->first_m : 0);
+}
+
 #endif

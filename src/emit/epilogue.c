@@ -67,6 +67,8 @@ static void write_operation(const Writer *w, const Node *node) {
     if (node->op == OP_ACC || node->op == OP_INPUT) {
         const int first = node->op == OP_ACC ? 0 : w->program->signature.output_count;
         text_printf(w->source, "%s[%d]", node->op == OP_ACC ? "acc" : "in", first + node->index);
+    } else if (node->op == OP_INDEX) {
+        text_add(w->source, "(real)index");
     } else if (op->symbol && node->op != OP_DIV) {
         if (op->arity == 2) {
             write_value(w, node->args[0]);
@@ -183,8 +185,10 @@ void emit_epilogue(const Blueprint *blueprint, const Program *program, Amalgam *
     Writer w = {.blueprint = blueprint, .program = program, .source = source};
     write_called_operators(&w);
     write_level(&w, AXES_NONE, "evaluate_scalars(const real *in, real *scalar)");
-    write_level(&w, AXES_M, "evaluate_row(const real *in, const real *scalar, real *row)");
-    write_level(&w, AXES_N, "evaluate_column(const real *in, const real *scalar, real *column)");
+    write_level(&w, AXES_M,
+                "evaluate_row(int index, const real *in, const real *scalar, real *row)");
+    write_level(&w, AXES_N,
+                "evaluate_column(int index, const real *in, const real *scalar, real *column)");
     write_level(&w, AXES_MN,
                 "evaluate_element(const real *acc, const real *in, const real *scalar,\n"
                 "                             const real *row, const real *column, real *out)");

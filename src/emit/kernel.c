@@ -81,6 +81,7 @@ static void emit_geometry(const Blueprint *b, Text *source) {
     emit_constant("WARP_N", v->warp_n, source);
     emit_constant("SLAB_N", v->slab_n, source);
     emit_constant("RUN_SLABS", v->run_slabs, source);
+    emit_constant("JOINS_SLABS", v->joins_slabs, source);
     emit_constant("REALIGNS", v->realigns, source);
 }
 

@@ -6,7 +6,6 @@
 
 static void write_descriptions(const Variant *v, Text *source) {
     static const char *const AXES[] = {"NONE", "M", "N", "MN"};
-    static const char *const REDUCTIONS[] = {"NONE", "SUM", "MAX"};
     static const char *const ROUTES[] = {"DIRECT", "SMEM", "STMATRIX"};
     static const char *const LAYOUTS[] = {"ANY",     "ROWS",     "PAIRS",
                                           "VECTORS", "TMA_ROWS", "TMA_COLUMNS"};
@@ -14,9 +13,10 @@ static void write_descriptions(const Variant *v, Text *source) {
         const PortInfo *port = &v->ports[i];
         text_printf(source, "#define PORT_%d {AXES_%s, ", i, AXES[port->axes]);
         emit_dtype_code(port->dtype, source);
-        text_printf(source, ", %d, REDUCE_%s, ROUTE_%s, LAYOUT_%s, %d}\n", port->size,
-                    REDUCTIONS[port->reduction], ROUTES[port->route], LAYOUTS[port->layout],
-                    port->offset);
+        text_printf(source, ", %d, REDUCE_", port->size);
+        emit_capitals(reduction_name(port->reduction), source);
+        text_printf(source, ", ROUTE_%s, LAYOUT_%s, %d}\n", ROUTES[port->route],
+                    LAYOUTS[port->layout], port->offset);
     }
 }
 
@@ -41,7 +41,7 @@ static void write_lists(const Variant *v, Text *source) {
     static const char *const INPUTS[] = {"SCALAR_INPUT", "ROW_INPUT", "COLUMN_INPUT",
                                          "MATRIX_INPUT"};
     const int ports = v->output_count + v->input_count;
-    write_list(v, "OUTPUT", 0, v->output_count, -1, source);
+    write_list(v, "OUTPUT", !variant_has_result(v), v->output_count, -1, source);
     for (int axes = AXES_NONE; axes <= AXES_MN; axes++)
         write_list(v, INPUTS[axes], v->output_count, ports, axes, source);
     emit_constant("TMA_STORES", any_uses_tma(v, 0, v->output_count), source);

@@ -28,10 +28,13 @@ static double wave_efficiency(const Task *task, const Plan *plan) {
     return (double)work->m * (double)work->n * (double)(work->entries * work->steps) / offered;
 }
 
-static const char *route_text(const PortInfo *port) {
+static const char *route_text(const Variant *v) {
     static const char *const STAGED[][2] = {
         {"plain stores to shared memory, then a copy", "plain stores to shared memory, then TMA"},
         {"stmatrix, then a copy", "stmatrix, then TMA"}};
+    const PortInfo *port = &v->ports[variant_first_matrix(v)];
+    if (port->axes != AXES_MN)
+        return "only reductions";
     if (port->route == ROUTE_DIRECT)
         return port->layout == LAYOUT_PAIRS ? "direct from registers, in pairs"
                                             : "direct from registers";
@@ -120,11 +123,11 @@ static void describe_device(const Task *task, bool json, Text *text) {
 static void plans_as_text(const Task *task, const Plan *plans, int count, Text *text) {
     const Call *call = task->call;
     const Variant *v = &plans->blueprint.variant;
-    text_printf(text,
-                "problem     M %" PRId64 ", N %" PRId64 ", K %" PRId64 ", %s %" PRId64 ", %s to %s",
-                call->m, call->n, call->k, call->ragged ? "groups" : "batch", call_batches(call),
-                DTYPES[call_factor(task->call, 0)->info.dtype].name,
-                DTYPES[call_output(task->call, 0)->info.dtype].name);
+    text_printf(
+        text, "problem     M %" PRId64 ", N %" PRId64 ", K %" PRId64 ", %s %" PRId64 ", %s to %s",
+        call->m, call->n, call->k, call->ragged ? "groups" : "batch", call_batches(call),
+        DTYPES[call_factor(task->call, 0)->info.dtype].name,
+        call_has_result(call) ? DTYPES[call_output(call, 0)->info.dtype].name : "no main result");
     describe_extras(call, text);
     text_add(text, "\n");
     if (call->ragged)
@@ -137,8 +140,7 @@ static void plans_as_text(const Task *task, const Plan *plans, int count, Text *
     if (v->stages > 0)
         text_printf(text, "%d stages, ", v->stages);
     text_printf(text, "%d bytes of shared memory", v->shared_bytes);
-    text_printf(text, "\nstore       %s, in slabs of %dx%d", route_text(&v->ports[0]), SLAB_M,
-                v->slab_n);
+    text_printf(text, "\nstore       %s, in slabs of %dx%d", route_text(v), SLAB_M, v->slab_n);
     text_printf(text, "\nwaves       %" PRId64 " tiles on %d CTAs; wave efficiency ",
                 plans->work.tiles * variant_cluster(v),
                 plans->tactic.clusters * variant_cluster(v));
@@ -176,7 +178,7 @@ static void plans_as_json(const Task *task, const Plan *plans, int count, Text *
                 "\", \"ctas\": %d, \"threads\": %d, \"stages\": %d, \"shared_bytes\": %d, "
                 "\"store\": \"%s\",\n ",
                 plans->tactic.clusters * variant_cluster(v), v->threads, v->stages, v->shared_bytes,
-                route_text(&v->ports[0]));
+                route_text(v));
     plan_as_json(task, plans, text);
     text_add(text, ",\n \"candidates\": [");
     for (int i = 0; i < count; i++) {

@@ -56,5 +56,6 @@ tw_status request_domain(const Request *request, const tw_options *options, Doma
     if (volume > largest_volume && request->problem.device != TW_CPU)
         return FAIL(error, TW_ERROR_VALUE,
                     "the ranges are too wide: m * n * k * batch may reach 1e18 at most");
-    return TW_OK;
+    return signature_check_indices(request->signature, domain->ranges[SIZE_M].max,
+                                   domain->ranges[SIZE_N].max, error);
 }

@@ -40,6 +40,8 @@ static int alignment_of(int64_t bytes) {
 
 static Storage storage_of(const Problem *problem, int matrix) {
     const Call *call = &problem->call;
+    if (matrix == MATRIX_OUT && !call_has_result(call))
+        return (Storage){'n', L2_LINE_BYTES, 0, false};
     const View *view = matrix == MATRIX_OUT ? call_output(call, 0) : call_factor(call, matrix);
     const bool by_columns = lies_by_columns(call, view);
     const Lines lines = lines_of(call, view, by_columns);
@@ -165,6 +167,10 @@ static void add_scales(const Call *call, Text *key) {
     }
 }
 
+static const char *result_dtype(const Call *call) {
+    return call_has_result(call) ? DTYPES[call_output(call, 0)->info.dtype].name : "";
+}
+
 void record_key(const Request *request, const tw_options *options, const Gpu *gpu, Text *key) {
     const Problem *problem = &request->problem;
     const Call *call = &problem->call;
@@ -181,8 +187,7 @@ void record_key(const Request *request, const tw_options *options, const Gpu *gp
     add_scales(call, key);
     text_add(key, " dtype=");
     add_dtypes(call, key);
-    text_printf(key, " out=%s layout=%c%c out_layout=%c\n",
-                DTYPES[call_output(&problem->call, 0)->info.dtype].name, a.letter, b.letter,
+    text_printf(key, " out=%s layout=%c%c out_layout=%c\n", result_dtype(call), a.letter, b.letter,
                 out.letter);
     record_add_name("alignment", key);
     text_printf(key, "a=%d b=%d out=%d\n", a.alignment, b.alignment, out.alignment);
@@ -238,8 +243,7 @@ static bool print_row(const Request *request, const tw_options *options, Text *r
     text_printf(row, "%" PRId64 ",%" PRId64 ",%" PRId64 ",%" PRId64 ",%s", batch_of(call), call->m,
                 call->n, call->k, quote);
     add_dtypes(call, row);
-    text_printf(row, "%s,%s,%c%c,\"", quote,
-                DTYPES[call_output(&problem->call, 0)->info.dtype].name, storages[MATRIX_A].letter,
+    text_printf(row, "%s,%s,%c%c,\"", quote, result_dtype(call), storages[MATRIX_A].letter,
                 storages[MATRIX_B].letter);
     for (const char *c = request->epilogue->text; *c; c++)
         text_printf(row, *c == '"' ? "\"%c" : "%c", *c);

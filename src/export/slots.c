@@ -37,7 +37,8 @@ static void describe_extent(Dim dim, int shift, Text *text) {
 static void describe_slot(const Domain *domain, const ExportSlot *slot, Text *text) {
     const Call *call = &domain->example->call;
     if (slot->info.dtype == 0) {
-        text_add(text, "a scalar, by value");
+        text_add(text, slot->info.role == TENSOR_OUTPUT ? "ignored: the epilogue has no main result"
+                                                        : "a scalar, by value");
         return;
     }
     const Dim dims[] = {slot->info.rows, slot->info.cols};

@@ -47,6 +47,11 @@ static Value add_constant(Checker *checker, double value) {
     return add_node(checker, (Node){.op = OP_CONSTANT, .value = rounded});
 }
 
+static Value add_index(Checker *checker, Axes axes) {
+    checker->program->signature.indices |= axes;
+    return add_node(checker, (Node){.op = OP_INDEX, .axes = axes});
+}
+
 static const char *keep_name(Checker *checker, Span name) {
     char *kept = memcpy(checker->free_names, name.start, (size_t)name.length);
     kept[name.length] = '\0';
@@ -96,6 +101,8 @@ static bool read_built_in(Checker *checker, Span name, Value *value) {
         *value = add_node(checker, (Node){.op = OP_ACC, .axes = AXES_MN, .index = is_second});
     else if (span_is(name, "inf") || span_is(name, "nan"))
         *value = add_constant(checker, span_is(name, "inf") ? INFINITY : NAN);
+    else if (span_is(name, "m") || span_is(name, "n"))
+        *value = add_index(checker, span_is(name, "m") ? AXES_M : AXES_N);
     else
         return false;
     return true;
@@ -185,14 +192,24 @@ static tw_status store_output(Checker *checker, const Item *item, Value value) {
     Signature *signature = &checker->program->signature;
     Span name = item->span;
     if (item->axes != AXES_MN && value.reduction == REDUCE_NONE)
-        return FAIL_AT(checker->source, name,
-                       "'%.*s%s' leaves out an index, so it must be a sum(...) or a max(...)",
-                       QUOTE(name), axes_text(item->axes));
+        return FAIL_AT(
+            checker->source, name,
+            "'%.*s%s' leaves out an index, so it must be a sum(...), max(...), min(...), "
+            "logsumexp(...) or argmax(...)",
+            QUOTE(name), axes_text(item->axes));
+    if (value.reduction == REDUCE_ARGMAX && item->axes == AXES_NONE)
+        return FAIL_AT(checker->source, value.reduced_at,
+                       "an argmax runs along one index, so store it as '%.*s[m]' or '%.*s[n]'",
+                       QUOTE(name), QUOTE(name));
+    if (value.reduction == REDUCE_ARGMAX)
+        signature->indices |= AXES_MN & ~item->axes;
     if (signature->output_count == MAX_OUTPUTS)
         return FAIL_AT(checker->source, name,
                        "too many stored outputs; the limit is %d, besides the main result",
                        MAX_OUTPUTS - 1);
     set_output(checker, signature->output_count++, keep_name(checker, name), item->axes, value);
+    // Unless a main result follows, output 0 is a blank. It shares a node, and so needs none.
+    set_output(checker, 0, TW_RESULT, AXES_NONE, (Value){.node = value.node});
     add_symbol(checker, item, ROLE_STORED, value);
     return TW_OK;
 }

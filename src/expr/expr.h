@@ -11,6 +11,7 @@ typedef enum {
     OP_CONSTANT, // Node.value, already rounded to the arithmetic dtype
     OP_ACC,      // Node.index: 0 for acc, 1 for acc2
     OP_INPUT,    // Node.index into Signature.inputs; one node at most for each
+    OP_INDEX,    // m or n, as Node.axes says
     OP_CAST,     // rounds to Node.dtype; the value stays in the arithmetic dtype
     EACH_OP(OP_CODE, OP_CODE) OP_COUNT
 } Op;

@@ -8,21 +8,21 @@ static const struct {
     const char *theirs;
     const char *ours;
 } SYNONYMS[] = {
-    {"min", "minimum"}, {"fmin", "minimum"}, {"fmax", "maximum"},  {"clip", "clamp"},
-    {"swish", "silu"},  {"select", "where"}, {"ln", "log"},        {"double", "f64"},
-    {"float64", "f64"}, {"float", "f32"},    {"float32", "f32"},   {"half", "f16"},
-    {"float16", "f16"}, {"fp16", "f16"},     {"bfloat16", "bf16"}, {"fp8", "e4m3"},
-    {"int8", "s8"},     {"int", "s32"},      {"int32", "s32"},
+    {"amin", "min"},   {"amax", "max"},    {"fmin", "minimum"}, {"fmax", "maximum"},
+    {"clip", "clamp"}, {"swish", "silu"},  {"select", "where"}, {"ln", "log"},
+    {"double", "f64"}, {"float64", "f64"}, {"float", "f32"},    {"float32", "f32"},
+    {"half", "f16"},   {"float16", "f16"}, {"fp16", "f16"},     {"bfloat16", "bf16"},
+    {"fp8", "e4m3"},   {"int8", "s8"},     {"int", "s32"},      {"int32", "s32"},
 };
 
-enum { MAX_FUNCTIONS = OP_COUNT + DTYPE_COUNT + 2 };
+enum { MAX_FUNCTIONS = OP_COUNT + DTYPE_COUNT + REDUCE_COUNT };
 
 static int list_functions(const char *names[MAX_FUNCTIONS]) {
     int count = 0;
     for (int op = OP_WHERE; op < OP_COUNT; op++)
         names[count++] = OPS[op].name;
-    names[count++] = "sum";
-    names[count++] = "max";
+    for (Reduction reduction = REDUCE_SUM; reduction < REDUCE_COUNT; reduction++)
+        names[count++] = reduction_name(reduction);
     for (int dtype = TW_F64; dtype < DTYPE_COUNT; dtype++)
         if (dtype_is_written(dtype))
             names[count++] = DTYPES[dtype].name;
@@ -52,10 +52,10 @@ static tw_status fail_unknown(const Source *source, Span name) {
 
 static bool look_up(Span name, Function *function) {
     *function = (Function){.op = OP_CAST, .cast = dtype_find(name.start, (size_t)name.length)};
-    if (span_is(name, "sum"))
-        function->reduction = REDUCE_SUM;
-    if (span_is(name, "max"))
-        function->reduction = REDUCE_MAX;
+    for (Reduction reduction = REDUCE_SUM; reduction < REDUCE_COUNT; reduction++) {
+        if (span_is(name, reduction_name(reduction)))
+            function->reduction = reduction;
+    }
     for (int op = OP_WHERE; op < OP_COUNT; op++) {
         if (span_is(name, OPS[op].name))
             function->op = (Op)op;
@@ -70,8 +70,11 @@ tw_status function_find(const Source *source, const Item *call, Function *functi
     if (function->cast && !dtype_is_written(function->cast))
         return FAIL_AT(source, name, "an operand can be %.*s, but nothing can be cast to it",
                        QUOTE(name));
-    if (function->reduction == REDUCE_MAX && call->arg_count == 2)
-        return FAIL_AT(source, name, "'max' is a reduction of 1 argument; did you mean 'maximum'?");
+    const bool is_extreme = function->reduction == REDUCE_MAX || function->reduction == REDUCE_MIN;
+    if (is_extreme && call->arg_count == 2)
+        return FAIL_AT(source, name,
+                       "'%.*s' is a reduction of 1 argument; did you mean '%.*simum'?", QUOTE(name),
+                       QUOTE(name));
     int arity = function->reduction != REDUCE_NONE ? 1 : OPS[function->op].arity;
     if (call->arg_count != arity)
         return FAIL_AT(source, name, "'%.*s' takes %d argument%s, not %d", QUOTE(name), arity,

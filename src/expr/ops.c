@@ -38,8 +38,7 @@ EACH_OP(DEFINE, DEFINE)
 
 #define ROW(NAME, name, symbol, arity, cost, precise_cost, value) \
     [OP_##NAME] = {#name, symbol, arity, cost, precise_cost, evaluate_##name},
-const OpInfo OPS[OP_COUNT] = {[OP_CONSTANT] = {"constant", NULL, 0, 0, 0, NULL},
-                              [OP_ACC] = {"acc", NULL, 0, 0, 0, NULL},
-                              [OP_INPUT] = {"input", NULL, 0, 1, 1, NULL},
-                              [OP_CAST] = {"cast", NULL, 1, 2, 2, NULL},
-                              EACH_OP(ROW, ROW)};
+const OpInfo OPS[OP_COUNT] = {
+    [OP_CONSTANT] = {"constant", NULL, 0, 0, 0, NULL}, [OP_ACC] = {"acc", NULL, 0, 0, 0, NULL},
+    [OP_INPUT] = {"input", NULL, 0, 1, 1, NULL},       [OP_INDEX] = {"index", NULL, 0, 1, 1, NULL},
+    [OP_CAST] = {"cast", NULL, 1, 2, 2, NULL},         EACH_OP(ROW, ROW)};

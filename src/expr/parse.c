@@ -174,7 +174,8 @@ static tw_status parse_statement(Parser *parser) {
     return add_item(parser, item);
 }
 
-// epilogue = {[statement] separator} [statement], in which the last statement alone assigns nothing
+// epilogue = {[statement] separator} [statement], in which only the last statement may assign
+// nothing
 tw_status expr_parse(const Source *source, const Token *tokens, Syntax *syntax) {
     Parser parser = {.source = source, .token = tokens, .syntax = syntax};
     const Item *statement = NULL;
@@ -190,8 +191,9 @@ tw_status expr_parse(const Source *source, const Token *tokens, Syntax *syntax) 
         TRY(parse_statement(&parser));
         statement = &syntax->items[last_item(&parser)];
     }
-    if (!statement || statement->kind != ITEM_RESULT)
+    if (!statement || (statement->kind != ITEM_RESULT && !statement->indexed))
         return FAIL_AT(source, parser.token->span,
-                       "there is no main result; end with an expression, such as 'acc'");
+                       "there is no main result; end with an expression, such as 'acc', or with a "
+                       "stored output, such as 'r[m] = sum(acc)'");
     return TW_OK;
 }

@@ -6,6 +6,8 @@ static void print_leaf(const Program *program, const Node *node, Text *text) {
         text_add_number(text, node->value);
     } else if (node->op == OP_ACC) {
         text_add(text, node->index == 0 ? "acc" : "acc2");
+    } else if (node->op == OP_INDEX) {
+        text_add(text, node->axes == AXES_M ? "m" : "n");
     } else {
         const Port *port = &program->signature.inputs[node->index];
         text_printf(text, "%s%s", port->name, port->axes ? axes_text(port->axes) : "");
@@ -35,7 +37,7 @@ static void print_output(const Program *program, int index, Text *text) {
     if (port->reduction == REDUCE_NONE)
         text_printf(text, "%%%d", value);
     else
-        text_printf(text, "%s(%%%d)", port->reduction == REDUCE_SUM ? "sum" : "max", value);
+        text_printf(text, "%s(%%%d)", reduction_name(port->reduction), value);
     if (port->cast)
         text_printf(text, ", as %s", DTYPES[port->cast].name);
     text_add(text, "\n");
@@ -56,6 +58,7 @@ void expr_print(const Program *program, Text *text) {
         text_add(text, "\n");
     }
     text_add(text, "store:\n");
-    for (int i = 0; i < program->signature.output_count; i++)
+    for (int i = !signature_has_result(&program->signature); i < program->signature.output_count;
+         i++)
         print_output(program, i, text);
 }

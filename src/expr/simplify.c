@@ -22,6 +22,7 @@ static bool same_number(double a, double b) {
 
 static bool same_node(const Node *a, const Node *b) {
     return a->op == b->op && a->dtype == b->dtype && a->index == b->index &&
+           (a->op != OP_INDEX || a->axes == b->axes) &&
            memcmp(a->args, b->args, sizeof a->args) == 0 && same_number(a->value, b->value);
 }
 

@@ -29,6 +29,7 @@ static char *transpose_ports(Port *ports, int count, char *names) {
 static tw_status fill_transposed(const Program *program, Program *copy, tw_error *error) {
     *copy = *program;
     Signature *signature = &copy->signature;
+    signature->indices = swap_axes(signature->indices);
     copy->nodes = calloc((size_t)program->node_count, sizeof(Node));
     copy->names = malloc(names_size(signature->inputs, signature->input_count) +
                          names_size(signature->outputs, signature->output_count) + 1);

@@ -84,7 +84,7 @@ Refusal ports_route(const BlueprintSearch *search, Blueprint *blueprint) {
             port->route = plain ? ROUTE_SMEM : ROUTE_STMATRIX;
         }
     }
-    if (setting_allows(store, 1 + v->ports[0].route))
+    if (!variant_has_result(v) || setting_allows(store, 1 + v->ports[0].route))
         return NULL;
     if (port_is_scattered(v, 0) && v->ports[0].route == ROUTE_DIRECT)
         return "scattered rows are staged only by the Hopper kernel, if they are aligned vectors";
@@ -94,7 +94,8 @@ Refusal ports_route(const BlueprintSearch *search, Blueprint *blueprint) {
 // Estimates the instructions that a port costs for each element of the result.
 static int port_cost(const Variant *v, const PortInfo *port) {
     if (port->reduction != REDUCE_NONE)
-        return port->axes == AXES_N ? 5 : 3;
+        return (port->axes == AXES_N ? 5 : 3) * reduction_numbers(port->reduction) +
+               (port->reduction >= REDUCE_FIRST_PAIR && port->axes == AXES_N ? 6 : 0);
     if (port->axes != AXES_MN)
         return port->axes == AXES_N;
     if (port->route == ROUTE_DIRECT)
@@ -126,12 +127,12 @@ int ports_registers(const BlueprintSearch *search, const Blueprint *blueprint) {
     registers +=
         2 * (search->program->slot_count[AXES_M] + search->program->slot_count[AXES_N]) * words;
     registers += blueprint->precise && search->cost.instructions > 30 ? 24 : 0;
-    for (int i = 0; i < v->output_count + v->input_count; i++) {
+    for (int i = !variant_has_result(v); i < v->output_count + v->input_count; i++) {
         const PortInfo *port = &v->ports[i];
         const bool is_input = i >= v->output_count;
         // The main result needs few registers, since its values take the place of their sums.
         if (port->axes == AXES_MN || !is_input)
-            registers += (i > 0 ? values / 2 : 4) +
+            registers += (i > 0 ? values / 2 * reduction_numbers(port->reduction) : 4) +
                          (port->route == ROUTE_DIRECT || port_copies_rows(port) ? 12 : 0);
         else if (port->axes == AXES_N)
             registers += (int)ceil_div(v->warp_n, WARP_SIZE);
@@ -169,11 +170,22 @@ static bool choose_realigning(const BlueprintSearch *search, const Variant *v) {
     return has_rows && v->warp_n > NARROW_BAND && !is_hidden;
 }
 
+// A logsumexp or an argmax often runs along a whole vocabulary, where a pair for each slab would
+// fill hundreds of megabytes. But a warp of the finishing kernel sees only one slab, a warp's width
+// would show in an invariant result, and the partial results of groups are placed by slabs.
+static bool should_join_slabs(const BlueprintSearch *search, const Variant *v, bool finishing) {
+    bool has_pairs = false;
+    for (int i = 0; i < v->output_count; i++)
+        has_pairs |= v->ports[i].reduction >= REDUCE_FIRST_PAIR && v->ports[i].axes == AXES_M;
+    return has_pairs && !finishing && !search->task->batch_invariant && v->ragged != RAGGED_N;
+}
+
 Refusal ports_choose_slab(const BlueprintSearch *search, int spare_registers, bool finishing,
                           Blueprint *blueprint) {
     Variant *v = &blueprint->variant;
     const Schedule *schedule = search->schedule;
     v->realigns = choose_realigning(search, v);
+    v->joins_slabs = should_join_slabs(search, v, finishing);
     const int cost = element_cost(search, v);
     // The code for a slab is unrolled, and a thread has a value for every two of its columns. So a
     // long epilogue gets a narrow slab, to keep the compile short.

@@ -85,7 +85,7 @@ static bool divide_for_slab(const Division *d, int forced_stages, int most_stage
 
     const int slabs = d->blueprint->bands * v->warp_n / v->slab_n;
     // TMA reads a slot some time after the store is issued, so a warp with one slot would wait.
-    const bool waits = port_uses_tma(&v->ports[0]);
+    const bool waits = port_uses_tma(&v->ports[variant_first_matrix(v)]);
     const int64_t stores =
         waits ? max64(STORE_BYTES_PER_WARP / max64(map->store_slot, 1), 2) : 1 + v->realigns;
     const int64_t loads =

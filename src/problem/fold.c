@@ -29,7 +29,7 @@ static void remove_dimension(int64_t *batch, int rank, int dimension) {
 
 void problem_fold_batch(Problem *problem) {
     Call *call = &problem->call;
-    if (call->m == 0 || call_batches(call) == 0)
+    if (call->m == 0 || call_batches(call) == 0 || problem->reads_m)
         return;
     int dimension = 0;
     while (dimension < call->batch_rank) {

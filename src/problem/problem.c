@@ -1,6 +1,7 @@
 // Binds a call's tensors to an epilogue's names, settles their dtypes, and gets missing outputs.
 #include "problem/binding.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -218,8 +219,10 @@ static tw_dtype default_dtype(const Binding *binding, int index) {
     if (port->cast)
         return port->cast;
     if (port->reduction != REDUCE_NONE)
-        return dtype_arithmetic(input);
-    return index == 0 ? DTYPES[input].result : call_output(&binding->problem->call, 0)->info.dtype;
+        return port->reduction == REDUCE_ARGMAX ? TW_S32 : dtype_arithmetic(input);
+    const Call *call = &binding->problem->call;
+    return index > 0 && call_has_result(call) ? call_output(call, 0)->info.dtype
+                                              : DTYPES[input].result;
 }
 
 static const tw_tensor *describe_output(Binding *binding, int index) {
@@ -250,23 +253,44 @@ static tw_status bind_output(Binding *binding, int index, const tw_tensor *suppl
                     "'%s' is %s, which can be read but not written; an output may be %s",
                     last_operand(binding)->name, DTYPES[tensor->dtype].name,
                     phrase_dtypes(dtype_is_written).text);
+    if (port->reduction == REDUCE_ARGMAX && tensor->dtype != TW_S32)
+        return FAIL(binding->error, TW_ERROR_TYPE, "'%s' is %s, but an argmax is stored as s32",
+                    port->name, DTYPES[tensor->dtype].name);
     TRY(shape_bind_output(binding, last_operand(binding)));
     return tensor->strides ? alias_check_output(binding, last_operand(binding)) : TW_OK;
 }
 
-static tw_status bind_outputs(Binding *binding, const Matches *matches) {
+static tw_status bind_result(Binding *binding) {
     const tw_call *call = binding->call;
     if (call->out_dtype < 0 || call->out_dtype >= DTYPE_COUNT)
         return FAIL(binding->error, TW_ERROR_TYPE,
                     "'out_dtype' is no valid dtype (its code is %" PRId64 ")", call->out_dtype);
+    if (!signature_has_result(binding->signature)) {
+        Call *bound = &binding->problem->call;
+        bound->tensors[call_port_index(bound, 0)] =
+            (View){.info = port_info(TENSOR_OUTPUT, binding->signature->outputs)};
+        if (!call->out && !call->out_dtype && !call->out_rows)
+            return TW_OK;
+        return FAIL(binding->error, TW_ERROR_TYPE,
+                    "'%s' is for the main result, but the epilogue has none; a stored output takes "
+                    "its buffer by name, and its dtype from that or from a cast",
+                    call->out        ? "out"
+                    : call->out_rows ? "out_rows"
+                                     : "out_dtype");
+    }
     if (call->out_rows && !call->out)
         return FAIL(binding->error, TW_ERROR_TYPE,
                     "'out_rows' needs 'out', whose other rows keep their values");
-    binding->first_output = binding->operand_count;
     TRY(bind_output(binding, 0, call->out));
     if (call->out && call->out_dtype && call->out_dtype != call->out->dtype)
         return FAIL(binding->error, TW_ERROR_TYPE, "'out' is %s, but 'out_dtype' is %s",
                     DTYPES[call->out->dtype].name, DTYPES[call->out_dtype].name);
+    return TW_OK;
+}
+
+static tw_status bind_outputs(Binding *binding, const Matches *matches) {
+    binding->first_output = binding->operand_count;
+    TRY(bind_result(binding));
     for (int i = 1; i < binding->signature->output_count; i++) {
         const tw_arg *arg = matches->outputs[i];
         if (arg && !arg->tensor)
@@ -296,6 +320,18 @@ static tw_status allocate_outputs(const Binding *binding) {
     return TW_OK;
 }
 
+tw_status signature_check_indices(const Signature *signature, int64_t m, int64_t n,
+                                  tw_error *error) {
+    const int64_t most = (int64_t)1 << FLT_MANT_DIG;
+    const bool is_m = signature->indices & AXES_M && m > most;
+    if (is_m || (signature->indices & AXES_N && n > most))
+        return FAIL(error, TW_ERROR_VALUE,
+                    "%c is %" PRId64 ", but may be 2^24 at most where the epilogue reads its index "
+                    "or takes an argmax along it",
+                    is_m ? 'M' : 'N', is_m ? m : n);
+    return TW_OK;
+}
+
 tw_status problem_bind(const tw_call *call, const Signature *signature, BindMode mode,
                        Problem *problem, tw_error *error) {
     // Set field by field: clearing its kilobytes would take longer than all the rest.
@@ -307,6 +343,7 @@ tw_status problem_bind(const tw_call *call, const Signature *signature, BindMode
     binding.error = error;
     binding.operand_count = 0;
     memset(problem->unsure_blocks, 0, sizeof problem->unsure_blocks);
+    problem->reads_m = signature->indices & AXES_M;
     problem->first_m = 0;
     problem->first_k = 0;
     problem->call.source_rows = 0;
@@ -323,6 +360,7 @@ tw_status problem_bind(const tw_call *call, const Signature *signature, BindMode
     TRY(bind_indices(&binding, TENSOR_OFFSETS, call->offsets));
     TRY(bind_indices(&binding, TENSOR_ROWS, call->rows));
     TRY(bind_indices(&binding, TENSOR_OUT_ROWS, call->out_rows));
+    TRY(signature_check_indices(signature, problem->call.m, problem->call.n, error));
     TRY(bind_scales(&binding));
     TRY(match_names(call, signature, &matches, error));
     for (int i = 0; i < signature->input_count; i++)

@@ -11,6 +11,12 @@ static inline const char *axes_text(Axes axes) {
     return TEXTS[axes];
 }
 
+static inline const char *reduction_name(Reduction reduction) {
+    static const char *const NAMES[REDUCE_COUNT] = {"none", "sum",       "max",
+                                                    "min",  "logsumexp", "argmax"};
+    return NAMES[reduction];
+}
+
 // A name through which an epilogue reads or writes.
 typedef struct {
     const char *name; // TW_RESULT for the main result
@@ -21,18 +27,25 @@ typedef struct {
 
 // What an epilogue needs bound. Its order is that of a Call's inputs and outputs.
 typedef struct {
-    int b_count; // 2 if it reads acc2
+    int b_count;  // 2 if it reads acc2
+    Axes indices; // those that it reads as values, or that an argmax returns
     int input_count;
     int output_count;
     Port inputs[MAX_INPUTS];
     Port outputs[MAX_OUTPUTS];
 } Signature;
 
+// With no main result, output 0 has no axes.
+static inline bool signature_has_result(const Signature *signature) {
+    return signature->outputs[0].axes == AXES_MN;
+}
+
 typedef struct {
     int device; // TW_CPU or TW_CUDA(index)
     // For each size, the scale whose blocks along it are unsure, or 0. One block of any large side
     // would cover this call's size, and the caller has stated none.
     uint8_t unsure_blocks[DIM_NONE];
+    bool reads_m; // Then no batch may become rows.
     // If this is one group of a larger problem, its place there. Blocks of scales count from 0.
     int64_t first_m;
     int64_t first_k;
@@ -51,6 +64,10 @@ typedef enum {
 // - Only BIND_TO_RUN looks at addresses.
 tw_status problem_bind(const tw_call *call, const Signature *signature, BindMode mode,
                        Problem *problem, tw_error *error);
+
+// Refuses sizes whose indices the epilogue reads, and f32 cannot hold.
+tw_status signature_check_indices(const Signature *signature, int64_t m, int64_t n,
+                                  tw_error *error);
 
 // Moves batch dimensions into M for as long as B is shared and the rest are one tall matrix.
 void problem_fold_batch(Problem *problem);

@@ -189,12 +189,14 @@ tw_status shape_bind_output(const Binding *binding, BoundTensor *output) {
     const tw_tensor *tensor = output->tensor;
     int64_t shape[MAX_RANK];
     int rank = shape_of_axes(binding, output->port->axes, shape);
-    bool reduces = output->port->reduction != REDUCE_NONE;
+    // An argmax gives one index, which could not also say from which batch entry it came.
+    const Reduction reduction = output->port->reduction;
+    bool spans_batch = reduction != REDUCE_NONE && reduction != REDUCE_ARGMAX;
     int batch_rank = batch_rank_of(binding, output->port->axes);
-    int exact = reduces ? rank - batch_rank : rank;
+    int exact = spans_batch ? rank - batch_rank : rank;
     if (output->view->info.rows == DIM_TARGET && tensor->rank == rank)
         binding->problem->call.target_rows = shape[batch_rank] = tensor->shape[batch_rank];
-    if (!fits(tensor, shape, rank, exact) || (!reduces && tensor->rank != rank))
+    if (!fits(tensor, shape, rank, exact) || (!spans_batch && tensor->rank != rank))
         return FAIL(binding->error, TW_ERROR_VALUE, "'%s' has shape %s, but must have shape %s%s",
                     output->name, shape_text(tensor).text, phrase_shape(shape, rank).text,
                     exact < rank ? ", less any batch dimensions to reduce over" : "");

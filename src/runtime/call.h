@@ -102,6 +102,16 @@ static inline const View *call_output(const Call *call, int output) {
     return call_port(call, output);
 }
 
+// Output 0 is the main result. If the epilogue has none, that output keeps its place in the list,
+// but has no dtype and no dimensions.
+static inline bool call_has_result(const Call *call) {
+    return call_output(call, 0)->info.dtype != 0;
+}
+
+static inline int reduction_numbers(int reduction) {
+    return reduction >= REDUCE_FIRST_PAIR ? 2 : 1;
+}
+
 static inline const View *call_input(const Call *call, int input) {
     return call_port(call, call->output_count + input);
 }

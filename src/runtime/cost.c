@@ -34,7 +34,8 @@ int64_t busiest_steps(const Workload *work, const Tactic *t) {
 static double ends_waste(const Model *m, double bytes, int64_t side, int64_t length) {
     const double result = m->work->epilogue_bytes;
     const double missing = result / (result + m->rates->common.result_room * m->gpu->l2_bytes);
-    return side < length ? missing * bytes / (double)(side * m->v->ports[0].size) : 0;
+    const int size = m->v->ports[variant_first_matrix(m->v)].size;
+    return side < length ? missing * bytes / (double)(side * size) : 0;
 }
 
 // How many times more the epilogue's matrices cost to move than they would in long aligned lines.
@@ -42,7 +43,9 @@ static double store_waste(const Model *m) {
     const Variant *v = m->v;
     const CommonRates *r = &m->rates->common;
     const Workload *w = m->work;
-    const PortInfo *result = &v->ports[0];
+    const PortInfo *result = &v->ports[variant_first_matrix(v)];
+    if (result->axes != AXES_MN)
+        return 1;
     if (result->route == ROUTE_DIRECT)
         return r->direct_store;
     if (port_copies_rows(result) && v->realigns) // each row ends in a part of a sector

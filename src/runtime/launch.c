@@ -70,9 +70,10 @@ static int set_factor(const Job *job, int index, const View *view, Params *param
     View dummy = {.info = {.bits = view->info.bits, .rows = DIM_NONE, .cols = DIM_NONE}};
     if (call->k == 0) {
         // With K = 0 there is nothing to read, but a map cannot be empty and needs a real address.
-        // So it describes one element at the address of the result, or of the indices that scatter
-        // it, and k_origin aims the loads past that.
-        char *result = call_port(call, v->extra_ports[TENSOR_OUT_ROWS])->data;
+        // So it describes one element at the address of the first output, or of the indices that
+        // scatter it, and k_origin aims the loads past that.
+        const int port = call_has_result(call) ? v->extra_ports[TENSOR_OUT_ROWS] : 1;
+        char *result = call_port(call, port)->data;
         dummy.data = result - (uintptr_t)result % VECTOR_BYTES;
         lines = lines_of(call, &dummy, false);
     }

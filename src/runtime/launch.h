@@ -8,7 +8,7 @@
 typedef enum { KERNEL_MAIN, KERNEL_FINISH, KERNEL_REPACK, KERNEL_REDUCE, KERNEL_COUNT } KernelRole;
 
 // The kernel that finishes a reduction keeps one total for each thread in shared memory.
-enum { REDUCE_SHARED_BYTES = REDUCE_THREADS * sizeof(double) };
+enum { REDUCE_SHARED_BYTES = 2 * REDUCE_THREADS * sizeof(double) };
 
 // What a launch works out, kept so that the next launch need not. It is `ready` if a launch with
 // the same tactic left it, for a call that differs only in its scalars and in addresses that are

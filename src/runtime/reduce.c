@@ -12,7 +12,7 @@ View reduction_partials(const Variant *v, const Call *call, int port, char *memo
     const bool keeps_m = v->ports[port].axes == AXES_M;
     View view = {.row = keeps_m ? 1 : cols, .col = keeps_m ? rows : 1};
     view.data = memory;
-    view.info.bits = (uint8_t)(8 * v->sum_size);
+    view.info.bits = (uint8_t)(8 * partial_size(v, port));
     int64_t stride = rows * cols;
     // Groups of rows share the grid. Each starts one slab further on, unless it keeps its rows
     // apart.
@@ -60,7 +60,7 @@ static void describe_groups(const Launch *launch, const Call *call, const View *
     params->group_results =
         distinct_entries(call, out) > 1 ? params->results / (u32)params->groups : 0;
     params->slab_terms = params->terms / (u32)slabs->size;
-    params->slab_stride = slabs->from * launch->variant->sum_size;
+    params->slab_stride = slabs->from * partial_size(launch->variant, params->output);
 }
 
 int launch_reduce(const Launch *launch, const Call *call, int port, const View *partials) {
@@ -82,9 +82,9 @@ int launch_reduce(const Launch *launch, const Call *call, int port, const View *
                                        out->batch[i], out->batch[i] != 0};
 
     ReduceParams params = {.from = partials->data, .to = out->data, .output = port};
-    params.results = (u32)add_dims(&params, dims, rank, true, v->sum_size, info->size);
+    params.results = (u32)add_dims(&params, dims, rank, true, partial_size(v, port), info->size);
     params.kept_rank = params.rank;
-    params.terms = (u32)add_dims(&params, dims, rank, false, v->sum_size, info->size);
+    params.terms = (u32)add_dims(&params, dims, rank, false, partial_size(v, port), info->size);
     if (params.results == 0)
         return 0;
     if (has_groups)

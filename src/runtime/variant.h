@@ -45,6 +45,7 @@ typedef struct {
     int tile_warps;   // The warps that hold one tile's sums: a team's, or a warp split's.
     int warp_n;       // The columns that each of those warps holds.
     int slab_n;       // The columns of a slab, which the epilogue handles at once.
+    int joins_slabs;  // 1 if a row has a partial result for each warp, and not for each slab.
     int realigns;     // 1 if rows that TMA does not store leave as aligned vectors, not elements.
     int stages;       // The steps of A and B that shared memory holds at once.
     int store_slots;  // A warp's buffers in shared memory for slabs on their way out.
@@ -124,6 +125,23 @@ static inline bool port_copies_rows(const PortInfo *port) {
 // would copy it directly, but needs lines that are aligned to a word.
 static inline bool variant_relays(const Variant *v, int operand) {
     return v->factor_align[operand] > 0 && v->factor_align[operand] < WORD_BYTES;
+}
+
+static inline bool variant_has_result(const Variant *v) {
+    return v->ports[0].axes == AXES_MN;
+}
+
+// The output whose stores the planner reckons with: the first matrix, or 0 if there is none.
+static inline int variant_first_matrix(const Variant *v) {
+    for (int i = 0; i < v->output_count; i++)
+        if (v->ports[i].axes == AXES_MN)
+            return i;
+    return 0;
+}
+
+// The bytes of each of a reduction's partial results.
+static inline int partial_size(const Variant *v, int port) {
+    return v->sum_size * reduction_numbers(v->ports[port].reduction);
 }
 
 static inline bool variant_reduces(const Variant *v) {

@@ -11,7 +11,8 @@ static int64_t slabs_along(const Call *call, Dim dim, int side) {
 void reduction_grid(const Variant *v, const Call *call, int port, int64_t *rows, int64_t *cols) {
     const int axes = v->ports[port].axes;
     *rows = axes & AXES_M ? call->m : slabs_along(call, DIM_M, SLAB_M);
-    *cols = axes & AXES_N ? call->n : slabs_along(call, DIM_N, v->slab_n);
+    const int width = axes == AXES_M && v->joins_slabs ? v->warp_n : v->slab_n;
+    *cols = axes & AXES_N ? call->n : slabs_along(call, DIM_N, width);
 }
 
 int64_t reduction_size(const Variant *v, const Call *call, int port) {
@@ -21,7 +22,7 @@ int64_t reduction_size(const Variant *v, const Call *call, int port) {
     int64_t cols = 0;
     reduction_grid(v, call, port, &rows, &cols);
     const int64_t grids = call->ragged & AXES_MN ? 1 : call_batches(call);
-    return round_up(grids * rows * cols * v->sum_size, L2_LINE_BYTES);
+    return round_up(grids * rows * cols * partial_size(v, port), L2_LINE_BYTES);
 }
 
 // A CTA's threads share out each result's terms. The fewer the terms, the more results it takes on.
@@ -39,7 +40,7 @@ static void measure_reduction(const Variant *v, const Call *call, int port, Work
     const int64_t bytes = reduction_size(v, call, port);
     const int64_t kept = axes == AXES_M ? call->m : axes == AXES_N ? call->n : 1;
     const int64_t results = distinct_entries(call, call_port(call, port)) * kept;
-    const int64_t terms = bytes / v->sum_size / max64(results, 1);
+    const int64_t terms = bytes / partial_size(v, port) / max64(results, 1);
     work->reductions += bytes;
     work->reduce_launches++;
     work->reduce_trips += (double)ceil_div(terms, REDUCE_THREADS / reduction_width(axes, terms));
@@ -134,9 +135,10 @@ static bool measure_ports(const Variant *v, const Call *call, Workload *work) {
             work->epilogue_bytes += (double)distinct_entries(call, call_port(call, i)) *
                                     (double)call->m * (double)call->n * port->size;
     }
+    const int matrix = variant_first_matrix(v);
     const Lines result =
-        lines_of(call, call_output(call, 0), v->ports[0].layout == LAYOUT_TMA_COLUMNS);
-    work->skewed_result = lines_are_skewed(&result);
+        lines_of(call, call_output(call, matrix), v->ports[matrix].layout == LAYOUT_TMA_COLUMNS);
+    work->skewed_result = v->ports[matrix].axes == AXES_MN && lines_are_skewed(&result);
     // The kernel that finishes a reduction counts the partial results in 31 bits.
     return work->reductions / v->sum_size < INT32_MAX;
 }

@@ -1,6 +1,6 @@
 // Checks a candidate's outputs against those of the planner's own choice. The inputs make every sum
 // over K exact, and all variants round the epilogue alike, so the two must be equal. Only a `sum`
-// in the epilogue may differ, since its order follows the tile.
+// or a `logsumexp` may differ, since its order follows the tile.
 #include "tune/check.h"
 
 #include <float.h>
@@ -25,7 +25,8 @@ static double terms_of(const Checker *checker, int output) {
     const Request *request = checker->scratch->request;
     const Call *call = &request->problem.call;
     const Port *port = &request->signature->outputs[output];
-    if (port->reduction != REDUCE_SUM || checker->invariant)
+    const bool adds = port->reduction == REDUCE_SUM || port->reduction == REDUCE_LOGSUMEXP;
+    if (!adds || checker->invariant)
         return 0;
     double terms = (double)(port->axes & AXES_M ? 1 : call->m);
     terms *= (double)(port->axes & AXES_N ? 1 : call->n);

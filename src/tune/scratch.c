@@ -204,7 +204,8 @@ tw_status scratch_launch(const Scratch *scratch, const Decision *decision, int i
 }
 
 tw_status scratch_poison(const Scratch *scratch, int outputs, tw_error *error) {
-    for (int i = 0; i < scratch->request->problem.call.output_count; i++) {
+    const Call *call = &scratch->request->problem.call;
+    for (int i = !call_has_result(call); i < call->output_count; i++) {
         const Buffer *buffer = scratch_output(scratch, i);
         const uintptr_t start = (uintptr_t)buffer_copy(buffer, outputs);
         TRY(cuda_check(

@@ -27,6 +27,7 @@ WARP_SPLITS = "groups_divide and bf16"
 RELAYED = "test_path and portable-unaligned"
 DOT = "any_grid_layout and bf16"
 ADDEND = "accumulating_in_place and bf16"
+TIES = "ties_and_special and rows-f32"
 REFILLED = "test_path and hopper-refill"
 TWO_BS = "test_recipe and swiglu and split"
 IDLE_CTA = "nothing_to_do and 2x1"
@@ -173,7 +174,10 @@ MUTANTS = {
         "tensor.h", "(u64)index < (u32)from->bound", "index >= 0", WRONG_INDICES
     ),
     "empty-k-has-no-step": Mutant(
-        "schedule/group_table.h", "/ UNIT, 1)", "/ UNIT, 0)", "test_empty_groups and portable"
+        "schedule/group_table.h",
+        "/ UNIT, 1)",
+        "/ UNIT, 0)",
+        "a_split_is_right_for_any and portable",
     ),
     "tma-overruns-group": Mutant(
         "epilogue/store.h", "|| !slab_is_in_one_group(slab.at)", "", GROUPED
@@ -202,6 +206,19 @@ MUTANTS = {
     ),
     "head-not-cleared": Mutant("loops/portable.h", "K_GRAIN > 1 &&", "0 &&", SCALED_K),
     # ---- Stream-K ----
+    "last-of-equals": Mutant(
+        "epilogue/total.h", "total.second = op_minimum(", "total.second = op_maximum(", TIES
+    ),
+    "infinity-shifts": Mutant(
+        "epilogue/total.h", "== infinity() ? 0 : greatest", "< 0 ? 0 : greatest", TIES
+    ),
+    "earlier-slabs-forgotten": Mutant(
+        "epilogue/reduce_slab.h", "&& !slab.is_first", "&& 0", "test_path and choices"
+    ),
+    "nan-never-wins": Mutant("epilogue/total.h", "|| x != x", "", TIES),
+    "index-ignores-first-lane": Mutant(
+        "epilogue/epilogue.h", "at.col - slab->first_lane", "at.col", "indices_count and swap"
+    ),
     "flag-not-awaited": Mutant("schedule/fixup.h", "flag_wait(flag, p->token);", "", DEEP),
     "flag-raised-early": Mutant(
         "schedule/fixup.h", "FIXUP_OWNER) { sync_warp();", "FIXUP_OWNER) {", PLAIN

@@ -272,6 +272,23 @@ def test_random_scales_pass_the_check(on_device, options):
     assert result.get("b2_scale") == ("e8m0" if "acc2" in options else None)
 
 
+@pytest.mark.parametrize("words", [["--batch", 2], ["--groups", 3], ["--dtype", "f64"]])
+def test_choices_with_no_main_result_pass_the_check(on_device, words):
+    text = "y = where(n <= m, acc, -inf); a[m] = argmax(y); b[n] = argmax(relu(acc)); "
+    text += "c[m] = logsumexp(y); d[] = logsumexp(acc); e[n] = min(acc + m)"
+    made = report("run", *SIZES, *on_device, *words, "--epilogue", text)
+    assert (made["wrong"], made["out_dtype"]) == (0, "none")
+    assert made["checked"] > 2 * 40 + 100
+
+
+def test_files_with_no_main_result(on_device):
+    a, b = save("a.npy", (5, 9)), save("b.npy", (9, 30))
+    made = report(*FILES, *on_device, "--epilogue", "best[m] = argmax(acc)")
+    assert [output["path"] for output in made["outputs"]] == ["d.best.npy"]
+    assert np.array_equal(np.load("d.best.npy"), (a @ b).argmax(1))
+    assert not Path("d.npy").exists()
+
+
 def test_the_text_report(on_device):
     text = command("run", *SIZES, *on_device).stdout.decode()
     assert "70 x 40 x 72, bf16 to bf16, nn" in text

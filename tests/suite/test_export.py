@@ -294,6 +294,21 @@ def test_groups_of_gathered_and_scattered_rows(backend, rng, tmp_path):
 
 
 @pytest.mark.device
+def test_no_main_result(backend, rng, tmp_path):
+    problem = [*SMALL, "--epilogue", "best[m] = argmax(where(n <= m, acc, -inf))"]
+    export = Export(build_alone(tmp_path, *problem), "x", backend)
+    assert "out; // ignored: the epilogue has no main result\n" in (tmp_path / "x.h").read_text()
+    a, b = data.factors(rng, 16, 16, 16, layout="nn", values=data.integers)
+    a_there, b_there = backend.upload((a, b))
+    best = backend.upload(data.poisoned((16,), "s32"), guarded=True)
+    tensors = tensor(a_there), tensor(b_there), Tensor(), tensor(best)
+    assert export.launch(Args((0, 0, 0, 0), tensors)) is None
+    export.unload()
+    acc = np.where(np.tri(16), a.astype("f") @ b.astype("f"), -np.inf)
+    assert np.array_equal(best.fetch(), acc.argmax(1))
+
+
+@pytest.mark.device
 def test_groups_along_k(backend, rng, tmp_path):
     problem = ["-m", 16, "-n", 24, "-k", "0..512", "--groups", 3, "--ragged", "k", "--layout", "tn"]
     options = ["--align", 16, "--max-kernels", 1, "--arch", "sm_90a"]

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+import tilewright as tw
 from bench.recipes import read_recipes, run_recipe
 from support import data, forcing, intervals
 
@@ -24,8 +25,8 @@ def run(backend, rng, name, shape, **options):
 
 
 @pytest.mark.host
-def test_all_six_are_found():
-    assert len(RECIPES) == 6
+def test_all_are_found():
+    assert len(RECIPES) == 9
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -55,3 +56,14 @@ def test_the_backward_recipe_is_the_derivative(backend, rng):
     gradient = dy @ w * (above - below) / (2 * step)
     np.testing.assert_allclose(made["dpre"], gradient, atol=1e-4)
     np.testing.assert_allclose(made["dbias"], gradient.sum((0, 1)), atol=1e-3)
+
+
+@pytest.mark.host
+def test_the_loss_recipe_is_the_cross_entropy(rng):
+    x, w = data.normal(rng, (20, 32), "f32"), data.normal(rng, (50, 32), "f32")
+    target = rng.integers(0, 50, 20)
+    made = {"tw": tw, "x": x, "w": w, "target": target}
+    exec(next(code for name, code in RECIPES.items() if "loss" in name), made)
+    odds = np.exp(x.astype(np.float64) @ w.T)
+    loss = -np.log(odds[np.arange(20), target] / odds.sum(1))
+    np.testing.assert_allclose(made["loss"], loss, 1e-5, 1e-5)

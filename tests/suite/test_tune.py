@@ -160,6 +160,15 @@ def test_matrices_of_one_line_are_tuned_from_the_log(backend, rng, records, tmp_
     assert alignments == ["a=1 b=128 out=1", "a=128 b=1 out=128", "a=128 b=128 out=128"]
 
 
+def test_a_product_with_no_main_result_is_tuned_from_the_log(
+    backend, rng, records, tmp_path, monkeypatch
+):
+    arguments = *data.factors(rng, 20, 90, 32), "best[m] = argmax(acc); lse[m] = logsumexp(acc)"
+    rival = "kernel=portable,tile=32x16,swap=0,split=none"
+    keys = tune_logged(backend, records, tmp_path, monkeypatch, [(arguments, {})], rival)
+    assert " out= " in keys
+
+
 def test_what_is_not_tuned(backend, rng, records):
     before = tw.stats()
     assert backend.call(tw.tune, *data.factors(rng, 0, 48, 64)) is None

@@ -126,11 +126,36 @@ static void test_a_sample_has_the_last_row(void **state) {
     finish(&run);
 }
 
+static bool allows(Reducer reducer, const double *terms, int count, double radius, double answer) {
+    Reduction reduction = {0};
+    for (int i = 0; i < count; i++)
+        reduction_add(&reduction, reducer, interval_around(terms[i], radius), i, answer);
+    return interval_contains(reduction_end(&reduction, reducer, TW_F32, answer), answer);
+}
+
+static void test_only_a_possible_reduction_passes(void **state) {
+    (void)state;
+    const double ties[] = {1, 3, 0, 3, 2.9};
+    const double nans[] = {INFINITY, NAN, 9, NAN, 0};
+    for (int answer = -1; answer <= COUNT(ties); answer++) {
+        const bool is_close = answer == 1 || answer == 3 || answer == 4;
+        assert_int_equal(allows(REDUCER_ARGMAX, ties, COUNT(ties), 0, answer), answer == 1);
+        assert_int_equal(allows(REDUCER_ARGMAX, ties, COUNT(ties), 0.1, answer), is_close);
+        assert_int_equal(allows(REDUCER_ARGMAX, nans, COUNT(nans), 0, answer), answer == 1);
+    }
+    const double right = log(exp(1) + 2 * exp(3) + 1 + exp(2.9));
+    assert_true(allows(REDUCER_LOGSUMEXP, ties, COUNT(ties), 0, right));
+    assert_false(allows(REDUCER_LOGSUMEXP, ties, COUNT(ties), 0, right + 1e-4));
+    assert_true(allows(REDUCER_MIN, ties, COUNT(ties), 0, 0));
+    assert_false(allows(REDUCER_MIN, ties, COUNT(ties), 0, 1));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_numbers_agree_with_the_library),
         cmocka_unit_test(test_intervals_reach_what_lies_between_their_ends),
         cmocka_unit_test(test_one_wrong_element_is_caught),
+        cmocka_unit_test(test_only_a_possible_reduction_passes),
         cmocka_unit_test(test_a_sample_has_the_last_row),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

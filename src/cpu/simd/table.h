@@ -18,6 +18,7 @@ const Kernels KERNELS = {
     .apply = apply,
     .reduce_rows = reduce_rows,
     .reduce_cols = reduce_cols,
+    .reduce_line = reduce_line,
     .add_integers = add_integers,
 };
 

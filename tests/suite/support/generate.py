@@ -34,8 +34,10 @@ _BINARY = [
     "({} < {})",
     "({} >= {})",
 ]
+REDUCTIONS = ["sum", "max", "min", "logsumexp"]
 _TERNARY = ["where({} > 0, {}, {})", "({} * {} + {})"]
 _LEAVES = ["acc * 0.125", "acc * 0.125", "alpha", "row[m]", "col[n]", "c[m,n]", "0.75", "2"]
+_LEAVES += ["(n - m) / 64"]
 
 
 def choose(rng, options):
@@ -90,7 +92,7 @@ def epilogue(rng):
     statements = [f"{target} = acc * 0.125 + {_expression(rng, _LEAVES, 2)}"]
     leaves = [*_LEAVES, "t"]
     if rng.random() < 0.5:
-        reduction = f"r[{choose(rng, ['m', 'n', ''])}] = {choose(rng, ['sum', 'max'])}"
+        reduction = f"r[{choose(rng, ['m', 'n', ''])}] = {choose(rng, REDUCTIONS)}"
         statements.append(f"{reduction}(t * {_expression(rng, leaves, 1)})")
     return "; ".join([*statements, f"t + {_expression(rng, leaves, 3)}"])
 

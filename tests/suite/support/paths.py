@@ -14,6 +14,7 @@ GELU = "gelu(acc + bias[n])"
 ADDEND = "acc + c[m,n]"
 SECOND_OUTPUT = "pre[m,n] = acc + row[m]; relu(pre)"
 REDUCTIONS = "each[m] = sum(acc); columns[n] = max(acc); total[] = sum(abs(acc)); acc"
+CHOICES = "best[m] = argmax(acc); first[n] = argmax(acc); lse[] = logsumexp(acc - n)"
 GATED = "silu(acc) * acc2"
 QUANTISED = "top[] = max(abs(acc)); e4m3(acc * row[m])"
 
@@ -92,6 +93,7 @@ _SHARED = {
     "owner": Path(f"tile=128x192,cluster=1,{OWNER}", GELU),
     "finish": Path(f"tile=64x64,{FINISH}", ADDEND, batch=(2,)),
     "reduce": Path(f"tile=64x64,cluster=1,{STREAM_K}", REDUCTIONS, batch=(2,)),
+    "choices": Path(f"tile=64x64,slab=16,cluster=1,{STREAM_K}", CHOICES),
     "unaligned": Path(f"tile=64x128,realign=1,{WHOLE}", ADDEND, aligned=False),
     "vectors": Path(f"tile=64x128,realign=1,{WHOLE}", SECOND_OUTPUT),
     "elements": Path(f"tile=64x128,realign=0,{WHOLE}", SECOND_OUTPUT, aligned=False),

@@ -82,12 +82,34 @@ def parse(epilogue):
     return [Statement(part) for part in re.split("[;\n]", text) if part.strip()]
 
 
+def outputs_of(statements):
+    """In the order of the results. The main one, if there is one, comes first."""
+    stored = [s for s in statements if s.indices is not None]
+    return sorted(stored, key=lambda s: s.name != "out")
+
+
 def stored_names(epilogue):
-    return [s.name for s in parse(epilogue)[:-1] if s.indices is not None]
+    return [s.name for s in outputs_of(parse(epilogue)) if s.name != "out"]
 
 
 def reduction_of(statement):
     return _called(statement.node.args[0] if statement.cast else statement.node)
+
+
+def _logsumexp(x, axes):
+    return np.logaddexp.reduce(x, axes, initial=-np.inf)
+
+
+def _argmax(terms, axis):
+    """From the first term that may be the first of the greatest, to the last. NaN is greatest."""
+    low, high = (np.moveaxis(x, axis, -1) for x in terms)
+    if low.shape[-1] == 0:
+        return Interval.around(np.full(low.shape[:-1], -1.0))
+    before = np.maximum.accumulate(low, -1)
+    may_win = high >= before[..., -1:]
+    may_win[..., 1:] &= high[..., 1:] > before[..., :-1]
+    ends = may_win.argmax(-1), low.shape[-1] - 1 - may_win[..., ::-1].argmax(-1)
+    return Interval(*(np.where(np.isnan(low).any(-1), low.argmax(-1), x) * 1.0 for x in ends))
 
 
 class _Evaluator:
@@ -169,10 +191,18 @@ class _Evaluator:
             kept = (1,) * (len(batch) - len(kept)) + kept
             axes += [axis for axis, size in enumerate(kept) if size == 1]
         axes = tuple(axes)
+        count = math.prod(full_shape[axis] for axis in axes)
         if _called(node) == "max":
             total = terms.map(lambda x: x.max(axes, initial=-np.inf))
+        elif _called(node) == "min":
+            total = terms.map(lambda x: x.min(axes, initial=np.inf))
+        elif _called(node) == "argmax":
+            total = _argmax(terms, axes[0])
+        elif _called(node) == "logsumexp":
+            # The sum's relative error is its logarithm's absolute one.
+            error = _sum_error(count, self.arithmetic) + 16 * self.unit
+            total = terms.map(lambda x: _logsumexp(x, axes)).widened(self.unit, error)
         else:
-            count = math.prod(full_shape[axis] for axis in axes)
             error = _sum_error(count, self.arithmetic) * terms.magnitude().sum(axes)
             total = terms.map(lambda x: x.sum(axes)).widened(0.0, error)
         return total.map(lambda x: np.reshape(x, shape))
@@ -181,7 +211,7 @@ class _Evaluator:
 def expected(a, b, epilogue=None, *, on_gpu=False, factor_dtype=None, **keywords):
     """Takes tw.matmul's arguments in NumPy. Returns each output's name, dtype and Interval."""
     statements = parse(epilogue)
-    outputs = [statements[-1], *(s for s in statements[:-1] if s.indices is not None)]
+    outputs = outputs_of(statements)
     dtype = factor_dtype or NAMES[a.dtype]
     arithmetic = "f64" if dtype == "f64" else "f32"
     dtypes = {}
@@ -190,18 +220,22 @@ def expected(a, b, epilogue=None, *, on_gpu=False, factor_dtype=None, **keywords
             dtypes[s.name] = NAMES[keywords[s.name].dtype]
         elif s.name == "out":
             dtypes["out"] = keywords.get("out_dtype") or s.cast or _DEFAULT_RESULT.get(dtype, dtype)
+        elif s.indices == "mn":
+            dtypes[s.name] = s.cast or dtypes.get("out") or _DEFAULT_RESULT.get(dtype, dtype)
         else:
-            dtypes[s.name] = s.cast or (dtypes["out"] if s.indices == "mn" else arithmetic)
+            dtypes[s.name] = s.cast or ("s32" if reduction_of(s) == "argmax" else arithmetic)
 
     # Special values are part of the language, so NumPy need not warn of them.
     with np.errstate(all="ignore"):
         values = {**keywords, "inf": np.inf, "nan": np.nan}
         accuracy = (on_gpu, keywords.get("precision"), keywords.get("fast_accum"), dtype)
-        is_plain = len(statements) == 1 and ast.unparse(statements[0].node) == "acc"
+        is_plain = [(s.name, ast.unparse(s.node)) for s in statements] == [("out", "acc")]
         for name, factor in zip(("acc", "acc2"), b if isinstance(b, tuple) else (b,), strict=False):
             acc = product(a, factor, *accuracy)
             values[name] = acc if is_plain and dtypes["out"] == "s32" else acc.cast(arithmetic)
         shape = values["acc"].low.shape
+        if len(shape) >= 2:
+            values["m"], values["n"] = map(Interval.around, np.ogrid[: shape[-2], : shape[-1]])
 
         matrices = [dtypes[s.name] for s in outputs if s.indices == "mn"]
         evaluator = _Evaluator(arithmetic, matrices, values)

@@ -46,7 +46,14 @@ def _reductions(acc, **_):
     return acc, acc.clip(-3, 3).sum(-1), acc.max(-2, initial=-np.inf), (acc > 0).sum((-2, -1))
 
 
-# Each text's outputs, the main one first. Every operation here is exact on whole numbers.
+def _choices(acc, m, n):
+    # An argmax over no rows is -1.
+    below = np.concatenate([acc, np.full((*acc.shape[:-2], 1, acc.shape[-1]), -np.inf)], -2)
+    first = np.append(m, -1)[below.argmax(-2)]
+    return np.where(n <= m, acc, -np.inf).argmax(-1), first, (acc + n).min(-1), acc[..., 0]
+
+
+# Each text's outputs, any main one first. Every operation here is exact on whole numbers.
 EPILOGUES = {
     "none": ("acc", lambda acc: (acc,)),
     "bias": ("relu(acc + bias[n])", lambda acc, bias: (np.maximum(acc + bias, 0),)),
@@ -62,6 +69,12 @@ EPILOGUES = {
     "reductions": (
         "each[m] = sum(clamp(acc, -3, 3)); columns[n] = max(acc); count[] = sum(acc > 0); acc",
         _reductions,
+    ),
+    "indices": ("where(n <= m, acc, m - n)", lambda acc, m, n: (np.where(n <= m, acc, m - n),)),
+    "choices": (
+        "best[m] = argmax(where(n <= m, acc, -inf)); first[n] = argmax(acc); "
+        "least[m] = min(acc + n); only[m] = logsumexp(where(n == 0, acc, -inf))",
+        _choices,
     ),
     "two Bs": ("acc - 2 * acc2", lambda acc, acc2: (acc - 2 * acc2,)),
 }
@@ -112,7 +125,7 @@ def laid_out(values, letter, alignment):
 
 def by_groups(evaluate, values, indices, spans, m):
     """An epilogue's outputs where each span of rows is a group. Later rows are zero."""
-    has_rows = ("acc", "acc2", "row", "c")
+    has_rows = ("acc", "acc2", "row", "c", "m")
     groups = [
         evaluate(**{name: x[start:end] if name in has_rows else x for name, x in values.items()})
         for start, end in spans
@@ -164,6 +177,7 @@ class Problem:
             sizes[3] = max(min(pick(rng, GROUP_COUNTS[: 4 if is_emulated else None]), most), 1)
         chance = 0.3 if features else 0.05
         features += [name for name in ("gather", "scatter") if rng.random() < chance]
+        features = [name for name in features if (name, epilogue) != ("scatter", "choices")]
         is_fp8 = dtype.startswith("e")
         if dtype not in ("f64", "s8") and rng.random() < (0.5 if is_fp8 else 0.05):
             features.append(pick(rng, BLOCKS))
@@ -245,6 +259,8 @@ class Problem:
         shapes = {"bias": (n,), "row": (m,), "c": (*batch, m, n)}
         operands = {name: whole(shape, 8) for name, shape in shapes.items() if f" {name}[" in text}
         values |= operands
+        if "n <= m" in text:
+            values["m"], values["n"] = np.ogrid[:m, :n]
 
         if k > LONGEST_FAST_ACCUM:
             keywords.pop("fast_accum", None)
@@ -256,14 +272,22 @@ class Problem:
             dtype = self.out if self.out in LARGEST_WHOLE else "bf16"
             keywords[name] = place(x, dtype, 2) if name == "c" else data.laid_out(rounded(x, dtype))
 
-        statements = reference.parse(text)
-        indices = ["mn", *(s.indices for s in statements[:-1] if s.indices is not None)]
+        stored = reference.outputs_of(reference.parse(text))
+        indices = [s.indices for s in stored]
         outputs = by_groups(evaluate, values, indices, spans, m) if cuts_m else evaluate(**values)
-        reduced = "f64" if self.dtype == "f64" else "f32"
-        right = [
-            rounded(x, self.out if own == "mn" else reduced)
-            for x, own in zip(outputs, indices, strict=True)
-        ]
+
+        def dtype_of(statement):
+            if statement.indices == "mn":
+                return self.out
+            reduced = "f64" if self.dtype == "f64" else "f32"
+            return "s32" if reference.reduction_of(statement) == "argmax" else reduced
+
+        right = [rounded(x, dtype_of(s)) for x, s in zip(outputs, stored, strict=True)]
+        a_dtype, b_dtype = FACTORS[self.dtype]
+        b = tuple(place(x, b_dtype, 1) for x in bs)
+        arguments = place(a, a_dtype, 0), b if len(b) > 1 else b[0], text
+        if stored[0].name != "out":
+            return arguments, keywords, right
 
         # What the call does not write keeps its poison.
         out = data.poisoned((*batch, m + 3 * ("scatter" in self.features), n), self.out)
@@ -274,6 +298,4 @@ class Problem:
         written = np.flatnonzero(targets[: spans[-1][1] if cuts_m else m] >= 0)
         out[..., targets[written], :] = right[0][..., written, :]
         right[0] = out
-        a_dtype, b_dtype = FACTORS[self.dtype]
-        b = tuple(place(x, b_dtype, 1) for x in bs)
-        return (place(a, a_dtype, 0), b if len(b) > 1 else b[0], text), keywords, right
+        return arguments, keywords, right
