@@ -117,9 +117,7 @@ static tw_status choose_path(const Job *job, int index, Destinations *destinatio
     double number = 0;
     if (*path && (index == 0 || !value_read_number(*path, &number)))
         return TW_OK;
-    const bool has_stem =
-        job->first_output > 0 ? strcmp(result, "-") != 0 : destinations->files[0].target != NULL;
-    if (*path || !has_stem)
+    if (*path || !destinations->files[0].target)
         return WRONG_CALL(error, "the epilogue stores '%s'; say where with --arg %s=FILE.npy", name,
                           name);
     const char *suffix = strrchr(result, '.');
@@ -135,7 +133,8 @@ static tw_status choose_path(const Job *job, int index, Destinations *destinatio
 
 static tw_status open_outputs(const Job *job, Destinations *destinations, tw_error *error) {
     Output *files = destinations->files;
-    for (int i = job->first_output; i < job->output_count; i++) {
+    // With no main result its file is opened only to learn whether others can go beside it.
+    for (int i = 0; i < job->output_count; i++) {
         const char *path = NULL;
         TRY(choose_path(job, i, destinations, &path, error));
         TRY(output_open(&files[i], path, error));

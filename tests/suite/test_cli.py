@@ -286,7 +286,9 @@ def test_files_with_no_main_result(on_device):
     made = report(*FILES, *on_device, "--epilogue", "best[m] = argmax(acc)")
     assert [output["path"] for output in made["outputs"]] == ["d.best.npy"]
     assert np.array_equal(np.load("d.best.npy"), (a @ b).argmax(1))
-    assert not Path("d.npy").exists()
+    assert sorted(os.listdir()) == ["a.npy", "b.npy", "d.best.npy"]
+    words = [*FILES[:-1], os.devnull, "--epilogue", "best[m] = argmax(acc)", "--device", "cpu"]
+    assert "say where with --arg best=FILE.npy" in refusal(*words)
 
 
 def test_the_text_report(on_device):
