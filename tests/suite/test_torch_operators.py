@@ -214,6 +214,10 @@ def samples_for_opcheck(randn):
     routed = [a.detach(), randn(BATCH, K, N), ends, rows.flip(0), randn(BATCH, N)]
     samples["_gathered_mm"] = samples["_gathered_mm_saving"] = [*routed, "silu"]
     samples["_scattered_mm"] = [*routed, randn(M), True]
+    weight, target = randn(N, K, grad=True), rows % N
+    samples["_token_losses"] = [a, weight, target, 1, 0.1, 2.0]
+    tensors = a.detach(), weight.detach(), target, randn(M), randn(M)
+    samples["_loss_gradients"] = [*tensors, 0.1, 2.0, [True, True]]
     return samples
 
 
@@ -238,6 +242,7 @@ def test_every_operator_counts_its_flops(randn):
         with FlopCounterMode(display=False) as counter:
             getattr(torch.ops.tilewright, name)(*arguments)
         batch = BATCH if name in ("bmm", "baddbmm", "linear") else 1
+        batch *= 3 if name == "_loss_gradients" else 1
         assert counter.get_total_flops() == 2 * batch * M * (N - (name == "grouped_mm")) * K, name
     with FlopCounterMode(display=False) as counter:
         with_gradients(twt.grouped_mm, *samples["grouped_mm"])

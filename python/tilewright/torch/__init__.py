@@ -3,6 +3,7 @@
 `torch.compile(model, backend="tilewright")` needs no import of this module.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ __all__ = [
     "enable_autotune",
     "grouped_mm",
     "linear",
+    "linear_cross_entropy",
     "mm",
     "register_experts",
     "scaled_mm",
@@ -105,6 +107,39 @@ def linear(
     `activation` is "relu", "gelu", "gelu_tanh", "silu", "sigmoid" or "tanh".
     """
     return ops.linear.default(input, weight, bias, activation)
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    softcap: float | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The cross-entropy of linear(input, weight), whose logits are never all held at once.
+
+    `target` has a class for each row of `input`. With `softcap`, each logit z first becomes
+    softcap * tanh(z / softcap). The loss is float32, or float64 for such factors.
+    """
+    if reduction not in ("mean", "sum", "none"):
+        raise ArgumentValueError(f"'reduction' takes mean, sum or none, not {reduction!r}")
+    if not 0 <= label_smoothing <= 1:
+        raise ArgumentValueError(f"'label_smoothing' must be from 0 to 1, not {label_smoothing}")
+    if softcap is not None and not 0 < softcap < math.inf:
+        raise ArgumentValueError(f"'softcap' must be positive and finite, or None, not {softcap}")
+    if input.dim() == 0 or target.shape != input.shape[:-1]:
+        raise ArgumentValueError(
+            f"'target' must have shape {tuple(input.shape[:-1])}, with a class for each row of "
+            f"'input', not {tuple(target.shape)}"
+        )
+    rows = input.reshape(target.numel(), input.shape[-1])
+    options = ignore_index, label_smoothing, softcap
+    losses, _ = ops._token_losses.default(rows, weight, target.flatten(), *options)
+    if reduction == "none":
+        return losses.view(target.shape)
+    return losses.sum() / (target != ignore_index).sum() if reduction == "mean" else losses.sum()
 
 
 def scaled_mm(

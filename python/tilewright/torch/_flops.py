@@ -20,8 +20,19 @@ def _gathered_flops(a: Shape, b: Shape, _offs: Shape, rows: Shape, *_: Any, **__
     return _flops(0, (rows[0], a[1]), b)
 
 
+def _loss_flops(x: Shape, weight: Shape, *_: Any, **__: Any) -> int:
+    return _flops(0, x, weight[::-1])
+
+
+def _loss_gradient_flops(*arguments: Any, **_: Any) -> int:
+    """The logits are computed again, and then each gradient that is needed."""
+    return (1 + sum(map(bool, arguments[-1]))) * _loss_flops(*arguments)
+
+
 def register() -> None:
     plain = [ops.mm, ops.bmm, ops.scaled_mm, ops._activated_mm, ops._activated_mm_saving]
     register_flop_formula([*plain, ops.grouped_mm, ops._scattered_mm])(functools.partial(_flops, 0))
     register_flop_formula([ops.addmm, ops.baddbmm])(functools.partial(_flops, 1))
     register_flop_formula([ops._gathered_mm, ops._gathered_mm_saving])(_gathered_flops)
+    register_flop_formula(ops._token_losses)(_loss_flops)
+    register_flop_formula(ops._loss_gradients)(_loss_gradient_flops)

@@ -14,6 +14,7 @@ from torch.autograd.function import Function, _SingleLevelFunction
 
 from tilewright._errors import UnsupportedError
 from tilewright.torch._grouped import GROUPED_MM
+from tilewright.torch._loss import LOSS_GRADIENTS, TOKEN_LOSSES
 from tilewright.torch._operators import library, ops
 from tilewright.torch._routed import GATHERED_MM, GATHERED_MM_SAVING, SCATTERED_MM
 
@@ -196,6 +197,25 @@ def _activated_tangent(ctx: Any, of_a: Any, of_b: Any, of_bias: Any, *_: None) -
     return (of_result, of_saved) if ctx.saves else of_result
 
 
+# ---- The loss ----
+
+
+def _save_losses(
+    ctx: Any, results: Any, x: Tensor, weight: Tensor, target: Tensor, *options: Any
+) -> None:
+    ctx.ignore_index, *ctx.options = options
+    ctx.mark_non_differentiable(results[1])
+    ctx.save_for_backward(x, weight, target, results[1])
+
+
+def _losses_backward(ctx: Any, grad: Tensor, _of_lse: None) -> Gradients:
+    x, weight, target, lse = ctx.saved_tensors
+    needs = list(ctx.needs_input_grad[:2])
+    grad = grad.masked_fill(target == ctx.ignore_index, 0)
+    gradients = LOSS_GRADIENTS(x, weight, target, lse, grad, *ctx.options, needs)
+    return tuple(x if needed else None for x, needed in zip(gradients, needs, strict=True))
+
+
 # ---- Registration ----
 
 
@@ -252,11 +272,15 @@ def _register(
     library.impl(operator, kernel, "Autograd", with_keyset=True)
 
 
-def _register_refusal(operator: Any, message: str) -> None:
+def _refusal(message: str) -> Callable[..., NoReturn]:
     def refuse(*_: Any) -> NoReturn:
         raise UnsupportedError(message)
 
-    _register(operator, lambda *_: None, refuse, refuse)
+    return refuse
+
+
+def _register_refusal(operator: Any, message: str) -> None:
+    _register(operator, lambda *_: None, _refusal(message), _refusal(message))
 
 
 def register() -> None:
@@ -267,6 +291,9 @@ def register() -> None:
     for operator in (ops._activated_mm, ops._activated_mm_saving):
         _register(operator.default, _save_activated, _activated_backward, _activated_tangent)
     _register(GROUPED_MM, _save_grouped, _grouped_backward, _grouped_tangent)
+    lacking = "linear_cross_entropy has no tangent and no second derivative"
+    _register(TOKEN_LOSSES, _save_losses, _losses_backward, _refusal(lacking))
+    _register_refusal(LOSS_GRADIENTS, lacking)
     _register_refusal(
         ops.scaled_mm.default,
         "scaled_mm has no gradient and no tangent, as torch._scaled_mm has none: how to quantise "
