@@ -135,6 +135,20 @@ def test_the_operator_takes_blocks(factor, sides):
         twt.scaled_mm(a, b.T, sa[:, :1], sb.T)
 
 
+@pytest.mark.host
+def test_a_dtensor_with_block_scales_is_never_split():
+    """gloo cannot gather fp8, so this asks the rules and runs nothing."""
+    from tilewright.torch._sharding import _scaled_mm_rules
+
+    def placements(*scales):
+        tensors = map(torch.empty, ((M, K), (K, N), *scales))
+        return [inputs for _, inputs in _scaled_mm_rules(*tensors, None, None, BF16)]
+
+    assert len(placements((M, 1), (1, N))) == 4
+    (only,) = placements((M, K // 128), (K // 128, N // 128))
+    assert all(placement.is_replicate() for placement in only)
+
+
 # ---- Groups ----
 
 ENDS = [16, 16, 48]
