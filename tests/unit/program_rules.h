@@ -9,8 +9,9 @@
 
 static inline bool is_duplicate(const Program *program, const Node *node) {
     for (const Node *other = program->nodes; other < node; other++) {
-        if (other->op == node->op && other->index == node->index && other->dtype == node->dtype &&
-            other->value == node->value && !signbit(other->value) == !signbit(node->value) &&
+        if (other->op == node->op && other->axes == node->axes && other->index == node->index &&
+            other->dtype == node->dtype && other->value == node->value &&
+            !signbit(other->value) == !signbit(node->value) &&
             memcmp(other->args, node->args, sizeof node->args) == 0)
             return true;
     }
