@@ -108,12 +108,13 @@ typedef struct tw_call {
     void *allocator_context;
     int64_t out_dtype; // a tw_dtype: the result's, where `out` is NULL
     // These three are s32 or s64, on the others' device. A GPU call never reads them on the host.
-    // `offsets` holds the ends of G groups. They cut the rows of (M, K) by (G, K, N), giving (M,
-    // N); or the K of (M, K) by (K, N), giving (G, M, N).
+    // `offsets` holds the ends of G groups. They cut the rows of (M, K) by (G, K, N), giving
+    // (M, N); or the K of (M, K) by (K, N), giving (G, M, N).
     const tw_tensor *offsets;
-    const tw_tensor *rows; // row i of the product reads a[rows[i]]
-    const tw_tensor
-        *out_rows; // row i of the main result goes to out[out_rows[i]], unless that is < 0
+    // Row i of the product reads a[rows[i]].
+    const tw_tensor *rows;
+    // Row i of the main result goes to out[out_rows[i]], unless that index is negative.
+    const tw_tensor *out_rows;
     // Each element of a factor is multiplied by its block's scale. A scale has its factor's rank
     // and order, and a float dtype or TW_E8M0.
     const tw_tensor *a_scale;
