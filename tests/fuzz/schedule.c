@@ -34,7 +34,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         Schedule parsed;
         schedule_print(v, &plan.tactic, &printed);
         require(schedule_parse(printed.data, &parsed, NULL) == TW_OK);
-        require(parsed.tile_m == v->tile_m && parsed.tile_n == v->tile_n);
+        require(parsed.tile_m == v->tile_m && parsed.tile_n == variant_columns(v));
         text_free(&printed);
     } else {
         require(error.message[0]);
