@@ -2,6 +2,7 @@
 #include "cli/job.h"
 
 #include "cli/device.h"
+#include "cli/packed.h"
 #include "cli/status.h"
 
 #include <stdlib.h>
@@ -102,6 +103,8 @@ tw_status job_create(const Request *request, Job **created, tw_error *error) {
     if (!job)
         return FAIL_MEMORY(error);
     job->request = request;
+    if (!request->packed && (request->zeros[0] || request->zeros[1]))
+        return WRONG_CALL(error, "a zero point belongs to packed weights, so it needs --packed");
     job->b_count = 1;
     add_name(job, TW_RESULT, TW_AXIS_M | TW_AXIS_N, true);
     tw_status status = tw_epilogue_names(request->epilogue, add_name, job, error);
@@ -122,6 +125,8 @@ void job_destroy(Job *job) {
         return;
     free_operands(&job->a, 1);
     free_operands(job->b, job->b_count);
+    free_operands(job->zeros, job->b_count);
+    free_operands(job->packed, job->b_count);
     free_operands(job->extras, EXTRA_COUNT);
     free_operands(job->inputs, job->input_count);
     free_operands(job->outputs, job->output_count);
@@ -191,30 +196,27 @@ static void *supply_memory(void *context, const char *name, const tw_tensor *wan
     return job->workspace;
 }
 
-// NULL if the job has no such operand.
-static const tw_tensor *tensor_of(const Operand *operand) {
-    return operand->array.dtype ? &operand->tensor : NULL;
-}
-
 tw_status job_bind(Job *job, int device, tw_error *error) {
     const Request *request = job->request;
     TRY(place(&job->a, device, error));
-    for (int i = 0; i < job->b_count; i++)
+    for (int i = 0; i < job->b_count; i++) {
         TRY(place(&job->b[i], device, error));
+        TRY(place(&job->zeros[i], device, error));
+    }
     for (int i = 0; i < job->input_count; i++) {
         Operand *input = &job->inputs[i];
         TRY(place(input, device, error));
-        job->args[i] = (tw_arg){input->name, tensor_of(input), input->value};
+        job->args[i] = (tw_arg){input->name, operand_tensor(input), input->value};
     }
     for (int i = 0; i < EXTRA_COUNT; i++)
         TRY(place(&job->extras[i], device, error));
     TRY(place(&job->outputs[0], device, error));
-    const tw_tensor *out = tensor_of(&job->outputs[0]);
+    const tw_tensor *out = operand_tensor(&job->outputs[0]);
     job->call =
         (tw_call){.size = sizeof job->call,
                   .a = &job->a.tensor,
                   .b = &job->b[0].tensor,
-                  .b2 = tensor_of(&job->b[1]),
+                  .b2 = operand_tensor(&job->b[1]),
                   .out = out,
                   .epilogue = request->epilogue,
                   .args = job->args,
@@ -222,16 +224,16 @@ tw_status job_bind(Job *job, int device, tw_error *error) {
                   .allocator = supply_memory,
                   .allocator_context = job,
                   .out_dtype = request->out_dtype,
-                  .offsets = tensor_of(&job->extras[EXTRA_OFFSETS]),
-                  .rows = tensor_of(&job->extras[EXTRA_ROWS]),
+                  .offsets = operand_tensor(&job->extras[EXTRA_OFFSETS]),
+                  .rows = operand_tensor(&job->extras[EXTRA_ROWS]),
                   // A scatter needs a result, and result_describe binds the job to learn of that.
-                  .out_rows = out ? tensor_of(&job->extras[EXTRA_OUT_ROWS]) : NULL,
-                  .a_scale = tensor_of(&job->extras[EXTRA_A_SCALE]),
-                  .b_scale = tensor_of(&job->extras[EXTRA_B_SCALE]),
-                  .b2_scale = tensor_of(&job->extras[EXTRA_B2_SCALE])};
+                  .out_rows = out ? operand_tensor(&job->extras[EXTRA_OUT_ROWS]) : NULL,
+                  .a_scale = operand_tensor(&job->extras[EXTRA_A_SCALE]),
+                  .b_scale = operand_tensor(&job->extras[EXTRA_B_SCALE]),
+                  .b2_scale = operand_tensor(&job->extras[EXTRA_B2_SCALE])};
     memcpy(job->call.a_block, request->blocks[0].sides, sizeof job->call.a_block);
     memcpy(job->call.b_block, request->blocks[1].sides, sizeof job->call.b_block);
-    return TW_OK;
+    return request->packed ? packed_bind(job, error) : TW_OK;
 }
 
 tw_status job_list_epilogue(Job *job, char **listing, tw_error *error) {
@@ -242,6 +244,8 @@ tw_status job_list_epilogue(Job *job, char **listing, tw_error *error) {
 }
 
 tw_status job_run(Job *job, const tw_kernels *kernels, tw_error *error) {
+    if (job->request->packed)
+        TRY(packed_fill(job, error));
     tw_status status = kernels ? tw_launch(kernels, &job->call, error)
                                : tw_matmul(&job->call, &job->request->options, error);
     return with_callback_error(job, status, error);

@@ -27,6 +27,9 @@ typedef struct {
     Operand b[2];
     int b_count;
     Operand extras[EXTRA_COUNT]; // those that the call lacks have dtype 0
+    Operand zeros[2];            // With --packed, each B is codes, and may have zero points.
+    tw_weights weights[2];
+    Operand packed[2];
     Operand inputs[MAX_OPERANDS];
     int input_count;
     Operand outputs[MAX_OPERANDS]; // the main result first
@@ -46,6 +49,11 @@ void job_destroy(Job *job);
 // Factor 0 is A, and the others are the Bs.
 static inline const Operand *job_factor(const Job *job, int factor) {
     return factor == 0 ? &job->a : &job->b[factor - 1];
+}
+
+// NULL if the job has no such operand.
+static inline const tw_tensor *operand_tensor(const Operand *operand) {
+    return operand->array.dtype ? &operand->tensor : NULL;
 }
 
 // NULL if the job has none.

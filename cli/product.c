@@ -1,6 +1,7 @@
 // The reference product, and the bound on its error.
 #include "cli/product.h"
 
+#include "cli/packed.h"
 #include "cli/routing.h"
 #include "cli/status.h"
 
@@ -24,6 +25,8 @@ typedef struct {
     const Array *picks; // for a gathered A, the stored row that each line is
     Span span;          // the entry's lines
     int64_t first_k;
+    const Request *packing; // if the values are codes
+    Matrix zeros;
 } Lines;
 
 static Matrix matrix_of(const Array *array, bool is_a, int64_t entry) {
@@ -42,13 +45,17 @@ static Lines lines_of(const Job *job, int factor, int64_t entry) {
     const bool is_a = factor == 0;
     const Array *array = &job_factor(job, factor)->array;
     const int64_t *sides = job->request->blocks[!is_a].sides;
-    return (Lines){matrix_of(array, is_a, entry),
-                   matrix_of(job_extra(job, EXTRA_A_SCALE + factor), is_a, entry),
-                   {sides[!is_a], sides[is_a]},
-                   is_a ? job_extra(job, EXTRA_ROWS) : NULL,
-                   is_a ? routing_span(job, RAGGED_M, entry)
-                        : (Span){0, array->shape[array->rank - 1]},
-                   routing_span(job, RAGGED_K, entry).start};
+    return (Lines){
+        matrix_of(array, is_a, entry),
+        matrix_of(job_extra(job, EXTRA_A_SCALE + factor), is_a, entry),
+        {sides[!is_a], sides[is_a]},
+        is_a ? job_extra(job, EXTRA_ROWS) : NULL,
+        is_a ? routing_span(job, RAGGED_M, entry) : (Span){0, array->shape[array->rank - 1]},
+        routing_span(job, RAGGED_K, entry).start,
+        !is_a && job->request->packed ? job->request : NULL,
+        matrix_of(is_a || !job->zeros[factor - 1].array.dtype ? NULL
+                                                              : &job->zeros[factor - 1].array,
+                  is_a, entry)};
 }
 
 // The error of a sum of k products, as a fraction of the sum of their magnitudes.
@@ -75,7 +82,11 @@ static double relative_error(const Job *job, int64_t k) {
         each += FP8_LAST_PLACE * fmax(fmin(terms, FP8_RUN), options->fast_accum ? random_walk : 0);
     // Each of a term's two scales may cost a rounding, and many terms may share that error.
     const bool is_scaled = job_extra(job, EXTRA_A_SCALE) || job_extra(job, EXTRA_B_SCALE);
-    return k == 0 ? 0 : each * random_walk / terms + (is_scaled ? number_epsilon(TW_F32) : 0);
+    // A GPU rounds a packed weight twice to A's dtype, each time by half of its last place.
+    const double unpacking = job->request->packed ? number_epsilon(on_gpu ? dtype : TW_F32) : 0;
+    return k == 0
+               ? 0
+               : each * random_walk / terms + unpacking + (is_scaled ? number_epsilon(TW_F32) : 0);
 }
 
 // Decoding is most of the work, so 8- and 16-bit values are looked up.
@@ -118,12 +129,18 @@ static void read_run(const Lines *lines, int64_t line, int64_t k, int direction,
                lines->values.strides[direction], count, values);
     const int64_t *block = lines->block;
     for (int64_t i = 0; lines->scales.array && i < count;) {
-        const double scale = array_get(lines->scales.array,
-                                       matrix_offset(&lines->scales, at[ACROSS_K] / block[ACROSS_K],
-                                                     at[ALONG_K] / block[ALONG_K]));
+        const int64_t line_block = at[ACROSS_K] / block[ACROSS_K];
+        const int64_t k_block = at[ALONG_K] / block[ALONG_K];
+        const double scale =
+            array_get(lines->scales.array, matrix_offset(&lines->scales, line_block, k_block));
+        double zero = 0;
+        if (lines->packing && !packed_zero_is_number(lines->packing, &zero))
+            zero = array_get(lines->zeros.array, matrix_offset(&lines->zeros, line_block, k_block));
         const int64_t left = block[direction] - at[direction] % block[direction];
         for (const int64_t end = i + left; i < end && i < count; i++)
-            values[i] *= scale;
+            values[i] =
+                scale *
+                (lines->packing ? packed_code_value(lines->packing, values[i]) - zero : values[i]);
         at[direction] += left;
     }
 }

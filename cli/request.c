@@ -57,6 +57,11 @@ static const Flag FLAGS[] = {
      "likewise B"},
     {"--b2-scale", "FILE", FORM_RUN_FILES, &VALUE_TEXT, FIELD(extra_files[EXTRA_B2_SCALE]),
      "likewise the second B"},
+    {"--packed", "F", ALL, &VALUE_TEXT, FIELD(packed),
+     "B is codes of u4, e2m1, s8 or e4m3, scaled by --b-block"},
+    {"--b-zero", "Z", ALL, &VALUE_TEXT, FIELD(zeros[0]),
+     "their zero point; or for one in each block, a dtype or a file"},
+    {"--b2-zero", "FILE", FORM_RUN_FILES, &VALUE_TEXT, FIELD(zeros[1]), "likewise the second B"},
     {"--dtype", "T", ALL | FORM_MICRO, &VALUE_ANY_DTYPE, 0,
      "of A and B: f64 f32 tf32 f16 bf16 (default) e4m3 e5m2 s8"},
     // The row above reads this one too.
@@ -310,6 +315,8 @@ void request_print_sizes(const Request *request, const char *times) {
 }
 
 void request_print_blocks(const Request *request) {
+    if (request->packed)
+        printf(", B packed as %s", request->packed);
     for (int i = 0; i < 2; i++)
         if (request->blocks[i].text)
             printf(", %c scaled by %s", 'A' + i, request->blocks[i].text);

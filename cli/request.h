@@ -64,6 +64,8 @@ typedef struct {
     const char *extra_files[EXTRA_COUNT];
     tw_dtype extra_dtypes[EXTRA_COUNT]; // from a shapes file, which overrules --dtype
     Block blocks[2];                    // of A, and of each B
+    const char *packed;                 // the format of the Bs' codes, or NULL
+    const char *zeros[2];               // --b-zero and --b2-zero, as they were given
     tw_dtype dtypes[2];                 // of A and B
     tw_dtype out_dtype;
     const char *layout;
@@ -112,7 +114,7 @@ tw_range request_batch(const Request *request);
 // Prints the sizes for a person, as in "8 groups along m of 512x64x64". `times` parts them.
 void request_print_sizes(const Request *request, const char *times);
 
-// Prints the blocks for a person, as in ", A scaled by 1x128", or nothing if there are none.
+// Prints the format and the blocks for a person, as in ", A scaled by 1x128", if there are any.
 void request_print_blocks(const Request *request);
 
 // Of A (0) or B (1), where no file decides it.

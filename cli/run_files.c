@@ -4,6 +4,7 @@
 #include "cli/json.h"
 #include "cli/npy.h"
 #include "cli/output.h"
+#include "cli/packed.h"
 #include "cli/result.h"
 #include "cli/status.h"
 #include "cli/values.h"
@@ -67,7 +68,8 @@ static tw_status load_inputs(Job *job, bool *a_is_untyped, tw_error *error) {
     bool ignored = false;
     TRY(load_as(request->files[0], request->dtypes[0], &job->a.array, a_is_untyped, error));
     for (int i = 0; i < job->b_count; i++)
-        TRY(load_as(request->files[1 + i], request->dtypes[1], &job->b[i].array, &ignored, error));
+        TRY(load_as(request->files[1 + i], request->packed ? 0 : request->dtypes[1],
+                    &job->b[i].array, &ignored, error));
     for (int i = 0; i < job->input_count; i++) {
         Operand *input = &job->inputs[i];
         const char *given = request_argument(request, input->name);
@@ -99,6 +101,13 @@ static tw_status load_extras(Job *job, tw_error *error) {
     for (Extra extra = 0; extra < EXTRA_COUNT; extra++)
         if (request->extra_files[extra])
             TRY(load_extra(job, extra, error));
+    double zero = 0;
+    const bool has_files = !packed_zero_is_number(request, &zero);
+    if (!request->zeros[1] == (has_files && job->b_count == 2))
+        return WRONG_CALL(error,
+                          "--b2-zero goes with two Bs and a file for --b-zero, which need it");
+    for (int i = 0; has_files && i < job->b_count; i++)
+        TRY(load(request->zeros[i], &job->zeros[i].array, error));
     if (request->scatter == UNSET)
         return TW_OK;
     // The rows that nothing is scattered to stay zero.

@@ -128,6 +128,8 @@ static void report_json(const Trial *trial) {
     for (int i = 0; i < 2; i++)
         if (request->blocks[i].text)
             json_add_string(i == 0 ? "a_block" : "b_block", request->blocks[i].text);
+    if (request->packed)
+        json_add_string("packed", request->packed);
     for (Extra extra = EXTRA_A_SCALE; extra < EXTRA_COUNT; extra++)
         if (job_extra(job, extra))
             json_add_string(EXTRA_NAMES[extra], NUMBER_TYPES[job_extra(job, extra)->dtype].name);
@@ -152,7 +154,7 @@ static void report_problem(const Trial *trial) {
     printf("problem   ");
     request_print_sizes(job->request, " x ");
     printf(", %s", NUMBER_TYPES[job->a.array.dtype].name);
-    if (job->b[0].array.dtype != job->a.array.dtype)
+    if (job->b[0].array.dtype != job->a.array.dtype && !job->request->packed)
         printf(" by %s", NUMBER_TYPES[job->b[0].array.dtype].name);
     printf(" to %s, %s", result_dtype(job), job->request->layout);
     request_print_blocks(job->request);

@@ -91,6 +91,8 @@ static const Column COLUMNS[] = {
     {"a_scale", CELL_DTYPE, &VALUE_DTYPE, FIELD(request.extra_dtypes[EXTRA_A_SCALE])},
     {"b_scale", CELL_DTYPE, &VALUE_DTYPE, FIELD(request.extra_dtypes[EXTRA_B_SCALE])},
     {"b2_scale", CELL_DTYPE, &VALUE_DTYPE, FIELD(request.extra_dtypes[EXTRA_B2_SCALE])},
+    {"packed", CELL_WORD, &VALUE_TEXT, FIELD(request.packed)},
+    {"b_zero", CELL_DTYPE, &VALUE_TEXT, FIELD(request.zeros[0])},
     {"name", CELL_TEXT, &VALUE_TEXT, FIELD(request.name)},
     {"dtype", CELL_DTYPE, &VALUE_DTYPES, FIELD(request)},
     {"out", CELL_DTYPE, &OUT_DTYPE, FIELD(request.out_dtype)},

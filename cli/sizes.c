@@ -1,6 +1,7 @@
 // Makes up a job's inputs from -m, -n, -k and their kin: their shapes, dtypes and random values.
 #include "cli/sizes.h"
 
+#include "cli/packed.h"
 #include "cli/random.h"
 #include "cli/result.h"
 #include "cli/routing.h"
@@ -96,7 +97,9 @@ static tw_status describe_scale(Job *job, int factor, tw_error *error) {
 tw_status job_describe(Job *job, Sizes sizes, tw_error *error) {
     const Request *request = job->request;
     tw_dtype a_dtype = request_dtype(request, 0);
-    tw_dtype b_dtype = request_dtype(request, 1);
+    tw_dtype b_dtype = request->packed ? packed_codes_dtype(request) : request_dtype(request, 1);
+    if (request->packed && !request->blocks[1].text)
+        return WRONG_CALL(error, "--packed needs the blocks of its scales, as in --b-block 128x1");
     TRY(request_check_routing(request, error));
     // Groups lie end to end along the size that they cut, so whatever has that size has no batch.
     const Ragged ragged = request_ragged(request);
@@ -112,6 +115,7 @@ tw_status job_describe(Job *job, Sizes sizes, tw_error *error) {
     TRY(describe_indices(job, sizes, error));
     for (int factor = 0; factor < EXTRA_COUNT - EXTRA_A_SCALE; factor++)
         TRY(describe_scale(job, factor, error));
+    TRY(packed_describe_zeros(job, error));
     return request->scatter != UNSET ? result_describe(job, error) : TW_OK;
 }
 
@@ -140,6 +144,8 @@ tw_status job_fill_random(Job *job, tw_error *error) {
         TRY(array_allocate(&job->extras[extra].array, error));
         random_fill_scales(&job->extras[extra].array, &random);
     }
+    if (job->request->packed)
+        TRY(packed_fill_random(job, &random, error));
     if (job->outputs[0].array.dtype)
         TRY(array_allocate_filled(&job->outputs[0].array, UNWRITTEN, error));
     return routing_fill(job, error);

@@ -59,6 +59,12 @@ static tw_status describe(const Shape *shape, Job *job, tw_error *error) {
     share_scales(shape, job);
     TRY(restride_result(shape, job, error));
     TRY(job_bind(job, request->device, error));
+    // A batch shares a packed weight by having only one.
+    for (int i = 0; request->packed && shape->shared[1] && i < job->b_count; i++) {
+        tw_tensor *packed = &job->packed[i].tensor;
+        packed->shape += packed->rank - 2;
+        packed->rank = 2;
+    }
     Operand *const matrices[] = {&job->a, &job->b[0], &job->outputs[0]};
     for (size_t i = 0; i < COUNT(shape->unaligned); i++)
         if (shape->unaligned[i])

@@ -51,6 +51,11 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 #define ACC_SETS 1        // The number of Bs, each of which has its own set of sums.
 #define FIXUP FIXUP_OWNER // Who adds up a split tile: a value of Fixup, in params.h.
 
+// ---- Packed weights ----
+
+#define PACKED 0 // 1 if the caller's Bs are packed. A_DTYPE and B_DTYPE are what they unpack to.
+#define CODING {CODES_U4, 0, 0, 0, 0, 0} // How they are packed: a Coding, in packed/brick.h.
+
 // ---- Groups ----
 
 #define RAGGED RAGGED_NONE // The size that is cut into groups: a value of Ragged, in axes.h.
@@ -136,8 +141,8 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 #define SCALE_WARPS 0            // The warps that bring the scales.
 #define ROW_SCALE_LINES 0        // The rows of a tile that are sure to share a scale, or 0 with none.
 #define COLUMN_SCALE_LINES 0     // The same for its columns. It is 0, 1, or a multiple of 8.
-#define SCALES_OFFSET 230400     // Where the stages' scales lie.
-#define STAGE_SCALES_BYTES 0     // The size of one stage's.
+#define EXTRAS_OFFSET 230400     // Where the stages' scales or bricks lie.
+#define STAGE_EXTRAS_BYTES 0     // The size of one stage's.
 #define MOVE_REGISTERS 0         // 1 if the producer's warpgroup gives registers to the consumers.
 #define PRODUCER_REGISTERS 24    // What each of the producer's threads then keeps.
 #define CONSUMER_REGISTERS 24    // What each of the consumers' threads then has.
@@ -147,6 +152,8 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 #define MMA_N 32                 // The columns of one wgmma: TILE_N for each B.
 
 // The text of that wgmma, and its first operands. PTX needs every register of the sums spelled out.
+// A kernel has one of the two forms, and the other is empty.
+#define WGMMA_FROM_REGISTERS ""
 #define WGMMA_INSTRUCTION \
     "{.reg .pred p; setp.ne.b32 p, %18, 0;" \
     "wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16 {" \

@@ -159,6 +159,39 @@ typedef struct tw_options {
 // has no memory pools, it picks a schedule that needs none.
 TW_API tw_status tw_matmul(const tw_call *call, const tw_options *options, tw_error *error);
 
+// ---- Packed weights ----
+
+// A quantised B, as a checkpoint has it. A weight is (code - zero) * scale. Zero is every default.
+typedef struct tw_weights {
+    size_t size;            // sizeof(tw_weights)
+    const char *format;     // "u4" or "e2m1", whose codes are TW_U8, one to a byte; "s8"; or "e4m3"
+    const tw_tensor *codes; // (K, N) or (G, K, N)
+    const tw_tensor *scale; // as tw_call's b_scale, but blocks along K start at 16; NULL means 1
+    const tw_tensor *zero;  // with scale's shape, or NULL for `zero_value`
+    double zero_value;
+    int64_t block[2]; // as tw_call's b_block
+    void *stream;
+} tw_weights;
+
+// Makes *packed a tensor that a call may give as b or b2, beside an `a` of f16 or bf16, or on the
+// CPU of f32. It gets the codes' shape (the same pointer) and device, and a dtype of its own, whose
+// number and layout are private to this version. If packed->data is NULL, that is all, and no
+// tensor is touched. Otherwise this fills tw_packed_size(packed) bytes there, which must be aligned
+// to 16, and waits for the stream. Those bytes may be copied to any other device.
+TW_API tw_status tw_pack(const tw_weights *weights, tw_tensor *packed, tw_error *error);
+
+// In bytes. It is 0 for a tensor that tw_pack did not describe, or that is empty.
+TW_API size_t tw_packed_size(const tw_tensor *packed);
+
+#define TW_UNPACK_WEIGHTS 0 // `out` has the codes' shape, and is f32, f16 or bf16
+#define TW_UNPACK_CODES 1   // these three give back what tw_pack was given, in its shape and dtype,
+#define TW_UNPACK_SCALE 2   // but an f64 as f32, and a whole zero as s8 (as u8 with "u4")
+#define TW_UNPACK_ZERO 3
+
+// Writes one of those to `out`, which is on the same device. On a GPU it only queues the work.
+TW_API tw_status tw_unpack(const tw_tensor *packed, int32_t part, const tw_tensor *out,
+                           void *stream, tw_error *error);
+
 // ---- Compile now, launch later ----
 
 // An immutable set of kernels.

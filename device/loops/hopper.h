@@ -16,6 +16,7 @@
 #define TW_DEVICE_LOOPS_HOPPER_H
 
 #include "device/epilogue/epilogue.h"
+#include "device/loops/bricks.h"
 #include "device/loops/gather.h"
 #include "device/loops/promote.h"
 #include "device/loops/ragged.h"
@@ -26,6 +27,7 @@
 
 enum {
     CONSUMER_WARPS = TEAMS * TILE_WARPS,
+    B_SETS = PACKED ? 1 : ACC_SETS,
     GATHERERS = ROWS_PORT ? GATHER_WARPS : 0,
     // The steps that the producer asks L2 for before it may load. A small tile's main loop waits
     // for DRAM, so it gains from several. For a large one, more only hold up the first loads.
@@ -120,7 +122,7 @@ DEVICE void load_stage(const Params *p, Place tile, u32 step, u32 stage, Reach r
                     p->a_policy,
                     tile.row,
                     TILE_M,
-                    GATHERS_A ? 0 : smaller(row_end(p, tile) - tile.row, TILE_M),
+                    GATHERS_A || PACKED ? 0 : smaller(row_end(p, tile) - tile.row, TILE_M),
                     A_MN_MAJOR,
                     RAGGED == RAGGED_M,
                     CLUSTER_N,
@@ -138,16 +140,19 @@ DEVICE void load_stage(const Params *p, Place tile, u32 step, u32 stage, Reach r
                     first_column << across * CLUSTER_M};
 
     // The barrier must expect every byte that lands in this CTA, also those that a peer asks for.
-    const u32 lines = feed_lines(&a) + ACC_SETS * feed_lines(&b);
+    const u32 lines = feed_lines(&a) + B_SETS * feed_lines(&b);
+    const u32 bricks = PACKED ? (u32)(live_bricks(p, tile) * brick_bytes(coding())) : 0;
     if (reach == TO_STAGE)
-        barrier_arrive_expect(full_barrier(stage), lines * LAYERS * SWIZZLE_BYTES);
+        barrier_arrive_expect(full_barrier(stage), lines * LAYERS * SWIZZLE_BYTES + bricks);
+    if (PACKED)
+        load_bricks(p, tile, step, stage, reach == TO_L2);
     UNROLL
     for (int layer = 0; layer < LAYERS; layer++) {
         const int k = p->k_origin + k_start(tile) + ((int)step * LAYERS + layer) * LAYER_K;
         const u32 to = layer_address(stage, layer);
         load_share(&a, &p->factors[0], &p->factor_maps[0], tile, to, k, full_barrier(stage));
         UNROLL
-        for (u32 set = 0; set < ACC_SETS; set++)
+        for (u32 set = 0; set < B_SETS; set++)
             load_share(&b, &p->factors[1 + set], &p->factor_maps[1 + set], tile,
                        to + A_BYTES + set * B_BYTES, k, full_barrier(stage));
     }
@@ -237,7 +242,6 @@ DEVICE void promoting_main_loop(Ring *ring, u32 steps, Window window, int team, 
         promote_stage(sums, ring->stage, warp);
         ring_advance(ring);
     }
-    pass_turn(team);
 }
 
 // Every consumer warp runs this, and `consumer` is its index among them. A turn is one Work of the
@@ -278,10 +282,14 @@ DEVICE void consume(const Params *p, int consumer) {
             continue;
         }
         const Window window = group_window(at, &work);
-        if (PROMOTE)
+        if (PACKED)
+            unpacking_main_loop(p, &ring, steps, at, warp, sums);
+        else if (PROMOTE)
             promoting_main_loop(&ring, steps, window, team, warp, sums);
         else
             main_loop(&ring, steps, window, team, warp / INTERLEAVED_WARPS * BANDS, sums);
+        if (PACKED || PROMOTE)
+            pass_turn(team);
         exchange_sums(p, &work, at, cluster_rank(), warp, sums);
         if (finishes)
             epilogue_run(p, &epilogue, &vectors, at, sums, BANDS, SLABS_ACROSS);
@@ -313,7 +321,7 @@ DEVICE void set_up(const Params *p, int warp) {
         fence_barrier_init();
     }
     if (warp == CONSUMER_WARPS && elect_one()) {
-        if (!GATHERS_A)
+        if (!GATHERS_A && !PACKED)
             prefetch_maps(&p->factor_maps[0],
                           !A_MN_MAJOR && (RAGGED == RAGGED_M || p->m % (TILE_M / CLUSTER_N) != 0));
         if (!GATHERS_B)

@@ -15,6 +15,7 @@
 #define TW_DEVICE_LOOPS_PORTABLE_H
 
 #include "device/epilogue/epilogue.h"
+#include "device/loops/brick_tile.h"
 #include "device/loops/gather_tile.h"
 #include "device/loops/relay.h"
 #include "device/loops/scale_slices.h"
@@ -30,9 +31,10 @@ enum {
     // A step's copies are started a few at a time, between the slices. With only two stages the
     // very next step needs them, so they all start at once.
     COPY_PARTS = STAGES > 2 ? SLICES - 1 : 1,
-    // A gathered factor is all copied when its step starts, as one of unknown alignment is.
+    // A gathered or packed factor is all copied when its step starts, as one of unknown alignment
+    // is.
     A_COPY_ALIGN = GATHERS_A ? 0 : A_ALIGN,
-    B_COPY_ALIGN = GATHERS_B ? 0 : B_ALIGN
+    B_COPY_ALIGN = GATHERS_B || PACKED ? 0 : B_ALIGN
 };
 
 // A stage holds a tile of A, then one of each B. It is known by its address.
@@ -67,7 +69,7 @@ typedef struct {
     int k_left; // The elements from this step's first to the end of K.
     const char *a;
     const char *b[ACC_SETS];
-    Place at; // Only a gather needs it, to find its indices.
+    Place at; // Only a gather or an unpacking needs it.
 } Feed;
 
 // Past the last work there are no rows or columns, so copies read nothing.
@@ -113,9 +115,13 @@ DEVICE void start_step(const Params *p, const Feed *feed, Relay *relays) {
         gather_tile(p, staged_b(feed->stage, 0), b_source(p, feed, 0), feed->at, B_ALIGN,
                     feed->thread);
     UNROLL
-    for (int set = GATHERS_B; set < ACC_SETS; set++)
-        start_copy(relays + 1 + set, staged_b(feed->stage, set), b_source(p, feed, set), B_ALIGN,
-                   feed->thread);
+    for (int set = GATHERS_B; set < ACC_SETS; set++) {
+        const Tile to = staged_b(feed->stage, set);
+        if (PACKED)
+            unpack_tile(p, to, set, feed->at, p->k - feed->k_left, feed->thread);
+        else
+            start_copy(relays + 1 + set, to, b_source(p, feed, set), B_ALIGN, feed->thread);
+    }
 }
 
 DEVICE void copy_step_part(const Params *p, const Feed *feed, u32 part, u32 parts) {
@@ -234,6 +240,8 @@ DEVICE void main_loop(const Params *p, Feed *feed, u32 *stage, const Work *work,
         if (feed->steps == 0)
             feed_next_work(p, feed);
     } while (steps > 0);
+    if (PACKED)
+        drop_columns(p, at, sums);
     // A vector store needs its values in consecutive registers, which would fix each sum's register
     // bank, perhaps to that of its factors (see micro/fma.h). Adding 0 makes a copy that the stores
     // can use, and leaves the compiler free to place the sums.

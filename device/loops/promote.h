@@ -28,8 +28,8 @@ enum {
 
 DEVICE u32 scale_address(u32 stage, int run, int factor, int index) {
     const int first = (factor == 0 ? ACC_SETS : factor - 1) * COLUMN_SCALES;
-    return shared_base() + SCALES_OFFSET + stage * STAGE_SCALES_BYTES +
-           (u32)(run * (STAGE_SCALES_BYTES / RUNS) + (first + index) * WORD_BYTES);
+    return shared_base() + EXTRAS_OFFSET + stage * STAGE_EXTRAS_BYTES +
+           (u32)(run * (STAGE_EXTRAS_BYTES / RUNS) + (first + index) * WORD_BYTES);
 }
 
 // ---- The producer's side ----

@@ -139,6 +139,21 @@ DEVICE void tma_multicast(u32 to, const TensorMap *map, int inner, int outer, co
                      : "memory");
 }
 
+// These two are like tma_prefetch and tma_load, but for contiguous bytes, which need no map. Both
+// addresses and the count are multiples of 16.
+DEVICE void tma_prefetch_bytes(const char *from, u32 bytes, u64 policy) {
+    asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(from),
+                 "r"(bytes), "l"(policy)
+                 : "memory");
+}
+
+DEVICE void tma_load_bytes(u32 to, const char *from, u32 bytes, u32 barrier, u64 policy) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+                 " [%0], [%1], %2, [%3], %4;" ::"r"(to),
+                 "l"(from), "r"(bytes), "r"(barrier), "l"(policy)
+                 : "memory");
+}
+
 DEVICE void tma_store(const TensorMap *map, int inner, int outer, const int *batch, u32 from,
                       u64 policy) {
     if (batch)
@@ -201,6 +216,13 @@ DEVICE void wgmma_fence(void) {
 // MMA_N, A_DTYPE, B_DTYPE (F32 is read as TF32), A_MN_MAJOR and B_MN_MAJOR.
 #define wgmma(acc, a, b, accumulate) \
     asm volatile(WGMMA_INSTRUCTION : WGMMA_ACCUMULATORS(acc) : "l"(a), "l"(b), "r"(accumulate))
+
+// The same, but each lane gives its part of A as four registers, laid out as for mma.sync. They too
+// must be left alone until the product has ended, which the compiler sees to.
+#define wgmma_from_registers(acc, a, b, accumulate) \
+    asm volatile(WGMMA_FROM_REGISTERS               \
+                 : WGMMA_ACCUMULATORS(acc)          \
+                 : "r"((a)[0]), "r"((a)[1]), "r"((a)[2]), "r"((a)[3]), "l"(b), "r"(accumulate))
 
 // A tile's first wgmma overwrites the sums, so they need no clearing. But if they have no value,
 // CUDA 12's assembler, ptxas, makes every wgmma wait for the one before it.

@@ -42,6 +42,16 @@ DEVICE u32 pack_f16(float low, float high) {
     return pair;
 }
 
+// Two copies of x in an f16 or bf16 pair. It saturates, infinity too, and keeps NaN.
+DEVICE u32 saturated_pair(float x, int dtype) {
+    u32 pair;
+    if (dtype == F16)
+        asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %1;" : "=r"(pair) : "f"(x));
+    else
+        asm("cvt.rn.satfinite.bf16x2.f32 %0, %1, %1;" : "=r"(pair) : "f"(x));
+    return pair;
+}
+
 DEVICE float f16_value(u32 bits) {
     float x;
     asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"((unsigned short)bits));
@@ -89,6 +99,26 @@ DEVICE u32 tf32_bits(u32 bits) {
 
 DEVICE float f32_fma(float a, float b, float c) {
     return __fmaf_rn(a, b, c);
+}
+
+// These two work on both halves of a pair of f16s or bf16s, and keep subnormals.
+DEVICE u32 pair_fma(u32 a, u32 b, u32 c, int dtype) {
+    u32 pair;
+    if (dtype == F16)
+        asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+    else
+        asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+    return pair;
+}
+
+DEVICE u32 pair_product(u32 a, u32 b, int dtype) {
+    return pair_fma(a, b, 0x80008000, dtype); // Adding -0 changes no value.
+}
+
+// Returns (x & mask) | bits. Given two constants, the compiler would take two instructions.
+DEVICE u32 mask_and_set(u32 x, u32 mask, u32 bits) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(x) : "r"(mask), "r"(bits));
+    return x;
 }
 
 DEVICE float f32_abs(float x) {

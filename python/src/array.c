@@ -28,13 +28,19 @@ static PyObject *dtype_name;
 static PyObject *requires_grad_name;
 static PyObject *dual_level_name;
 static PyObject *no_dual_level;
+static PyObject *data_name;
+static PyObject *coding_name;
+static PyObject *shape_name;
 
 bool array_init(void) {
     dtype_name = PyUnicode_InternFromString("dtype");
     requires_grad_name = PyUnicode_InternFromString("requires_grad");
     dual_level_name = PyUnicode_InternFromString("_current_level");
     no_dual_level = PyLong_FromLong(-1);
-    return dtype_name && requires_grad_name && dual_level_name && no_dual_level;
+    data_name = PyUnicode_InternFromString("data");
+    coding_name = PyUnicode_InternFromString("coding");
+    shape_name = PyUnicode_InternFromString("shape");
+    return !PyErr_Occurred();
 }
 
 // Gives the tensor its rank, and returns room for its shape followed by its strides.
@@ -280,6 +286,50 @@ static bool read_torch(Array *array, Extents *extents) {
     return copy_extents(array, tensor->rank, tensor->shape, tensor->strides, extents);
 }
 
+// ---- tilewright.Packed ----
+
+// Gives the tensor of bytes the dtype and the shape of the weights that they hold.
+static bool describe_packed(Array *array, PyObject *packed, Extents *extents) {
+    tw_tensor *tensor = &array->tensor;
+    const bool is_dense = tensor->rank == 1 && tensor->dtype == TW_U8 &&
+                          (!tensor->strides || tensor->strides[0] == 1 || tensor->shape[0] <= 1);
+    const int64_t bytes = is_dense ? tensor->shape[0] : -1;
+    PyObject *coding = PyObject_GetAttr(packed, coding_name);
+    PyObject *shape = coding ? PyObject_GetAttr(packed, shape_name) : NULL;
+    int64_t *room = shape ? reserve(array, PyTuple_Size(shape), extents) : NULL;
+    for (int i = 0; room && i < tensor->rank && !PyErr_Occurred(); i++)
+        room[i] = PyLong_AsLongLong(PyTuple_GetItem(shape, i));
+    tensor->dtype = PyErr_Occurred() ? 0 : (tw_dtype)PyLong_AsLong(coding);
+    tensor->strides = NULL;
+    Py_XDECREF(coding);
+    Py_XDECREF(shape);
+    if (PyErr_Occurred() || (int64_t)tw_packed_size(tensor) != bytes)
+        return raise_error(TW_ERROR_VALUE, "'%s' is not a packed weight as tilewright.pack made it",
+                           array->name);
+    return true;
+}
+
+// The array becomes the packed weight's bytes, which that keeps alive.
+static bool read_packed(Array *array, void *stream, Extents *extents) {
+    PyObject *packed = array->object;
+    PyObject *data = PyObject_GetAttr(packed, data_name);
+    const Library *library = data ? library_of(data) : NULL;
+    if (library && library->kind == LIBRARY_PACKED)
+        raise_error(TW_ERROR_TYPE, "'%s' must hold an array of bytes", array->name);
+    if (PyErr_Occurred()) {
+        Py_XDECREF(data);
+        return false;
+    }
+    array->object = data;
+    array->library = library;
+    const bool ok = array_read(array, stream, extents) && describe_packed(array, packed, extents);
+    if (array->keeper)
+        Py_DECREF(data);
+    else
+        array->keeper = data;
+    return ok;
+}
+
 bool array_read(Array *array, void *stream, Extents *extents) {
     array->keeper = NULL;
     switch (array->library->kind) {
@@ -289,6 +339,8 @@ bool array_read(Array *array, void *stream, Extents *extents) {
         return read_numpy(array, extents);
     case LIBRARY_OTHER:
         return read_exported(array, array->object, stream, extents);
+    case LIBRARY_PACKED:
+        return read_packed(array, stream, extents);
     default:
         return raise_error(TW_ERROR_TYPE,
                            "'%s' must be a NumPy, PyTorch, CuPy or DLPack array, not %R",

@@ -21,7 +21,7 @@ static PyObject *put(PyObject *tuple, int position, PyObject *item) {
     return NULL;
 }
 
-static PyObject *shape_tuple(const tw_tensor *tensor) {
+PyObject *shape_tuple(const tw_tensor *tensor) {
     PyObject *tuple = PyTuple_New(tensor->rank);
     for (int i = 0; tuple && i < tensor->rank; i++)
         tuple = put(tuple, i, PyLong_FromLongLong(tensor->shape[i]));

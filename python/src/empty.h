@@ -8,4 +8,6 @@
 // has a quick way to tell that and is sure to give what is wanted. Otherwise it is NULL.
 PyObject *empty_array(const Library *library, PyObject *like, const tw_tensor *wanted, void **data);
 
+PyObject *shape_tuple(const tw_tensor *tensor);
+
 #endif

@@ -6,7 +6,13 @@
 #include "dlpack.h"
 #include "errors.h"
 
-typedef enum { LIBRARY_NONE, LIBRARY_NUMPY, LIBRARY_TORCH, LIBRARY_OTHER } LibraryKind;
+typedef enum {
+    LIBRARY_NONE,
+    LIBRARY_NUMPY,
+    LIBRARY_TORCH,
+    LIBRARY_OTHER,
+    LIBRARY_PACKED
+} LibraryKind;
 
 // A tilewright._arrays.Library, unpacked. The fields are documented there; None becomes NULL.
 typedef struct {

@@ -2,6 +2,7 @@
 #include "arguments.h"
 #include "kernels.h"
 #include "names.h"
+#include "pack.h"
 #include "tune.h"
 
 static PyObject *run(Request *request) {
@@ -74,7 +75,8 @@ static const char MATMUL_DOC[] =
     "offsets holds the ends of groups, of a's rows if b is (G, K, N), and of K if b is (K, N). Row "
     "i\n"
     "reads a[rows[i]], and goes to out[out_rows[i]].\n\n"
-    "a_scale and b_scale multiply blocks of a and b, whose sides a_block and b_block may state.\n\n"
+    "a_scale and b_scale multiply blocks of a and b, whose sides a_block and b_block may state.\n"
+    "b may also be quantised weights from tilewright.pack.\n\n"
     "The other options are out, out_dtype, precision, schedule, batch_invariant,\n"
     "fast_accum, workspace_limit, max_sms, max_kernels, align and threads.";
 
@@ -103,6 +105,8 @@ static PyMethodDef functions[] = {
     {"compile", (PyCFunction)(void (*)(void))core_compile, VECTOR_CALL, COMPILE_DOC},
     {"explain", (PyCFunction)(void (*)(void))core_explain, VECTOR_CALL, EXPLAIN_DOC},
     {"tune", (PyCFunction)(void (*)(void))core_tune, VECTOR_CALL, TUNE_DOC},
+    {"pack", core_pack, METH_VARARGS, NULL},
+    {"unpack", core_unpack, METH_VARARGS, NULL},
     {"stats", core_stats, METH_NOARGS,
      "stats()\n--\n\nCounts of compiles, cache_hits and launches since the process began."},
     {NULL, NULL, 0, NULL},

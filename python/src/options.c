@@ -151,7 +151,7 @@ static bool read_counts(PyObject *value, const char *name, int64_t *first, int64
     return ok;
 }
 
-static bool read_block(PyObject *value, const char *name, int64_t *sides) {
+bool read_block(PyObject *value, const char *name, int64_t *sides) {
     if (!is_pair(value))
         return raise_error(TW_ERROR_TYPE, "'%s' must be a pair such as (128, 128), not %R", name,
                            value);

@@ -33,4 +33,7 @@ bool options_set(Options *options, Verb verb, PyObject *keyword, PyObject *value
 // Reads a str that a C string can hold.
 bool read_text(PyObject *value, const char *name, const char **text);
 
+// Reads the two sides of a block.
+bool read_block(PyObject *value, const char *name, int64_t *sides);
+
 #endif

@@ -14,6 +14,7 @@ from tilewright._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
+from tilewright._packed import Packed, pack
 
 __all__ = [
     "ArgumentTypeError",
@@ -24,11 +25,13 @@ __all__ = [
     "Kernels",
     "MissingDependencyError",
     "OutOfMemoryError",
+    "Packed",
     "UnsupportedError",
     "__version__",
     "compile",
     "explain",
     "matmul",
+    "pack",
     "stats",
     "tune",
 ]

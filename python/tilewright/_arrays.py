@@ -30,6 +30,7 @@ class Kind(IntEnum):
     NUMPY = 1
     TORCH = 2
     OTHER = 3
+    PACKED = 4
 
 
 class Description(NamedTuple):
@@ -221,6 +222,8 @@ def library_of(array_type: type) -> Library:
     """Return the library of a type of array, or one of Kind.NONE for any other type."""
     if array_type is Example:
         return Library(Kind.OTHER, lambda example, _stream: example.description)
+    if _derives_from(array_type, "tilewright._packed", "Packed"):
+        return Library(Kind.PACKED)
     if _derives_from(array_type, "torch", "Tensor"):
         return _torch_library(sys.modules["torch"], array_type)
     if _derives_from(array_type, "numpy.ma", "MaskedArray"):

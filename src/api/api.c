@@ -6,6 +6,7 @@
 #include "engine/epilogues.h"
 #include "engine/stats.h"
 #include "export/export.h"
+#include "problem/packed.h"
 #include "tune/tune.h"
 
 #include <stdlib.h>
@@ -82,6 +83,28 @@ tw_status tw_matmul(const tw_call *call, const tw_options *options, tw_error *er
     TRY(read_call(call, &full_call, error));
     TRY(read_options(options, &full_options, error));
     return engine_matmul(&full_call, &full_options, error);
+}
+
+tw_status tw_pack(const tw_weights *weights, tw_tensor *packed, tw_error *error) {
+    tw_weights full_weights;
+    TRY(require(weights, "weights", error));
+    TRY(require(packed, "packed", error));
+    TRY(read_struct("weights", weights, &full_weights, sizeof full_weights, error));
+    return engine_pack(&full_weights, packed, error);
+}
+
+size_t tw_packed_size(const tw_tensor *packed) {
+    PackedBytes bytes;
+    if (!packed || packed_as_bytes(packed, "packed", &bytes, NULL) != TW_OK)
+        return 0;
+    return bytes.extent.end - bytes.extent.start;
+}
+
+tw_status tw_unpack(const tw_tensor *packed, int32_t part, const tw_tensor *out, void *stream,
+                    tw_error *error) {
+    TRY(require(packed, "packed", error));
+    TRY(require(out, "out", error));
+    return engine_unpack(packed, part, out, stream, error);
 }
 
 tw_status tw_compile(const tw_call *example, const tw_options *options, tw_kernels **kernels,

@@ -2,6 +2,7 @@
 // L2, then strips of rows. The epilogue takes each strip as soon as its last slice is added.
 #include "cpu/block.h"
 
+#include "cpu/bricks.h"
 #include "cpu/indices.h"
 #include "cpu/scales.h"
 
@@ -14,6 +15,7 @@ enum { PACKING_ROWS = 8 };
 // Whole cache lines, and an odd number of them so that rows do not crowd into a few cache sets.
 static int64_t row_length(const Plan *plan, int64_t count) {
     int64_t size = real_size(plan);
+    count = plan->coding ? round_up(count, BRICK_K) : count;
     int64_t lines = ceil_div(count * size, CACHE_LINE) | 1;
     return lines * CACHE_LINE >> __builtin_ctzll((uint64_t)size); // dividing would be slow
 }
@@ -35,9 +37,11 @@ void worker_place(Worker *worker, const Plan *plan, Arena *arena) {
     worker->plan = plan;
     worker->a = (Packed){0};
     worker->b = (Packed){0};
+    const int64_t a_rows = max64(plan->block_rows, plan->coding ? MOST_BRICK_ROWS : 0);
     if (plan->a.packed)
-        worker->a.data =
-            arena_take(arena, plan->block_rows * row_length(plan, plan->block_k), size);
+        worker->a.data = arena_take(arena, a_rows * row_length(plan, plan->block_k), size);
+    if (plan->coding && plan->b.packed)
+        worker->spare = arena_take(arena, panel_width(plan) * BRICK_K, size);
     if (plan->b.packed)
         worker->b.data = arena_take(arena, packed_b_count(plan), size);
     worker->keeps_sums = plan->direct || call->k > plan->block_k || call->b_count > 1;
@@ -134,6 +138,18 @@ static ALWAYS_INLINE void take_b(Worker *worker, Matrix source, Product *product
     }
 }
 
+// The kernel for a few rows reads the bricks where they lie.
+static void take_bricks(Worker *worker, const Bricks *bricks, Product *product) {
+    const int64_t width = panel_width(worker->plan);
+    product->b = worker->b.data;
+    product->b_dtype = TW_F32;
+    product->b_panel = width * product->depth;
+    product->b_step = width;
+    if (worker->b.data)
+        bricks_make_panels(worker->plan, (float *)worker->b.data, width, *bricks, product,
+                           worker->spare);
+}
+
 static Matrix strip_sums(const Worker *worker, int set, const Block *strip) {
     if (!worker->keeps_sums)
         return worker->sums[set];
@@ -141,13 +157,16 @@ static Matrix strip_sums(const Worker *worker, int set, const Block *strip) {
 }
 
 // s8 goes through the f32 kernel, in slices so short that their sums are exact.
-static ALWAYS_INLINE void multiply(const Worker *worker, Product *product, Matrix sums, bool add) {
+static ALWAYS_INLINE void multiply(const Worker *worker, Product *product, const Bricks *bricks,
+                                   Matrix sums, bool add) {
     const Plan *plan = worker->plan;
     const Kernels *kernels = plan->kernels;
     product->c = plan->integers ? worker->slice : sums.data;
     product->c_row = sums.row;
     product->add = add && !plan->integers;
-    if (plan->narrow_row)
+    if (plan->coding && plan->along_k)
+        kernels->multiply_bricks(product, bricks);
+    else if (plan->narrow_row)
         kernels->multiply_narrow_row(product);
     else
         (plan->along_k ? kernels->multiply_along_k : kernels->multiply)(product);
@@ -212,7 +231,7 @@ static void gather_a(Worker *worker, const Block *block, int set, int64_t k, Pro
     product->a = worker->a.data;
     product->a_row = row_length(plan, product->depth);
     product->a_step = 1;
-    for (int64_t i = 0; i < block->rows && set == 0; i++) {
+    for (int64_t i = 0; i < block->rows && (set == 0 || plan->coding); i++) {
         const int64_t index = index_at(indices, i);
         const Matrix row = factor_from(plan, &plan->a, 0, block->entry, index, k);
         float *to = (float *)(worker->a.data + i * product->a_row * real_size(plan));
@@ -234,8 +253,12 @@ static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
         .c_streams = plan->c_streams,
         .upcoming = &upcoming,
     };
-    bool finishes = !plan->direct && k + product.depth == call->k && set == call->b_count - 1;
-    Matrix b = factor_from(plan, &plan->b, set, block->entry, block->col, k);
+    const bool is_last = k + product.depth == call->k;
+    const bool finishes = !plan->direct && is_last && set == call->b_count - 1;
+    Bricks bricks = {0};
+    Matrix b = {0};
+    if (!plan->coding)
+        b = factor_from(plan, &plan->b, set, block->entry, block->col, k);
     if (plan->rows)
         gather_a(worker, block, set, k, &product);
     else
@@ -247,14 +270,23 @@ static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
                     .depth = product.depth};
     if (plan->a.scales[set] && !plan->rows)
         scale_packed(plan, &worker->a, plan->a.scales[set], part, 0);
+    if (plan->coding) {
+        bricks_arrange_a(plan, &product);
+        worker->a.source.data = NULL;
+    }
     const Matrix a = {(char *)product.a, product.a_row, product.a_step, plan->kernels->real};
 
     Block strip = {.entry = block->entry};
     for (strip.col = 0; strip.col < block->cols; strip.col += plan->l2_cols) {
         strip.cols = min64(plan->l2_cols, block->cols - strip.col);
         product.cols = strip.cols;
-        take_b(worker, matrix_from(b, strip.col, 0), &product);
         part.row = block->col + strip.col;
+        if (plan->coding) {
+            bricks = bricks_from(plan, set, block->entry, part.row, k);
+            take_bricks(worker, &bricks, &product);
+        } else {
+            take_b(worker, matrix_from(b, strip.col, 0), &product);
+        }
         part.rows = strip.cols;
         if (plan->b.scales[set])
             scale_packed(plan, &worker->b, plan->b.scales[set], part,
@@ -265,7 +297,9 @@ static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
             strip.rows = min64(plan->strip_rows, block->rows - strip.row);
             product.rows = strip.rows;
             product.a = matrix_from(a, strip.row, 0).data;
-            multiply(worker, &product, strip_sums(worker, set, &strip), k > 0);
+            multiply(worker, &product, &bricks, strip_sums(worker, set, &strip), k > 0);
+            if (plan->coding && is_last)
+                bricks_drop_columns(&bricks, &product);
             if (finishes) {
                 Matrix sums[2] = {strip_sums(worker, 0, &strip), strip_sums(worker, set, &strip)};
                 epilogue_run(&worker->epilogue, &strip, sums);
@@ -320,7 +354,7 @@ void worker_run_whole(Worker *worker, int64_t entry, int64_t end) {
             take_b(worker, moved(b, i * b_step), &product);
             if (plan->prefetches_entries && i + 1 < count)
                 upcoming = upcoming_rows(moved(b, (i + 1) * b_step), product.cols, product.depth);
-            multiply(worker, &product, moved(c, i * c_step), false);
+            multiply(worker, &product, NULL, moved(c, i * c_step), false);
         }
         entry += count;
     }

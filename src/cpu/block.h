@@ -20,6 +20,7 @@ typedef struct {
     Matrix sums[2];
     bool keeps_sums; // `sums` cover the whole block, and not just one strip
     char *slice;     // for s8: one strip's sums over one slice of k, in f32
+    float *spare;    // for packed weights: where a panel's brick is unpacked
     Epilogue epilogue;
 } Worker;
 

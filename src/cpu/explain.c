@@ -2,6 +2,7 @@
 #include "cpu/block.h"
 #include "cpu/cpu.h"
 #include "cpu/groups.h"
+#include "problem/packed.h"
 
 #include <inttypes.h>
 
@@ -34,6 +35,11 @@ static void explain_text(const Plan *plan, Text *text) {
         text_printf(text, "kernel: %dx%d register tile", TILE_ROWS, plan->kernels->tile_cols);
     text_printf(text, " in %s%s\n", DTYPES[plan->kernels->real].name,
                 plan->transposed ? ", on the transposed product" : "");
+    if (plan->coding) {
+        text_add(text, "weights: ");
+        coding_describe(coding_from(plan->coding), text);
+        text_add(text, "\n");
+    }
     text_printf(text, "packing: %s\n",
                 plan->transposed ? PACKING[plan->b.packed][plan->a.packed]
                                  : PACKING[plan->a.packed][plan->b.packed]);

@@ -50,6 +50,36 @@ typedef struct {
     Upcoming *upcoming; // what the kernel should use up by prefetching as it goes; not NULL
 } Product;
 
+// Part of a packed weight, from a column and from the start of a brick on. Its kernels take each
+// brick's elements in the order in which vectors find them, which brick_order gives. A's elements
+// must be put in that order too.
+typedef struct {
+    Coding coding;
+    const char *data; // the first course of the whole matrix
+    int64_t course;   // the bytes from one course to the next
+    int64_t col;
+    int64_t k;
+} Bricks;
+
+enum { SHEET_WORDS = SHEET_PITCH / 4, MOST_BRICK_ROWS = 4 };
+
+// The element of K that comes at this place. A vector has one field of each of a sheet's words.
+static inline int brick_order(Coding c, int place) {
+    const int fields = 2 * word_pairs(c);
+    const int word = place / SHEET_WORDS / fields * 4 + place % 4;
+    return field_k(c, place % SHEET_WORDS / 4, word, place / SHEET_WORDS % fields);
+}
+
+static inline int column_exponent(const Bricks *bricks, int64_t col) {
+    return ((const short *)(bricks->data + col / BRICK_N * bricks->course))[col % BRICK_N];
+}
+
+// A column whose weights are near the ends of f32's range is unpacked 2^lift times too large.
+static inline int column_lift(const Bricks *bricks, int64_t col) {
+    const int exponent = column_exponent(bricks, col);
+    return greater(smaller(greater(exponent, -64), 64) - exponent, -126);
+}
+
 // A node's Reals over a chunk, in rows of whole vectors. If it is the same down a column, `row` is
 // 0. If it is the same along a row, `col` is 0 and not 1, and one vector holds copies of it.
 typedef struct {
@@ -71,6 +101,11 @@ typedef struct {
     void (*multiply_along_k)(const Product *product);
     // And for one row of at most `lanes` columns, with each element summed in several chains.
     void (*multiply_narrow_row)(const Product *product);
+
+    // For f32 alone. The first is multiply_along_k for up to MOST_BRICK_ROWS rows, with B in
+    // bricks. The second makes rows of B from them. Depths are whole bricks.
+    void (*multiply_bricks)(const Product *product, const Bricks *b);
+    void (*unpack)(float *to, int64_t to_row, const Bricks *from, int64_t cols, int64_t depth);
 
     // Convert between a tensor and rows of Reals that are padded to whole vectors.
     void (*load)(void *to, int64_t to_row, const Matrix *from, int64_t rows, int64_t cols);

@@ -51,6 +51,11 @@ static void choose_packing(Plan *plan, const Machine *machine) {
         b->packed =
             !factor_is_across_k(b) || (a->count > FEW_ROWS && !factor_is_compact(plan, b, machine));
     }
+    if (plan->coding) {
+        a->packed = true;
+        b->packed = !plan->along_k;
+        return;
+    }
     a->packed |= a->dtype != plan->kernels->real || plan->rows || a->scales[0];
     b->packed |= (b->dtype != plan->kernels->real && !widens_b(plan)) || b->scales[0];
 }
@@ -163,8 +168,9 @@ static double try_method(Plan *plan, const Machine *machine, bool transposed, bo
 // reduction follows the order of the rows. So `invariant` rules those out.
 double method_choose(Plan *plan, const Machine *machine) {
     const Call *call = &plan->problem->call;
-    double least = try_method(plan, machine, false, false);
-    if (least * (double)plan->batches < PLANNING_CYCLES)
+    const bool uses_bricks = plan->coding && call->m <= MOST_BRICK_ROWS && !plan->invariant;
+    double least = try_method(plan, machine, false, uses_bricks);
+    if (least * (double)plan->batches < PLANNING_CYCLES || plan->coding)
         return least;
     Plan trial = *plan;
     for (int method = 1; method < 4; method++) {

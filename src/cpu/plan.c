@@ -33,6 +33,8 @@ static int64_t even_part(int64_t size, int64_t most, int64_t unit) {
 
 // Whether B is read so few times, and from so far, that how it is fetched sets the speed.
 static bool b_is_bottleneck(const Plan *plan, const Machine *machine) {
+    if (plan->coding)
+        return false;
     const int64_t size = plan->b.packed ? real_size(plan) : dtype_size(plan->b.dtype);
     double bytes = (double)plan->b.count * (double)plan->problem->call.k * (double)size;
     if (plan->along_k)
@@ -51,7 +53,8 @@ static void size_slices(Plan *plan, const Machine *machine) {
     double output_bytes = (double)plan->a.count * (double)plan->b.count * (double)size;
     plan->c_streams = plan->direct && plan->problem->call.k <= SHALLOW_DEPTH &&
                       output_bytes > (double)machine->l2_bytes;
-    plan->prefetches_b = !plan->along_k && plan->b.packed && plan->a.count <= MOST_PREFETCHING_ROWS;
+    plan->prefetches_b =
+        !plan->along_k && plan->b.packed && !plan->coding && plan->a.count <= MOST_PREFETCHING_ROWS;
 
     int64_t depth = machine->l1_bytes / size / 2 / TILE_ROWS;
     if (plan->along_k)
@@ -63,6 +66,8 @@ static void size_slices(Plan *plan, const Machine *machine) {
     if (plan->integers)
         depth = min64(depth, MOST_EXACT_DEPTH);
     plan->block_k = even_part(max64(plan->problem->call.k, 1), depth, CACHE_LINE / size);
+    if (plan->coding)
+        plan->block_k = round_up(plan->block_k, BRICK_K);
 }
 
 // A group of B's columns takes half of L2, or shares that with the next group.
@@ -147,8 +152,9 @@ static void size_chunks(Plan *plan) {
 }
 
 static void find_whole_entries(Plan *plan, const Machine *machine) {
-    plan->whole_entries = plan->direct && !plan->rows && !call_is_scaled(&plan->problem->call) &&
-                          plan->batches > 1 && plan_tasks(plan) == plan->batches &&
+    plan->whole_entries = plan->direct && !plan->rows && !plan->coding &&
+                          !call_is_scaled(&plan->problem->call) && plan->batches > 1 &&
+                          plan_tasks(plan) == plan->batches &&
                           plan->block_k == plan->problem->call.k && plan->l2_cols >= plan->b.count;
     double bytes = (double)(plan->block_k * plan->block_cols * dtype_size(plan->b.dtype));
     plan->prefetches_entries = bytes >= LEAST_PREFETCHED_ENTRY &&
@@ -157,15 +163,15 @@ static void find_whole_entries(Plan *plan, const Machine *machine) {
 
 // Whether the register kernel would spend its time waiting on a few long chains.
 static bool is_narrow_row(const Plan *plan) {
-    return !plan->invariant && !plan->along_k && plan->a.count == 1 &&
+    return !plan->invariant && !plan->along_k && !plan->coding && plan->a.count == 1 &&
            plan->b.count <= plan->kernels->lanes && plan->problem->call.k > SHALLOW_DEPTH;
 }
 
 // Too little work for a second thread, and too little memory for any cache to notice.
 static bool is_tiny(const Plan *plan, double cycles) {
     const Call *call = &plan->problem->call;
-    return cycles < 2 * THREAD_CYCLES && plan->direct && plan->batches == 1 && call->k > 0 &&
-           call->k <= TINY_SIZE && call->m <= TINY_SIZE && call->n <= TINY_SIZE;
+    return cycles < 2 * THREAD_CYCLES && plan->direct && !plan->coding && plan->batches == 1 &&
+           call->k > 0 && call->k <= TINY_SIZE && call->m <= TINY_SIZE && call->n <= TINY_SIZE;
 }
 
 // Sizing the blocks would take as long as the product does.
@@ -187,6 +193,7 @@ tw_status cpu_plan(const Problem *problem, const Program *program, const tw_opti
         .kernels = program->arithmetic == TW_F64 ? machine->isa->f64 : machine->isa->f32,
         .integers = DTYPES[call_factor(&problem->call, 0)->info.dtype].accumulator == TW_S32,
         .identity = expr_is_identity(program),
+        .coding = call_coding(&problem->call),
         .rows = call_extra(&problem->call, TENSOR_ROWS),
         .out_rows = call_extra(&problem->call, TENSOR_OUT_ROWS),
         .invariant = options->batch_invariant,

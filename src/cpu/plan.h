@@ -23,6 +23,7 @@ typedef struct {
     bool integers;  // sums are s32
     bool identity;  // the only output is the product itself
     bool reduces;
+    int coding;           // B's, if it is a packed weight
     const View *rows;     // the indices that gather A as it is packed, or NULL
     const View *out_rows; // those that scatter the main result as it is stored, or NULL
 

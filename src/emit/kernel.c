@@ -4,6 +4,7 @@
 #include "emit/epilogue.h"
 #include "emit/families.h"
 #include "emit/ports.h"
+#include "problem/packed.h"
 
 void emit_name(const Blueprint *b, const Program *program, Text *name) {
     const Variant *v = &b->variant;
@@ -12,6 +13,8 @@ void emit_name(const Blueprint *b, const Program *program, Text *name) {
                 v->b_mn_major ? 'n' : 't', v->tile_m, variant_columns(v), v->step_k);
     if (variant_cluster(v) > 1)
         text_printf(name, "_cluster%dx%d", v->cluster_m, v->cluster_n);
+    if (v->coding)
+        text_printf(name, "_%s", CODE_FORMAT_NAMES[coding_from(v->coding).format]);
     text_add(name, v->scale_k > 0 ? "_scaled" : "");
     text_add(name, v->ragged == RAGGED_K ? "_grouped_k" : v->ragged ? "_grouped" : "");
     text_add(name, v->extra_ports[TENSOR_ROWS] ? "_gather" : "");
@@ -42,6 +45,18 @@ static void emit_types(const Blueprint *b, const Program *program, Text *source)
     emit_dtype_constant("REAL_DTYPE", program->arithmetic, source);
     emit_constant("PRECISE", b->precise, source);
     emit_constant("RAW_SUMS", b->raw_sums, source);
+}
+
+static void emit_coding(const Variant *v, Text *source) {
+    const Coding c = coding_from(v->coding);
+    emit_constant("PACKED", v->coding != 0, source);
+    text_add(source, "#define CODING {CODES_");
+    emit_capitals(CODE_FORMAT_NAMES[c.format], source);
+    for (int i = 0; i < 2; i++) {
+        text_add(source, ", ");
+        emit_dtype_code(i == 0 ? c.scale_dtype : c.zero_dtype, source);
+    }
+    text_printf(source, ", %d, %d, %d}\n", c.k_shift, c.n_shift, c.zero);
 }
 
 // A group's steps may start before it does. No run of K may lie across two blocks of scales, and
@@ -91,7 +106,7 @@ static void emit_shared(const Blueprint *b, Text *source) {
     emit_constant("STAGES_OFFSET", map->stages, source);
     emit_constant("A_BYTES", map->a, source);
     emit_constant("B_BYTES", map->b, source);
-    emit_constant("LAYER_BYTES", map->a + b->variant.sets * map->b, source);
+    emit_constant("LAYER_BYTES", map->a + side_factors(&b->variant, 1) * map->b, source);
     emit_constant("GROUPS_OFFSET", map->groups, source);
     emit_constant("SLOTS_OFFSET", map->slots, source);
     emit_constant("WARP_SLOTS_BYTES", map->warp_slots, source);
@@ -114,6 +129,7 @@ void emit_kernel(const Blueprint *b, const Program *program, Text *source) {
     text_add(source, "\n// ==== Generated: the constants that device/variant.h explains ====\n\n");
     emit_names(b, program, source);
     emit_types(b, program, source);
+    emit_coding(v, source);
     emit_geometry(b, source);
     emit_shared(b, source);
     emit_ports(v, source);

@@ -2,6 +2,7 @@
 #include "emit/report.h"
 
 #include "emit/emit.h"
+#include "problem/packed.h"
 #include "runtime/cost.h"
 
 #include <inttypes.h>
@@ -74,6 +75,10 @@ static void describe_side(int shift, char size, Text *text) {
 
 // Each line starts with its newline.
 static void describe_extras(const Call *call, Text *text) {
+    if (call_coding(call)) {
+        text_add(text, "\nweights     ");
+        coding_describe(coding_from(call_coding(call)), text);
+    }
     if (call_extra(call, TENSOR_ROWS))
         text_printf(text, "\ngather      from an A of %" PRId64 " rows", call->source_rows);
     if (call_extra(call, TENSOR_OUT_ROWS))

@@ -14,6 +14,10 @@ tw_status engine_workspace(const tw_kernels *kernels, const tw_call *call, size_
 tw_status engine_launch(const tw_kernels *kernels, const tw_call *call, tw_error *error);
 void engine_release(tw_kernels *kernels);
 
+tw_status engine_pack(const tw_weights *weights, tw_tensor *packed, tw_error *error);
+tw_status engine_unpack(const tw_tensor *packed, int part, const tw_tensor *out, void *stream,
+                        tw_error *error);
+
 tw_status engine_explain(const tw_call *call, const tw_options *options, tw_format format,
                          Text *text, tw_error *error);
 

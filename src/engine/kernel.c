@@ -1,6 +1,7 @@
 // Compiled kernels, in memory: builds each once, and loads it once into each context.
 #include "engine/kernel.h"
 
+#include "base/amalgam.h"
 #include "base/stack.h"
 #include "cache/cache.h"
 #include "cuda/nvrtc.h"
@@ -18,7 +19,7 @@ typedef struct Loaded {
 } Loaded;
 
 typedef struct {
-    const Epilogue *epilogue;
+    const Epilogue *epilogue; // NULL for the kernels that pack and unpack weights
     const char *arch;
     Blueprint blueprint;
 } Key;
@@ -38,6 +39,8 @@ static bool matches(const Entry *entry, const void *wanted) {
     return have->epilogue == key->epilogue && strcmp(have->arch, key->arch) == 0 &&
            memcmp(&have->blueprint, &key->blueprint, sizeof key->blueprint) == 0;
 }
+
+static const char *const PACKING_NAMES[KERNEL_COUNT] = {"tilewright_pack", "tilewright_unpack"};
 
 static Registry kernels = {.matches = matches};
 
@@ -87,8 +90,13 @@ static tw_status fill_order(void *context) {
     const Key *key = order->key;
     Text name = {0};
     Text source = {0};
-    emit_name(&key->blueprint, program_of(key), &name);
-    emit_kernel(&key->blueprint, program_of(key), &source);
+    if (key->epilogue) {
+        emit_name(&key->blueprint, program_of(key), &name);
+        emit_kernel(&key->blueprint, program_of(key), &source);
+    } else {
+        text_add(&name, PACKING_NAMES[0]);
+        amalgam_add(&(Amalgam){.text = &source}, "device/packed/pack_kernels.h");
+    }
     tw_status status = name.failed || source.failed ? FAIL_MEMORY(order->error) : TW_OK;
     if (status == TW_OK && order->format == TW_FORMAT_CUBIN)
         status = read_or_compile(key, &name, &source, order->binary, order->error);
@@ -118,7 +126,7 @@ tw_status kernel_text(const Blueprint *blueprint, const Epilogue *epilogue, cons
 
 static Kernel *find_or_add(const Key *key) {
     const uint64_t hash =
-        hash_bytes(&key->blueprint, sizeof key->blueprint, key->epilogue->entry.hash);
+        hash_bytes(&key->blueprint, sizeof key->blueprint, (uintptr_t)key->epilogue);
     Kernel *kernel = (Kernel *)registry_find(&kernels, hash, key);
     Kernel *made = kernel ? NULL : calloc(1, sizeof *made);
     if (!made)
@@ -135,7 +143,8 @@ static Kernel *find_or_add(const Key *key) {
 
 tw_status kernel_get(const Blueprint *blueprint, const Epilogue *epilogue, const char *arch,
                      Kernel **found, tw_error *error) {
-    TRY(epilogue_keep(epilogue, &epilogue, error));
+    if (epilogue)
+        TRY(epilogue_keep(epilogue, &epilogue, error));
     const Key key = {epilogue, arch, *blueprint};
     Kernel *kernel = find_or_add(&key);
     if (!kernel)
@@ -160,6 +169,11 @@ const Text *kernel_cubin(const Kernel *kernel) {
 }
 
 bool kernel_function_name(const Kernel *kernel, KernelRole role, Text *name, int *shared_bytes) {
+    if (!kernel->key.epilogue) {
+        if (PACKING_NAMES[role])
+            text_add(name, PACKING_NAMES[role]);
+        return PACKING_NAMES[role] != NULL;
+    }
     const Variant *v = kernel_variant(kernel);
     const struct {
         const char *suffix;

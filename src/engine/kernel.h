@@ -11,6 +11,7 @@
 typedef struct Kernel Kernel;
 
 // From memory, else from the disk cache, else from NVRTC. `arch` must last as long as the process.
+// With no epilogue and a blank blueprint, it has two functions: those that pack and unpack weights.
 tw_status kernel_get(const Blueprint *blueprint, const Epilogue *epilogue, const char *arch,
                      Kernel **found, tw_error *error);
 

@@ -35,7 +35,8 @@ MemoKey memo_key(uint64_t owner, const Problem *problem, uint64_t settings) {
         const TensorInfo info = view->info;
         const int64_t kind =
             info.role | info.dtype << 8 | info.row_shift << 16 | info.col_shift << 24;
-        *word++ = kind * VECTOR_BYTES + (int64_t)((uintptr_t)view->data % VECTOR_BYTES);
+        *word++ = (kind ^ (int64_t)(info.coding % CODING_MARK) << 32) * VECTOR_BYTES +
+                  (int64_t)((uintptr_t)view->data % VECTOR_BYTES);
         *word++ = view->row;
         *word++ = view->col;
         for (int i = 0; i < call->batch_rank; i++)

@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "base/setting.h"
 #include "cache/record.h"
+#include "problem/packed.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -18,8 +19,9 @@
 #define PLAIN_COLUMNS                                                                \
     "batch,m,n,k,dtype,out,layout,epilogue,out_layout,lda,ldb,ldd,shared,precision," \
     "batch_invariant,fast_accum,max_sms,workspace_limit"
-#define LATER_COLUMNS \
-    "groups,ragged,gather,scatter,a_block,b_block,a_scale,b_scale,b2_scale,unaligned"
+#define LATER_COLUMNS                                                                           \
+    "groups,ragged,gather,scatter,a_block,b_block,a_scale,b_scale,b2_scale,unaligned,packed,b_" \
+    "zero"
 #define COLUMNS PLAIN_COLUMNS "," LATER_COLUMNS "\n"
 
 enum { MATRIX_A, MATRIX_B, MATRIX_OUT, MATRIX_COUNT };
@@ -40,7 +42,7 @@ static int alignment_of(int64_t bytes) {
 
 static Storage storage_of(const Problem *problem, int matrix) {
     const Call *call = &problem->call;
-    if (matrix == MATRIX_OUT && !call_has_result(call))
+    if (matrix == MATRIX_OUT ? !call_has_result(call) : call_factor(call, matrix)->info.coding != 0)
         return (Storage){'n', L2_LINE_BYTES, 0, false};
     const View *view = matrix == MATRIX_OUT ? call_output(call, 0) : call_factor(call, matrix);
     const bool by_columns = lies_by_columns(call, view);
@@ -83,7 +85,7 @@ static const char *shared_text(const Call *call) {
 }
 
 static bool factors_differ(const Call *call) {
-    return call_factor(call, 0)->info.dtype != call_factor(call, 1)->info.dtype;
+    return factor_dtype(call, 0) != factor_dtype(call, 1);
 }
 
 static void add_dtypes(const Call *call, Text *text) {
@@ -103,6 +105,24 @@ static void add_block(TensorInfo scale, Text *text) {
         else
             text_printf(text, "%" PRId64, (int64_t)1 << shift);
     }
+}
+
+// A packed weight's scales are told as a b_scale's would be.
+static TensorInfo scale_info(const Call *call, TensorRole role) {
+    const View *scale = call_extra(call, role);
+    const Coding c = coding_from(call_coding(call));
+    if (call_coding(call) && role == TENSOR_B_SCALE)
+        return (TensorInfo){role, (uint8_t)c.scale_dtype, .row_shift = (uint8_t)c.n_shift,
+                            .col_shift = (uint8_t)c.k_shift};
+    return scale ? scale->info : (TensorInfo){0};
+}
+
+// As --b-zero takes it: a dtype, or a number. Every number that is no code is packed alike.
+static void add_zero(Coding c, Text *text) {
+    if (c.zero_dtype)
+        text_add(text, c.zero ? "0.5" : DTYPES[c.zero_dtype].name);
+    else
+        text_printf(text, "%d", c.zero - code_bias(c));
 }
 
 static bool uses_tf32(const Request *request, const tw_options *options) {
@@ -157,13 +177,18 @@ static void add_routing(const Call *call, Text *key) {
 
 static void add_scales(const Call *call, Text *key) {
     for (TensorRole role = TENSOR_A_SCALE; role_is_scale(role); role++) {
-        const View *scale = call_extra(call, role);
-        if (scale && role != TENSOR_B2_SCALE) {
+        const TensorInfo scale = scale_info(call, role);
+        if (scale.dtype && role != TENSOR_B2_SCALE) {
             text_printf(key, " %c_block=", role == TENSOR_A_SCALE ? 'a' : 'b');
-            add_block(scale->info, key);
+            add_block(scale, key);
         }
-        if (scale)
-            text_printf(key, " %s=%s", extra_name(role), DTYPES[scale->info.dtype].name);
+        if (scale.dtype)
+            text_printf(key, " %s=%s", extra_name(role), DTYPES[scale.dtype].name);
+    }
+    if (call_coding(call)) {
+        const Coding coding = coding_from(call_coding(call));
+        text_printf(key, " packed=%s b_zero=", CODE_FORMAT_NAMES[coding.format]);
+        add_zero(coding, key);
     }
 }
 
@@ -223,13 +248,20 @@ static void add_routing_cells(const Call *call, Text *row) {
 static void add_scale_cells(const Call *call, Text *row) {
     for (TensorRole role = TENSOR_A_SCALE; role <= TENSOR_B_SCALE; role++) {
         text_add(row, ",");
-        if (call_extra(call, role))
-            add_block(call_extra(call, role)->info, row);
+        if (scale_info(call, role).dtype)
+            add_block(scale_info(call, role), row);
     }
     for (TensorRole role = TENSOR_A_SCALE; role_is_scale(role); role++) {
-        const View *scale = call_extra(call, role);
-        text_printf(row, ",%s", scale ? DTYPES[scale->info.dtype].name : "");
+        const tw_dtype dtype = scale_info(call, role).dtype;
+        text_printf(row, ",%s", dtype ? DTYPES[dtype].name : "");
     }
+}
+
+static void add_packing_cells(const Call *call, Text *row) {
+    const Coding coding = coding_from(call_coding(call));
+    text_printf(row, ",%s,", call_coding(call) ? CODE_FORMAT_NAMES[coding.format] : "");
+    if (call_coding(call))
+        add_zero(coding, row);
 }
 
 // Returns whether the row has nothing beyond PLAIN_COLUMNS.
@@ -264,6 +296,7 @@ static bool print_row(const Request *request, const tw_options *options, Text *r
     for (int i = 0; i < MATRIX_COUNT; i++)
         if (storages[i].is_shifted)
             text_printf(row, "%c", "abd"[i]);
+    add_packing_cells(call, row);
     text_add(row, "\n");
     return !row->failed && row->data[plain_size + strspn(row->data + plain_size, ",")] == '\n';
 }

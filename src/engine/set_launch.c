@@ -3,10 +3,26 @@
 #include "engine/engine.h"
 #include "engine/ranges.h"
 #include "engine/set.h"
+#include "problem/packed.h"
 #include "runtime/choice.h"
 
 #include <inttypes.h>
 #include <string.h>
+
+static tw_status refuse_coding(int given, int compiled, tw_error *error) {
+    Text text = {0};
+    for (int i = 0; i < 2; i++) {
+        text_add(&text, i == 0 ? "'b' is " : "; but the kernels were compiled for ");
+        if (i == 0 ? given : compiled)
+            coding_describe(coding_from(i == 0 ? given : compiled), &text);
+        else
+            text_add(&text, i == 0 ? "not packed" : "one that is not packed");
+    }
+    const tw_status status =
+        text.failed ? FAIL_MEMORY(error) : FAIL(error, TW_ERROR_TYPE, "%s", text.data);
+    text_free(&text);
+    return status;
+}
 
 // Whether the call has the example's tensors, with their dtypes.
 static tw_status check_tensors(const Request *request, const Call *example, tw_error *error) {
@@ -20,6 +36,8 @@ static tw_status check_tensors(const Request *request, const Call *example, tw_e
         return FAIL(error, TW_ERROR_VALUE,
                     "'b' must have %d dimensions, as when the kernels were compiled",
                     example->ragged == RAGGED_K ? 2 : 3);
+    if (call_coding(call) != call_coding(example))
+        return refuse_coding(call_coding(call), call_coding(example), error);
     for (int i = 0; i < call->tensor_count; i++) {
         const TensorInfo info = call->tensors[i].info;
         const tw_dtype compiled = example->tensors[i].info.dtype;

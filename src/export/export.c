@@ -4,6 +4,7 @@
 #include "engine/builds.h"
 #include "engine/ranges.h"
 #include "export/parts.h"
+#include "problem/packed.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -23,6 +24,7 @@ typedef struct {
     Text summary;
     Text members;
     Text targets;
+    Text packing; // the header's part about packed weights
 } Exporter;
 
 static tw_status check_name(const char *name, tw_error *error) {
@@ -105,6 +107,18 @@ static void write_index(const Exporter *e, Text *source) {
     text_add(source, "}};\n");
 }
 
+static void write_packing(Exporter *e, Text *source) {
+    Text coding = {0};
+    coding_describe(coding_from(call_coding(&e->request.problem.call)), &coding);
+    const char *const words[][2] = {
+        {"@NAME@", e->name}, {"@CODING@", coding.failed ? "" : coding.data}, {NULL, NULL}};
+    text_add(source, "\n");
+    text_add_template("pack_functions.in", words, source);
+    text_add_template("pack_header.in", words, &e->packing);
+    e->packing.failed |= coding.failed;
+    text_free(&coding);
+}
+
 static tw_status write_files(Exporter *e, const tw_call *example, Text *header, Text *source,
                              tw_error *error) {
     TRY(check_name(e->name, error));
@@ -127,7 +141,9 @@ static tw_status write_files(Exporter *e, const tw_call *example, Text *header, 
     TRY(slots_write(&e->domain, e->name, source, &e->members, error));
     for (int i = 0; i < e->gpu_count; i++)
         TRY(write_target(e, &e->gpus[i], source, error));
-    if (e->summary.failed || e->members.failed || e->targets.failed)
+    if (call_coding(call))
+        write_packing(e, source);
+    if (e->summary.failed || e->members.failed || e->targets.failed || e->packing.failed)
         return FAIL_MEMORY(error);
     write_index(e, source);
 
@@ -137,6 +153,7 @@ static tw_status write_files(Exporter *e, const tw_call *example, Text *header, 
         {"@SUMMARY@\n", e->summary.data},
         {"@BATCH@", size_member(call, SIZE_BATCH)},
         {"@MEMBERS@", e->members.data},
+        {"@PACKING@", call_coding(call) ? e->packing.data : ""},
         {"@SOURCE_ROWS@", call_extra(call, TENSOR_ROWS) ? "args->source_rows" : "0"},
         {"@TARGET_ROWS@", call_extra(call, TENSOR_OUT_ROWS) ? "args->target_rows" : "0"},
         {NULL, NULL},
@@ -158,6 +175,7 @@ tw_status export_write(const tw_call *example, const tw_options *options, const 
     text_free(&e->summary);
     text_free(&e->members);
     text_free(&e->targets);
+    text_free(&e->packing);
     free(e);
     return status;
 }

@@ -41,6 +41,10 @@ static void describe_slot(const Domain *domain, const ExportSlot *slot, Text *te
                                                         : "a scalar, by value");
         return;
     }
+    if (slot->info.coding) {
+        text_add(text, "a copy of what _pack made, with its strides left 0");
+        return;
+    }
     const Dim dims[] = {slot->info.rows, slot->info.cols};
     const int shifts[] = {slot->info.row_shift, slot->info.col_shift};
     const bool has_batch = (call->ragged || domain->ranges[SIZE_BATCH].max > 1) && !slot->shared;
@@ -104,9 +108,10 @@ tw_status slots_write(const Domain *domain, const char *prefix, Text *source, Te
             snprintf(numbered, sizeof numbered, "%s%d", NUMBERED[info.role], number);
         }
         const char *member = is_numbered ? numbered : name;
-        text_printf(source, "    {{%d, %d, %d, %d, %d, %d, %d}, %d, %d, EXPORT_FAULTS(\"%s\")},\n",
+        text_printf(source,
+                    "    {{%d, %d, %d, %d, %d, %d, %d, %d}, %d, %d, EXPORT_FAULTS(\"%s\")},\n",
                     info.role, info.dtype, info.bits, info.rows, info.cols, info.row_shift,
-                    info.col_shift, slot.by_columns, slot.shared, member);
+                    info.col_shift, info.coding, slot.by_columns, slot.shared, member);
         text_printf(members, "    %s_tensor %s; // ", prefix, member);
         if (is_numbered)
             text_printf(members, "the epilogue's %s: ", name);

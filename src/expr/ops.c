@@ -8,11 +8,11 @@ static const double SQRT_2_OVER_PI = 0.79788456080286535588;
 static const double GELU_CUBIC = 0.044715;
 
 // Unlike fmin and fmax, these two pass NaN on. They put -0 below 0.
-static double lesser(double a, double b) {
+static double lower(double a, double b) {
     return isnan(a) || a < b || (a == b && signbit(a)) ? a : b;
 }
 
-static double greater(double a, double b) {
+static double higher(double a, double b) {
     return isnan(a) || a > b || (a == b && !signbit(a)) ? a : b;
 }
 

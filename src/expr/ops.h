@@ -21,11 +21,11 @@
     X(EQ, eq, "==", 2, 1, 1, (x[0] == x[1]))                                      \
     X(NE, ne, "!=", 2, 1, 1, (x[0] != x[1]))                                      \
     X(WHERE, where, NULL, 3, 1, 1, (x[0] != 0 ? x[1] : x[2]))                     \
-    X(MINIMUM, minimum, NULL, 2, 1, 1, lesser(x[0], x[1]))                        \
-    X(MAXIMUM, maximum, NULL, 2, 1, 1, greater(x[0], x[1]))                       \
-    X(CLAMP, clamp, NULL, 3, 2, 2, lesser(greater(x[0], x[1]), x[2]))             \
+    X(MINIMUM, minimum, NULL, 2, 1, 1, lower(x[0], x[1]))                         \
+    X(MAXIMUM, maximum, NULL, 2, 1, 1, higher(x[0], x[1]))                        \
+    X(CLAMP, clamp, NULL, 3, 2, 2, lower(higher(x[0], x[1]), x[2]))               \
     X(ABS, abs, NULL, 1, 1, 1, fabs(x[0]))                                        \
-    X(RELU, relu, NULL, 1, 1, 1, greater(x[0], 0))                                \
+    X(RELU, relu, NULL, 1, 1, 1, higher(x[0], 0))                                 \
     X(SCALE_OR_ZERO, scale_or_zero, NULL, 2, 2, 2, (x[0] == 0 ? 0 : x[0] * x[1])) \
     F(EXP, exp, NULL, 1, 2, 40, exp(x[0]))                                        \
     F(LOG, log, NULL, 1, 2, 50, log(x[0]))                                        \

@@ -27,11 +27,11 @@ static int table_groups(int64_t groups) {
 static Blueprint base_blueprint(const Task *task, const Call *call, bool swapped) {
     const Program *program = task->programs[swapped];
     const Signature *signature = &program->signature;
-    const tw_dtype a_dtype = call_factor(call, 0)->info.dtype;
+    const tw_dtype a_dtype = factor_dtype(call, 0);
     const tw_dtype sum = DTYPES[a_dtype].accumulator;
     Blueprint b = {
         .a_dtype = a_dtype,
-        .b_dtype = call_factor(call, 1)->info.dtype,
+        .b_dtype = factor_dtype(call, 1),
         .precise = program->arithmetic == TW_F64 || expr_needs_precision(program, call),
         .raw_sums =
             sum == TW_S32 && call_output(call, 0)->info.dtype == sum && expr_is_identity(program),
@@ -43,6 +43,7 @@ static Blueprint base_blueprint(const Task *task, const Call *call, bool swapped
     v->most_groups = call->ragged ? table_groups(most_batches(task)) : 0;
     v->factor_bits[0] = DTYPES[b.a_dtype].bits;
     v->factor_bits[1] = DTYPES[b.b_dtype].bits;
+    v->coding = call_coding(call);
     v->sum_size = dtype_size(sum);
     v->tf32 = task->tf32 && a_dtype == TW_F32;
     v->sets = signature->b_count;
@@ -71,8 +72,12 @@ static bool reduces(const Signature *signature) {
     return false;
 }
 
-static Refusal check_orientation(const Task *task, bool swapped) {
+static Refusal check_orientation(const Task *task, const FamilyPlanner *family, bool swapped) {
     const Signature *signature = &task->programs[0]->signature;
+    if (call_coding(task->call))
+        return swapped == family->swaps_packed ? NULL
+                                               : "packed weights have swap=1 in the Hopper kernel, "
+                                                 "and swap=0 in the portable one";
     if (swapped && signature->b_count > 1)
         return "swap=1 cannot be had with acc2";
     if (swapped && task->batch_invariant && reduces(signature))
@@ -84,7 +89,8 @@ static Refusal check_orientation(const Task *task, bool swapped) {
 // column-major result, whose rows it makes contiguous.
 static bool is_worth_swapping(const Task *task) {
     const View *out = call_output(task->call, 0);
-    return task->schedule.tile_m == 0 || (out->row == 1 && out->col != 0);
+    return task->schedule.tile_m == 0 || call_coding(task->call) ||
+           (out->row == 1 && out->col != 0);
 }
 
 // The dtype that needs the newest GPU, of those that the kernel multiplies or rounds to. The
@@ -111,8 +117,8 @@ static void offer_family(BlueprintSearch *search, int family) {
     for (int swapped = 0; swapped < 2; swapped++) {
         if (!setting_allows(search->schedule->swap, 1 + swapped))
             continue;
-        const Refusal refusal = check_orientation(task, swapped);
-        if (swapped && search->schedule->swap == 0 && (refusal || !is_worth_swapping(task)))
+        const Refusal refusal = check_orientation(task, search->family, swapped);
+        if (search->schedule->swap == 0 && (refusal || (swapped && !is_worth_swapping(task))))
             continue;
         if (refusal) {
             search_offer(search, NULL, refusal);
@@ -132,6 +138,9 @@ tw_status blueprints_visit(const Task *task, BlueprintVisitor *visit, void *cont
                            tw_error *error) {
     const Schedule *schedule = &task->schedule;
     TRY(gpu_check_dtype(task->gpu, newest_dtype(task), error));
+    if (call_coding(task->call) && factor_dtype(task->call, 0) == TW_F32)
+        return FAIL(error, TW_ERROR_TYPE,
+                    "'a' is f32, but on a GPU a packed 'b' needs it to be f16 or bf16");
     if (task->call->ragged && most_batches(task) > MOST_GPU_GROUPS)
         return FAIL(error, TW_ERROR_UNSUPPORTED, "a GPU takes %d groups at most; split the call",
                     MOST_GPU_GROUPS);

@@ -23,8 +23,8 @@ typedef struct {
     int stages;         // Where the first stage lies.
     int a;              // The size of A's part of a layer. A portable stage is one layer.
     int b;              // The size of one B's part of a layer.
-    int scales;         // Where the Hopper kernel's scales lie, after the stages.
-    int stage_scales;   // The size of one stage's.
+    int extras;         // Where the Hopper kernel's scales or bricks lie, after the stages.
+    int stage_extras;   // The size of one stage's.
 } SharedMap;
 
 // Every field is made of ints, so that two blueprints can be compared as bytes.

@@ -15,6 +15,7 @@ typedef struct {
     // within about a second.
     int unroll_budget;
     bool stores_directly; // Its results are too few to be worth staging in shared memory.
+    bool swaps_packed;    // It takes packed weights as its A, and not as its B.
 } FamilyPlanner;
 
 // The unroll_budget, in instructions, of a family whose main loop is quick to compile.

@@ -12,6 +12,10 @@ enum {
     THIN_LAYER = 10 * 1024, // Up to this many bytes, a step may take two layers.
     LONG_K = 2048,          // The least K for which a step takes two thin layers.
     LOOP_REGISTERS = 24,    // What a consumer needs beside its sums and its epilogue.
+    BRICK_LAYERS = 2,       // The layers of 16-bit elements that are as long as a brick.
+    BRICK_REGISTERS = 20,   // What a thread keeps for each brick of a stage that it unpacks.
+    BATCH_REGISTERS = 32,   // The unpacked weights on their way to the tensor cores, at least.
+    LEAST_WGMMA = 16,       // The clocks of a wgmma whose A is in registers, however narrow it is.
     LONE_PROMOTION = 130    // The clocks that the tensor cores take to drain and fill again.
 };
 
@@ -47,6 +51,8 @@ static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
         return "warps and groups are settings of the portable kernel";
     if (search->schedule->ctas > MOST_CTAS)
         return "the Hopper kernel has ctas=1 or ctas=2";
+    if (v->coding && !setting_allows(search->schedule->depth, BRICK_LAYERS))
+        return "with packed weights, the Hopper kernel has only depth=2";
     if (search->task->any_layout)
         return "the Hopper kernel needs aligned operands or a workspace";
     // Where a group's steps of K begin depends here on the factors' layout.
@@ -56,7 +62,7 @@ static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
     v->b_mn_major = choose_major(search, 1);
     for (int i = 0; i <= v->sets && search->call->k > 0; i++) {
         const Lines lines = factor_lines(search->call, i, factor_is_mn_major(v, i));
-        v->repacks |= !hopper_can_read(search->call, &lines);
+        v->repacks |= !lines.view->info.coding && !hopper_can_read(search->call, &lines);
     }
     v->promote = dtype_is_fp8((tw_dtype)b->a_dtype) && !search->task->fast_accum;
     if (call_is_scaled(search->call)) {
@@ -71,13 +77,13 @@ static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
 
 static Refusal set_tile(const Choice *c, Blueprint *b) {
     Variant *v = &b->variant;
-    const int mma_n = c->tile_n * v->sets;
+    const int mma_n = c->tile_n * side_factors(v, 1);
     if (c->tile_m % MMA_M != 0 || c->tile_m > 4 * MMA_M || c->tile_n % 8 != 0 || mma_n > WIDEST_MMA)
         return "a Hopper tile has 64, 128, 192 or 256 rows, and a multiple of 8 columns up to 256 "
                "(128 with acc2)";
     if (dtype_is_integer(b->a_dtype) && mma_n > 24 && mma_n % 16 != 0)
         return "an s8 tile wider than 24 must be a multiple of 16 wide";
-    if (v->b_mn_major && v->sets > 1 && c->tile_n % BOX_SIDE != 0)
+    if (v->b_mn_major && side_factors(v, 1) > 1 && c->tile_n % BOX_SIDE != 0)
         return "with acc2 and this layout of B, the tile must be 64 or 128 wide";
     // In ping-pong each team is one warpgroup. A lone team has up to three, which share the tile's
     // rows equally, 64 at a time.
@@ -98,6 +104,8 @@ static Refusal set_cluster(const Choice *c, Variant *v) {
     if ((factor_is_gathered(v, 0) && c->cluster_n > 1) ||
         (factor_is_gathered(v, 1) && c->cluster_m > 1))
         return "a cluster cannot share the rows that it gathers";
+    if (v->coding && c->cluster_n > 1)
+        return "a cluster cannot share packed weights";
     // The CTAs that share B each load a part of it. The swizzle repeats every 8 lines, so a part
     // must be a multiple of 8 lines.
     const bool divides = v->b_mn_major || c->tile_n % (8 * c->cluster_m) == 0;
@@ -144,6 +152,25 @@ static int held_scales(const Variant *v) {
     return run_scales(v, 1) <= MOST_HELD_SCALES ? run_scales(v, 1) : 0;
 }
 
+// The instructions that a warp issues for its 16 rows of a brick, which are 32 pairs in each lane.
+static int unpacking_instructions(const Blueprint *b) {
+    const Coding c = coding_from(b->variant.coding);
+    const bool has_float_zeros = c.zero_dtype && !dtype_is_integer(c.zero_dtype);
+    const bool scales_in_f32 = has_float_zeros || (b->a_dtype == TW_F16 && code_bits(c) == 8);
+    return 32 * (scales_in_f32 ? 8 : 4) + 10 * brick_runs(c) + 24;
+}
+
+// Each of an SM's schedulers has one warp of every warpgroup, and issues one instruction in a
+// clock. While a warpgroup unpacks, the tensor cores multiply what it unpacked before.
+static void estimate_unpacking(Blueprint *b) {
+    Variant *v = &b->variant;
+    const int bricks = v->tile_m / BRICK_N * v->sets;
+    const int multiplying = bricks * BRICK_K / 16 * (int)max64(v->tile_n / 2, LEAST_WGMMA);
+    const int unpacking = bricks * unpacking_instructions(b) * 4 / 3;
+    v->step_traffic = bricks * (v->tile_n * BRICK_LAYERS * SWIZZLE_BYTES) + b->shared.stage_extras;
+    v->step_clocks = (int)(max64(multiplying, unpacking) + min64(multiplying, unpacking) / 8);
+}
+
 static void estimate_step(Blueprint *b) {
     Variant *v = &b->variant;
     const int mma_n = v->tile_n * v->sets;
@@ -173,29 +200,37 @@ static Refusal complete(const BlueprintSearch *search, const Choice *c, Blueprin
     const int band_sums = v->tile_n * v->sets / 2;
     const int sums = b->bands * band_sums;
     search_set_scales(search, SWIZZLE_BYTES / factor_size(v, 0), v);
-    const int held = sums + (v->promote ? band_sums : 0) + held_scales(v);
+    const int bricks = v->coding ? b->bands * v->sets : 0;
+    const int unpacking =
+        bricks * BRICK_REGISTERS + (bricks ? (int)max64(BATCH_REGISTERS, 8 * bricks) : 0);
+    const int held = sums + (v->promote ? band_sums : 0) + held_scales(v) + unpacking;
     const int registers = deal_registers(held, b) - LOOP_REGISTERS;
     // The assembler, ptxas, also wants each wgmma to fit in the registers that a thread starts
     // with.
-    if (held + 8 > registers || band_sums + 28 > launch_registers(v))
+    if (held + 8 > registers || band_sums / side_factors(v, 0) + 28 > launch_registers(v))
         return "this tile's accumulators do not fit in the registers";
     refusal = ports_choose_slab(search, registers - sums, c->finishing, b);
     if (refusal)
         return refusal;
 
-    b->shared.a = v->tile_m * SWIZZLE_BYTES;
+    b->shared.a = v->coding ? 0 : v->tile_m * SWIZZLE_BYTES;
     b->shared.b = staged_lines(v->tile_n, v->b_mn_major) * SWIZZLE_BYTES;
-    const int layer = b->shared.a + v->sets * b->shared.b;
+    const int layer = b->shared.a + side_factors(v, 1) * b->shared.b;
     // Each step costs a wait on a barrier, which weighs most if the step is small. Two layers in a
     // step halve those waits, and read longer runs of each line from DRAM.
     const bool thin =
         layer <= THIN_LAYER && search->call->k >= LONG_K && (!v->promote || v->scale_k > 0);
-    b->depth = search->schedule->depth > 0 ? search->schedule->depth : 1 + thin;
+    b->depth = v->coding                     ? BRICK_LAYERS
+               : search->schedule->depth > 0 ? search->schedule->depth
+                                             : 1 + thin;
     v->step_k = b->depth * SWIZZLE_BYTES / factor_size(v, 0);
     if (v->scale_k > 0)
-        b->shared.stage_scales = v->step_k / v->scale_k *
+        b->shared.stage_extras = v->step_k / v->scale_k *
                                  (int)round_up(run_scales(v, 0) + run_scales(v, 1), 2) * WORD_BYTES;
-    estimate_step(b);
+    if (v->coding)
+        b->shared.stage_extras =
+            v->tile_m / BRICK_N * v->sets * brick_bytes(coding_from(v->coding));
+    (v->coding ? estimate_unpacking : estimate_step)(b);
     const int budget = shared_budget(search->task->gpu, c->ctas);
     refusal = shared_divide(search, budget, b->depth * layer, MOST_STAGES, c->finishing, b);
     return refusal || v->stages >= b->scale_warps ? refusal
@@ -224,10 +259,12 @@ static void offer_choice(BlueprintSearch *search, const Blueprint *prepared, Cho
         search_offer(search, NULL, refusal);
         return;
     }
-    // Few stages hide too little of a load's latency, so the menu has nothing with three or fewer.
+    // Few stages hide too little of a load's latency, so the menu has nothing with three or fewer,
+    // unless they are a brick long.
     const bool is_asked_for = schedule->tile_m > 0 || schedule->stages > 0 || schedule->ctas > 0;
-    for (size_t i = 0;
-         i < sizeof CLUSTERS / sizeof CLUSTERS[0] && (b.variant.stages > 3 || is_asked_for); i++) {
+    const bool has_enough = b.variant.stages > (b.variant.coding ? 2 : 3);
+    for (size_t i = 0; i < sizeof CLUSTERS / sizeof CLUSTERS[0] && (has_enough || is_asked_for);
+         i++) {
         c.cluster_m = CLUSTERS[i][0];
         c.cluster_n = CLUSTERS[i][1];
         if (cluster_wanted(search, &c))
@@ -256,8 +293,8 @@ static void offer_tiles(BlueprintSearch *search, const Blueprint *prepared) {
     }
     // A tile wider than the result does no more work, but may be the first that is legal. So the
     // menu goes on to the next multiple of 64.
-    const int64_t widest =
-        min64(round_up(search->call->n, BOX_SIDE), WIDEST_MMA / prepared->variant.sets);
+    const int64_t widest = min64(round_up(search->call->n, BOX_SIDE),
+                                 WIDEST_MMA / side_factors(&prepared->variant, 1));
     for (int rows = MMA_M; rows <= 4 * MMA_M && rows - MMA_M < search->call->m; rows += MMA_M)
         for (int width = 8; width <= widest; width = next_width(width))
             offer_tile(search, prepared, rows, width);
@@ -290,4 +327,5 @@ static void print_settings(const Variant *v, Text *schedule) {
                 v->ctas_per_sm);
 }
 
-const FamilyPlanner HOPPER_PLANNER = {offer, print_settings, .unroll_budget = WHOLE_UNROLL_BUDGET};
+const FamilyPlanner HOPPER_PLANNER = {offer, print_settings, .unroll_budget = WHOLE_UNROLL_BUDGET,
+                                      .swaps_packed = true};

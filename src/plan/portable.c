@@ -46,7 +46,8 @@ static bool is_aligned(const BlueprintSearch *search, int operand, bool mn_major
 // so that they can be copied in long pieces.
 static bool choose_major(const BlueprintSearch *search, int operand) {
     const View *view = call_factor(search->call, operand);
-    if (search->call->k == 0 || view->info.rows == DIM_SOURCE || is_aligned(search, operand, false))
+    if (search->call->k == 0 || view->info.rows == DIM_SOURCE || view->info.coding ||
+        is_aligned(search, operand, false))
         return false;
     return is_aligned(search, operand, true) || view_runs_across_k(view);
 }
@@ -55,7 +56,7 @@ static bool choose_major(const BlueprintSearch *search, int operand) {
 // each of its copies moves.
 static int choose_align(const BlueprintSearch *search, int operand, bool mn_major) {
     const Lines lines = factor_lines(search->call, operand, mn_major);
-    if (search->task->any_layout)
+    if (search->task->any_layout || lines.view->info.coding)
         return 0;
     if (search->call->k == 0 || lines_are_whole(search->call, &lines, VECTOR_BYTES))
         return VECTOR_BYTES;
@@ -79,8 +80,10 @@ static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
         return "the portable kernel has at most 32 groups";
     if (search->schedule->groups > 1 && search->task->batch_invariant)
         return "groups would change the order of a sum, which batch_invariant forbids";
-    if (search->schedule->groups > 1 && call_is_scaled(search->call))
-        return "the portable kernel takes scales only with groups=1";
+    if (search->schedule->groups > 1 && (call_is_scaled(search->call) || v->coding))
+        return "the portable kernel takes scales and packed weights only with groups=1";
+    if (v->coding && search->schedule->depth % 2 != 0)
+        return "with packed weights, the portable kernel has depth=2 or depth=4";
     v->a_mn_major = choose_major(search, 0);
     v->b_mn_major = choose_major(search, 1);
     v->factor_align[0] = choose_align(search, 0, v->a_mn_major);
@@ -131,6 +134,9 @@ static void estimate_step(const Gpu *gpu, const Micro *micro, const SharedMap *m
     if (v->scale_k > 0)
         v->step_clocks += (int)(macs / micro_slice_k(micro) / (2 * WARP_SIZE)) +
                           v->step_k / v->scale_k * SCALE_WAIT;
+    // Each pair of packed weights takes about eight instructions, and each step waits for them.
+    if (v->coding)
+        v->step_clocks += v->tile_n * v->sets * v->step_k / WARP_SIZE + SCALE_WAIT;
     v->step_traffic = reading * SHARED_RATE;
 }
 
@@ -188,7 +194,7 @@ static int most_stages(const Variant *v) {
     const int relays = variant_relays(v, 0) + variant_relays(v, 1);
     if (relays == 2 || v->warp_splits > FEWEST_SPLITS)
         return 2;
-    return relays == 1 || v->warp_splits > 1 ? FEWEST_STAGES : MOST_STAGES;
+    return relays == 1 || v->warp_splits > 1 || v->coding ? FEWEST_STAGES : MOST_STAGES;
 }
 
 static bool stages_fit(const BlueprintSearch *search, const Micro *micro, const Variant *v,
@@ -204,6 +210,10 @@ static bool stages_fit(const BlueprintSearch *search, const Micro *micro, const 
 static int choose_depth(const BlueprintSearch *search, const Micro *micro, const Variant *v) {
     if (search->schedule->depth > 0)
         return search->schedule->depth;
+    if (v->coding)
+        return stages_fit(search, micro, v, 4, 2) && relay_registers(micro, v, 4) <= MOST_RELAYED
+                   ? 4
+                   : 2;
     if (v->warp_splits > 1)
         return SWIZZLE_BYTES / step_bytes(micro, 1);
     if (!search->task->any_size && search->call->k * factor_size(v, 0) <= step_bytes(micro, 1))
@@ -340,7 +350,7 @@ static bool splits_wanted(const BlueprintSearch *search, Sides tile, int warp_sp
     const Call *call = search->call;
     const double tiles = (double)call_batches(call) * (double)ceil_div(call->m, tile.rows) *
                          (double)ceil_div(call->n, tile.columns);
-    return !search->task->batch_invariant && !call_is_scaled(call) &&
+    return !search->task->batch_invariant && !call_is_scaled(call) && !call_coding(call) &&
            tiles <= MOST_DEEP_WAVES * search->task->gpu->sms &&
            call->k > warp_splits * SWIZZLE_BYTES / factor_size(&search->base.variant, 0) / 2;
 }

@@ -24,14 +24,13 @@ static void resize_matrix(const Domain *domain, const Call *call, View *view) {
     const Dim outer = by_columns ? view->info.cols : view->info.rows;
     int64_t *step = by_columns ? &view->row : &view->col;
     int64_t *pitch = by_columns ? &view->col : &view->row;
-    const int inner_shift = by_columns ? view->info.row_shift : view->info.col_shift;
     const int64_t unit =
         tensor_is_promised(view->info) ? max64(domain->align / view_size(view), 1) : 1;
     if (call_size(old, inner) <= 1)
         *step = 1;
     if (call_size(old, outer) <= 1 ||
         (inner < DIM_NONE && varies(domain, inner) && *step == 1 && *pitch != 0))
-        *pitch = round_up(block_count_of(call_size(call, inner), inner_shift), unit);
+        *pitch = round_up((by_columns ? tensor_rows : tensor_cols)(call, view->info), unit);
 
     bool shared = old->batch_rank > 0 || call_cuts(call, inner) || call_cuts(call, outer);
     for (int i = 0; i < old->batch_rank; i++)

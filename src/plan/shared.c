@@ -50,8 +50,8 @@ static int lay_out(Blueprint *blueprint, int stage_bytes) {
     map->warp_slots =
         map->load_slots + (int)round_up((int64_t)v->load_slots * map->load_slot, SWIZZLE_PERIOD);
     map->stages = map->slots + warps * map->warp_slots;
-    map->scales = map->stages + v->stages * stage_bytes;
-    v->shared_bytes = map->scales + v->stages * map->stage_scales;
+    map->extras = map->stages + v->stages * stage_bytes;
+    v->shared_bytes = map->extras + v->stages * map->stage_extras;
     return v->shared_bytes;
 }
 

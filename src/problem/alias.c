@@ -7,15 +7,16 @@ static const char *verb(Overlap overlap) {
     return overlap == OVERLAP_YES ? "overlaps" : "has strides too tangled to show that it avoids";
 }
 
-tw_status alias_check_output(const Binding *binding, const BoundTensor *output) {
-    const tw_tensor *tensor = output->tensor;
-    Overlap overlap = extent_is_empty(output->extent) ? OVERLAP_NO : overlap_within(tensor);
+tw_status alias_check_output(const tw_tensor *tensor, Extent extent, const char *name,
+                             tw_error *error) {
+    const bool may_overlap = tensor->strides && !extent_is_empty(extent);
+    Overlap overlap = may_overlap ? overlap_within(tensor) : OVERLAP_NO;
     if (overlap == OVERLAP_NO)
         return TW_OK;
-    return FAIL(binding->error, TW_ERROR_VALUE,
+    return FAIL(error, TW_ERROR_VALUE,
                 "'%s' %s itself (shape %s, strides %s); each element of an output needs its own "
                 "memory",
-                output->name, verb(overlap), phrase_shape(tensor->shape, tensor->rank).text,
+                name, verb(overlap), phrase_shape(tensor->shape, tensor->rank).text,
                 phrase_shape(tensor->strides, tensor->rank).text);
 }
 

@@ -3,8 +3,8 @@
 #define TW_PROBLEM_BINDING_H
 
 #include "base/error.h"
+#include "problem/packed.h"
 #include "problem/problem.h"
-#include "problem/tensor.h"
 
 // A tensor of the call, and the view that it becomes.
 typedef struct {
@@ -34,6 +34,8 @@ typedef struct {
     Axes result_axes; // a 1-D factor takes its axis out of every shape
     int batch_rank;
     int64_t batch[MAX_RANK]; // broadcast but not merged; outermost first
+
+    PackedBytes packed[MAX_FACTORS - 1]; // what the Bs are bound as, if they are packed
 
     // Descriptions of the outputs that were not supplied.
     tw_tensor wanted[MAX_OUTPUTS];
@@ -69,7 +71,8 @@ tw_status scales_bind(const Binding *binding, int factor, BoundTensor *scale);
 tw_status shape_bind_batch(Binding *binding);
 
 // Refuses memory that is written through one name and read or written through another.
-tw_status alias_check_output(const Binding *binding, const BoundTensor *output);
+tw_status alias_check_output(const tw_tensor *tensor, Extent extent, const char *name,
+                             tw_error *error);
 tw_status alias_check_all(const Binding *binding);
 
 #endif

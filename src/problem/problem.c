@@ -124,9 +124,35 @@ static BoundTensor *last_operand(Binding *binding) {
     return &binding->operands[binding->operand_count - 1];
 }
 
+static tw_status add_packed(Binding *binding, int index, const tw_tensor *tensor) {
+    const char *name = tensor_name(binding->signature, index, TENSOR_FACTOR);
+    PackedBytes *bytes = &binding->packed[index - 1];
+    const TensorInfo info = {TENSOR_FACTOR, .rows = DIM_N, .cols = DIM_K,
+                             .row_shift = BRICK_N_SHIFT, .coding = tensor->dtype};
+    TRY(packed_as_bytes(tensor, name, bytes, binding->error));
+    TRY(add_operand(binding, index, info, &bytes->tensor, NULL, true));
+    return binding->mode == BIND_TO_RUN ? packed_check_data(bytes, name, binding->error) : TW_OK;
+}
+
+static tw_status check_packed_dtypes(const tw_call *call, tw_error *error) {
+    const tw_dtype a = call->a->dtype;
+    if (call->b2 && call->b2->dtype != call->b->dtype)
+        return FAIL(
+            error, TW_ERROR_TYPE,
+            "one main loop unpacks both 'b' and 'b2', so both must be packed, with the same "
+            "format and blocks, and with scales and zero points of the same kind");
+    if (a != TW_F16 && a != TW_BF16 && a != TW_F32)
+        return FAIL(error, TW_ERROR_TYPE,
+                    "'a' is %s, but beside a packed 'b' it must be f16 or bf16, or f32 on the CPU",
+                    DTYPES[a].name);
+    return TW_OK;
+}
+
 static tw_status check_factor_dtypes(const tw_call *call, tw_error *error) {
     tw_dtype a = call->a->dtype;
     tw_dtype b = call->b->dtype;
+    if (dtype_is_packed(b) || (call->b2 && dtype_is_packed(call->b2->dtype)))
+        return check_packed_dtypes(call, error);
     if (a != b && !(dtype_is_fp8(a) && dtype_is_fp8(b)))
         return FAIL(error, TW_ERROR_TYPE,
                     "'a' is %s, but 'b' is %s; they must have one dtype, or both be fp8",
@@ -158,7 +184,9 @@ static tw_status bind_factors(Binding *binding) {
     for (int i = 0; i < MAX_FACTORS && factors[i]; i++) {
         const Dim rows = i > 0 ? DIM_N : call->rows ? DIM_SOURCE : DIM_M;
         const TensorInfo info = {TENSOR_FACTOR, .rows = rows, .cols = DIM_K};
-        TRY(add_operand(binding, i, info, factors[i], NULL, true));
+        TRY(i > 0 && dtype_is_packed(factors[i]->dtype)
+                ? add_packed(binding, i, factors[i])
+                : add_operand(binding, i, info, factors[i], NULL, true));
     }
     TRY(check_factor_dtypes(call, error));
     return shape_bind_factors(binding);
@@ -256,8 +284,9 @@ static tw_status bind_output(Binding *binding, int index, const tw_tensor *suppl
     if (port->reduction == REDUCE_ARGMAX && tensor->dtype != TW_S32)
         return FAIL(binding->error, TW_ERROR_TYPE, "'%s' is %s, but an argmax is stored as s32",
                     port->name, DTYPES[tensor->dtype].name);
-    TRY(shape_bind_output(binding, last_operand(binding)));
-    return tensor->strides ? alias_check_output(binding, last_operand(binding)) : TW_OK;
+    BoundTensor *output = last_operand(binding);
+    TRY(shape_bind_output(binding, output));
+    return alias_check_output(tensor, output->extent, output->name, binding->error);
 }
 
 static tw_status bind_result(Binding *binding) {

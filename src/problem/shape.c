@@ -2,7 +2,6 @@
 #include "problem/binding.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 static Phrase shape_text(const tw_tensor *tensor) {
     return phrase_shape(tensor->shape, tensor->rank);
@@ -57,8 +56,7 @@ static tw_status check_factors(const tw_call *call, tw_error *error) {
                     " and %" PRId64 ", must be equal",
                     shape_text(a).text, shape_text(b).text, a_depth, b_depth);
     const tw_tensor *b2 = call->b2;
-    if (b2 && (b2->rank != b->rank ||
-               memcmp(b2->shape, b->shape, (size_t)b->rank * sizeof *b->shape) != 0))
+    if (b2 && !tensor_shapes_are_equal(b2, b))
         return FAIL(error, TW_ERROR_VALUE, "'b2' has shape %s, but must have the shape of 'b', %s",
                     shape_text(b2).text, shape_text(b).text);
     return TW_OK;
@@ -102,6 +100,11 @@ tw_status shape_bind_offsets(Binding *binding, const BoundTensor *offsets) {
                     "'offsets' has %" PRId64 " entries, but 'b' has shape %s; give the end of each "
                     "group, with no 0 before them",
                     ends->shape[0], shape_text(b).text);
+    if (b->rank == 2 && dtype_is_packed(b->dtype))
+        return FAIL(binding->error, TW_ERROR_UNSUPPORTED,
+                    "'b' is packed and has shape %s, so 'offsets' would cut its K, where a group "
+                    "could start inside a word of codes; pack a (G, K, N) for groups of rows",
+                    shape_text(b).text);
     binding->problem->call.ragged = b->rank == 3 ? RAGGED_M : RAGGED_K;
     binding->batch_rank = 1;
     binding->batch[0] = ends->shape[0];

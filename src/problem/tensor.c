@@ -2,6 +2,7 @@
 #include "problem/tensor.h"
 
 #include "base/error.h"
+#include "device/packed/brick.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -74,6 +75,8 @@ static tw_status measure(const tw_tensor *tensor, const char *name, Extent *exte
 
 tw_status tensor_check(const tw_tensor *tensor, const char *name, Extent *extent, tw_error *error) {
     int dtype = (int)tensor->dtype;
+    if (dtype >= CODING_MARK)
+        return FAIL(error, TW_ERROR_TYPE, "'%s' is a packed weight, which only a B can be", name);
     if (dtype <= TW_DTYPE_DEFAULT || dtype >= DTYPE_COUNT)
         return FAIL(error, TW_ERROR_TYPE, "'%s' has no valid dtype (its code is %d)", name, dtype);
     if (tensor->rank < 0 || tensor->rank > MAX_RANK)
@@ -98,6 +101,13 @@ tw_status tensor_check_data(const tw_tensor *tensor, const char *name, Extent ex
     if (extent.start > extent.end)
         return FAIL(error, TW_ERROR_VALUE, "'%s' reaches outside the address space", name);
     return TW_OK;
+}
+
+bool tensor_shapes_are_equal(const tw_tensor *a, const tw_tensor *b) {
+    bool are_equal = a->rank == b->rank;
+    for (int i = 0; are_equal && i < a->rank; i++)
+        are_equal = a->shape[i] == b->shape[i];
+    return are_equal;
 }
 
 Phrase phrase_dtypes(bool (*is_listed)(tw_dtype)) {

@@ -26,6 +26,8 @@ tw_status tensor_check(const tw_tensor *tensor, const char *name, Extent *extent
 tw_status tensor_check_data(const tw_tensor *tensor, const char *name, Extent extent,
                             tw_error *error);
 
+bool tensor_shapes_are_equal(const tw_tensor *a, const tw_tensor *b);
+
 // Part of a message, returned by value so that it can be an argument of FAIL.
 typedef struct {
     char text[PHRASE_SIZE];

@@ -3,6 +3,7 @@
 #define TW_RUNTIME_CALL_H
 
 #include "device/axes.h"
+#include "device/packed/brick.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -45,6 +46,8 @@ typedef struct {
     // A tensor may have one row for each block of 2^row_shift along its Dim, and likewise columns.
     uint8_t row_shift;
     uint8_t col_shift;
+    // For packed weights, their Coding as a number. They are held as bytes, a course in each row.
+    int32_t coding;
 } TensorInfo;
 
 // The shift of a block that is known only to cover the whole of its size.
@@ -132,6 +135,17 @@ static inline bool call_is_scaled(const Call *call) {
     return role_is_scale(call->tensors[call->tensor_count - 1].info.role);
 }
 
+// It is 0 unless the caller's Bs are packed. After a swap the first of them is factor 0.
+static inline int call_coding(const Call *call) {
+    return call->tensors[0].info.coding | call->tensors[1].info.coding;
+}
+
+// The dtype that a factor is multiplied in. Packed weights take the other factor's.
+static inline int factor_dtype(const Call *call, int factor) {
+    const int unpacked = call->tensors[0].info.coding != 0;
+    return call->tensors[call->tensors[factor].info.coding ? unpacked : factor].info.dtype;
+}
+
 static inline int64_t call_size(const Call *call, Dim dim) {
     if (dim > DIM_NONE)
         return dim == DIM_SOURCE ? call->source_rows : call->target_rows;
@@ -153,7 +167,7 @@ static inline bool tensor_is_matrix(TensorInfo info) {
 
 // Whether the option `align` makes a promise about the tensor.
 static inline bool tensor_is_promised(TensorInfo info) {
-    return tensor_is_matrix(info) && !role_is_scale(info.role);
+    return tensor_is_matrix(info) && !role_is_scale(info.role) && !info.coding;
 }
 
 // The bytes that an element takes.
@@ -175,7 +189,8 @@ static inline int64_t tensor_rows(const Call *call, TensorInfo info) {
 }
 
 static inline int64_t tensor_cols(const Call *call, TensorInfo info) {
-    return block_count_of(call_size(call, info.cols), info.col_shift);
+    return info.coding ? course_bytes(coding_from(info.coding), call->k)
+                       : block_count_of(call_size(call, info.cols), info.col_shift);
 }
 
 static inline int64_t round_up(int64_t a, int64_t b) {

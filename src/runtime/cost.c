@@ -108,8 +108,8 @@ static void count_traffic(Model *m) {
     m->factors[0].fetched = w->a_bytes * (1 + (waves - 1) * a_misses * a_misses);
     m->factors[1].fetched = w->b_bytes * (1 + (stripes - 1) * b_misses * b_misses);
     const double depth = (double)w->steps * m->v->step_k * (double)w->entries;
-    m->factors[0].loaded = depth * factor_size(m->v, 0) * (double)(w->m * w->columns);
-    m->factors[1].loaded = depth * factor_size(m->v, 1) * (double)(w->n * w->rows) * m->v->sets;
+    m->factors[0].loaded = depth * side_bytes(m->v, 0) * (double)(w->m * w->columns);
+    m->factors[1].loaded = depth * side_bytes(m->v, 1) * (double)(w->n * w->rows);
 }
 
 // Clusters share lines in L2 only if they read them at about the same time. Under Stream-K they do

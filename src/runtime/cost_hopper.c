@@ -28,8 +28,11 @@ static double arrival_time(const Model *m) {
 static double hopper_step(const Model *m) {
     const Variant *v = m->v;
     const HopperRates *r = &m->rates->hopper;
+    // A warp that unpacks weights waits for its loads and its products. Unless it shares its
+    // scheduler with another, nothing fills those waits. No timing has yet been fitted to this.
+    const double waiting = v->coding && v->tile_warps * m->ctas_on_sm == WARPGROUP_WARPS ? 150 : 0;
     const double multiplying =
-        larger(v->step_clocks, (v->step_traffic + step_bytes(m)) / r->shared_rate);
+        larger(v->step_clocks + waiting, (v->step_traffic + step_bytes(m)) / r->shared_rate);
     const double loading = larger(asking_time(m, 0) + asking_time(m, 1),
                                   larger(queueing_time(m, r->queued_line), arrival_time(m)));
     const double busy = (m->ctas_on_sm + (m->ctas_on_sm - 1) * r->crowding) *

@@ -63,7 +63,7 @@ static int set_factor(const Job *job, int index, const View *view, Params *param
     if (job->is_prepared && operand->data == view->data)
         return 0;
     *operand = device_tensor(call, view);
-    if (!variant_uses_tma(v) || factor_is_gathered(v, index))
+    if (!variant_uses_tma(v) || view->info.coding || factor_is_gathered(v, index))
         return 0;
     const bool mn_major = factor_is_mn_major(v, index);
     Lines lines = lines_of(call, view, mn_major);

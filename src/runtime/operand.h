@@ -61,8 +61,8 @@ int64_t repacked_size(const Call *call, const Lines *lines);
 // Whether a kernel that assumes `layout` for this port is right for the call.
 bool layout_fits(const Call *call, int port, Layout layout);
 
-// The same product, transposed: A trades places with B, and m with n. With two Bs the result is not
-// a valid call.
+// The same product, transposed: A trades places with B, and m with n. A second B stays the third
+// factor, and becomes a second A, which only a kernel for packed weights takes.
 void call_transpose(const Call *call, Call *transposed);
 
 #endif

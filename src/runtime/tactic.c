@@ -23,8 +23,8 @@ static int choose_stripe(const Search *s) {
     if (s->limits->stripe > 0)
         return (int)min64(s->limits->stripe,
                           is_ragged ? s->work->most_tiles / s->work->columns : s->work->rows);
-    const int64_t height = (int64_t)s->v->tile_m * s->v->cluster_m;
-    const int64_t width = (int64_t)s->v->tile_n * s->v->cluster_n * s->v->sets;
+    const int64_t height = (int64_t)s->v->tile_m * s->v->cluster_m * side_factors(s->v, 0);
+    const int64_t width = (int64_t)s->v->tile_n * s->v->cluster_n * side_factors(s->v, 1);
     int64_t rows = 1;
     while ((rows + 1) * rows * height <= s->slots * width)
         rows++;

@@ -21,6 +21,7 @@ typedef struct {
     int most_groups; // The groups that its table in shared memory has room for.
 
     int factor_bits[2]; // The width of an element of A, and of a B.
+    int coding;         // That of the caller's Bs, if they are packed. They unpack to that width.
     int sum_size;       // The bytes of an accumulator, and so of the epilogue's values.
     int tf32;           // 1 if f32 factors are rounded to TF32, which the tensor cores take.
     int promote;        // 1 if each step of fp8 is summed alone, and then added in f32.
@@ -87,6 +88,24 @@ static inline bool port_is_scattered(const Variant *v, int port) {
 // The bytes of an element of A, which is factor 0, or of a B.
 static inline int factor_size(const Variant *v, int factor) {
     return v->factor_bits[factor > 0] / 8;
+}
+
+// The factors on A's side of the product (0), or on B's (1). The caller's Bs may have been swapped.
+static inline int side_factors(const Variant *v, int side) {
+    return side == v->swapped ? 1 : v->sets;
+}
+
+static inline bool side_is_packed(const Variant *v, int side) {
+    return v->coding && side != v->swapped;
+}
+
+// The bytes in memory that one row of A, or column of B, takes for each element of K. That is for
+// all the side's factors together.
+static inline double side_bytes(const Variant *v, int side) {
+    const double each = side_is_packed(v, side)
+                            ? (double)brick_bytes(coding_from(v->coding)) / (BRICK_N * BRICK_K)
+                            : factor_size(v, side);
+    return each * side_factors(v, side);
 }
 
 static inline bool factor_is_mn_major(const Variant *v, int factor) {

@@ -90,7 +90,7 @@ static double brought_bytes(const Variant *v, const Workload *work, int factor) 
     if (!family->copies_whole_tiles)
         lines = staged_lines((int)min64(factor == 0 ? work->m : work->n, lines),
                              factor_is_mn_major(v, factor) && family->uses_tma);
-    return (double)lines * (factor == 0 ? 1 : v->sets) * v->step_k * factor_size(v, factor);
+    return (double)lines * v->step_k * side_bytes(v, factor);
 }
 
 // Measures the factors. Returns false if the variant can neither read nor repack one of them.
@@ -98,6 +98,12 @@ static bool measure_factors(const Variant *v, const Call *call, Workload *work) 
     for (int i = 0; i <= call->b_count && call->k > 0; i++) {
         const bool mn_major = factor_is_mn_major(v, i);
         Lines lines = factor_lines(call, i, mn_major);
+        const int64_t entries = min64(distinct_entries(call, lines.view), work->entries);
+        const double bytes =
+            (double)entries * (double)lines.count * (double)lines.length * lines.size;
+        *(i == 0 || (i == 2 && v->swapped) ? &work->a_bytes : &work->b_bytes) += bytes;
+        if (lines.view->info.coding)
+            continue;
         const int align = v->factor_align[i > 0];
         if (align > 0 && !lines_are_whole(call, &lines, align))
             return false;
@@ -111,15 +117,11 @@ static bool measure_factors(const Variant *v, const Call *call, Workload *work) 
             work->transposed += lines.element_stride != 1 ? work->repacked[i] : 0;
             lines.line_stride = repacked_pitch(&lines) / lines.size;
         }
-        const int64_t entries = min64(distinct_entries(call, lines.view), work->entries);
-        const double bytes =
-            (double)entries * (double)lines.count * (double)lines.length * lines.size;
         work->skewed[i > 0] = lines_are_skewed(&lines);
         const int step = mn_major ? factor_extent(v, i) : v->step_k;
         work->straddling[i > 0] = straddling(&lines, step * lines.size);
         work->zeroed[i > 0] = zeroed(&lines, mn_major, step, v->step_k);
         work->queued[i > 0] = queued(v, &lines, mn_major, i > 0) / (double)work->steps;
-        *(i == 0 ? &work->a_bytes : &work->b_bytes) += bytes;
     }
     return true;
 }

@@ -2,6 +2,7 @@
 #include "tune/scratch.h"
 
 #include "base/hash.h"
+#include "tune/bricks.h"
 #include "tune/indices.h"
 #include "tune/uniform.h"
 
@@ -75,6 +76,19 @@ static double block_scale(int index, bool for_checking) {
     return for_checking ? ldexp(1, index % 3 - 1) : exp2(2 * uniform_at(index, 3) - 1);
 }
 
+// `memory` gets `bytes` of a pattern that has `first`, over and over.
+static unsigned repeat(CudaStream stream, char *memory, int64_t bytes, const char *pattern,
+                       int64_t first) {
+    first = min64(first, bytes);
+    unsigned result = cuda.cuMemcpyHtoDAsync_v2((uintptr_t)memory, pattern, (size_t)first, stream);
+    if (result == 0)
+        result = cuda.cuStreamSynchronize(stream);
+    for (int64_t done = first; done < bytes && result == 0; done *= 2)
+        result = cuda.cuMemcpyDtoDAsync_v2((uintptr_t)memory + done, (uintptr_t)memory,
+                                           (size_t)min64(done, bytes - done), stream);
+    return result;
+}
+
 // `memory` gets `bytes` of random picks from the palette.
 static unsigned fill(CudaStream stream, char *memory, int64_t bytes, const char *palette, int size,
                      uint64_t seed) {
@@ -84,13 +98,33 @@ static unsigned fill(CudaStream stream, char *memory, int64_t bytes, const char 
         return DRIVER_OUT_OF_MEMORY;
     for (int64_t i = 0; i < first; i += size)
         memcpy(pattern + i, palette + hash_bytes(&i, sizeof i, seed) % PALETTE_SIZE * size, size);
-    unsigned result = cuda.cuMemcpyHtoDAsync_v2((uintptr_t)memory, pattern, (size_t)first, stream);
-    if (result == 0)
-        result = cuda.cuStreamSynchronize(stream);
+    const unsigned result = repeat(stream, memory, bytes, pattern, first);
     free(pattern);
-    for (int64_t done = first; done < bytes && result == 0; done *= 2)
-        result = cuda.cuMemcpyDtoDAsync_v2((uintptr_t)memory + done, (uintptr_t)memory,
-                                           (size_t)min64(done, bytes - done), stream);
+    return result;
+}
+
+// Sums of such factors come to about 1, where no activation is flat enough to hide a wrong one.
+static double factor_size_for(int64_t k) {
+    const int exponent = -(int)lround(log2((double)max64(k, 1)) / 4) - 1;
+    return ldexp(1, (int)max64(exponent, SMALLEST_SCALE));
+}
+
+static unsigned fill_bricks(const Scratch *scratch, int index) {
+    const Call *call = &scratch->request->problem.call;
+    const Buffer *buffer = &scratch->buffers[index];
+    const Coding coding = coding_from(call_coding(call));
+    const int64_t bytes = MADE_COURSES * course_bytes(coding, call->k);
+    char *courses = malloc((size_t)bytes);
+    unsigned result = courses ? 0 : DRIVER_OUT_OF_MEMORY;
+    for (int copy = 0; copy <= scratch->racing_copies && result == 0; copy++) {
+        const bool is_made =
+            copy > FIRST_RACING_COPY || bricks_make(coding, call->k, factor_size_for(call->k),
+                                                    copy == CHECKING_COPY, index, courses);
+        result = is_made ? repeat(scratch->stream, buffer_copy(buffer, copy), buffer->bytes,
+                                  courses, bytes)
+                         : DRIVER_OUT_OF_MEMORY;
+    }
+    free(courses);
     return result;
 }
 
@@ -101,10 +135,7 @@ static unsigned fill_input(const Scratch *scratch, int index) {
     const bool is_integer = dtype_is_integer(buffer->dtype);
     const bool is_factor = call->tensors[index].info.role == TENSOR_FACTOR;
     const bool is_block_scale = role_is_scale(call->tensors[index].info.role);
-    // Sums then come to about 1, where no activation is flat enough to hide a wrong one.
-    const int exponent = -(int)lround(log2((double)max64(call->k, 1)) / 4) - 1;
-    const double scale =
-        is_factor && !is_integer ? ldexp(1, (int)max64(exponent, SMALLEST_SCALE)) : 1;
+    const double scale = is_factor && !is_integer ? factor_size_for(call->k) : 1;
     const double integer_deviation = 32;
     char palette[PALETTE_SIZE * sizeof(double)];
     for (int i = 0; i < PALETTE_SIZE; i++)
@@ -167,6 +198,8 @@ tw_status scratch_open(Scratch *scratch, const CudaScope *scope, const Request *
         const TensorRole role = call->tensors[i].info.role;
         if (role_is_indices(role))
             TRY(cuda_check((int)fill_indices(scratch, i), PREPARING, error));
+        else if (call->tensors[i].info.coding)
+            TRY(cuda_check((int)fill_bricks(scratch, i), PREPARING, error));
         else if (memory && role != TENSOR_OUTPUT)
             TRY(cuda_check((int)fill_input(scratch, i), PREPARING, error));
     }

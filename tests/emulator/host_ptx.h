@@ -74,6 +74,7 @@ u64 f64_bits(double x);
 double f64_from_bits(u64 bits);
 u32 pack_bf16(float low, float high);
 u32 pack_f16(float low, float high);
+u32 saturated_pair(float x, int dtype);
 float f16_value(u32 bits);
 u32 pack_e4m3(float low, float high);
 u32 pack_e5m2(float low, float high);
@@ -82,6 +83,9 @@ int f64_to_s32(double x);
 float f64_to_f32_toward_zero(double x);
 u32 tf32_bits(u32 bits);
 float f32_fma(float a, float b, float c);
+u32 pair_fma(u32 a, u32 b, u32 c, int dtype);
+#define pair_product(a, b, dtype) pair_fma(a, b, 0x80008000, dtype)
+#define mask_and_set(x, mask, bits) (((x) & (mask)) | (bits))
 float f32_abs(float x);
 float f32_min(float a, float b);
 float f32_max(float a, float b);
@@ -140,6 +144,8 @@ void tma_load(u32 to, const TensorMap *map, int inner, int outer, const int *bat
               u64 policy);
 void tma_multicast(u32 to, const TensorMap *map, int inner, int outer, const int *batch,
                    u32 barrier, u64 policy, u32 ranks);
+void tma_prefetch_bytes(const char *from, u32 bytes, u64 policy);
+void tma_load_bytes(u32 to, const char *from, u32 bytes, u32 barrier, u64 policy);
 void tma_store(const TensorMap *map, int inner, int outer, const int *batch, u32 from, u64 policy);
 void tma_store_commit(void);
 void tma_store_wait(int pending);
@@ -158,14 +164,17 @@ typedef struct {
 } WgmmaShape;
 
 void wgmma_fence(void);
-void wgmma_start(void *acc, u64 a, u64 b, int accumulate, const WgmmaShape *shape);
+// A is in `registers`, or if those are NULL, where its descriptor says.
+void wgmma_start(void *acc, const u32 *registers, u64 a, u64 b, int accumulate,
+                 const WgmmaShape *shape);
 #define WGMMA_NEEDS_ZEROS 0
 void wgmma_commit(void);
 void wgmma_wait(int pending);
 
-#define wgmma(acc, a, b, accumulate)   \
-    wgmma_start(acc, a, b, accumulate, \
-                &(const WgmmaShape){MMA_N, A_DTYPE, B_DTYPE, A_MN_MAJOR, B_MN_MAJOR})
+#define WGMMA_SHAPE (&(const WgmmaShape){MMA_N, A_DTYPE, B_DTYPE, A_MN_MAJOR, B_MN_MAJOR})
+#define wgmma(acc, a, b, accumulate) wgmma_start(acc, 0, a, b, accumulate, WGMMA_SHAPE)
+#define wgmma_from_registers(acc, a, b, accumulate) \
+    wgmma_start(acc, a, 0, b, accumulate, WGMMA_SHAPE)
 #define wgmma_pin(acc) ((void)(acc))
 
 #pragma GCC visibility pop

@@ -6,8 +6,6 @@
 
 #include "machine.h"
 
-enum { F32_FRACTION_BITS = 23, F32_BIAS = 127 };
-
 typedef struct {
     int bits;
     int fraction_bits;
@@ -56,15 +54,14 @@ static inline double power_of_two(int exponent) {
     return f64_from_bits((u64)(exponent + DBL_MAX_EXP - 1) << (DBL_MANT_DIG - 1));
 }
 
-static inline u32 encode(float x, const Format *format) {
+static inline u32 encode(double x, const Format *format) {
     u32 sign_bit = 1U << (format->bits - 1);
     if (isnan(x))
         return sign_bit - 1;
     // Subnormals share the lowest exponent. A fraction that rounds up carries into the exponent.
-    int exponent = (int)(f32_bits(fabsf(x)) >> F32_FRACTION_BITS) - F32_BIAS;
-    if (exponent < 1 - format->bias)
-        exponent = 1 - format->bias;
-    double units = rint(fabsf(x) * power_of_two(format->fraction_bits - exponent));
+    int exponent = (int)(f64_bits(fabs(x)) >> (DBL_MANT_DIG - 1)) - (DBL_MAX_EXP - 1);
+    exponent = smaller(greater(exponent, 1 - format->bias), FLT_MAX_EXP);
+    double units = rint(fabs(x) * power_of_two(format->fraction_bits - exponent));
     double code = units + ((exponent + format->bias - 1) << format->fraction_bits);
     u32 overflow = format->saturates ? format->largest : format->largest + 1;
     return (signbit(x) ? sign_bit : 0) | (code > format->largest ? overflow : (u32)code);
@@ -101,6 +98,24 @@ u32 pack_e4m3(float low, float high) {
 u32 pack_e5m2(float low, float high) {
     require_capability(89, "conversion to fp8");
     return pack(low, high, &FORMAT_E5M2);
+}
+
+u32 saturated_pair(float x, int dtype) {
+    Format format = dtype == F16 ? FORMAT_F16 : FORMAT_BF16;
+    format.saturates = true;
+    return pack(x, x, &format);
+}
+
+// A double holds the product exactly, and so many more bits of the sum that it rounds as if once.
+u32 pair_fma(u32 a, u32 b, u32 c, int dtype) {
+    const Format *format = dtype == F16 ? &FORMAT_F16 : &FORMAT_BF16;
+    u32 pair = 0;
+    for (int shift = 0; shift < 32; shift += 16) {
+        const double product =
+            (double)decode(a >> shift & 0xFFFF, format) * decode(b >> shift & 0xFFFF, format);
+        pair |= encode(product + decode(c >> shift & 0xFFFF, format), format) << shift;
+    }
+    return pair;
 }
 
 float f16_value(u32 bits) {

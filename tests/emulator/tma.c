@@ -163,6 +163,36 @@ void tma_multicast(u32 to, const TensorMap *map, int inner, int outer, const int
                        barrier);
 }
 
+static void check_bytes(const char *from, u32 bytes) {
+    require_capability(90, "TMA");
+    if (((uintptr_t)from | bytes) % CHUNK_BYTES != 0)
+        fault(MISALIGNED_ADDRESS, "TMA's %u bytes at %p are not whole vectors", bytes,
+              (void *)from);
+}
+
+void tma_prefetch_bytes(const char *from, u32 bytes, u64 policy) {
+    (void)policy;
+    check_bytes(from, bytes);
+}
+
+// Contiguous bytes are a box of one chunk in each row.
+void tma_load_bytes(u32 to, const char *from, u32 bytes, u32 barrier, u64 policy) {
+    (void)policy;
+    check_bytes(from, bytes);
+    global_require_previous_kernel();
+    TmaCopy *copy = cluster_allocate(self->cta->cluster, sizeof *copy);
+    copy->row_bytes = CHUNK_BYTES;
+    copy->rows = bytes / CHUNK_BYTES;
+    copy->map = (MapFields){.base = (char *)from,
+                            .rank = 2,
+                            .extents = {CHUNK_BYTES, copy->rows},
+                            .strides = {1, CHUNK_BYTES},
+                            .box = {CHUNK_BYTES, copy->rows},
+                            .swizzle_span = CHUNK_BYTES};
+    copy->offset = shared_offset(to, bytes, CHUNK_BYTES, "TMA's bytes");
+    start_load(copy, self->cta, barrier);
+}
+
 // ---- Stores ----
 
 void tma_store(const TensorMap *map, int inner, int outer, const int *batch, u32 from, u64 policy) {

@@ -33,6 +33,7 @@ typedef struct Accumulator {
 
 typedef struct {
     void *acc;
+    const u32 *registers; // a lane's part of A, or NULL
     u64 a;
     u64 b;
     bool accumulate;
@@ -44,7 +45,8 @@ typedef struct Instruction {
     Operands operands;
     WgmmaOperand a;
     WgmmaOperand b;
-    int warps; // that have issued it
+    float given_a[WGMMA_K_BYTES * WGMMA_M]; // as wgmma_read would give it, if A is in registers
+    int warps;                              // that have issued it
     Accumulator *targets[WARPGROUP_WARPS];
     struct Instruction *next;
 } Instruction;
@@ -135,7 +137,8 @@ static void describe(WgmmaOperand *operand, u64 descriptor, int dtype, int mn_ma
     operand->dtype = dtype;
     operand->mn_major = mn_major;
     operand->rows = rows;
-    wgmma_locate(operand, descriptor);
+    if (rows > 0)
+        wgmma_locate(operand, descriptor);
 }
 
 static void claim_chunks(const u32 *chunks, int count) {
@@ -162,11 +165,27 @@ static Instruction *find_instruction(Warpgroup *group, u32 number, const Operand
     instruction->operands = *operands;
     instruction->warps = 0;
     instruction->next = NULL;
-    describe(&instruction->a, operands->a, shape->a_dtype, shape->a_mn_major, WGMMA_M);
+    if (operands->registers && shape->a_mn_major)
+        fault(ILLEGAL_INSTRUCTION, "wgmma cannot transpose an A that is in registers");
+    describe(&instruction->a, operands->a, shape->a_dtype, shape->a_mn_major,
+             operands->registers ? 0 : WGMMA_M);
     describe(&instruction->b, operands->b, shape->b_dtype, shape->b_mn_major, shape->n);
     claim_chunks(instruction->b.chunks, shape->n * CHUNKS_PER_ROW);
     *link = instruction;
     return instruction;
+}
+
+static void take_registers_of_a(Instruction *instruction, size_t warp, void *const operands[]) {
+    const int dtype = instruction->a.dtype;
+    const int size = tensor_core_bytes(dtype);
+    for (int lane = 0; lane < WARP_SIZE; lane++) {
+        const unsigned char *bytes = (const void *)((const Operands *)operands[lane])->registers;
+        for (int byte = 0; byte < VECTOR_BYTES; byte += size) {
+            const int row = (int)warp * WARP_ROWS + lane / 4 + byte / 4 % 2 * 8;
+            const int k = (lane % 4 * 4 + byte / 8 * CHUNK_BYTES + byte % 4) / size;
+            instruction->given_a[k * WGMMA_M + row] = tensor_core_value(dtype, bytes + byte);
+        }
+    }
 }
 
 static void execute_start(void *const operands[WARP_SIZE]) {
@@ -177,7 +196,10 @@ static void execute_start(void *const operands[WARP_SIZE]) {
     for (int lane = 0; lane < WARP_SIZE; lane++)
         if (!same_operands(&instruction->operands, operands[lane]))
             fault(ILLEGAL_INSTRUCTION, "the threads of a warpgroup give wgmma different operands");
-    claim_chunks(instruction->a.chunks + warp * WARP_CHUNKS, WARP_CHUNKS);
+    if (instruction->operands.registers)
+        take_registers_of_a(instruction, warp, operands);
+    else
+        claim_chunks(instruction->a.chunks + warp * WARP_CHUNKS, WARP_CHUNKS);
 
     Accumulator *acc = find_accumulator(state, operands[0]);
     if (!acc->in_flight)
@@ -188,8 +210,10 @@ static void execute_start(void *const operands[WARP_SIZE]) {
         wake_all(&group->queue);
 }
 
-void wgmma_start(void *acc, u64 a, u64 b, int accumulate, const WgmmaShape *shape) {
-    warp_collective("wgmma", execute_start, &(Operands){acc, a, b, accumulate != 0, shape});
+void wgmma_start(void *acc, const u32 *registers, u64 a, u64 b, int accumulate,
+                 const WgmmaShape *shape) {
+    warp_collective("wgmma", execute_start,
+                    &(Operands){acc, registers, a, b, accumulate != 0, shape});
 }
 
 static void execute_fence(void *const operands[WARP_SIZE]) {
@@ -228,11 +252,12 @@ static void add_products(Sum *sums, const float *products, int n, int dtype) {
 }
 
 static void multiply(const Instruction *instruction) {
-    static float a[WGMMA_K_BYTES * WGMMA_M];
+    static float read_a[WGMMA_K_BYTES * WGMMA_M];
+    const float *a = instruction->operands.registers ? instruction->given_a : read_a;
     static float b[WGMMA_K_BYTES * WGMMA_MOST_N];
     int n = instruction->b.rows;
     int depth = WGMMA_K_BYTES / tensor_core_bytes(instruction->a.dtype);
-    wgmma_read(&instruction->a, a);
+    wgmma_read(&instruction->a, read_a);
     wgmma_read(&instruction->b, b);
     for (int row = 0; row < WGMMA_M; row++) {
         float products[WGMMA_MOST_N];

@@ -272,6 +272,31 @@ def test_random_scales_pass_the_check(on_device, options):
     assert result.get("b2_scale") == ("e8m0" if "acc2" in options else None)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        "u4 --b-block 32x1 --b-zero u8 --dtype f16 --groups 3 --epilogue=acc*acc2",
+        "e2m1 --b-block 16x2 --b-zero 0.3 --dtype b_scale=e4m3 -m 1..40 --max-kernels 1",
+    ],
+)
+def test_random_packed_weights_pass_the_check(on_device, options):
+    result = report("run", *SIZES, *on_device, "--packed", *options.split())
+    assert (result["ok"], result["packed"]) == (True, options.split()[0])
+
+
+def test_files_with_packed_weights(on_device):
+    a, scale = save("a.npy", (3, 40), "f2"), save("scale.npy", (3, 4))
+    codes, zero = np.uint8(np.arange(160).reshape(40, 4) % 13), np.arange(12).reshape(3, 4)
+    np.save("b.npy", codes)
+    np.save("zero.npy", zero)
+    words = [*FILES, *on_device, "--packed=u4", "--b-scale=scale.npy", "--out-dtype=f32"]
+    command(*words, "--b-zero=zero.npy")
+    weights = (codes - zero.repeat(16, 0)[:40]) * scale.repeat(16, 0)[:40]
+    np.testing.assert_array_equal(np.load("d.npy"), a @ weights)
+    assert "needs --packed" in refusal(*FILES, "--b-zero=8")
+    assert "--b-block 128x1" in refusal("run", *SIZES, "--packed=u4")
+
+
 @pytest.mark.parametrize("words", [["--batch", 2], ["--groups", 3], ["--dtype", "f64"]])
 def test_choices_with_no_main_result_pass_the_check(on_device, words):
     text = "y = where(n <= m, acc, -inf); a[m] = argmax(y); b[n] = argmax(relu(acc)); "

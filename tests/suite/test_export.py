@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from support import data, kernels, reference, scaled
+from support import data, kernels, packed, reference, scaled
 from support.backend import output_of
 from support.command import BUILD, command, environment, refusal
 
@@ -390,3 +390,38 @@ def test_the_examples(backend):
     printed = subprocess.check_output([EXAMPLES / "run.sh", BUILD, *sizes], text=True)
     assert printed.startswith("0 2\n23 30\n50 tokens through 6 experts, 0 wrong values\n3 replays")
     assert printed.count(" 0 wrong values") == 2 + backend.pick(2, 5)
+
+
+class Part(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("strides", ctypes.c_int64 * 3))
+
+
+class Weights(ctypes.Structure):
+    _fields_ = (("sizes", ctypes.c_int64 * 3), ("parts", Part * 3), ("block", ctypes.c_int64 * 2))
+
+
+@pytest.mark.device
+def test_an_export_packs_its_own_weights(backend, rng, tmp_path):
+    problem = ["-m", "1..64", "-n", 72, "-k", "16..512", "--packed", "u4", "--b-block", "128x1"]
+    problem += ["--dtype", "b_scale=f16", "--b-zero", "u8", "--align", 16, "--max-kernels", 1]
+    library = build_alone(tmp_path, *problem, "--arch", "sm_90a")
+    library.x_packed_size.restype, library.x_pack.restype = c_size_t, c_char_p
+    export = Export(library, "x", backend)
+    w = packed.draw(rng, (400, 72), "u4", (256, 1), "f16", "u8")
+    parts = [
+        Part(x.ctypes.data, (0, *(n // x.itemsize for n in x.strides))) for x in (w.codes, w.scale)
+    ]
+    weights = Weights((0, 400, 72), (*parts, Part(w.zero.ctypes.data)), (256, 0))
+    host = data.poisoned((library.x_packed_size(byref(weights)),), "u8")
+    assert library.x_pack(byref(weights), c_void_p(host.ctypes.data)) is None
+
+    a = data.integers(rng, (33, 400))
+    out = backend.upload(data.poisoned((33, 72), "bf16"), guarded=True)
+    args = Args((33, 0, 400, 0), tuple(map(tensor, (*backend.upload((a, host)), out))))
+    assert export.launch(args) is None
+    assert data.same_bits(out.fetch(), (a @ w.values()).astype(a.dtype))
+    args.tensors[1].data += 8
+    assert export.launch(args).startswith("b is packed, so its data must be aligned")
+    w.codes[3, 5] = 16
+    assert b"out of range" in library.x_pack(byref(weights), c_void_p(host.ctypes.data))
+    export.unload()

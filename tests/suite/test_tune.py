@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from support import data, scaled
+from support import data, packed, scaled
 from support.backend import output_of
 from support.command import command, environment, program, refusal
 
@@ -145,6 +145,18 @@ def test_scaled_products_are_tuned_from_the_log(backend, rng, records, tmp_path,
     keys = tune_logged(backend, records, tmp_path, monkeypatch, calls, rival)
     assert "batch=1 a_block=1x128 a_scale=f32 b_block=128xall b_scale=e8m0 dtype=e4m3" in keys
     assert "tuned" not in backend.plan(a, b, out_dtype="f32")
+
+
+def test_packed_products_are_tuned_from_the_log(backend, rng, records, tmp_path, monkeypatch):
+    a, _ = data.factors(rng, 20, 1, 512)
+    calls = [
+        ((a, packed.draw(rng, (512, 400), "u4", (1024, 1), "f16", "s32")), {"out_dtype": "f32"}),
+        ((a, packed.draw(rng, (512, 48), "e2m1", (32, 1), "e8m0", 0.25)), {"out_dtype": "f32"}),
+    ]
+    rival = "kernel=portable,tile=32x16,swap=0,split=3,fixup=owner,store=direct"
+    keys = tune_logged(backend, records, tmp_path, monkeypatch, calls, rival)
+    assert "b_block=128x1 b_scale=f16 packed=u4 b_zero=u8 dtype=bf16 " in keys
+    assert "tuned" not in backend.plan(a, packed.draw(rng, (512, 400), zero=8), out_dtype="f32")
 
 
 def test_matrices_of_one_line_are_tuned_from_the_log(backend, rng, records, tmp_path, monkeypatch):

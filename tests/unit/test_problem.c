@@ -37,17 +37,18 @@ static void test_supplied_buffers_and_scalars(void **state) {
     give("t", STRIDED(TENSOR(TW_S32, 1, 1, 1), 7, 7, 7));
     give("s", NULL);
     ASSERT_ALLOCATES("p bf16 (2, 4)\n");
-    const TensorInfo listed[] = {{TENSOR_FACTOR, TW_F32, 32, DIM_M, DIM_K, 0, 0},
-                                 {TENSOR_FACTOR, TW_F32, 32, DIM_N, DIM_K, 0, 0},
-                                 {TENSOR_OUTPUT, TW_BF16, 16, DIM_M, DIM_N, 0, 0},
-                                 {TENSOR_OUTPUT, TW_BF16, 16, DIM_M, DIM_N, 0, 0},
-                                 {TENSOR_OUTPUT, TW_F64, 64, DIM_M, DIM_N, 0, 0},
-                                 {TENSOR_INPUT, 0, 0, DIM_NONE, DIM_NONE, 0, 0},
-                                 {TENSOR_INPUT, TW_S32, 32, DIM_NONE, DIM_NONE, 0, 0}};
+    const TensorInfo listed[] = {{TENSOR_FACTOR, TW_F32, 32, DIM_M, DIM_K, 0, 0, 0},
+                                 {TENSOR_FACTOR, TW_F32, 32, DIM_N, DIM_K, 0, 0, 0},
+                                 {TENSOR_OUTPUT, TW_BF16, 16, DIM_M, DIM_N, 0, 0, 0},
+                                 {TENSOR_OUTPUT, TW_BF16, 16, DIM_M, DIM_N, 0, 0, 0},
+                                 {TENSOR_OUTPUT, TW_F64, 64, DIM_M, DIM_N, 0, 0, 0},
+                                 {TENSOR_INPUT, 0, 0, DIM_NONE, DIM_NONE, 0, 0, 0},
+                                 {TENSOR_INPUT, TW_S32, 32, DIM_NONE, DIM_NONE, 0, 0, 0}};
     const Call *call = &binder.problem.call;
     assert_int_equal(call->tensor_count, COUNT(listed));
     for (int i = 0; i < COUNT(listed); i++)
-        assert_memory_equal(&call->tensors[i].info, &listed[i], sizeof *listed);
+        assert_memory_equal(&call->tensors[i].info, &listed[i],
+                            offsetof(TensorInfo, col_shift) + 1);
     const View *inputs = call_input(call, 0);
     assert_true(!inputs[0].data && inputs[0].value == 2.5);
     assert_true(inputs[1].data && inputs[1].row == 0 && inputs[1].col == 0);

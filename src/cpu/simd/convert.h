@@ -71,7 +71,7 @@ INLINE Ints encode_integer(Floats x, int32_t least, int32_t most) {
 }
 
 // For the dtypes that no factor or output has.
-FUNCTION Vector load_rare(tw_dtype dtype, const char *from) {
+FUNCTION Reals load_rare(tw_dtype dtype, const char *from) {
     if (dtype == TW_U8 || dtype == TW_BOOL) {
         const Ints bytes = (Ints)load_8_bit(from);
         return __builtin_convertvector(dtype == TW_U8 ? bytes : (bytes != 0) & 1, Floats);
@@ -86,12 +86,12 @@ FUNCTION Vector load_rare(tw_dtype dtype, const char *from) {
     return load(lanes);
 }
 
-INLINE Vector load_as(tw_dtype dtype, const char *from) {
+INLINE Reals load_as(tw_dtype dtype, const char *from) {
     switch (dtype) {
     case TW_F64: {
         float narrowed[LANES];
         store_narrowed(narrowed, (Doubles)load(from));
-        store_narrowed(narrowed + DOUBLE_LANES, (Doubles)load(from + VECTOR_BYTES));
+        store_narrowed(narrowed + DOUBLE_LANES, (Doubles)load(from + SIMD_BYTES));
         return load(narrowed);
     }
     case TW_F16:
@@ -117,13 +117,13 @@ INLINE Vector load_as(tw_dtype dtype, const char *from) {
     }
 }
 
-INLINE void store_as(tw_dtype dtype, char *to, Vector x) {
+INLINE void store_as(tw_dtype dtype, char *to, Reals x) {
     switch (dtype) {
     case TW_F64: {
         float lanes[LANES];
         store(lanes, x);
-        store(to, (Vector)load_widened(lanes));
-        store(to + VECTOR_BYTES, (Vector)load_widened(lanes + DOUBLE_LANES));
+        store(to, (Reals)load_widened(lanes));
+        store(to + SIMD_BYTES, (Reals)load_widened(lanes + DOUBLE_LANES));
         break;
     }
     case TW_F16:
@@ -142,7 +142,7 @@ INLINE void store_as(tw_dtype dtype, char *to, Vector x) {
         store_8_bit(to, (Words)encode_integer(x, INT8_MIN, INT8_MAX) & UINT8_MAX);
         break;
     case TW_S32:
-        store(to, (Vector)encode_integer(x, INT32_MIN, INT32_MAX));
+        store(to, (Reals)encode_integer(x, INT32_MIN, INT32_MAX));
         break;
     default:
         store(to, x);
@@ -153,7 +153,7 @@ INLINE void store_as(tw_dtype dtype, char *to, Vector x) {
 
 // Narrow dtypes are rare beside f64, and going through f32 would round twice, so they go one by
 // one.
-INLINE Vector load_as(tw_dtype dtype, const char *from) {
+INLINE Reals load_as(tw_dtype dtype, const char *from) {
     if (dtype == TW_F64)
         return load(from);
     if (dtype == TW_F32)
@@ -164,7 +164,7 @@ INLINE Vector load_as(tw_dtype dtype, const char *from) {
     return load(lanes);
 }
 
-INLINE void store_as(tw_dtype dtype, char *to, Vector x) {
+INLINE void store_as(tw_dtype dtype, char *to, Reals x) {
     if (dtype == TW_F64) {
         store(to, x);
     } else if (dtype == TW_F32) {

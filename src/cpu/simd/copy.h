@@ -8,7 +8,7 @@
 // Room for one vector's elements in any dtype.
 typedef union {
     char bytes[LANES * sizeof(double)];
-    Vector aligned;
+    Reals aligned;
 } Staging;
 
 INLINE void copy_elements(char *to, int64_t to_step, const char *from, int64_t from_step,
@@ -30,14 +30,14 @@ INLINE void copy_strided(char *to, int64_t to_step, const char *from, int64_t fr
 }
 
 // Up to a vector of elements, `step` apart.
-FUNCTION Vector gather(tw_dtype dtype, const char *from, int64_t step, int64_t count) {
+FUNCTION Reals gather(tw_dtype dtype, const char *from, int64_t step, int64_t count) {
     Staging staging = {{0}};
     copy_strided(staging.bytes, 1, from, step, step == 0 ? 1 : count, dtype_size(dtype));
-    Vector x = load_as(dtype, staging.bytes);
+    Reals x = load_as(dtype, staging.bytes);
     return step == 0 ? splat(x[0]) : x;
 }
 
-FUNCTION void scatter(tw_dtype dtype, char *to, int64_t step, int64_t count, Vector x) {
+FUNCTION void scatter(tw_dtype dtype, char *to, int64_t step, int64_t count, Reals x) {
     Staging staging = {{0}};
     store_as(dtype, staging.bytes, x);
     copy_strided(to, step, staging.bytes, 1, count, dtype_size(dtype));
@@ -113,7 +113,7 @@ FUNCTION void store_rows(const Matrix *to, const Real *from, int64_t from_row, i
 // `most`, and a smaller one lets the compiler drop the shuffles whose results are not needed.
 INLINE void transpose_tile(Real *to, int64_t to_row, const Real *from, int64_t from_row,
                            int64_t rows, int64_t cols, int most) {
-    Vector square[LANES];
+    Reals square[LANES];
     UNROLL
     for (int i = 0; i < LANES; i++) {
         square[i] = splat(0);

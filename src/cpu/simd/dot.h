@@ -10,14 +10,14 @@ enum { DOT_SUMS = DOT_ROWS * DOT_COLS, SHORT_DEPTH = 4 * LANES, COLUMNS_AHEAD = 
 _Static_assert(DOT_SUMS % LANES == 0, "a tile's sums fill whole vectors");
 
 // Lane i of the result is the sum of the lanes of x[i].
-INLINE Vector sum_each(Vector x[LANES]) {
+INLINE Reals sum_each(Reals x[LANES]) {
     UNROLL
     for (int round = 1; round <= __builtin_ctz(LANES); round++) {
         int count = LANES >> round;
         UNROLL
         for (int i = 0; i < count; i++) {
-            Vector low;
-            Vector high;
+            Reals low;
+            Reals high;
             zip(x[i], x[i + count], &low, &high);
             x[i] = low + high;
         }
@@ -34,14 +34,14 @@ typedef struct {
     int cols;
 } DotTile;
 
-INLINE void dot_step(const DotTile *tile, int64_t k, int64_t lanes, Vector sums[DOT_SUMS]) {
-    Vector b[DOT_SUMS];
+INLINE void dot_step(const DotTile *tile, int64_t k, int64_t lanes, Reals sums[DOT_SUMS]) {
+    Reals b[DOT_SUMS];
     UNROLL
     for (int j = 0; j < tile->cols; j++)
         b[j] = load_b(tile->b_dtype, tile->b[j], k, lanes);
     UNROLL
     for (int i = 0; i < tile->rows; i++) {
-        Vector a = load_some(tile->a[i] + k, lanes);
+        Reals a = load_some(tile->a[i] + k, lanes);
         UNROLL
         for (int j = 0; j < tile->cols; j++)
             sums[i * tile->cols + j] = multiply_add(a, b[j], sums[i * tile->cols + j]);
@@ -63,7 +63,7 @@ INLINE void dot_tile(const Product *product, tw_dtype dtype, int64_t row, int64_
     for (int j = 0; j < cols; j++)
         tile.b[j] = element_at(dtype, product->b, (col + min64(j, inside - 1)) * product->b_panel);
 
-    Vector sums[DOT_SUMS];
+    Reals sums[DOT_SUMS];
     UNROLL
     for (int i = 0; i < DOT_SUMS; i++)
         sums[i] = splat(0);
@@ -108,13 +108,13 @@ enum { RIFFLE_COLS = 2 * LANES, MOST_RIFFLE_DEPTH = LANES / 2 };
 // A riffle of n elements moves the one at i to 2i mod (n - 1). So log2(RIFFLE_COLS) of them
 // transpose that many columns of any depth, after which each lane has a sum of its own.
 INLINE void riffle_tile(const Real *a, const Real *b, Real *c, bool add, int depth) {
-    Vector x[2 * MOST_RIFFLE_DEPTH];
+    Reals x[2 * MOST_RIFFLE_DEPTH];
     UNROLL
     for (int64_t i = 0; i < depth + depth; i++)
         x[i] = load(b + i * LANES);
     UNROLL
     for (int round = 0; round < __builtin_ctz(RIFFLE_COLS); round++) {
-        Vector riffled[2 * MOST_RIFFLE_DEPTH];
+        Reals riffled[2 * MOST_RIFFLE_DEPTH];
         UNROLL
         for (int64_t i = 0; i < depth; i++)
             zip(x[i], x[i + depth], &riffled[2 * i], &riffled[2 * i + 1]);
@@ -124,7 +124,7 @@ INLINE void riffle_tile(const Real *a, const Real *b, Real *c, bool add, int dep
     }
     UNROLL
     for (int64_t half = 0; half < 2; half++) {
-        Vector sum = splat(0);
+        Reals sum = splat(0);
         UNROLL
         for (int64_t k = 0; k < depth; k++)
             sum = multiply_add(splat(a[k]), x[2 * k + half], sum);

@@ -5,7 +5,7 @@
 #include <immintrin.h>
 
 #define TARGET __attribute__((target("avx2,fma,f16c")))
-enum { VECTOR_BYTES = 32, TILE_VECTORS = 2, DOT_ROWS = 2, FMA_IS_FUSED = 1 };
+enum { SIMD_BYTES = 32, TILE_VECTORS = 2, DOT_ROWS = 2, FMA_IS_FUSED = 1 };
 
 #include "cpu/simd/types.h"
 

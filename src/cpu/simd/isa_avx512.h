@@ -5,7 +5,7 @@
 #include <immintrin.h>
 
 #define TARGET __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma")))
-enum { VECTOR_BYTES = 64, TILE_VECTORS = 4, DOT_ROWS = 4, FMA_IS_FUSED = 1 };
+enum { SIMD_BYTES = 64, TILE_VECTORS = 4, DOT_ROWS = 4, FMA_IS_FUSED = 1 };
 
 #include "cpu/simd/types.h"
 
@@ -60,6 +60,12 @@ INLINE Words load_16_bit(const void *from) {
 #define LOADS_F16
 INLINE Floats load_f16(const void *from) {
     return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+}
+
+// Each lane is the table's lane that the low four bits of its index name.
+#define LOOKS_UP
+INLINE Floats look_up(Floats table, Words indices) {
+    return _mm512_permutexvar_ps((__m512i)indices, table);
 }
 
 INLINE Words load_8_bit(const void *from) {

@@ -5,9 +5,9 @@
 
 #define TARGET
 #if defined(__aarch64__)
-enum { VECTOR_BYTES = 16, TILE_VECTORS = 3, DOT_ROWS = 4, FMA_IS_FUSED = 1 };
+enum { SIMD_BYTES = 16, TILE_VECTORS = 3, DOT_ROWS = 4, FMA_IS_FUSED = 1 };
 #else
-enum { VECTOR_BYTES = 16, TILE_VECTORS = 2, DOT_ROWS = 2, FMA_IS_FUSED = 0 };
+enum { SIMD_BYTES = 16, TILE_VECTORS = 2, DOT_ROWS = 2, FMA_IS_FUSED = 0 };
 #endif
 
 #include "cpu/simd/types.h"

@@ -29,13 +29,13 @@ INLINE bool is_partial(TileShape shape, int64_t vector) {
     return shape.ragged && vector == shape.vectors - 1;
 }
 
-INLINE Vector load_tile_vector(const Real *row, int64_t vector, Tile tile, TileShape shape) {
+INLINE Reals load_tile_vector(const Real *row, int64_t vector, Tile tile, TileShape shape) {
     const Real *from = row + vector * LANES;
     return is_partial(shape, vector) ? load_first(from, tile.last_lanes) : load(from);
 }
 
 INLINE void store_tile(const Product *product, Tile tile, TileShape shape,
-                       Vector sums[TILE_ROWS][TILE_VECTORS]) {
+                       Reals sums[TILE_ROWS][TILE_VECTORS]) {
     int64_t c_row = product->c_row;
     if (product->add) {
         UNROLL
@@ -68,14 +68,14 @@ typedef struct {
 } Cursor;
 
 INLINE void multiply_step(Cursor *at, Tile tile, TileShape shape,
-                          Vector sums[TILE_ROWS][TILE_VECTORS]) {
-    Vector b[TILE_VECTORS];
+                          Reals sums[TILE_ROWS][TILE_VECTORS]) {
+    Reals b[TILE_VECTORS];
     UNROLL
     for (int j = 0; j < shape.vectors; j++)
         b[j] = load_tile_vector(tile.b + at->b, j, tile, shape);
     UNROLL
     for (int i = 0; i < shape.rows; i++) {
-        Vector a = splat((tile.a + i * at->a_row)[at->a]);
+        Reals a = splat((tile.a + i * at->a_row)[at->a]);
         UNROLL
         for (int j = 0; j < shape.vectors; j++)
             sums[i][j] = multiply_add(a, b[j], sums[i][j]);
@@ -85,7 +85,7 @@ INLINE void multiply_step(Cursor *at, Tile tile, TileShape shape,
 }
 
 INLINE void multiply_tile(const Product *product, Tile tile, TileShape shape) {
-    Vector sums[TILE_ROWS][TILE_VECTORS];
+    Reals sums[TILE_ROWS][TILE_VECTORS];
     UNROLL
     for (int i = 0; i < shape.rows; i++) {
         UNROLL

@@ -22,20 +22,20 @@ INLINE Real *value_at(Value value, int64_t row, int64_t col) {
     return (Real *)value.data + row * value.row + col * value.col;
 }
 
-INLINE Vector one_if(Words mask) {
-    return (Vector)(mask & (Words)splat(1));
+INLINE Reals one_if(Words mask) {
+    return (Reals)(mask & (Words)splat(1));
 }
 
 // These two give NaN if either argument is NaN, and put -0 below 0.
-INLINE Vector minimum(Vector a, Vector b) {
-    return CHOOSE(a == b, (Vector)((Words)a | (Words)b), CHOOSE((a < b) | IS_NAN(a), a, b));
+INLINE Reals minimum(Reals a, Reals b) {
+    return CHOOSE(a == b, (Reals)((Words)a | (Words)b), CHOOSE((a < b) | IS_NAN(a), a, b));
 }
 
-INLINE Vector maximum(Vector a, Vector b) {
-    return CHOOSE(a == b, (Vector)((Words)a & (Words)b), CHOOSE((a > b) | IS_NAN(a), a, b));
+INLINE Reals maximum(Reals a, Reals b) {
+    return CHOOSE(a == b, (Reals)((Words)a & (Words)b), CHOOSE((a > b) | IS_NAN(a), a, b));
 }
 
-INLINE Vector evaluate_operator(Op op, tw_dtype cast, Vector a, Vector b, Vector c) {
+INLINE Reals evaluate_operator(Op op, tw_dtype cast, Reals a, Reals b, Reals c) {
     switch (op) {
     case OP_CAST: {
         Staging staging;
@@ -73,7 +73,7 @@ INLINE Vector evaluate_operator(Op op, tw_dtype cast, Vector a, Vector b, Vector
     case OP_CLAMP:
         return minimum(maximum(a, b), c);
     case OP_ABS:
-        return (Vector)((Words)a & ~(Words)splat((Real)-0.0));
+        return (Reals)((Words)a & ~(Words)splat((Real)-0.0));
     case OP_SQRT:
         return square_root(a);
     case OP_RELU:
@@ -100,9 +100,9 @@ INLINE Doubles evaluate_function(Op op, Doubles x) {
 INLINE void apply_operator(Op op, Operation on) {
     for (int64_t i = 0; i < on.rows; i++) {
         for (int64_t j = 0; j < on.cols; j += LANES) {
-            Vector a = load(value_at(on.args[0], i, j));
-            Vector b = load(value_at(on.args[1], i, j));
-            Vector c = load(value_at(on.args[2], i, j));
+            Reals a = load(value_at(on.args[0], i, j));
+            Reals b = load(value_at(on.args[1], i, j));
+            Reals c = load(value_at(on.args[2], i, j));
             store(value_at(on.to, i, 0) + j, evaluate_operator(op, on.cast, a, b, c));
         }
     }

@@ -11,20 +11,20 @@ INLINE void add_rows(Real *sums, const Product *product, tw_dtype dtype, int64_t
                      int64_t cols, int count) {
     const void *b = element_at(dtype, product->b, k * product->b_step + col);
     int64_t b_step = product->b_step;
-    Vector a[ROW_STREAMS];
+    Reals a[ROW_STREAMS];
     UNROLL
     for (int i = 0; i < count; i++)
         a[i] = splat(((const Real *)product->a)[(k + i) * product->a_step]);
     int64_t j = 0;
     for (; j + LANES <= cols; j += LANES) {
-        Vector sum = load(sums + j);
+        Reals sum = load(sums + j);
         UNROLL
         for (int i = 0; i < count; i++)
             sum = multiply_add(a[i], load_b(dtype, b, i * b_step + j, LANES), sum);
         store(sums + j, sum);
     }
     if (j < cols) {
-        Vector sum = load(sums + j);
+        Reals sum = load(sums + j);
         UNROLL
         for (int i = 0; i < count; i++)
             sum = multiply_add(a[i], load_b(dtype, b, i * b_step + j, (cols - j) % LANES), sum);
@@ -48,7 +48,7 @@ INLINE void stream_rows(const Product *product, tw_dtype dtype) {
         Real *c = (Real *)product->c + col;
         for (int64_t j = 0; j < cols; j += LANES) {
             int64_t count = min64(LANES, cols - j);
-            Vector sum = load(sums + j);
+            Reals sum = load(sums + j);
             store_first(c + j, product->add ? sum + load_first(c + j, count) : sum, count);
         }
     }
@@ -70,7 +70,7 @@ FUNCTION void multiply_narrow_row(const Product *product) {
     int64_t a_step = product->a_step;
     int64_t b_step = product->b_step;
     int64_t cols = product->cols;
-    Vector sums[CHAINS];
+    Reals sums[CHAINS];
     UNROLL
     for (int i = 0; i < CHAINS; i++)
         sums[i] = splat(0);
@@ -78,11 +78,11 @@ FUNCTION void multiply_narrow_row(const Product *product) {
     for (; k + CHAINS <= product->depth; k += CHAINS) {
         UNROLL
         for (int i = 0; i < CHAINS; i++) {
-            Vector row = load_first(b + (k + i) * b_step, cols);
+            Reals row = load_first(b + (k + i) * b_step, cols);
             sums[i] = multiply_add(splat(a[(k + i) * a_step]), row, sums[i]);
         }
     }
-    Vector sum = sums[0];
+    Reals sum = sums[0];
     UNROLL
     for (int i = 1; i < CHAINS; i++)
         sum += sums[i];

@@ -2,6 +2,7 @@
 #ifndef TW_CPU_SIMD_TABLE_H
 #define TW_CPU_SIMD_TABLE_H
 
+#include "cpu/simd/bricks.h"
 #include "cpu/simd/dot.h"
 #include "cpu/simd/multiply.h"
 #include "cpu/simd/totals.h"
@@ -13,6 +14,10 @@ const Kernels KERNELS = {
     .multiply = multiply,
     .multiply_along_k = multiply_along_k,
     .multiply_narrow_row = multiply_narrow_row,
+#if REAL_BITS == 32
+    .multiply_bricks = multiply_bricks,
+    .unpack = unpack_bricks,
+#endif
     .load = load_block,
     .store = store_block,
     .apply = apply,

@@ -34,7 +34,7 @@ FUNCTION void reduce_cols(Reduction how, double *totals, const Value *from, int6
         const Real *row = value_at(*from, i, 0);
         for (int64_t j = 0; j < whole; j += DOUBLE_LANES) {
             Doubles lanes = combine(how, (Doubles)load(totals + j), load_doubles(row + j));
-            store(totals + j, (Vector)lanes);
+            store(totals + j, (Reals)lanes);
         }
         for (int64_t j = whole; j < cols; j++)
             totals[j] = reduction_step(how, totals[j], row[j]);
@@ -78,7 +78,7 @@ FUNCTION Total reduce_line(Reduction how, const void *line, int64_t step, int64_
 FUNCTION void add_integers(int32_t *sums, const void *whole, int64_t count, bool add) {
     for (int64_t j = 0; j < count; j += WORD_LANES) {
         Words x = (Words) __builtin_convertvector((Floats)load((const float *)whole + j), Ints);
-        store(sums + j, (Vector)(add ? x + (Words)load(sums + j) : x));
+        store(sums + j, (Reals)(add ? x + (Words)load(sums + j) : x));
     }
 }
 

@@ -1,4 +1,4 @@
-// Vector types of VECTOR_BYTES bytes. This folder is compiled once for each instruction set and
+// Vector types of SIMD_BYTES bytes. This folder is compiled once for each instruction set and
 // each Real: a source file sets REAL_BITS, then includes one isa_*.h and table.h.
 #ifndef TW_CPU_SIMD_TYPES_H
 #define TW_CPU_SIMD_TYPES_H
@@ -35,26 +35,26 @@
 // Declares a constant in device/f64/, which a GPU compiles too.
 #define READ_ONLY static const
 
-typedef float Floats __attribute__((vector_size(VECTOR_BYTES)));
-typedef double Doubles __attribute__((vector_size(VECTOR_BYTES)));
-typedef int32_t Ints __attribute__((vector_size(VECTOR_BYTES)));
-typedef uint32_t Words __attribute__((vector_size(VECTOR_BYTES)));
-typedef uint64_t Longs __attribute__((vector_size(VECTOR_BYTES)));
+typedef float Floats __attribute__((vector_size(SIMD_BYTES)));
+typedef double Doubles __attribute__((vector_size(SIMD_BYTES)));
+typedef int32_t Ints __attribute__((vector_size(SIMD_BYTES)));
+typedef uint32_t Words __attribute__((vector_size(SIMD_BYTES)));
+typedef uint64_t Longs __attribute__((vector_size(SIMD_BYTES)));
 
 #if REAL_BITS == 32
 typedef float Real;
-typedef Floats Vector;
+typedef Floats Reals;
 #define REAL_DTYPE TW_F32
 #else
 typedef double Real;
-typedef Doubles Vector;
+typedef Doubles Reals;
 #define REAL_DTYPE TW_F64
 #endif
 
 enum {
-    LANES = VECTOR_BYTES / sizeof(Real),
-    DOUBLE_LANES = VECTOR_BYTES / sizeof(double),
-    WORD_LANES = VECTOR_BYTES / sizeof(uint32_t)
+    LANES = SIMD_BYTES / sizeof(Real),
+    DOUBLE_LANES = SIMD_BYTES / sizeof(double),
+    WORD_LANES = SIMD_BYTES / sizeof(uint32_t)
 };
 
 #endif

@@ -25,8 +25,8 @@ INLINE Words choose_words(Words mask, Words a, Words b) {
 }
 
 // Subtracting 0 changes no value, not even -0, so these two compile to a broadcast.
-INLINE Vector splat(Real x) {
-    return x - (Vector){0};
+INLINE Reals splat(Real x) {
+    return x - (Reals){0};
 }
 
 INLINE Doubles splat_double(double x) {
@@ -48,25 +48,25 @@ INLINE Doubles from_bits(Longs bits) {
 // Only a NaN fails to be at most infinity.
 #define IS_NAN(x) (~((x) <= INFINITY))
 
-INLINE Vector load(const void *from) {
-    Vector x;
+INLINE Reals load(const void *from) {
+    Reals x;
     memcpy(&x, from, sizeof x);
     return x;
 }
 
-INLINE void store(void *to, Vector x) {
+INLINE void store(void *to, Reals x) {
     memcpy(to, &x, sizeof x);
 }
 
-INLINE Vector load_first(const Real *from, int64_t count) {
-    return (Vector)load_first_words(from, (int)count * WORDS_PER_REAL);
+INLINE Reals load_first(const Real *from, int64_t count) {
+    return (Reals)load_first_words(from, (int)count * WORDS_PER_REAL);
 }
 
-INLINE Vector load_some(const Real *from, int64_t lanes) {
+INLINE Reals load_some(const Real *from, int64_t lanes) {
     return lanes == LANES ? load(from) : load_first(from, lanes);
 }
 
-INLINE void store_first(Real *to, Vector x, int64_t count) {
+INLINE void store_first(Real *to, Reals x, int64_t count) {
     store_first_words(to, (Words)x, (int)count * WORDS_PER_REAL);
 }
 
@@ -98,10 +98,10 @@ INLINE void prefetch(uintptr_t address) {
 
 // A perfect shuffle rotates the bits of each element's index by one place, so log2(LANES) of them
 // exchange the row's bits with the column's.
-INLINE void transpose_square(Vector rows[LANES]) {
+INLINE void transpose_square(Reals rows[LANES]) {
     UNROLL
     for (int round = 0; round < __builtin_ctz(LANES); round++) {
-        Vector next[LANES];
+        Reals next[LANES];
         UNROLL
         for (int64_t i = 0; i < LANES / 2; i++)
             zip(rows[i], rows[i + LANES / 2], &next[2 * i], &next[2 * i + 1]);

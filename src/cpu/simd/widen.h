@@ -21,7 +21,7 @@ INLINE const char *element_at(tw_dtype dtype, const void *first, int64_t index) 
 }
 
 // Reads only `lanes` elements, from `index` on. The other lanes are 0.
-INLINE Vector load_b(tw_dtype dtype, const void *first, int64_t index, int64_t lanes) {
+INLINE Reals load_b(tw_dtype dtype, const void *first, int64_t index, int64_t lanes) {
     const char *from = element_at(dtype, first, index);
     if (dtype == REAL_DTYPE)
         return load_some((const Real *)from, lanes);

@@ -94,6 +94,9 @@ static const char *export_bind_view(const Export *tables, const ExportSlot *slot
         return NULL;
     if (!view->data)
         return slot->faults.null;
+    if (slot->info.coding &&
+        ((uintptr_t)view->data % VECTOR_BYTES != 0 || tensor->stride || tensor->batch_stride))
+        return slot->faults.packed;
     if ((uintptr_t)view->data % (unsigned)view_size(view) != 0)
         return slot->faults.misaligned;
     return export_is_aligned(slot, view, max64(tables->align, 1)) ? NULL : slot->faults.promise;

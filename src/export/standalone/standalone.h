@@ -19,6 +19,7 @@ typedef struct {
     const char *misaligned;
     const char *promise;
     const char *unserved;
+    const char *packed;
 } ExportFaults;
 
 #define EXPORT_FAULTS(field)                                                                     \
@@ -29,7 +30,8 @@ typedef struct {
             field ".shared is set, but the batch cannot share an output", field ".data is NULL", \
             field ".data is not aligned to its elements",                                        \
             field ".data or a stride of it breaks the alignment that was promised at export",    \
-            field " or its rows are not aligned to 16 bytes, and no exported kernel takes that"  \
+            field " or its rows are not aligned to 16 bytes, and no exported kernel takes that", \
+            field " is packed, so its data must be aligned to 16 bytes, and its strides 0"       \
     }
 
 // One of the arguments' tensors, which are in a Call's order.
@@ -92,6 +94,23 @@ typedef struct {
     int64_t source_rows;
     int64_t target_rows;
 } ExportArgs;
+
+typedef struct {
+    const void *data;
+    int64_t strides[3];
+} ExportPart;
+
+typedef struct {
+    int64_t count;
+    int64_t k;
+    int64_t n;
+    ExportPart parts[3]; // the codes, the scales and the zeros
+    int64_t block[2];
+} ExportWeights;
+
+// `coding` is the export's. The first gives 0 for sizes that the second refuses.
+size_t export_packed_size(int coding, const ExportWeights *weights);
+const char *export_pack(int coding, const ExportWeights *weights, void *packed);
 
 // ---- Once loaded ----
 

@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 
 import tilewright as tw
-from support.data import ALIGNMENT, DTYPES, NAMES, POISON, poisoned, poisoned_bytes, span
+from support.data import ALIGNMENT, NAMES, POISON, poisoned, poisoned_bytes, span
 from tilewright import _arrays
 
 GUARD_BYTES = 4 * ALIGNMENT
@@ -124,7 +124,7 @@ class ArrayLibrary:
         self.workspaces = []
         self._rng = rng
         self._addresses = []
-        for dtype in DTYPES.values():
+        for dtype in NAMES:
             setattr(self, dtype.name, dtype)
 
     def upload(self, values, guarded=False):

@@ -9,7 +9,7 @@ import textwrap
 import numpy as np
 
 import tilewright as tw
-from support import forcing, reference, scaled
+from support import forcing, packed, reference
 from support.arrays import ArrayLibrary
 from support.memory import DeviceMemory, HostMemory
 
@@ -59,9 +59,12 @@ class Backend:
         return full if self.name == "gpu" else small
 
     def upload(self, value, guarded=False):
-        """Moves NumPy arrays, and tuples of them, to the back end. Anything else passes through."""
+        """Moves NumPy arrays, and tuples of them, to the back end. Weights are packed."""
         if isinstance(value, tuple):
             return tuple(map(self.upload, value))
+        if isinstance(value, packed.Weights):
+            keywords = {name: self.upload(x) for name, x in value.keywords().items()}
+            return tw.pack(self.upload(value.codes), value.format, **keywords)
         return self.arrays.upload(value, guarded) if isinstance(value, np.ndarray) else value
 
     def _upload_keywords(self, epilogue, keywords):
@@ -88,7 +91,7 @@ class Backend:
         try:
             results = self.run(a, b, epilogue, kernels, **keywords)
             reference.assert_matches(
-                results, a, b, epilogue, scaled.expected, on_gpu=self.on_gpu, **keywords
+                results, a, b, epilogue, packed.expected, on_gpu=self.on_gpu, **keywords
             )
         except (AssertionError, tw.Error):
             self._describe(a, b, epilogue, keywords)

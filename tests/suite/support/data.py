@@ -45,8 +45,8 @@ def poisoned_bytes(count):
 
 
 def poisoned(shape, dtype):
-    count = int(np.prod(shape)) * DTYPES[dtype].itemsize
-    return poisoned_bytes(count).view(DTYPES[dtype]).reshape(shape)
+    dtype = (DTYPES | READ_ONLY_DTYPES)[dtype]
+    return poisoned_bytes(int(np.prod(shape)) * dtype.itemsize).view(dtype).reshape(shape)
 
 
 def span(shape, strides):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from support import data, grouped, scaled
+from support import data, grouped, packed, scaled
 
 # Ragged in every tile, with enough steps of K that pipelines wrap around.
 SIZES = (208, 176, 592)
@@ -31,6 +31,7 @@ class Path(NamedTuple):
     gathers: bool = False
     scatters: bool = False
     blocks: tuple = ()  # of A's scales, and of B's
+    packing: tuple = ()  # packed.draw's arguments, from the format on
 
     def problem(self, rng, m, n, k):
         """tw.matmul's arguments and keywords. The sizes are multiples of 16."""
@@ -47,6 +48,8 @@ class Path(NamedTuple):
                 (a_shape, b_shape, b_shape), self.layout + self.layout[1], strict=True
             )
         )
+        if self.packing:
+            b, b2 = (packed.draw(rng, b_shape, *self.packing) for _ in range(2))
         shapes = {"bias[n]": (n,), "row[m]": (m,), "c[m,n]": (*batch, m, n)}
         keywords = {
             text.partition("[")[0]: data.laid_out(data.normal(rng, shape))
@@ -112,6 +115,19 @@ _SHARED = {
     "scaled-k": Path(
         f"tile=64x16,swap=1,cluster=1,{STREAM_K}", dtype="e5m2", ragged="k", blocks=DEEPSEEK
     ),
+    "u4": Path(f"tile=64x16,{STREAM_K}", GELU, packing=("u4", (128, 1), "bf16", 8)),
+    "u4-zeros": Path(
+        f"tile=128x24,{FINISH}", GATED, "f16", "tn", packing=("u4", (32, 1), "f16", "u8")
+    ),
+    "e2m1": Path(
+        f"tile=64x8,{WHOLE}", GATED, ragged="m", gathers=True, packing=("e2m1", (32, 1), "e8m0")
+    ),
+    "packed-s8": Path(
+        f"tile=64x32,{FINISH}", REDUCTIONS, aligned=False, packing=("s8", (1024, 1), "f32")
+    ),
+    "packed-e4m3": Path(
+        f"tile=64x32,{WHOLE}", dtype="f16", batch=(2,), packing=("e4m3", (128, 128), "f32")
+    ),
     "gather-unaligned": Path(f"tile=64x64,{WHOLE}", aligned=False, gathers=True, scatters=True),
 }
 _HOPPER = {
@@ -124,6 +140,8 @@ _HOPPER = {
     "two-ctas": Path(f"tile=64x64,ctas=2,{WHOLE}", batch=(3,)),
     "grouped-cluster": Path(f"tile=64x64,teams=2,cluster=1x2,{STREAM_K}", REDUCTIONS, ragged="m"),
     "gather-tf32": Path(f"tile=64x32,cluster=2x1,depth=2,{STREAM_K}", dtype="tf32", gathers=True),
+    "u4-large": Path(f"tile=256x64,cluster=2x1,{STREAM_K}", packing=("u4", (128, 1), "f16", "u8")),
+    "u4-ping-pong": Path(f"tile=64x64,teams=2,{WHOLE}", packing=("u4", (16, 4), "e4m3", "f32")),
     "256-rows": Path(f"tile=256x128,cluster=1,{WHOLE}", SECOND_OUTPUT),
 }
 _PORTABLE = {

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from support import data, grouped, reference, scaled
+from support import data, grouped, packed, reference, scaled
 
 # A's dtype, then B's.
 FACTORS = {name: (name, name) for name in data.INPUT_DTYPES} | {
@@ -89,6 +89,19 @@ BLOCKS = {
     "B alone, 128x64": (None, (128, 64)),
 }
 LONGEST_SCALED = LARGEST_EXACT_SUM // (4 * SMALL_WHOLE) ** 2
+# Packed weights: the format, the block, and the dtypes of the scales and the zero points.
+PACKINGS = {
+    "u4, 128, zero 8": ("u4", (128, 1), "bf16", 8),
+    "u4, 128, zeros": ("u4", (128, 1), "f16", "u8"),
+    "u4, 32, float zeros": ("u4", (32, 1), "f32", "f16"),
+    "u4, 64x16, zeros": ("u4", (64, 16), "e5m2", "s32"),
+    "MXFP4": ("e2m1", (32, 1), "e8m0", 0),
+    "NVFP4": ("e2m1", (16, 1), "e4m3", 0),
+    "s8 by columns": ("s8", (2**20, 1), "f32", 0),
+    "s8, 64, zeros": ("s8", (64, 1), "bf16", "s8"),
+    "e4m3, 128x128": ("e4m3", (128, 128), "f32", 0),
+}
+LARGEST_PACKED = 4 * (128 + 15)
 OPTIONS = ({"batch_invariant": True}, {"max_sms": 5}, {"workspace_limit": 0}, {"fast_accum": True})
 
 
@@ -182,6 +195,10 @@ class Problem:
         if dtype not in ("f64", "s8") and rng.random() < (0.5 if is_fp8 else 0.05):
             features.append(pick(rng, BLOCKS))
             sizes[2] = min(sizes[2], LONGEST_SCALED * 3 // 4)
+        elif dtype in ("f16", "bf16") and "ragged K" not in features and rng.random() < 0.5:
+            features.append(pick(rng, PACKINGS))
+            # With two Bs, an epilogue adds up three sums.
+            sizes[2] = min(sizes[2], LARGEST_EXACT_SUM // (SMALL_WHOLE * LARGEST_PACKED) * 3 // 4)
         described = (tuple(alignments), shares_b, epilogue, options, tuple(features))
         return Problem(shape, tuple(sizes), dtype, out, layout, *described)
 
@@ -194,7 +211,7 @@ class Problem:
         """As large as keeps the sums exact and the result in range, so that every bit counts."""
         a_dtype = FACTORS[self.dtype][0]
         is_narrow = self.out not in ("f64", "f32", "s32") or a_dtype not in LARGEST_WHOLE
-        if is_narrow or BLOCKS.keys() & self.features:
+        if is_narrow or (BLOCKS | PACKINGS).keys() & self.features:
             return SMALL_WHOLE
         if (self.dtype, self.out) == ("f64", "f64") or (self.dtype, self.epilogue) == (
             "s8",
@@ -240,6 +257,12 @@ class Problem:
         a = whole((*(() if cuts_k else batch), a_rows, k), self._largest_factor())
         b_batch = (entries,) if cuts_m else () if cuts_k or self.shares_b else batch
         bs = [whole((*b_batch, k, n), self._largest_factor()) for _ in range(1 + ("acc2" in text))]
+        weights = [
+            packed.draw(rng, b.shape, *PACKINGS[name], self.layout[1], whole=True)
+            for name in PACKINGS.keys() & self.features
+            for b in bs
+        ]
+        bs = [each.values() for each in weights] or bs
         read, read_bs = self._scale(rng, a, bs, keywords)
         if "gather" in self.features:
             keywords["rows"] = rng.integers(0, a_rows, m).astype(index_dtype)
@@ -284,7 +307,7 @@ class Problem:
 
         right = [rounded(x, dtype_of(s)) for x, s in zip(outputs, stored, strict=True)]
         a_dtype, b_dtype = FACTORS[self.dtype]
-        b = tuple(place(x, b_dtype, 1) for x in bs)
+        b = tuple(weights or (place(x, b_dtype, 1) for x in bs))
         arguments = place(a, a_dtype, 0), b if len(b) > 1 else b[0], text
         if stored[0].name != "out":
             return arguments, keywords, right

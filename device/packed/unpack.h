@@ -1,0 +1,167 @@
+// Turns codes into the f16 or bf16 weights that the tensor cores take, two at a time, in registers.
+//
+//     column_lift  is called once for each column and tile
+//     open_block   once for each scale
+//     unpack_pair  for each pair of codes
+//     column_drop  gives what the column's finished sums must be multiplied by
+//
+// An SM can read about 13 pairs of 4-bit codes from DRAM in a clock, and run 128 instructions. A
+// conversion instruction is too slow for that, so a code becomes a float by masks: its bits are put
+// where they read as some power of two times its value, and the scale makes up for that power.
+//
+// A scale may be far outside f16's range, as may a weight. So each column is lifted by a power of
+// two, chosen from its exponent, and its sums are dropped by as much afterwards, in f32.
+//
+// It needs CODING and A_DTYPE. Any thread may call these.
+#ifndef TW_DEVICE_PACKED_UNPACK_H
+#define TW_DEVICE_PACKED_UNPACK_H
+
+#include "device/convert.h"
+#include "device/packed/brick.h"
+
+enum { BOTH_HALVES = 0x10001, HALF_SIGN = 0x8000 };
+
+DEVICE Coding coding(void) {
+    const Coding c = CODING;
+    return c;
+}
+
+// A whole zero point is subtracted exactly, in 16 bits. Any other needs f32.
+DEVICE int zero_needs_f32(void) {
+    const int dtype = coding().zero_dtype;
+    return dtype != 0 && !(codes_are_whole(coding()) && (dtype == U8 || dtype == S8));
+}
+
+// f16 has too few exponents for both an 8-bit code's range and its scale's.
+DEVICE int scales_in_f32(void) {
+    return zero_needs_f32() || (A_DTYPE == F16 && code_bits(coding()) == 8);
+}
+
+// The dtype that codes become, before they meet their scale.
+DEVICE int code_dtype(void) {
+    return scales_in_f32() ? F16 : A_DTYPE;
+}
+
+// centred_pair gives values that are 2^code_power() times too small.
+DEVICE int code_power(void) {
+    const int format = coding().format;
+    if (code_dtype() == BF16)
+        return format == CODES_E2M1 ? 126 : format == CODES_E4M3 ? 120 : 133;
+    return format == CODES_E2M1 ? -1 : format == CODES_E4M3 ? 8 : 0;
+}
+
+// ---- Columns ----
+
+// A power of two that may be past f32's range, as two factors that are not.
+typedef struct {
+    float first;
+    float second;
+} Power;
+
+DEVICE Power power_of(int exponent) {
+    const Power power = {f32_from_bits((u32)(exponent / 2 + 127) << 23),
+                         f32_from_bits((u32)(exponent - exponent / 2 + 127) << 23)};
+    return power;
+}
+
+DEVICE float times_power(float x, Power power) {
+    return x * power.first * power.second;
+}
+
+// In f16 a column's largest weight goes to the top of the range. bf16 has room to spare, so there a
+// column stays where it is if it can: lifting it could overflow a sum that is really small.
+DEVICE int lifted_exponent(int exponent) {
+    return A_DTYPE == F16 ? 15 : smaller(greater(exponent, -64), -7);
+}
+
+// `course` is the column's. The column may be counted in the course or in the whole matrix.
+DEVICE int load_exponent(const char *course, int column) {
+    return (short)global_load(course + column % BRICK_N * EXPONENT_BYTES, EXPONENT_BYTES);
+}
+
+DEVICE Power column_lift(int exponent) {
+    return power_of(lifted_exponent(exponent) - exponent + code_power());
+}
+
+DEVICE Power column_drop(int exponent) {
+    Power drop = power_of(exponent - lifted_exponent(exponent));
+    drop.first = exponent > MOST_EXPONENT ? f32_from_bits(0x7FFFFFFF) : drop.first;
+    return drop;
+}
+
+// ---- Blocks ----
+
+// A block's scale and zero, in both forms. The compiler keeps only the one that is used.
+typedef struct {
+    u32 scale_pair;
+    u32 minus_zero_pair;
+    float scale;
+    float zero;
+} Block;
+
+// In f16, 0x6400 is 1024, where the last bit counts ones. In bf16 we use the subnormals, whose last
+// bit counts 2^-133, since no normal number has room for eight such bits.
+DEVICE u32 counting_base(void) {
+    return code_dtype() == F16 ? 0x6400 : 0;
+}
+
+// The scale and the zero are in the low bits. A block of zero weights may have any scale, so a
+// lifted scale saturates: infinity times 0 would be NaN.
+DEVICE Block open_block(u32 scale_bits, u32 zero_bits, Power lift) {
+    const Coding c = coding();
+    const float largest = f32_from_bits(0x7F7FFFFF);
+    const float scale = times_power((float)decode(scale_bits, c.scale_dtype), lift);
+    const u32 whole_zero = c.zero_dtype == 0  ? (u32)c.zero
+                           : zero_needs_f32() ? (u32)code_bias(c)
+                                              : (zero_bits & 0xFF) ^ (u32)code_bias(c);
+    Block block;
+    block.scale_pair = saturated_pair(scale, A_DTYPE);
+    block.minus_zero_pair = whole_zero * BOTH_HALVES + (HALF_SIGN | counting_base()) * BOTH_HALVES;
+    block.scale = f32_min(f32_max(scale, -largest), largest);
+    block.zero = times_power((float)decode(zero_bits, c.zero_dtype), power_of(-code_power()));
+    return block;
+}
+
+// ---- Pairs ----
+
+// Moves two float codes to where their exponents end as a half's does. Their sign bits then lie too
+// low, so we add a row of ones, through which a sign carries to the top.
+DEVICE u32 placed_floats(u32 word, int index) {
+    const int bits = code_bits(coding());
+    const int place = (code_dtype() == F16 ? 10 : 7) - (coding().format == CODES_E2M1 ? 1 : 3);
+    const int low = index * bits % 8;
+    const u32 codes = word >> index * bits / 8 * 8 & (((1U << bits) - 1) << low) * BOTH_HALVES;
+    const u32 sign = 1U << (place + bits - 1);
+    return (codes * (1U << (place - low)) + (HALF_SIGN - sign) * BOTH_HALVES) &
+           (HALF_SIGN | (sign - 1)) * BOTH_HALVES;
+}
+
+// The pair with this index in a word, less a whole zero point. Nothing is rounded.
+DEVICE u32 centred_pair(u32 word, int index, const Block *block) {
+    const int bits = code_bits(coding());
+    const u32 one = (code_dtype() == F16 ? 0x3C00U : 0x3F80U) * BOTH_HALVES;
+    if (codes_are_whole(coding())) {
+        const u32 counts = mask_and_set(word >> index * bits, ((1U << bits) - 1) * BOTH_HALVES,
+                                        counting_base() * BOTH_HALVES);
+        return pair_fma(counts, one, block->minus_zero_pair, code_dtype());
+    }
+    // An e2m1 is then 2^-14 of its value, for which no f16 scale could make up. 0x7800 is 2^15.
+    if (code_dtype() == F16 && coding().format == CODES_E2M1)
+        return pair_product(placed_floats(word, index), 0x7800U * BOTH_HALVES, F16);
+    return placed_floats(word, index);
+}
+
+DEVICE float scaled_in_f32(u32 half, const Block *block) {
+    return (zero_needs_f32() ? f16_value(half) - block->zero : f16_value(half)) * block->scale;
+}
+
+DEVICE u32 unpack_pair(u32 word, int index, const Block *block) {
+    const u32 pair = centred_pair(word, index, block);
+    if (!scales_in_f32())
+        return pair_product(pair, block->scale_pair, A_DTYPE);
+    const float low = scaled_in_f32(pair, block);
+    const float high = scaled_in_f32(pair >> 16, block);
+    return A_DTYPE == F16 ? pack_f16(low, high) : pack_bf16(low, high);
+}
+
+#endif
