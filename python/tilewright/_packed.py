@@ -33,7 +33,9 @@ class Packed:
         return _core.unpack(self, _WEIGHTS, dtype, self.shape)
 
     def __repr__(self) -> str:
-        return f"tilewright.Packed(shape={self.shape}, nbytes={self.nbytes})"
+        return (
+            f"tilewright.Packed(coding={self.coding:#x}, shape={self.shape}, nbytes={self.nbytes})"
+        )
 
     def __reduce__(self) -> Any:
         raise TypeError(

@@ -218,6 +218,13 @@ def samples_for_opcheck(randn):
     samples["_token_losses"] = [a, weight, target, 1, 0.1, 2.0]
     tensors = a.detach(), weight.detach(), target, randn(M), randn(M)
     samples["_loss_gradients"] = [*tensors, 0.1, 2.0, [True, True]]
+    one, many = (tw.pack(randn(*x, K, N).to(torch.int8), "s8") for x in ((), (BATCH,)))
+    one, many = ([x.data, [x.coding, *x.shape]] for x in (one, many))
+    x, y = (randn(M, size, dtype=torch.bfloat16, grad=True) for size in (K, N))
+    samples["_packed_mm"] = [x, *one, randn(N), None, randn(N, grad=True)]
+    samples["_packed_transposed_mm"] = [y, *many, randn(BATCH, N), ends]
+    call = [x.detach(), many[:1], many[1], "acc * x0[m]", [randn(M)]]
+    samples["_packed_routed_mm"] = [*call, ends, rows.flip(0), True, True]
     return samples
 
 

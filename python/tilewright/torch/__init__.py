@@ -4,6 +4,8 @@
 """
 
 import math
+import os
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,8 +14,11 @@ from torch import Tensor
 from tilewright._errors import ArgumentTypeError, ArgumentValueError
 from tilewright.torch import _flops, _gradients, _sharding
 from tilewright.torch._operators import ops
+from tilewright.torch._quantised.layers import quantize
+from tilewright.torch._quantised.linear import QuantLinear
 
 __all__ = [
+    "QuantLinear",
     "addmm",
     "baddbmm",
     "bmm",
@@ -21,7 +26,9 @@ __all__ = [
     "grouped_mm",
     "linear",
     "linear_cross_entropy",
+    "load_model",
     "mm",
+    "quantize",
     "register_experts",
     "scaled_mm",
 ]
@@ -174,10 +181,24 @@ def grouped_mm(
 
 def register_experts() -> None:
     """Let the models of transformers take experts_implementation="tilewright"."""
-    # Only this function needs transformers, which is optional.
+    # transformers is optional.
     from tilewright.torch import _transformers
 
     _transformers.register()
+
+
+def load_model(
+    folder: str | os.PathLike[str],
+    device: torch.device | str = "cpu",
+    dtype: torch.dtype | None = None,
+) -> Any:
+    """A model of transformers, from the folder of a quantised checkpoint.
+
+    `dtype` is that of the activations and the other weights. By default it is the checkpoint's.
+    """
+    from tilewright.torch._quantised import loading
+
+    return loading.load_model(Path(folder), torch.device(device), dtype)
 
 
 def enable_autotune() -> None:

@@ -45,6 +45,14 @@ def uses_tf32(dtype: torch.dtype, device: torch.device) -> bool:
     return bool(is_f32_on_gpu and torch.backends.cuda.matmul.fp32_precision == "tf32")
 
 
+def autocast_dtype(x: Tensor) -> torch.dtype:
+    """The dtype in which a product would read `x`."""
+    device = x.device.type
+    is_eligible = x.dtype in (torch.float32, *HALVES) and device in ("cpu", "cuda")
+    is_cast = is_eligible and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if is_cast else x.dtype
+
+
 def settings(dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
     """The options that PyTorch's global settings call for."""
     if device.type == "cpu":

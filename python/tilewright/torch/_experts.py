@@ -4,6 +4,7 @@ A route is one token's choice of one expert. The products have a row for each ro
 expert. Routes to experts that are not here come last, past the last end, and so cost nothing.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -33,14 +34,27 @@ def sort_routes(choices: Tensor, expert_count: int) -> Routes:
     return Routes(ends, slots // choices.shape[1], slots, choices)
 
 
-def _sum_by_token(rows: Tensor, weight: Tensor, bias: Any, scale: Any, routes: Routes) -> Tensor:
-    """A compiler masks the unwritten rows within the sum. In eager mode, clearing is cheaper."""
+def of_rows(routes: Routes) -> Tensor:
+    """Each row's expert, as an index. Rows past the last end get the last expert's."""
+    return routes.choices.flatten()[routes.slots].long().clamp(max=routes.ends.shape[0] - 1)
+
+
+def sum_by_token(scatter: Callable[[bool], Tensor], routes: Routes) -> Tensor:
+    """`scatter` gives a row for each choice, and is told whether to clear those that it skips.
+
+    A compiler masks the unwritten rows within the sum. In eager mode, clearing is cheaper.
+    """
     masks = torch.compiler.is_compiling()
-    terms = SCATTERED_MM(rows, weight, routes.ends, routes.slots, bias, scale, not masks)
-    terms = terms.view(*routes.choices.shape, weight.shape[-1])
+    terms = scatter(not masks)
+    terms = terms.view(*routes.choices.shape, terms.shape[-1])
     if masks:
-        terms = torch.where(routes.choices[..., None] < weight.shape[0], terms, 0)
+        terms = torch.where(routes.choices[..., None] < routes.ends.shape[0], terms, 0)
     return terms.sum(1, dtype=terms.dtype)
+
+
+def _down(rows: Tensor, weight: Tensor, bias: Any, scale: Any, routes: Routes) -> Tensor:
+    arguments = rows, weight, routes.ends, routes.slots, bias, scale
+    return sum_by_token(lambda clears: SCATTERED_MM(*arguments, clears), routes)
 
 
 def _refuse_second_derivative() -> None:
@@ -69,7 +83,7 @@ class _Up(torch.autograd.Function):  # type: ignore[misc]
             grad = torch.cat([of_first, grad * ACTIVATIONS[ctx.gate](first)], 1)
         of_x = of_weight = of_bias = None
         if ctx.needs_input_grad[0]:
-            of_x = _sum_by_token(grad, weight.mT, None, None, Routes(ends, tokens, slots, choices))
+            of_x = _down(grad, weight.mT, None, None, Routes(ends, tokens, slots, choices))
         if ctx.needs_input_grad[1]:
             # The tokens now lie along K, where the library does not gather.
             of_weight = multiply_like(weight, x.index_select(0, tokens).mT, grad, ends)
@@ -82,7 +96,7 @@ class _Down(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, h: Tensor, weight: Tensor, bias: Any, scale: Any, *routes: Any) -> Tensor:
         ctx.save_for_backward(h, weight, bias, scale, routes[0], routes[1])
-        return _sum_by_token(h, weight, bias, scale, Routes(*routes))
+        return _down(h, weight, bias, scale, Routes(*routes))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:

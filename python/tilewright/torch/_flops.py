@@ -20,6 +20,14 @@ def _gathered_flops(a: Shape, b: Shape, _offs: Shape, rows: Shape, *_: Any, **__
     return _flops(0, (rows[0], a[1]), b)
 
 
+def _packed_flops(a: Shape, _b: Any, form: Shape, *_: Any, **__: Any) -> int:
+    return 2 * a[0] * math.prod(form[-2:])
+
+
+def _routed_flops(_a: Shape, b: list[Shape], form: Shape, *rest: Any, **_: Any) -> int:
+    return len(b) * _packed_flops(rest[3], b, form)
+
+
 def _loss_flops(x: Shape, weight: Shape, *_: Any, **__: Any) -> int:
     return _flops(0, x, weight[::-1])
 
@@ -34,5 +42,7 @@ def register() -> None:
     register_flop_formula([*plain, ops.grouped_mm, ops._scattered_mm])(functools.partial(_flops, 0))
     register_flop_formula([ops.addmm, ops.baddbmm])(functools.partial(_flops, 1))
     register_flop_formula([ops._gathered_mm, ops._gathered_mm_saving])(_gathered_flops)
+    register_flop_formula([ops._packed_mm, ops._packed_transposed_mm])(_packed_flops)
+    register_flop_formula(ops._packed_routed_mm)(_routed_flops)
     register_flop_formula(ops._token_losses)(_loss_flops)
     register_flop_formula(ops._loss_gradients)(_loss_gradient_flops)

@@ -42,7 +42,7 @@ def _are_twins(first: Product, second: Product) -> bool:
         dtypes = example(product.b).dtype, example(product.node).dtype
         a = before_reshapes(product.a)
         blocks = product.blocks and (product.blocks[0], product.blocks[1].side)
-        return a, product.offsets, blocks, dtypes, product.fast_accum, product.is_ours
+        return a, product.offsets, product.form, blocks, dtypes, product.fast_accum, product.is_ours
 
     b, b2 = example(first.b), example(second.b)
     has_shapes = same_sizes(example(first.a).shape, example(second.a).shape)
@@ -121,12 +121,12 @@ def _shaped_operand(graph: Graph, product: Product, operand: Operand) -> Node:
     batch = product.offsets or product.a, 0
     rows, columns = (
         (product.a, example(product.a).dim() - 2),
-        (product.b, example(product.b).dim() - 1),
+        (product.b, len(product.b_shape) - 1),
     )
     if product.ragged == "n":
         rows, columns = columns, rows
     axes = [batch] * operand.by_batch + [rows] * operand.by_row + [columns] * operand.by_column
-    shape = [example(factor).shape[dimension] for factor, dimension in axes]
+    shape = [(product.b_shape if x is product.b else example(x).shape)[i] for x, i in axes]
     # A value for each batch entry passes as one for each row or column, which broadcasts.
     tail = []
     is_short = example_size(example(operand.node).numel(), 0) == example_size(shape[0], 1)
@@ -179,11 +179,13 @@ def _rewrite(
         factors = [each.b for each in region.products]
         dtypes = [DTYPE_NAMES[value.dtype] for value in values]
         arguments = product.a, factors, operands, epilogue, dtypes, repr(options)
-        grouping = product.offsets, not is_row_major(values[0])
+        last_arguments = product.offsets, not is_row_major(values[0]), list(product.form)
         scales = [_shaped_scale(graph, product.node, x, 1) for x in product.blocks[:1]]
         for each in region.products:
             scales += [_shaped_scale(graph, product.node, x, 0) for x in each.blocks[1:]]
-        last = call = _insert(graph, product.node, FUSED, (*arguments, scales, *grouping), values)
+        last = call = _insert(
+            graph, product.node, FUSED, (*arguments, scales, *last_arguments), values
+        )
         for index, node in enumerate(cut.outputs):
             last = _insert(graph, node, operator.getitem, (call, index), values[index])
             if region.shapes[node] is not None:
@@ -199,9 +201,9 @@ def _rewrite(
 
 
 def _report(region: Region, cut: Cut, epilogue: str) -> None:
-    a, b = example(region.products[0].a), example(region.products[0].b)
+    a, b = example(region.products[0].a), region.products[0].b_shape
     names = " and ".join(product.node.name for product in region.products)
-    log.info("fused %s, %s @ %s, %s: %s", names, tuple(a.shape), tuple(b.shape), a.dtype, epilogue)
+    log.info("fused %s, %s @ %s, %s: %s", names, tuple(a.shape), b, a.dtype, epilogue)
     for node in dict.fromkeys(x for y in cut.outputs for x in region.outside_users(y, cut.nodes)):
         reason = region.refusals.get(node)
         if node in region.members:

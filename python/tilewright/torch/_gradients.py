@@ -16,6 +16,7 @@ from tilewright._errors import UnsupportedError
 from tilewright.torch._grouped import GROUPED_MM
 from tilewright.torch._loss import LOSS_GRADIENTS, TOKEN_LOSSES
 from tilewright.torch._operators import library, ops
+from tilewright.torch._packed import PACKED_MM, ROUTED_MM, TRANSPOSED_MM
 from tilewright.torch._routed import GATHERED_MM, GATHERED_MM_SAVING, SCATTERED_MM
 
 aten = torch.ops.aten
@@ -197,6 +198,40 @@ def _activated_tangent(ctx: Any, of_a: Any, of_b: Any, of_bias: Any, *_: None) -
     return (of_result, of_saved) if ctx.saves else of_result
 
 
+# ---- Packed weights. Each of the two products is the other's gradient. ----
+
+
+def _save_packed(
+    ctx: Any, result: Tensor, _a: Tensor, b: Tensor, form: list[int], gain: Any, offs: Any, *_: Any
+) -> None:
+    ctx.form = form
+    _save(ctx, result, b, gain, offs)
+
+
+def _by_packed(ctx: Any, x: Tensor, is_transposed: bool) -> Tensor:
+    b, gain, offs = ctx.saved_tensors
+    arguments = x.to(ctx.dtype), b, ctx.form, gain, offs
+    return TRANSPOSED_MM(*arguments) if is_transposed else PACKED_MM(*arguments, None)
+
+
+def _packed_backward(ctx: Any, grad: Tensor) -> Gradients:
+    of_a = _by_packed(ctx, grad, True) if ctx.needs_input_grad[0] else None
+    return of_a, None, None, None, None, grad.sum(0) if ctx.needs_input_grad[5] else None
+
+
+def _packed_tangent(ctx: Any, of_a: Any, *rest: Any) -> Tensor:
+    tangent = 0 if of_a is None else _by_packed(ctx, of_a, False)
+    return tangent if rest[4] is None else tangent + rest[4].to(ctx.dtype).expand(ctx.shape)
+
+
+def _transposed_backward(ctx: Any, grad: Tensor) -> Gradients:
+    return (_by_packed(ctx, grad, False),)
+
+
+def _transposed_tangent(ctx: Any, of_a: Tensor, *_: None) -> Tensor:
+    return _by_packed(ctx, of_a, True)
+
+
 # ---- The loss ----
 
 
@@ -291,6 +326,8 @@ def register() -> None:
     for operator in (ops._activated_mm, ops._activated_mm_saving):
         _register(operator.default, _save_activated, _activated_backward, _activated_tangent)
     _register(GROUPED_MM, _save_grouped, _grouped_backward, _grouped_tangent)
+    _register(PACKED_MM, _save_packed, _packed_backward, _packed_tangent)
+    _register(TRANSPOSED_MM, _save_packed, _transposed_backward, _transposed_tangent)
     lacking = "linear_cross_entropy has no tangent and no second derivative"
     _register(TOKEN_LOSSES, _save_losses, _losses_backward, _refusal(lacking))
     _register_refusal(LOSS_GRADIENTS, lacking)
@@ -299,7 +336,7 @@ def register() -> None:
         "scaled_mm has no gradient and no tangent, as torch._scaled_mm has none: how to quantise "
         "one is the caller's choice, so call it inside a torch.autograd.Function",
     )
-    for operator in (GATHERED_MM, GATHERED_MM_SAVING, SCATTERED_MM):
+    for operator in (GATHERED_MM, GATHERED_MM_SAVING, SCATTERED_MM, ROUTED_MM):
         _register_refusal(
             operator, "tilewright's experts have no tangent, and no gradient once they are exported"
         )

@@ -16,6 +16,7 @@ from tilewright.torch import _kernels
 from tilewright.torch._calls import DTYPE_NAMES
 from tilewright.torch._grouped import cut_dimension, padded_empty, shape_of_product, write_into
 from tilewright.torch._operators import define
+from tilewright.torch._packed import as_packed
 from tilewright.torch._private import extern_kernels, ir, lower_with, traced_strides
 
 _DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
@@ -24,6 +25,7 @@ _DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 extern_kernels.tilewright_matmul = matmul
 extern_kernels.tilewright_dynamic_matmul = _kernels.dynamic_matmul
 extern_kernels.tilewright_write_into = write_into
+extern_kernels.tilewright_packed = as_packed
 
 
 def _named(operands: Sequence[Any], scales: Sequence[Any], offsets: Any) -> dict[str, Any]:
@@ -33,7 +35,8 @@ def _named(operands: Sequence[Any], scales: Sequence[Any], offsets: Any) -> dict
     return named if offsets is None else named | {"offsets": offsets}
 
 
-def _one_or_pair(factors: Sequence[Any]) -> Any:
+def _one_or_pair(factors: Sequence[Any], form: Sequence[int]) -> Any:
+    factors = [as_packed(x, form) for x in factors] if form else factors
     return factors[0] if len(factors) == 1 else tuple(factors)
 
 
@@ -59,9 +62,11 @@ def _fused(
     scales: list[Tensor],
     offsets: Tensor | None = None,
     pads: bool = False,
+    form: Sequence[int] = (),
 ) -> list[Tensor]:
     """The operator outside Inductor, as when a graph is replayed to debug it."""
-    shape = shape_of_product(a.shape, b[0].shape, None if offsets is None else offsets.shape)
+    groups = None if offsets is None else offsets.shape
+    shape = shape_of_product(a.shape, form[1:] or b[0].shape, groups)
     empty = padded_empty if pads else lambda like, size, dtype: like.new_empty(size, dtype=dtype)
     if is_fake:
         return [empty(a, shape, _DTYPES[x]) for x in dtypes]
@@ -70,15 +75,16 @@ def _fused(
     if pads or cut_dimension(a.dim(), b[0].dim()) == "n":
         out = empty(a, shape, _DTYPES[dtypes[0]])
         return [write_into(a, b[0], epilogue, call=matmul, out=out, **keywords)]
-    results = matmul(a, _one_or_pair(b), epilogue, out_dtype=dtypes[0], **keywords)
+    results = matmul(a, _one_or_pair(b, form), epilogue, out_dtype=dtypes[0], **keywords)
     return list(results) if len(dtypes) > 1 else [results]
 
 
 # The arguments describe the call in full, because a cached graph never meets the pass. Only a
-# call with one B and one output `pads` its rows, or has groups of columns.
+# call with one B and one output `pads` its rows, or has groups of columns. Packed Bs have a `form`.
 FUSED = define(
     "_fused(Tensor a, Tensor[] b, Tensor[] operands, str epilogue, str[] dtypes, "
-    "str options, Tensor[] scales, Tensor? offsets=None, bool pads=False) -> Tensor[]",
+    "str options, Tensor[] scales, Tensor? offsets=None, bool pads=False, int[] form=[]) "
+    "-> Tensor[]",
     _fused,
     autocasts=False,
 )
@@ -89,6 +95,7 @@ class _Arguments:
 
     inputs: list[Any]
     factor_count: int
+    form: tuple[int, ...]
     names: list[str]
     literals: list[str]
 
@@ -100,6 +107,8 @@ class _Arguments:
     def codegen_args(self) -> list[str]:
         a, *rest = (x.codegen_reference() for x in self.inputs)
         factors, operands = rest[: self.factor_count], rest[self.factor_count :]
+        if self.form:
+            factors = [f"extern_kernels.tilewright_packed({x}, {self.form})" for x in factors]
         named = _paired(dict(zip(self.names, operands, strict=True)), _written_pair)
         keywords = (f"{name}={x}" for name, x in named.items())
         return [a, _written_pair(factors), *self.literals, *keywords]
@@ -135,12 +144,12 @@ def _example(x: Any) -> Example | None:
 
 
 def _compile_ahead(
-    factors: list[Any], named: dict[str, Any], epilogue: str, **keywords: Any
+    factors: list[Any], form: Sequence[int], named: dict[str, Any], epilogue: str, **keywords: Any
 ) -> None:
     a, *b = examples = [_example(x) for x in factors]
     operands = {name: _example(x) for name, x in named.items()}
     if None not in (*examples, *operands.values()):
-        _kernels.compile_ahead(a, _one_or_pair(b), epilogue, keywords | _paired(operands))
+        _kernels.compile_ahead(a, _one_or_pair(b, form), epilogue, keywords | _paired(operands))
 
 
 def _results(
@@ -170,13 +179,14 @@ def _lower(
     scales: list[Any],
     offsets: Any = None,
     pads: bool = False,
+    form: Sequence[int] = (),
 ) -> list[Any]:
-    factors = [_in_memory(x, True) for x in (a, *b)]
+    factors = [_in_memory(a, True), *(_in_memory(x, not form) for x in b)]
     named = {name: _in_memory(x, False) for name, x in _named(operands, scales, offsets).items()}
     inputs = [*factors, *named.values()]
     device = a.get_device()
     groups = None if offsets is None else offsets.get_size()
-    *batch, m, n = shape = shape_of_product(a.get_size(), b[0].get_size(), groups)
+    *batch, m, n = shape = shape_of_product(a.get_size(), form[1:] or b[0].get_size(), groups)
     cut = cut_dimension(len(a.get_size()), len(b[0].get_size())) if groups else None
     if cut == "n":
         m, n = n, m
@@ -192,11 +202,11 @@ def _lower(
     if dynamic:
         layouts = [(x.get_dtype(), list(x.get_size()), list(x.get_stride())) for x in inputs]
         keywords["out_dtype"] = out_dtype
-        site = epilogue, dynamic, tuple(keywords.items()), f"{device} {layouts} {pads}"
+        site = epilogue, dynamic, tuple(keywords.items()), f"{device} {layouts} {pads} {form}"
         callee, literals = "extern_kernels.tilewright_dynamic_matmul", [repr(site)]
     else:
         if device.type == "cuda" and not is_indirect:
-            _compile_ahead(factors, named, epilogue, out_dtype=out_dtype, **keywords)
+            _compile_ahead(factors, form, named, epilogue, out_dtype=out_dtype, **keywords)
         if allocates:
             keywords["out_dtype"] = out_dtype
         literals = [repr(epilogue), *(f"{name}={value!r}" for name, value in keywords.items())]
@@ -208,6 +218,7 @@ def _lower(
     layouts = [ir.FixedLayout(device, _DTYPES[dtype], list(shape), strides) for dtype in dtypes]
     call, results = _results(layouts, inputs, callee, allocates)
     call.factor_count, call.names, call.literals = len(b), list(named), literals
+    call.form = tuple(form)
     return [ir.TensorBox.create(result) for result in results]
 
 

@@ -14,6 +14,7 @@ from tilewright.torch._grouped import GROUPED_MM, cut_dimension
 from tilewright.torch._kernels import reason_not_to_use
 from tilewright.torch._nodes import DeclinedError, aten, example, same_size
 from tilewright.torch._operators import ops
+from tilewright.torch._packed import PACKED_MM
 from tilewright.torch._private import example_size, named_arguments
 from tilewright.torch._values import Builder, Operand, Value
 
@@ -36,6 +37,11 @@ class Product:
     activation: str | None = None
     fast_accum: bool = False
     offsets: Node | None = None
+    form: tuple[int, ...] = ()  # of a packed B, whose node is its bytes
+
+    @property
+    def b_shape(self) -> tuple[Any, ...]:
+        return self.form[1:] or tuple(example(self.b).shape)
 
     @property
     def ragged(self) -> str | None:
@@ -103,6 +109,14 @@ def _scaled_grouped(node: Node, named: dict[str, Any]) -> Product:
     return replace(product, scales=scales, fast_accum=named["use_fast_accum"])
 
 
+def _packed(node: Node, named: dict[str, Any]) -> Product:
+    if named["offs"] is not None:
+        raise DeclinedError("its weights are packed and grouped")
+    gain = () if named["gain"] is None else (named["gain"],)
+    form = tuple(named["form"])
+    return Product(node, named["a"], named["b"], named["bias"], scales=gain, form=form)
+
+
 READERS: dict[Any, Callable[[Node, dict[str, Any]], Product]] = {
     **dict.fromkeys((aten.mm.default, aten.mm.dtype, ops.mm.default), _plain),
     **dict.fromkeys((aten.bmm.default, aten.bmm.dtype, ops.bmm.default), _plain),
@@ -115,6 +129,7 @@ READERS: dict[Any, Callable[[Node, dict[str, Any]], Product]] = {
     aten._scaled_grouped_mm_v2.default: _scaled_grouped,
     aten._int_mm.default: _plain,
     ops._activated_mm.default: _plain,
+    PACKED_MM: _packed,
 }
 
 
@@ -144,7 +159,7 @@ def read_product(node: Node) -> Product:
         raise DeclinedError(reason)
     are_fp8 = a.dtype in FP8 and b.dtype in FP8 and (product.scales or product.blocks)
     dtypes = (torch.int8,) if node.target is aten._int_mm.default else FLOATS
-    if not are_fp8 and (a.dtype != b.dtype or a.dtype not in dtypes):
+    if not are_fp8 and not product.form and (a.dtype != b.dtype or a.dtype not in dtypes):
         raise DeclinedError(f"its factors are {a.dtype} and {b.dtype}")
     if same_size(example(node).numel(), 0):
         raise DeclinedError("its result is empty")

@@ -9,13 +9,13 @@ transformers = pytest.importorskip("transformers", "5.17", "needs transformers: 
 E, H, T, TOP_K = 4, 32, 19, 2
 
 
-def model_of(name, **settings):
+def model_of(name, width=24, **settings):
     """One layer, with weights large enough for every expert, bias and clamp to matter."""
     config = getattr(transformers, f"{name}Config")(
         vocab_size=50,
         hidden_size=H,
-        intermediate_size=24,
-        moe_intermediate_size=24,
+        intermediate_size=width,
+        moe_intermediate_size=width,
         num_hidden_layers=1,
         num_attention_heads=2,
         num_key_value_heads=2,

@@ -1,0 +1,1 @@
+"""Modules with quantised weights, and the ways to get them."""
