@@ -5,6 +5,7 @@ PYTHON ?= python3
 TARGET ?= all
 UNIT_TESTS ?= .
 FUZZ_SECONDS ?= 10
+FUZZ_SEED ?= 0
 BASE ?= HEAD
 
 export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
@@ -88,7 +89,7 @@ lint: test-build
 fuzz:
 	@$(MAKE) all BUILD=$(BUILD)/fuzzing TARGET=fuzzers CMAKE_FLAGS="-DCMAKE_C_COMPILER=clang \
 		-DTILEWRIGHT_FUZZ=ON -DTILEWRIGHT_SANITIZE=address,undefined $(CMAKE_FLAGS)"
-	@scripts/fuzz.sh $(BUILD)/fuzzing $(FUZZ_SECONDS)
+	@scripts/fuzz.sh $(BUILD)/fuzzing $(FUZZ_SECONDS) $(FUZZ_SEED)
 
 clean:
 	@test ! -f $(BUILD)/CMakeCache.txt || rm -r $(BUILD)

@@ -33,8 +33,10 @@ class Settings:
 def problem_of(row: Row, options: dict[str, Any]) -> Problem:
     if not isinstance(row, GroupedRow):
         return Problem(row, options)
-    from bench import block_fp8, grouped
+    from bench import block_fp8, grouped, packed
 
+    if row.suite in packed.CODINGS:
+        return packed.PackedProblem(row, options)
     if row.dtype == "e4m3":
         return block_fp8.BlockProblem(row, options)
     return (grouped.LayerProblem if row.top_k else grouped.GroupedProblem)(row, options)

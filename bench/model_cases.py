@@ -12,11 +12,14 @@ CASES = (
     "gpt2-train",
     "llama-prefill",
     "llama-decode",
+    "llama-int4-decode",
     "qwen3-prefill",
 )
 DECODE_CONTEXT = 512
 # 151,936 over 48 layers, rounded to stay aligned.
 QWEN3_VOCABULARY_PER_LAYER = 3168
+# 128,256 over 32 layers.
+LLAMA_VOCABULARY_PER_LAYER = 4008
 
 # Takes the model, compiled or not, and returns the tensors to check, by name.
 Step = Callable[[Any], dict[str, Any]]
@@ -52,16 +55,28 @@ def _model(case: str, layers: int, small: bool) -> Any:
             **(toy if small else sizes),
         )
         return transformers.Qwen3MoeForCausalLM(config)
-    # Llama 3 8B's layers, without its vocabulary, which would outweigh a few of them.
+    # Llama 3 8B's layers, without its whole vocabulary, which would outweigh a few of them.
     sizes = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32}
+    has_head = "int4" in case
     config = transformers.LlamaConfig(
-        num_hidden_layers=max(layers // 2, 1),
+        num_hidden_layers=layers if has_head else max(layers // 2, 1),
         num_key_value_heads=8,
-        vocab_size=1024,
+        vocab_size=LLAMA_VOCABULARY_PER_LAYER * layers if has_head else 1024,
         use_cache=False,
         **(narrow if small else sizes),
     )
-    return transformers.LlamaModel(config)
+    return (transformers.LlamaForCausalLM if has_head else transformers.LlamaModel)(config)
+
+
+def _round_to_int4(model: Any, stays_packed: bool) -> None:
+    """Unpacked again, the weights give the other modes the same function to compute."""
+    twt = importlib.import_module("tilewright.torch")
+    layers = {name: x for name, x in model.named_modules() if isinstance(x, torch.nn.Linear)}
+    twt.quantize(model, "int4")
+    for name, dense in () if stays_packed else layers.items():
+        if (ours := model.get_submodule(name)) is not dense:
+            dense.weight.data = ours.weight.unpack(dense.weight.dtype)
+            model.set_submodule(name, dense)
 
 
 def _decoding(model: Any, tokens: Any) -> Step:
@@ -81,16 +96,20 @@ def _decoding(model: Any, tokens: Any) -> Step:
     return step
 
 
-def build(case: str, device: str, layers: int, small: bool, in_f32: bool) -> tuple[Any, Step]:
+def build(
+    case: str, device: str, layers: int, small: bool, in_f32: bool, is_ours: bool = False
+) -> tuple[Any, Step]:
     """The same bf16 weights and tokens in every process. `in_f32` widens them, as a reference."""
     torch.manual_seed(0)
     with torch.device(device):
         model = _model(case, layers, small)
     for weight in model.parameters():
         weight.data = weight.data.bfloat16().to(torch.float32 if in_f32 else torch.bfloat16)
+    if "int4" in case:
+        _round_to_int4(model, is_ours)
     model.train(case.endswith("train"))
     shapes = {"bert-forward": (16, 512), "llama-prefill": (1, 2048), "qwen3-prefill": (1, 4096)}
-    shapes["llama-decode"] = (16, DECODE_CONTEXT)
+    shapes |= {"llama-decode": (16, DECODE_CONTEXT), "llama-int4-decode": (1, DECODE_CONTEXT)}
     shape = (2, 32) if small else shapes.get(case, (8, 1024))
     tokens = torch.randint(model.config.vocab_size, shape, device=device)
 

@@ -87,7 +87,7 @@ def serve(
         model, step = model_cases.build(*recipe, in_f32=True)
         reference = sample(step(model))
         del model, step
-    model, step = model_cases.build(*recipe, in_f32=False)
+    model, step = model_cases.build(*recipe, in_f32=False, is_ours=mode == "tilewright")
     # Twenty processes share the GPU's memory.
     torch.cuda.empty_cache()
     turnstile = take_turns_at_tuning(lock)

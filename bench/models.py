@@ -153,7 +153,7 @@ def report(rows: list[Row]) -> None:
     defaults = {row.case: row for row in rows if row.mode == "default" and not row.failure}
     print(f"{'':29}{'step ms':>9}{'speed':>7}{'compile s':>11}{'ratio':>7}{'error':>7}")
     for row in rows:
-        line = f"{row.case:15}{row.mode:14}"
+        line = f"{row.case:19}{row.mode:14}"
         if row.failure or not row.compile_seconds:
             print(f"{line}{row.failure}")
             continue

@@ -28,6 +28,7 @@ LONG_NAMES = {
     "s32": "int32",
 }
 LAYOUTS = ("nn", "nt", "tn", "tt")
+PACKED_SUITES = ("int4", "mxfp4", "int8")
 BALANCES = ("even", "random", "skewed")
 
 _ALIASES = {long: short for short, long in LONG_NAMES.items()} | {
@@ -62,7 +63,7 @@ class GroupedRow(Row):
     """`m` counts the rows of all groups. The layout "tn" is the gradient of "nt"'s weights.
 
     The layout "top8" is a layer of experts, `n` wide, of which each token of width `k` takes 8.
-    An e4m3 row has block scales.
+    An e4m3 row has block scales, and one of the PACKED_SUITES has packed weights.
     """
 
     groups: int = 1
@@ -98,8 +99,8 @@ def _grouped_row(cells: dict[str, str]) -> GroupedRow:
         raise ValueError(f"balance must be one of {', '.join(BALANCES)}, not '{balance}'")
     has_scales = cells.get("suite") == "block-fp8"
     dtype = "e4m3" if has_scales else "bf16"
-    if has_scales and layout != "nt":
-        raise ValueError(f"the suite block-fp8 has only the layout nt, not '{layout}'")
+    if (has_scales or cells.get("suite") in PACKED_SUITES) and layout != "nt":
+        raise ValueError(f"the suite {cells['suite']} has only the layout nt, not '{layout}'")
     cells.setdefault("dtype", dtype)
     row = replace(GroupedRow(**vars(_row(cells))), layout=layout, groups=groups, balance=balance)
     if (row.batch, row.dtype, row.out, row.epilogue) != (1, dtype, "bf16", ""):

@@ -3,14 +3,15 @@
 set -eu
 build=$1
 seconds=$2
+seed=$3
 
 fuzz() {
     corpus=$build/corpus/$1
     seeds=tests/fuzz/seeds/$1
     mkdir -p "$corpus"
     [ -d "$seeds" ] || seeds=$corpus
-    if ! "$build/fuzz/$1" -max_total_time="$seconds" -timeout=20 -artifact_prefix="$build/" \
-        "$corpus" "$seeds" 2> "$build/$1.log"; then
+    if ! "$build/fuzz/$1" -max_total_time="$seconds" -seed="$seed" -timeout=20 \
+        -artifact_prefix="$build/" "$corpus" "$seeds" 2> "$build/$1.log"; then
         tail -n 60 "$build/$1.log"
         return 1
     fi

@@ -39,6 +39,7 @@ RAGGED_K = "nothing_outside_a_group and hopper"
 GATHER = "test_path and hopper-gather"
 SCALE_RING = "scales_keep_step"
 SCALED_K = "another_groups_nan_scale"
+PACKED = "test_paths and hopper and u4"
 WRONG_INDICES = "wrong_values_keep and hopper"
 
 MUTANTS = {
@@ -205,6 +206,19 @@ MUTANTS = {
         "loops/scale.h", "greater(k, RAGGED == RAGGED_K ? at.start : 0)", "k", SCALED_K
     ),
     "head-not-cleared": Mutant("loops/portable.h", "K_GRAIN > 1 &&", "0 &&", SCALED_K),
+    # ---- Packed weights ----
+    "bricks-released-early": Mutant(
+        "loops/bricks.h",
+        "if (slice == 0 && step > 0) release_stage(previous, lane_index());",
+        "if (slice == 0) release_stage(ring->stage, lane_index());",
+        PACKED,
+    ),
+    "bricks-overtake-loads": Mutant("loops/bricks.h", "if (!prefetches)", "if (0)", PACKED),
+    "unpacked-not-fenced": Mutant("loops/bricks.h", "wgmma_fence();", "", PACKED),
+    "batch-overwritten-early": Mutant("loops/bricks.h", "wgmma_wait(1);", "wgmma_wait(9);", PACKED),
+    "bricks-past-the-end": Mutant(
+        "loops/bricks.h", "smaller(p->m - tile.row, TILE_M)", "TILE_M", PACKED
+    ),
     # ---- Stream-K ----
     "last-of-equals": Mutant(
         "epilogue/total.h", "total.second = op_minimum(", "total.second = op_maximum(", TIES

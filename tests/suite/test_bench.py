@@ -163,6 +163,26 @@ def test_a_block_scaled_row_is_checked_and_then_timed(monkeypatch, groups):
 
 @pytest.mark.host
 @pytest.mark.usefixtures("uncompiled")
+@pytest.mark.parametrize(("suite", "groups"), [("int4", 1), ("int8", 1), ("mxfp4", 5)])
+def test_a_packed_row_is_checked_and_then_timed(monkeypatch, suite, groups):
+    monkeypatch.setattr(cpu, "MAX_IDLE_PROBES", 0)
+    monkeypatch.setattr(cpu, "TURN_SECONDS", 1e-6)
+    row = GroupedRow(suite, "", 1, 9, 72, 256, groups=groups, balance="skewed")
+    machine, problem, record = Cpu(quick=True), problem_of(row, {}), {}
+    measure(machine, problem, Settings(), record)
+    assert "error" not in record
+    assert record["ratio"] == min(record["peers"].values()) / record["us"]
+
+    def loses_an_input(a, *arguments, matmul=tw.matmul, **keywords):
+        return matmul(a * (a != a.max()), *arguments, **keywords)
+
+    monkeypatch.setattr(tw, "matmul", loses_an_input)
+    measure(machine, problem, Settings(), record)
+    assert "are wrong" in record["error"]
+
+
+@pytest.mark.host
+@pytest.mark.usefixtures("uncompiled")
 def test_routing_has_its_balance():
     even, random, skewed = (small_grouped("top2", x) for x in BALANCES)
     assert set(even.sizes.tolist()) == {2, 3}
