@@ -37,7 +37,15 @@ def run_recipe(
         ("x_s8", (*batch, m, k), "s8"),
         ("w_s8", (n, k), "s8"),
         ("pre residual", (*batch, m, n), "bf16"),
-        ("bias", (n,), "bf16"),
+        ("bias gamma", (n,), "bf16"),
+        ("w_down", (k, n), "bf16"),
+        ("w_down_fp8", (k, n), "e4m3"),
+        ("down_scale", (-(-k // 128), -(-n // 128)), "f32"),
+        ("w_q", (2, n, k), "bf16"),
+        ("cos sin", (m, n // 2), "f32"),
+        ("q", (*batch, 2, m, n), "bf16"),
+        ("cache", (*batch, m + 5, n), "bf16"),
+        ("places", (m,), "s32"),
         ("sw dbias", (n,), "f32"),
         ("sx", (*batch, m), "f32"),
         ("scale", (1,), "f32"),
@@ -49,6 +57,8 @@ def run_recipe(
         for name in names.split()
         if re.search(rf"\b{name}\b", code)
     }
+    if "places" in variables:
+        variables["places"][:] = range(5, m + 5)
     exec(code, {"tw": SimpleNamespace(matmul=matmul)}, variables)
     return variables
 

@@ -12,6 +12,8 @@
 
 // In multiply-adds: about a second's work. A step of the epilogue costs about STEP_COST of them.
 enum { BUDGET = 1 << 29, STEP_COST = 32, LEAST_LINES = 4 };
+// A stretch of a row holds whole blocks of columns.
+enum { STRETCH = 128 };
 enum { BOTH_AXES = TW_AXIS_M | TW_AXIS_N };
 
 typedef struct {
@@ -19,8 +21,9 @@ typedef struct {
     const Formula *formula;
     Sizes sizes;
     Accuracy accuracy;
-    Interval *products[2]; // along the current line
-    Interval *values;      // one for each step
+    Interval *products[2]; // along the current row, or down each column of the current stretch
+    Interval (*values)[STRETCH]; // for each step, over a stretch of a row
+    int64_t stretch;             // its columns, which are 1 unless the epilogue reduces blocks
     Reduction reductions[MAX_OPERANDS];
     Verdict *verdict;
 } Checker;
@@ -39,7 +42,7 @@ static int64_t offset_of(const Operand *operand, Position at) {
     int64_t offset = array->rank > has_m + has_n ? at.entry : 0;
     if (has_m)
         offset = offset * array->shape[array->rank - 1 - has_n] + at.row;
-    return has_n ? offset * array->shape[array->rank - 1] + at.column : offset;
+    return has_n ? offset * array->shape[array->rank - 1] + (at.column >> operand->shift) : offset;
 }
 
 // ---- The epilogue ----
@@ -50,10 +53,18 @@ static Interval read_input(const Checker *checker, const Operand *input, Positio
     return interval_around(array_get(&input->array, offset_of(input, at)), 0);
 }
 
+static Interval reduce_block(const Checker *checker, const Step *step, Position at) {
+    Reduction reduction = {0};
+    for (int64_t j = at.column; j < at.column + step->index && j < checker->sizes.n; j++)
+        reduction_add(&reduction, step->reducer, checker->values[step->args[0]][j % STRETCH], j, 0);
+    return reduction_end(&reduction, step->reducer, checker->accuracy.arithmetic, 0);
+}
+
 static Interval evaluate(const Checker *checker, const Step *step, Position at, int64_t along) {
+    const int64_t place = at.column % STRETCH;
     Interval args[MAX_ARITY] = {{0}};
     for (int i = 0; i < step->arity; i++)
-        args[i] = checker->values[step->args[i]];
+        args[i] = checker->values[step->args[i]][place];
     switch (step->kind) {
     case STEP_CONSTANT:
         return interval_around(step->constant, 0);
@@ -63,6 +74,10 @@ static Interval evaluate(const Checker *checker, const Step *step, Position at, 
         return read_input(checker, &checker->job->inputs[step->index], at);
     case STEP_INDEX:
         return interval_around((double)(step->index == 0 ? at.row : at.column), 0);
+    case STEP_BLOCK:
+        return at.column % step->index == 0
+                   ? reduce_block(checker, step, at)
+                   : checker->values[step - checker->formula->steps][place - 1];
     case STEP_CAST:
         return interval_round(args[0], step->dtype);
     default:
@@ -76,7 +91,7 @@ static void compare(Checker *checker, int index, Position at, Interval unrounded
     const Operand *output = &checker->job->outputs[index];
     if (index == 0)
         at.row = routing_row(checker->job, EXTRA_OUT_ROWS, at.row);
-    if (at.row < 0)
+    if (at.row < 0 || at.column % (1 << output->shift) != 0)
         return;
     Interval expected = interval_round(unrounded, output->array.dtype);
     double got = array_get(&output->array, offset_of(output, at));
@@ -114,21 +129,48 @@ static bool line_serves(int axes, bool is_column, bool all_lines) {
     return axes == TW_AXIS_N ? is_column : !is_column && (axes != 0 || all_lines);
 }
 
+static Span stretch_around(const Checker *checker, int64_t column) {
+    const int64_t start = column - column % checker->stretch;
+    const int64_t end = start + checker->stretch;
+    return (Span){start, end < checker->sizes.n ? end : checker->sizes.n};
+}
+
+static void evaluate_stretch(const Checker *checker, Position at, bool is_column) {
+    const Span span = stretch_around(checker, at.column);
+    for (int i = 0; i < checker->formula->step_count; i++) {
+        for (at.column = span.start; at.column < span.end; at.column++) {
+            const int64_t along =
+                is_column ? (at.column - span.start) * checker->sizes.m + at.row : at.column;
+            checker->values[i][at.column % STRETCH] =
+                evaluate(checker, &checker->formula->steps[i], at, along);
+        }
+    }
+}
+
+static tw_status find_products(const Checker *checker, Line line, tw_error *error) {
+    const Span span =
+        line.is_column ? stretch_around(checker, line.index) : (Span){line.index, line.index + 1};
+    for (line.index = span.start; line.index < span.end; line.index++)
+        for (int i = 0; i < checker->job->b_count; i++)
+            TRY(product_line(checker->job, i, line,
+                             checker->products[i] + (line.index - span.start) * checker->sizes.m,
+                             error));
+    return TW_OK;
+}
+
 static tw_status check_line(Checker *checker, Line line, bool all_lines, tw_error *error) {
     const Job *job = checker->job;
     const Formula *formula = checker->formula;
-    TRY(product_line(job, 0, line, checker->products[0], error));
-    if (job->b_count == 2)
-        TRY(product_line(job, 1, line, checker->products[1], error));
+    TRY(find_products(checker, line, error));
     Span rows = routing_span(job, RAGGED_M, line.entry);
     Span span = line.is_column ? rows : (Span){0, checker->sizes.n};
     Position at = {line.entry, line.index, line.index};
     for (int64_t along = span.start; along < span.end; along++) {
         *(line.is_column ? &at.row : &at.column) = along;
-        for (int i = 0; i < formula->step_count; i++)
-            checker->values[i] = evaluate(checker, &formula->steps[i], at, along);
+        if (line.is_column || along % checker->stretch == 0)
+            evaluate_stretch(checker, at, line.is_column);
         for (int i = job->first_output; i < job->output_count; i++) {
-            Interval value = checker->values[formula->results[i].step];
+            Interval value = checker->values[formula->results[i].step][at.column % STRETCH];
             if (!line_serves(job->outputs[i].axes, line.is_column, all_lines))
                 continue;
             if (job->outputs[i].axes == BOTH_AXES)
@@ -172,7 +214,8 @@ static tw_status check_lines(Checker *checker, bool are_columns, tw_error *error
     int64_t k = ragged == RAGGED_K ? sizes.k / sizes.batch : sizes.k;
     int64_t element_cost =
         k * checker->job->b_count + (int64_t)STEP_COST * (checker->formula->step_count + 1);
-    int64_t affordable = BUDGET / (element_cost * ((are_columns ? m : sizes.n) + 1));
+    int64_t affordable =
+        BUDGET / (element_cost * ((are_columns ? m * checker->stretch : sizes.n) + 1));
     int64_t picked = affordable > LEAST_LINES ? affordable : LEAST_LINES;
     if (picked > total)
         picked = total;
@@ -237,7 +280,7 @@ static Accuracy accuracy_of(const Job *job) {
     Accuracy accuracy = {job->a.array.dtype == TW_F64 ? TW_F64 : TW_F32, TW_S8};
     for (int i = job->first_output; i < job->output_count; i++) {
         tw_dtype dtype = job->outputs[i].array.dtype;
-        if (job->outputs[i].axes == BOTH_AXES &&
+        if (job->outputs[i].axes == BOTH_AXES && job->outputs[i].shift == 0 &&
             number_size(dtype) > number_size(accuracy.widest_output))
             accuracy.widest_output = dtype;
     }
@@ -251,8 +294,12 @@ tw_status check_outputs(const Job *job, Sizes sizes, const Formula *formula, Ver
         verdict->total += job->outputs[i].array.count;
         needs_columns |= job->outputs[i].axes == TW_AXIS_N;
     }
-    size_t longest = (size_t)(needs_columns && sizes.m > sizes.n ? sizes.m : sizes.n);
-    Interval *memory = calloc(2 * longest + (size_t)formula->step_count, sizeof *memory);
+    int64_t stretch = 1;
+    for (int i = 0; i < formula->step_count; i++)
+        stretch = formula->steps[i].kind == STEP_BLOCK ? STRETCH : stretch;
+    const int64_t down = needs_columns ? sizes.m * stretch : 0;
+    const size_t longest = (size_t)(down > sizes.n ? down : sizes.n);
+    Interval *memory = calloc(2 * longest + (size_t)formula->step_count * STRETCH, sizeof *memory);
     if (!memory)
         return FAIL(error, TW_ERROR_MEMORY, "out of memory for the check");
     Checker checker = {.job = job,
@@ -260,7 +307,8 @@ tw_status check_outputs(const Job *job, Sizes sizes, const Formula *formula, Ver
                        .sizes = sizes,
                        .accuracy = accuracy_of(job),
                        .products = {memory, memory + longest},
-                       .values = memory + 2 * longest,
+                       .values = (Interval(*)[STRETCH])(memory + 2 * longest),
+                       .stretch = stretch,
                        .verdict = verdict};
     check_empty_entries(&checker);
     tw_status status = check_lines(&checker, false, error);

@@ -47,6 +47,11 @@ static bool read_step(const Job *job, char *text, Formula *formula) {
         return read_leaf(job, text, step);
     if (!read_args(text, index, step))
         return false;
+    if (strncmp(text, "block_", strlen("block_")) == 0 && strchr(text, ',')) {
+        step->kind = STEP_BLOCK;
+        step->index = (int)strtol(strchr(text, ',') + 1, NULL, 10);
+        return reducer_find(text + strlen("block_"), &step->reducer);
+    }
     char *name = text + strspn(text, is_operator ? "%0123456789 " : "");
     name[strcspn(name, "( %")] = '\0';
     step->dtype = number_type_find(name, strlen(name));

@@ -12,13 +12,15 @@ typedef enum {
     STEP_INPUT,
     STEP_INDEX,
     STEP_CAST,
+    STEP_BLOCK,
     STEP_OPERATION
 } StepKind;
 
 typedef struct {
     StepKind kind;
     double constant;
-    int index; // of the B, or of the job's input, or 0 for m and 1 for n
+    int index; // of the B, or of the job's input, or 0 for m and 1 for n, or a block's columns
+    Reducer reducer; // of a block
     tw_dtype dtype;
     const Operation *operation;
     int args[MAX_ARITY]; // earlier steps

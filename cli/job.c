@@ -23,7 +23,9 @@ static void add_name(void *context, const char *name, int32_t axes, int32_t is_o
         return;
     }
     Operand *operands = is_output ? job->outputs : job->inputs;
-    operands[(*count)++] = (Operand){.name = copy, .axes = axes};
+    operands[(*count)++] = (Operand){.name = copy,
+                                     .axes = axes & (TW_AXIS_M | TW_AXIS_N),
+                                     .shift = __builtin_ctz(TW_BLOCK_COLUMNS(axes))};
 }
 
 static tw_status with_callback_error(const Job *job, tw_status status, tw_error *error) {

@@ -15,6 +15,7 @@ enum { UNWRITTEN = UINT8_MAX };
 typedef struct {
     char *name;
     int axes;    // TW_AXIS bits
+    int shift;   // it has a value for each block of 2^shift columns
     Array array; // its dtype is 0 for a scalar given by value, and for an output not yet made
     double value;
     void *gpu_copy;

@@ -56,8 +56,9 @@ static tw_status describe_input(const Job *job, Operand *input, Sizes sizes, uin
     // A batch shares its vectors, but each group has its own bias[n], as an expert does.
     const Ragged ragged = request_ragged(job->request);
     const bool is_batched = has_n && (has_m ? ragged != RAGGED_M : ragged != RAGGED_NONE);
+    const int64_t columns = ((sizes.n - 1) >> input->shift) + 1;
     const int64_t shape[] = {is_batched ? sizes.batch : UNSET, has_m ? sizes.m : UNSET,
-                             has_n ? sizes.n : UNSET};
+                             has_n ? columns : UNSET};
     return describe_array(&input->array, own ? own : operand_dtype(job->a.array.dtype), shape, 'n',
                           error);
 }

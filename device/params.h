@@ -36,6 +36,7 @@ typedef struct {
     int route;
     int layout;
     int offset; // The byte of a slot at which its slab starts, unless its route is direct.
+    int shift;  // It has a value for each block of 2^shift columns.
 } PortInfo;
 
 // Who adds up a split tile's partial sums, and then runs its epilogue.

@@ -116,8 +116,8 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 #define B2_SCALE_PORT 0
 
 // Each port has one of these, which initialises a PortInfo.
-#define PORT_0 {AXES_MN, BF16, 2, REDUCE_NONE, ROUTE_STMATRIX, LAYOUT_TMA_ROWS, 0}
-#define PORT_1 {AXES_N, BF16, 2, REDUCE_NONE, ROUTE_DIRECT, LAYOUT_ANY, 0}
+#define PORT_0 {AXES_MN, BF16, 2, REDUCE_NONE, ROUTE_STMATRIX, LAYOUT_TMA_ROWS, 0, 0}
+#define PORT_1 {AXES_N, BF16, 2, REDUCE_NONE, ROUTE_DIRECT, LAYOUT_ANY, 0, 0}
 
 // Each of these runs `step` once for every port of its kind. epilogue/slab.h defines WITH_PORT.
 #define EACH_OUTPUT(step) do { WITH_PORT(0, step) } while (0)
@@ -132,6 +132,11 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 #define ROW_VALUES 1    // The values that evaluate_row leaves, or 1 if there are none.
 #define COLUMN_VALUES 1 // The values that evaluate_column leaves, or 1 if there are none.
 #define COLUMN_INPUTS 1 // 1 if evaluate_column leaves any.
+#define CARRIED_VALUES 1 // The values of a Pass, or 1 if there are none.
+#define LAST_PASS 0     // The passes over a slab that only find the terms of blocks.
+
+// This runs `step` for every block_sum and block_max. epilogue/blocks.h defines WITH_BLOCK.
+#define EACH_BLOCK(step) do { } while (0)
 
 // ---- Only for the Hopper kernel ----
 

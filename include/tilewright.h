@@ -267,6 +267,7 @@ TW_API void tw_free(void *text);
 
 #define TW_AXIS_M 1
 #define TW_AXIS_N 2
+#define TW_BLOCK_COLUMNS(axes) (1 << ((axes) >> 2 & 7)) // the C of x[m,n/C], or 1
 
 // What an epilogue's name stands for. `axes` has a TW_AXIS bit for each index after the name.
 // Ignore any other bit. `name` lasts until this returns.
@@ -275,6 +276,13 @@ typedef void tw_name_visitor(void *context, const char *name, int32_t axes, int3
 // Visits an epilogue's operands ("acc2" too, if it is used), then its stored outputs in order.
 TW_API tw_status tw_epilogue_names(const char *epilogue, tw_name_visitor *visit, void *context,
                                    tw_error *error);
+
+// Writes the statements that take the gradients of the outputs in `given` back to the names in
+// `wanted`, which may have acc and acc2. Both list names between blanks, and the main result is
+// TW_RESULT. `dtype` is A's. docs/c-api.md says what the statements read, and what they leave for
+// you to store. Free *statements with tw_free.
+TW_API tw_status tw_epilogue_gradient(const char *epilogue, tw_dtype dtype, const char *given,
+                                      const char *wanted, char **statements, tw_error *error);
 
 // ---- Micro-kernels, for your own kernels ----
 

@@ -160,22 +160,29 @@ DEVICE void evaluate_slab(const Params *p, const Epilogue *e, const Slab *slab, 
     EACH_MATRIX_INPUT(load_matrix(p, &p->ports[i].tensor, port, at, loaded,
                                   input_is_needed(i, e->scalars), matrices[i]));
 
-    real column[2][COLUMN_VALUES];
+    real carried[SLAB_VALUES][CARRIED_VALUES];
+    real column[SLAB_VALUES / 2][COLUMN_VALUES];
     UNROLL
-    for (int v = 0; v < SLAB_VALUES; v++) {
-        const int lane = (slab->first_lane + value_col(v)) % WARP_SIZE;
+    for (int pass = 0; pass <= LAST_PASS; pass++) {
         UNROLL
-        for (int i = 0; i < (COLUMN_INPUTS && v % 4 < 2 ? COLUMN_VALUES : 0); i++)
-            column[v % 2][i] = shuffle_real(columns[v / 4 * 8 / WARP_SIZE][i], lane);
-        real acc[ACC_SETS];
-        real inputs[PORT_CAPACITY];
-        real outputs[OUTPUT_COUNT];
-        UNROLL
-        for (int i = 0; i < ACC_SETS; i++)
-            acc[i] = from_accumulator(slab->sums[i][v]);
-        EACH_MATRIX_INPUT(inputs[i] = matrices[i][v]);
-        evaluate_element(acc, inputs, e->scalars, rows[v / 2 % 2], column[v % 2], outputs);
-        EACH_OUTPUT(results[i][v] = outputs[i]);
+        for (int v = 0; v < SLAB_VALUES; v++) {
+            const int lane = (slab->first_lane + value_col(v)) % WARP_SIZE;
+            real *own = column[v / 4 * 2 + v % 2];
+            UNROLL
+            for (int i = 0; i < (COLUMN_INPUTS && v % 4 < 2 && pass == 0 ? COLUMN_VALUES : 0); i++)
+                own[i] = shuffle_real(columns[v / 4 * 8 / WARP_SIZE][i], lane);
+            real acc[ACC_SETS];
+            real inputs[PORT_CAPACITY];
+            real outputs[OUTPUT_COUNT];
+            UNROLL
+            for (int i = 0; i < ACC_SETS; i++)
+                acc[i] = from_accumulator(slab->sums[i][v]);
+            EACH_MATRIX_INPUT(inputs[i] = matrices[i][v]);
+            evaluate_element(acc, inputs, e->scalars, rows[v / 2 % 2], own,
+                             pass_for(pass, v, carried), outputs);
+            EACH_OUTPUT(if (pass == LAST_PASS) results[i][v] = outputs[i]);
+        }
+        EACH_BLOCK(if (block.pass == pass) reduce_blocks(p, at, block, carried));
     }
 }
 

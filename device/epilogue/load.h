@@ -13,6 +13,7 @@
 #define TW_DEVICE_EPILOGUE_LOAD_H
 
 #include "device/convert.h"
+#include "device/epilogue/blocks.h"
 #include "device/epilogue/program.h"
 #include "device/epilogue/slab.h"
 #include "device/ptx/hopper.h"
@@ -101,7 +102,9 @@ DEVICE void load_matrix(const Params *p, const DeviceTensor *from, PortInfo port
                         u32 slot, int needed, real *values) {
     PortInfo direct = port;
     direct.layout = LAYOUT_ANY;
-    if (uses_tma(port) && !slab_is_in_one_group(at))
+    if (port.shift > 0)
+        load_blocks(p, from, port, at, needed, values);
+    else if (uses_tma(port) && !slab_is_in_one_group(at))
         read_matrix(p, from, direct, at, slot, needed, values);
     else
         read_matrix(p, from, port, at, slot, needed, values);

@@ -7,6 +7,16 @@
 #include "device/axes.h"
 #include "device/convert.h"
 
+// A block_sum or a block_max needs other elements. So evaluate_element is then called in several
+// passes, and carries values from one to the next. What is the same all over a block, it computes
+// only for a lane's first element there.
+typedef struct {
+    int number;
+    int leads;          // This is that first element, for blocks of up to 2^leads columns.
+    real *own;          // This element's carried values.
+    const real *before; // Those of the lane's previous element in the row.
+} Pass;
+
 DEVICE real op_cast(real x, int dtype) {
     return decode(encode(x, dtype), dtype);
 }

@@ -23,7 +23,7 @@ DEVICE void evaluate_column(int index, const real *in, const real *scalar, real 
 }
 
 DEVICE void evaluate_element(const real *acc, const real *in, const real *scalar, const real *row,
-                             const real *column, real *out) {
+                             const real *column, Pass pass, real *out) {
     MAYBE_UNUSED const real v1 = acc[0];
     MAYBE_UNUSED const real v2 = v1 + column[0];
     MAYBE_UNUSED const real v3 = op_gelu(v2);

@@ -9,6 +9,7 @@
 #define TW_DEVICE_EPILOGUE_STORE_H
 
 #include "device/convert.h"
+#include "device/epilogue/blocks.h"
 #include "device/epilogue/reduce_slab.h"
 #include "device/epilogue/slab.h"
 #include "device/epilogue/store_lines.h"
@@ -180,6 +181,8 @@ DEVICE void store_output(const Params *p, int output, PortInfo port, Staged slab
     const DeviceTensor *to = &p->ports[output].tensor;
     if (port.reduction != REDUCE_NONE)
         store_reduction(p, to, port, slab, values, kept);
+    else if (port.shift > 0)
+        store_blocks(p, to, port, slab.at, values);
     else if (port.route == ROUTE_STMATRIX)
         stage_matrices(slab.slot, port, values);
     else if (port.route == ROUTE_SMEM)

@@ -83,7 +83,7 @@ DEVICE void drain_vectors(const Params *p, int output, PortInfo port, Place at, 
 DEVICE void clear_rest(const Params *p, const DevicePort *to, PortInfo port, int warp) {
     if (!to->clears || warp >= EPILOGUE_WARPS)
         return;
-    const s64 pitch = (s64)(SWAPPED ? p->m : p->n) * port.size;
+    const s64 pitch = (s64)(SWAPPED ? p->m : ((p->n - 1) >> port.shift) + 1) * port.size;
     const int has_vectors = ((u64)to->tensor.data | (u64)pitch) % VECTOR_BYTES == 0;
     const s64 each = has_vectors ? VECTOR_BYTES : port.size;
     const int thread = (block_index() * EPILOGUE_WARPS + warp) * WARP_SIZE + lane_index();

@@ -107,6 +107,8 @@ static PyMethodDef functions[] = {
     {"tune", (PyCFunction)(void (*)(void))core_tune, VECTOR_CALL, TUNE_DOC},
     {"pack", core_pack, METH_VARARGS, NULL},
     {"unpack", core_unpack, METH_VARARGS, NULL},
+    {"names", core_names, METH_O, NULL},
+    {"gradient", core_gradient, METH_VARARGS, NULL},
     {"stats", core_stats, METH_NOARGS,
      "stats()\n--\n\nCounts of compiles, cache_hits and launches since the process began."},
     {NULL, NULL, 0, NULL},

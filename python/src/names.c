@@ -1,6 +1,9 @@
 // The names in an epilogue, which decide what each keyword of a call means.
 #include "names.h"
 
+#include "library.h"
+#include "options.h"
+
 enum { MAX_REMEMBERED = 4096 };
 
 typedef struct {
@@ -41,4 +44,38 @@ PyObject *names_of(PyObject *epilogue, const char *text) {
         PyDict_SetItem(roles_by_epilogue, epilogue, listing.roles) != 0)
         Py_CLEAR(listing.roles);
     return listing.roles;
+}
+
+static void append_name(void *list, const char *name, int32_t axes, int32_t is_output) {
+    PyObject *item = PyErr_Occurred() ? NULL
+                                      : Py_BuildValue("siii", name, axes & (TW_AXIS_M | TW_AXIS_N),
+                                                      TW_BLOCK_COLUMNS(axes), is_output);
+    if (item)
+        PyList_Append(list, item);
+    Py_XDECREF(item);
+}
+
+PyObject *core_names(PyObject *Py_UNUSED(module), PyObject *epilogue) {
+    const char *text = NULL;
+    tw_error error;
+    PyObject *list = read_text(epilogue, "epilogue", &text) ? PyList_New(0) : NULL;
+    if (list && (!check_status(tw_epilogue_names(text, append_name, list, &error), &error) ||
+                 PyErr_Occurred()))
+        Py_CLEAR(list);
+    return list;
+}
+
+PyObject *core_gradient(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *epilogue, *given, *wanted;
+    PyObject *object = NULL;
+    tw_dtype dtype = 0;
+    char *text = NULL;
+    tw_error error;
+    if (!PyArg_ParseTuple(arguments, "sOss", &epilogue, &object, &given, &wanted) ||
+        !dtype_from_object(object, "dtype", &dtype) ||
+        !check_status(tw_epilogue_gradient(epilogue, dtype, given, wanted, &text, &error), &error))
+        return NULL;
+    PyObject *statements = PyUnicode_FromString(text);
+    tw_free(text);
+    return statements;
 }

@@ -12,4 +12,7 @@ bool names_init(void);
 // Returns a new reference to a dict from name to role. Recent epilogues are remembered.
 PyObject *names_of(PyObject *epilogue, const char *text);
 
+PyObject *core_names(PyObject *module, PyObject *epilogue);
+PyObject *core_gradient(PyObject *module, PyObject *arguments);
+
 #endif

@@ -212,6 +212,10 @@ void tw_free(void *text) {
     free(text);
 }
 
+static int32_t visible_axes(const Port *port) {
+    return (int32_t)port->axes | port->shift << 2;
+}
+
 tw_status tw_epilogue_names(const char *epilogue, tw_name_visitor *visit, void *context,
                             tw_error *error) {
     if (!visit)
@@ -222,11 +226,25 @@ tw_status tw_epilogue_names(const char *epilogue, tw_name_visitor *visit, void *
     if (signature->b_count > 1)
         visit(context, "acc2", AXES_MN, false);
     for (int i = 0; i < signature->input_count; i++)
-        visit(context, signature->inputs[i].name, signature->inputs[i].axes, false);
+        visit(context, signature->inputs[i].name, visible_axes(&signature->inputs[i]), false);
     for (int i = 1; i < signature->output_count; i++)
-        visit(context, signature->outputs[i].name, signature->outputs[i].axes, true);
+        visit(context, signature->outputs[i].name, visible_axes(&signature->outputs[i]), true);
     epilogue_release(compiled);
     return TW_OK;
+}
+
+tw_status tw_epilogue_gradient(const char *epilogue, tw_dtype dtype, const char *given,
+                               const char *wanted, char **statements, tw_error *error) {
+    TRY(require(statements, "statements", error));
+    *statements = NULL;
+    TRY(require(given, "given", error));
+    TRY(require(wanted, "wanted", error));
+    const Epilogue *compiled = NULL;
+    TRY(epilogue_get(epilogue, dtype == TW_F64 ? TW_F64 : TW_F32, &compiled, error));
+    Text made = {0};
+    const tw_status status = expr_derive(compiled->programs[0], given, wanted, &made, error);
+    epilogue_release(compiled);
+    return hand_over(status, &made, statements, NULL, error);
 }
 
 tw_status tw_cache(int32_t action, char **report, tw_error *error) {

@@ -37,11 +37,22 @@ static void load_number(const Epilogue *epilogue, const Value *to, double number
 static void load_input(const Epilogue *epilogue, int input, const Value *to, const Block *chunk,
                        int64_t rows, int64_t cols) {
     const Plan *plan = epilogue->plan;
-    if (epilogue->inputs[input].data) {
-        Matrix from = matrix_from(epilogue->inputs[input], chunk->row, chunk->col);
-        plan->kernels->load(to->data, to->row, &from, rows, cols);
-    } else {
+    const int shift = plan->program->signature.inputs[input].shift;
+    if (!epilogue->inputs[input].data) {
         load_number(epilogue, to, call_input(&plan->problem->call, input)->value, rows, cols);
+        return;
+    }
+    Matrix from = matrix_from(epilogue->inputs[input], chunk->row, chunk->col >> shift);
+    plan->kernels->load(to->data, to->row, &from, rows, block_count_of(cols, shift));
+    // Each block's value spreads over its columns. From the right, none is lost before its turn.
+    for (int64_t i = 0; i < rows && shift > 0; i++) {
+        char *row = (char *)to->data + i * to->row * real_size(plan);
+        for (int64_t j = cols - 1; j > 0; j--) {
+            if (plan->kernels->real == TW_F64)
+                ((double *)row)[j] = ((double *)row)[j >> shift];
+            else
+                ((float *)row)[j] = ((float *)row)[j >> shift];
+        }
     }
 }
 
@@ -73,6 +84,8 @@ static void evaluate(const Epilogue *epilogue, int index, const Block *chunk) {
         load_input(epilogue, node->index, to, chunk, rows, cols);
     } else if (node->op == OP_INDEX) {
         load_index(epilogue, node->axes, to, chunk);
+    } else if (op_is_by_block(node->op)) {
+        plan->kernels->reduce_blocks(node, to, &epilogue->values[node->args[0]], rows, cols);
     } else {
         Value args[3];
         for (int i = 0; i < 3; i++)
@@ -150,10 +163,25 @@ static void store_chunk(const Epilogue *epilogue, int output, const Block *chunk
     }
 }
 
+// Stores the first column of each block, by way of dense rows in `spare`.
+static void store_blocks(const Epilogue *epilogue, int output, const Block *chunk, Value value) {
+    const Plan *plan = epilogue->plan;
+    const int shift = plan->program->signature.outputs[output].shift;
+    const Matrix firsts = {value.data, value.row, value.col << shift, plan->kernels->real};
+    const Matrix to = matrix_from(epilogue->outputs[output], chunk->row, chunk->col >> shift);
+    const int64_t count = block_count_of(chunk->cols, shift);
+    plan->kernels->load(epilogue->spare, plan->chunk_cols, &firsts, chunk->rows, count);
+    plan->kernels->store(&to, epilogue->spare, plan->chunk_cols, chunk->rows, count);
+}
+
 static void put_output(const Epilogue *epilogue, int output, const Block *chunk) {
     static const Node COPY = {.op = OP_INPUT};
     const Plan *plan = epilogue->plan;
     Value value = epilogue->values[plan->program->results[output]];
+    if (plan->program->signature.outputs[output].shift > 0) {
+        store_blocks(epilogue, output, chunk, value);
+        return;
+    }
     if (value.col == 0) {
         Value args[3] = {value, value, value};
         value = (Value){epilogue->spare, plan->chunk_cols, 1};

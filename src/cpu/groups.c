@@ -31,7 +31,7 @@ void group_problem(const Problem *whole, int64_t group, int64_t start, int64_t e
 void groups_clear_rest(const Call *call, int64_t end) {
     for (int i = 0; i < call->output_count; i++) {
         const View *view = call_output(call, i);
-        const int64_t pitch = call_size(call, view->info.cols) * view_size(view);
+        const int64_t pitch = tensor_cols(call, view->info) * view_size(view);
         if (view->fresh && call_cuts(call, view->info.rows) && pitch > 0 && end < call->m)
             memset(view->data + end * pitch, 0, (size_t)((call->m - end) * pitch));
     }

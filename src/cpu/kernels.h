@@ -113,6 +113,9 @@ typedef struct {
 
     // Evaluates a node from OP_CAST on, or copies args[0] for OP_INPUT. There are always 3 args.
     void (*apply)(const Node *node, const Value *to, const Value *args, int64_t rows, int64_t cols);
+    // Evaluates a block_sum or a block_max.
+    void (*reduce_blocks)(const Node *node, const Value *to, const Value *from, int64_t rows,
+                          int64_t cols);
     // Folds a value, whose `col` is 1, into one total for each row, or one for each column.
     void (*reduce_rows)(Reduction how, double *totals, const Value *from, int64_t rows,
                         int64_t cols);

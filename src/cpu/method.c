@@ -178,7 +178,7 @@ double method_choose(Plan *plan, const Machine *machine) {
         bool along_k = method & 2;
         if (plan->invariant && (along_k || plan->reduces))
             continue;
-        if (transposed && (plan->rows || plan->out_rows))
+        if (transposed && (plan->rows || plan->out_rows || plan->program->signature.has_blocks))
             continue;
         if (along_k && (transposed ? call->n : call->m) > MOST_DOT_ROWS)
             continue;

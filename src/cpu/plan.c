@@ -82,9 +82,14 @@ static void size_groups(Plan *plan, const Machine *machine) {
         plan->l2_cols = STREAM_COLS;
 }
 
+// The epilogue must meet each of its blocks of columns in one piece.
+static int64_t in_whole_blocks(const Plan *plan, int64_t cols) {
+    return plan->program->signature.has_blocks ? round_up(cols, 1 << MOST_BLOCK_SHIFT) : cols;
+}
+
 static void set_blocks(Plan *plan, int64_t rows, int64_t cols) {
     plan->block_rows = min64(rows, plan->a.count);
-    plan->block_cols = min64(cols, plan->b.count);
+    plan->block_cols = min64(in_whole_blocks(plan, cols), plan->b.count);
     plan->row_blocks = ceil_div(plan->a.count, plan->block_rows);
     plan->col_blocks = ceil_div(plan->b.count, plan->block_cols);
 }
@@ -143,8 +148,9 @@ static void size_chunks(Plan *plan) {
         square |= is_transposed_port(plan, call_output(call, i));
     int64_t elements = CHUNK_BYTES / real_size(plan);
     int64_t cols = square && !plan->reduces ? elements / SQUARE_CHUNK_ROWS : MOST_CHUNK_COLS;
-    plan->l2_cols = min64(plan->l2_cols, round_up(plan->block_cols, plan->kernels->lanes));
-    plan->chunk_cols = min64(cols, plan->l2_cols);
+    plan->l2_cols = min64(in_whole_blocks(plan, plan->l2_cols),
+                          round_up(plan->block_cols, plan->kernels->lanes));
+    plan->chunk_cols = min64(in_whole_blocks(plan, cols), plan->l2_cols);
     int64_t rows = max64(elements / plan->chunk_cols / TILE_ROWS, 1) * TILE_ROWS;
     plan->chunk_rows = min64(rows, plan->block_rows);
     bool whole = plan->direct || plan->block_rows <= FEW_ROWS;

@@ -87,7 +87,7 @@ static inline Matrix entry_matrix(const Call *call, const View *view, tw_dtype d
 static inline Matrix block_matrix(const Plan *plan, const View *view, const Block *block) {
     Matrix matrix = entry_matrix(&plan->problem->call, view, view->info.dtype, block->entry);
     return matrix_from(plan->transposed ? matrix_transposed(matrix) : matrix, block->row,
-                       block->col);
+                       block->col >> view->info.col_shift);
 }
 
 // Whether something with these axes changes from row to row, or from column to column.

@@ -56,6 +56,8 @@ static void write_value(const Writer *w, int index) {
     const Node *node = &w->program->nodes[index];
     if (node->op == OP_CONSTANT)
         write_constant(w, node->value);
+    else if (node->carried >= 0)
+        text_printf(w->source, "pass.own[%d]", node->carried);
     else if (node->axes == w->level)
         text_printf(w->source, "v%d", index);
     else
@@ -98,7 +100,7 @@ static int stored_node(const Writer *w, int output) {
     const PortInfo *port = &w->blueprint->variant.ports[output];
     const int index = w->program->results[output];
     const Node *node = &w->program->nodes[index];
-    const bool redundant = node->op == OP_CAST && node->axes == AXES_MN &&
+    const bool redundant = node->op == OP_CAST && node->axes == AXES_MN && node->carried < 0 &&
                            (int)node->dtype == port->dtype && port->reduction == REDUCE_NONE;
     return redundant ? node->args[0] : index;
 }
@@ -130,26 +132,54 @@ static void write_called_operators(Writer *w) {
     }
 }
 
+static void write_node(const Writer *w, int index) {
+    const Node *node = &w->program->nodes[index];
+    const bool is_shared = node->carried >= 0 && node->shift > 0;
+    text_add(w->source, node->carried >= 0 ? "    " : "    MAYBE_UNUSED const real ");
+    write_value(w, index);
+    text_printf(w->source, is_shared ? " = pass.leads < %d ? pass.before[%d] : " : " = ",
+                node->shift, node->carried);
+    write_operation(w, node);
+    text_add(w->source, ";\n");
+    if (w->level != AXES_MN && node->slot >= 0)
+        text_printf(w->source, "    %s[%d] = v%d;\n", KEPT[w->level], node->slot, index);
+}
+
+// A block's terms go where its total will be. The last pass gives the outputs.
+static void write_pass(const Writer *w, int pass) {
+    const Program *program = w->program;
+    for (int i = program->level_start[w->level]; i < program->level_start[w->level + 1]; i++) {
+        const Node *node = &program->nodes[i];
+        if (op_is_by_block(node->op) && node->pass == pass + 1) {
+            text_printf(w->source, "    pass.own[%d] = ", node->carried);
+            write_value(w, node->args[0]);
+            text_add(w->source, ";\n");
+        } else if (!op_is_by_block(node->op) && node->op != OP_CONSTANT && node->pass == pass) {
+            write_node(w, i);
+        }
+    }
+    const bool is_last = w->level == AXES_MN && pass == program->last_pass;
+    for (int i = 0; i < program->signature.output_count && is_last; i++) {
+        text_printf(w->source, "    out[%d] = ", i);
+        write_value(w, stored_node(w, i));
+        text_add(w->source, ";\n");
+    }
+}
+
 static void write_level(Writer *w, Axes level, const char *declaration) {
     const Program *program = w->program;
     w->level = level;
     const int cost = nodes_cost(w, program->level_start[level], program->level_start[level + 1]);
-    const bool is_long = cost > (level == AXES_MN ? LONG_ELEMENT_LEVEL : LONG_OTHER_LEVEL);
+    // Blocks ask for a wide slab, however long the epilogue is.
+    const int copies = greater(program->signature.reduced_columns / 32, 1);
+    const bool is_long =
+        level == AXES_MN ? cost * copies > LONG_ELEMENT_LEVEL : cost > LONG_OTHER_LEVEL;
+    const int last_pass = level == AXES_MN ? program->last_pass : 0;
     text_printf(w->source, "\n%s void %s {\n", is_long ? "NOT_INLINED" : "DEVICE", declaration);
-    for (int i = program->level_start[level]; i < program->level_start[level + 1]; i++) {
-        const Node *node = &program->nodes[i];
-        if (node->op == OP_CONSTANT)
-            continue;
-        text_printf(w->source, "    MAYBE_UNUSED const real v%d = ", i);
-        write_operation(w, node);
-        text_add(w->source, ";\n");
-        if (level != AXES_MN && node->slot >= 0)
-            text_printf(w->source, "    %s[%d] = v%d;\n", KEPT[level], node->slot, i);
-    }
-    for (int i = 0; i < program->signature.output_count && level == AXES_MN; i++) {
-        text_printf(w->source, "    out[%d] = ", i);
-        write_value(w, stored_node(w, i));
-        text_add(w->source, ";\n");
+    for (int pass = 0; pass <= last_pass; pass++) {
+        text_printf(w->source, last_pass > 0 ? "  if (pass.number == %d) {\n" : "", pass);
+        write_pass(w, pass);
+        text_add(w->source, last_pass > 0 ? "  }\n" : "");
     }
     text_add(w->source, "}\n");
 }
@@ -174,6 +204,15 @@ void emit_epilogue_constants(const Program *program, Text *source) {
     emit_constant("ROW_VALUES", (int)max64(program->slot_count[AXES_M], 1), source);
     emit_constant("COLUMN_VALUES", (int)max64(program->slot_count[AXES_N], 1), source);
     emit_constant("COLUMN_INPUTS", program->slot_count[AXES_N] > 0, source);
+    emit_constant("CARRIED_VALUES", greater(program->carried_count, 1), source);
+    emit_constant("LAST_PASS", program->last_pass, source);
+    text_add(source, "#define EACH_BLOCK(step) do {");
+    for (const Node *node = program->nodes; node < program->nodes + program->node_count; node++)
+        if (op_is_by_block(node->op))
+            text_printf(source, " WITH_BLOCK(REDUCE_%s, %d, %d, %d, step)",
+                        node->op == OP_BLOCK_SUM ? "SUM" : "MAX", node->index, node->pass - 1,
+                        node->carried);
+    text_add(source, " } while (0)\n");
 }
 
 void emit_epilogue(const Blueprint *blueprint, const Program *program, Amalgam *files) {
@@ -189,8 +228,9 @@ void emit_epilogue(const Blueprint *blueprint, const Program *program, Amalgam *
                 "evaluate_row(int index, const real *in, const real *scalar, real *row)");
     write_level(&w, AXES_N,
                 "evaluate_column(int index, const real *in, const real *scalar, real *column)");
-    write_level(&w, AXES_MN,
-                "evaluate_element(const real *acc, const real *in, const real *scalar,\n"
-                "                             const real *row, const real *column, real *out)");
+    write_level(
+        &w, AXES_MN,
+        "evaluate_element(const real *acc, const real *in, const real *scalar,\n"
+        "                             const real *row, const real *column, Pass pass, real *out)");
     write_gates(&w);
 }

@@ -15,8 +15,8 @@ static void write_descriptions(const Variant *v, Text *source) {
         emit_dtype_code(port->dtype, source);
         text_printf(source, ", %d, REDUCE_", port->size);
         emit_capitals(reduction_name(port->reduction), source);
-        text_printf(source, ", ROUTE_%s, LAYOUT_%s, %d}\n", ROUTES[port->route],
-                    LAYOUTS[port->layout], port->offset);
+        text_printf(source, ", ROUTE_%s, LAYOUT_%s, %d, %d}\n", ROUTES[port->route],
+                    LAYOUTS[port->layout], port->offset, port->shift);
     }
 }
 

@@ -12,6 +12,7 @@ typedef struct {
     tw_dtype cast;       // its outermost cast, or 0
     Reduction reduction; // if set, `node` is what is reduced
     Span reduced_at;
+    int shift; // it is sure to be the same all over each block of 2^shift columns
 } Value;
 
 typedef enum { ROLE_OPERAND, ROLE_TEMPORARY, ROLE_STORED } Role;
@@ -20,16 +21,19 @@ typedef struct {
     Span name;
     Role role;
     Axes axes;
+    int shift;
     Value value;
 } Symbol;
 
 typedef struct {
     const Source *source;
     Program *program;
+    const Item *items;
     Value *values; // one for each item
     Symbol *symbols;
     int symbol_count;
     char *free_names; // the rest of program->names
+    int block_calls;
 } Checker;
 
 static Value add_node(Checker *checker, Node node) {
@@ -39,7 +43,8 @@ static Value add_node(Checker *checker, Node node) {
     if (node.op != OP_CAST)
         node.dtype = program->arithmetic;
     program->nodes[program->node_count] = node;
-    return (Value){.node = program->node_count++};
+    return (Value){.node = program->node_count++,
+                   .shift = node.axes & AXES_N ? 0 : MOST_BLOCK_SHIFT};
 }
 
 static Value add_constant(Checker *checker, double value) {
@@ -68,7 +73,9 @@ static Symbol *find_symbol(const Checker *checker, Span name) {
 }
 
 static void add_symbol(Checker *checker, const Item *item, Role role, Value value) {
-    checker->symbols[checker->symbol_count++] = (Symbol){item->span, role, item->axes, value};
+    checker->symbols[checker->symbol_count++] =
+        (Symbol){item->span, role, item->axes, item->shift, value};
+    checker->program->signature.has_blocks |= item->shift > 0;
 }
 
 static bool is_like_acc(Span name) {
@@ -115,8 +122,10 @@ static tw_status read_new_operand(Checker *checker, const Item *item, Value *val
         return FAIL_AT(checker->source, item->span, "too many operands; the limit is %d",
                        MAX_INPUTS);
     int index = signature->input_count++;
-    signature->inputs[index] = (Port){.name = keep_name(checker, item->span), .axes = item->axes};
+    signature->inputs[index] =
+        (Port){.name = keep_name(checker, item->span), .axes = item->axes, .shift = item->shift};
     *value = add_node(checker, (Node){.op = OP_INPUT, .axes = item->axes, .index = index});
+    value->shift += item->shift;
     add_symbol(checker, item, ROLE_OPERAND, *value);
     return TW_OK;
 }
@@ -137,10 +146,11 @@ static tw_status check_name(Checker *checker, const Item *item, Value *value) {
                        QUOTE(name));
     if (symbol->role == ROLE_TEMPORARY && item->indexed)
         return FAIL_AT(source, name, "'%.*s' is a temporary, so it takes no indices", QUOTE(name));
-    if ((symbol->role == ROLE_OPERAND || item->indexed) && item->axes != symbol->axes)
+    if ((symbol->role == ROLE_OPERAND || item->indexed) &&
+        (item->axes != symbol->axes || item->shift != symbol->shift))
         return FAIL_AT(source, name, "'%.*s' is %.*s%s earlier, and must be the same here",
                        QUOTE(name), QUOTE(name),
-                       symbol->axes ? axes_text(symbol->axes) : ", a scalar,");
+                       symbol->axes ? indices_text(symbol->axes, symbol->shift) : ", a scalar,");
     *value = symbol->value;
     return TW_OK;
 }
@@ -153,10 +163,30 @@ static tw_status refuse_reduction(const Checker *checker, Value value) {
                    QUOTE(value.reduced_at));
 }
 
+static tw_status check_block_call(Checker *checker, const Item *item, Op op, Value *value) {
+    Signature *signature = &checker->program->signature;
+    const Item *width = &checker->items[item->args[1]];
+    const Value terms = checker->values[item->args[0]];
+    int shift = 0;
+    TRY(refuse_reduction(checker, terms));
+    TRY(parse_block_shift(checker->source, width->span, width->kind == ITEM_NUMBER, &shift));
+    if (++checker->block_calls > MAX_BLOCK_CALLS)
+        return FAIL_AT(checker->source, item->span,
+                       "too many calls of block_sum and block_max; the limit is %d",
+                       MAX_BLOCK_CALLS);
+    signature->has_blocks = true;
+    signature->reduced_columns = greater(signature->reduced_columns, 1 << shift);
+    *value = add_node(checker, (Node){op, AXES_MN, .args = {terms.node}, .index = shift});
+    value->shift = shift;
+    return TW_OK;
+}
+
 static tw_status check_operation(Checker *checker, const Item *item, Value *value) {
     Function function = {.op = item->op};
     if (item->kind == ITEM_CALL)
         TRY(function_find(checker->source, item, &function));
+    if (op_is_by_block(function.op))
+        return check_block_call(checker, item, function.op, value);
     Value first = checker->values[item->args[0]];
     // A cast of a reduction chooses its output's dtype.
     if (function.cast && first.reduction != REDUCE_NONE && !first.cast) {
@@ -166,12 +196,14 @@ static tw_status check_operation(Checker *checker, const Item *item, Value *valu
     }
 
     Node node = {.op = function.op, .dtype = function.cast};
+    int shift = MOST_BLOCK_SHIFT;
     for (int i = 0; i < item->arg_count; i++) {
+        shift = smaller(shift, checker->values[item->args[i]].shift);
         TRY(refuse_reduction(checker, checker->values[item->args[i]]));
         node.args[i] = checker->values[item->args[i]].node;
     }
     if (function.reduction != REDUCE_NONE) {
-        *value = (Value){first.node, TW_DTYPE_DEFAULT, function.reduction, item->span};
+        *value = (Value){first.node, TW_DTYPE_DEFAULT, function.reduction, item->span, 0};
         return TW_OK;
     }
     if (node.op == OP_SCALE_OR_ZERO && checker->program->nodes[first.node].axes != AXES_NONE)
@@ -179,12 +211,13 @@ static tw_status check_operation(Checker *checker, const Item *item, Value *valu
                        "the first argument of 'scale_or_zero' must be a scalar; for a tensor, "
                        "write where(s == 0, 0, s * x)");
     *value = add_node(checker, node);
+    value->shift = shift;
     value->cast = function.cast;
     return TW_OK;
 }
 
 static void set_output(Checker *checker, int index, const char *name, Axes axes, Value value) {
-    checker->program->signature.outputs[index] = (Port){name, axes, value.reduction, value.cast};
+    checker->program->signature.outputs[index] = (Port){name, axes, value.reduction, value.cast, 0};
     checker->program->results[index] = value.node;
 }
 
@@ -196,7 +229,13 @@ static tw_status store_output(Checker *checker, const Item *item, Value value) {
             checker->source, name,
             "'%.*s%s' leaves out an index, so it must be a sum(...), max(...), min(...), "
             "logsumexp(...) or argmax(...)",
-            QUOTE(name), axes_text(item->axes));
+            QUOTE(name), indices_text(item->axes, 0));
+    if (value.shift < item->shift)
+        return FAIL_AT(checker->source, name,
+                       "'%.*s%s' has one value for each block, but this one can vary within a "
+                       "block; store a block_sum(e, %d) or a block_max(e, %d)",
+                       QUOTE(name), indices_text(item->axes, item->shift), 1 << item->shift,
+                       1 << item->shift);
     if (value.reduction == REDUCE_ARGMAX && item->axes == AXES_NONE)
         return FAIL_AT(checker->source, value.reduced_at,
                        "an argmax runs along one index, so store it as '%.*s[m]' or '%.*s[n]'",
@@ -208,6 +247,7 @@ static tw_status store_output(Checker *checker, const Item *item, Value value) {
                        "too many stored outputs; the limit is %d, besides the main result",
                        MAX_OUTPUTS - 1);
     set_output(checker, signature->output_count++, keep_name(checker, name), item->axes, value);
+    signature->outputs[signature->output_count - 1].shift = item->shift;
     // Unless a main result follows, output 0 is a blank. It shares a node, and so needs none.
     set_output(checker, 0, TW_RESULT, AXES_NONE, (Value){.node = value.node});
     add_symbol(checker, item, ROLE_STORED, value);
@@ -262,7 +302,7 @@ tw_status expr_check(const Source *source, const Syntax *syntax, Program *progra
     program->signature.output_count = 1;
     Value *values = calloc((size_t)syntax->count, sizeof *values);
     Symbol *symbols = calloc((size_t)syntax->count, sizeof *symbols);
-    Checker checker = {source, program, values, symbols, 0, program->names};
+    Checker checker = {source, program, syntax->items, values, symbols, 0, program->names, 0};
     tw_status status = values && symbols ? TW_OK : FAIL_MEMORY(source->error);
     for (int i = 0; i < syntax->count && status == TW_OK; i++)
         status = check_item(&checker, &syntax->items[i], &values[i]);

@@ -50,7 +50,7 @@ ExprCost expr_cost(const Program *program, bool precise) {
 bool expr_needs_precision(const Program *program, const Call *call) {
     for (int i = 0; i < program->signature.output_count; i++) {
         bool is_wide = call_output(call, i)->info.bits > DTYPES[TW_F16].bits;
-        if (is_wide && program->signature.outputs[i].axes == AXES_MN)
+        if (is_wide && port_is_full(&program->signature.outputs[i]))
             return true;
     }
     return false;

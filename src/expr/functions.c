@@ -17,10 +17,15 @@ static const struct {
 
 enum { MAX_FUNCTIONS = OP_COUNT + DTYPE_COUNT + REDUCE_COUNT };
 
+static bool is_called(int op) {
+    return op >= OP_WHERE || op_is_by_block((Op)op);
+}
+
 static int list_functions(const char *names[MAX_FUNCTIONS]) {
     int count = 0;
-    for (int op = OP_WHERE; op < OP_COUNT; op++)
-        names[count++] = OPS[op].name;
+    for (int op = 0; op < OP_COUNT; op++)
+        if (is_called(op))
+            names[count++] = OPS[op].name;
     for (Reduction reduction = REDUCE_SUM; reduction < REDUCE_COUNT; reduction++)
         names[count++] = reduction_name(reduction);
     for (int dtype = TW_F64; dtype < DTYPE_COUNT; dtype++)
@@ -56,8 +61,8 @@ static bool look_up(Span name, Function *function) {
         if (span_is(name, reduction_name(reduction)))
             function->reduction = reduction;
     }
-    for (int op = OP_WHERE; op < OP_COUNT; op++) {
-        if (span_is(name, OPS[op].name))
+    for (int op = 0; op < OP_COUNT; op++) {
+        if (is_called(op) && span_is(name, OPS[op].name))
             function->op = (Op)op;
     }
     return function->cast || function->reduction != REDUCE_NONE || function->op != OP_CAST;
@@ -75,7 +80,9 @@ tw_status function_find(const Source *source, const Item *call, Function *functi
         return FAIL_AT(source, name,
                        "'%.*s' is a reduction of 1 argument; did you mean '%.*simum'?", QUOTE(name),
                        QUOTE(name));
-    int arity = function->reduction != REDUCE_NONE ? 1 : OPS[function->op].arity;
+    int arity = function->reduction != REDUCE_NONE
+                    ? 1
+                    : OPS[function->op].arity + op_is_by_block(function->op);
     if (call->arg_count != arity)
         return FAIL_AT(source, name, "'%.*s' takes %d argument%s, not %d", QUOTE(name), arity,
                        arity == 1 ? "" : "s", call->arg_count);

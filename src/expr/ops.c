@@ -30,15 +30,27 @@ static double tanh_gelu(double x) {
     return x * logistic(2 * SQRT_2_OVER_PI * (x + GELU_CUBIC * x * x * x));
 }
 
-#define DEFINE(NAME, name, symbol, arity, cost, precise_cost, value) \
-    static double evaluate_##name(const double *x) {                 \
-        return value;                                                \
+#define DEFINE(NAME, name, symbol, arity, cost, precise_cost, value, ...) \
+    static double evaluate_##name(const double *x) {                      \
+        return value;                                                     \
     }
 EACH_OP(DEFINE, DEFINE)
 
-#define ROW(NAME, name, symbol, arity, cost, precise_cost, value) \
-    [OP_##NAME] = {#name, symbol, arity, cost, precise_cost, evaluate_##name},
+#define ROW(NAME, name, symbol, arity, cost, precise_cost, value, ...) \
+    [OP_##NAME] = {#name, symbol, arity, cost, precise_cost, evaluate_##name, {__VA_ARGS__}},
 const OpInfo OPS[OP_COUNT] = {
-    [OP_CONSTANT] = {"constant", NULL, 0, 0, 0, NULL}, [OP_ACC] = {"acc", NULL, 0, 0, 0, NULL},
-    [OP_INPUT] = {"input", NULL, 0, 1, 1, NULL},       [OP_INDEX] = {"index", NULL, 0, 1, 1, NULL},
-    [OP_CAST] = {"cast", NULL, 1, 2, 2, NULL},         EACH_OP(ROW, ROW)};
+    [OP_CONSTANT] = {"constant", NULL, 0, 0, 0},
+    [OP_ACC] = {"acc", NULL, 0, 0, 0},
+    [OP_INPUT] = {"input", NULL, 0, 1, 1},
+    [OP_INDEX] = {"index", NULL, 0, 1, 1},
+    [OP_BLOCK_SUM] = {"block_sum", NULL, 1, 3, 3, NULL, {"block_sum(g, C)"}},
+    // Equal terms share the gradient.
+    [OP_BLOCK_MAX] = {"block_max",
+                      NULL,
+                      1,
+                      3,
+                      3,
+                      NULL,
+                      {"where(x == r, block_sum(g, C) / block_sum(x == r, C), 0)"}},
+    [OP_CAST] = {"cast", NULL, 1, 2, 2, NULL, {"g"}},
+    EACH_OP(ROW, ROW)};

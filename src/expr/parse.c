@@ -59,7 +59,14 @@ static tw_status finish_binary(Parser *parser, Op op, tw_status (*parse_operand)
     return add_item(parser, item);
 }
 
-// reference = name ["[" ["m" | "n" | "m" "," "n"] "]"]
+tw_status parse_block_shift(const Source *source, Span span, bool is_number, int *shift) {
+    for (*shift = 1; is_number && *shift <= MOST_BLOCK_SHIFT; ++*shift)
+        if (text_parse_number(span.start, NULL) == 1 << *shift)
+            return TW_OK;
+    return FAIL_AT(source, span, "a block's columns must be written as 2, 4, 8, 16, 32, 64 or 128");
+}
+
+// reference = name ["[" ["m" | "n" | "m" "," "n" ["/" number]] "]"]
 static tw_status parse_reference(Parser *parser, Item *item) {
     item->span = parser->token->span;
     parser->token++;
@@ -70,8 +77,13 @@ static tw_status parse_reference(Parser *parser, Item *item) {
     bool wants_n = has_m && take(parser, ",");
     bool has_n = (wants_n || !has_m) && take(parser, "n");
     item->axes = (Axes)((has_m ? AXES_M : 0) | (has_n ? AXES_N : 0));
+    if (item->axes == AXES_MN && take(parser, "/")) {
+        TRY(parse_block_shift(parser->source, parser->token->span,
+                              parser->token->kind == TOKEN_NUMBER, &item->shift));
+        parser->token++;
+    }
     if ((wants_n && !has_n) || !take(parser, "]"))
-        return fail_expecting(parser, "the indices [m], [n], [m,n] or []");
+        return fail_expecting(parser, "the indices [m], [n], [m,n], [m,n/C] or []");
     return TW_OK;
 }
 

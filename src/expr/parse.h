@@ -20,6 +20,7 @@ typedef struct {
     Op op;        // of an operator
     bool indexed; // a name that brackets follow
     Axes axes;    // what is in them
+    int shift;    // in [m,n/C], the logarithm of C
     int arg_count;
     int args[MAX_ARITY]; // earlier items; a call with too many arguments keeps only the first
 } Item;
@@ -32,5 +33,8 @@ typedef struct {
 
 // `syntax` starts empty, with room for an item for each token.
 tw_status expr_parse(const Source *source, const Token *tokens, Syntax *syntax);
+
+// Reads the C of block_sum(e, C) or of x[m,n/C], as its logarithm.
+tw_status parse_block_shift(const Source *source, Span span, bool is_number, int *shift);
 
 #endif

@@ -11,7 +11,7 @@ tw_status expr_check(const Source *source, const Syntax *syntax, Program *progra
 // Folds constants, and removes duplicate and dead nodes. It changes no result's bits.
 tw_status expr_simplify(Program *program, tw_error *error);
 
-// Sorts the nodes by axes, and fills in the levels, slots and gates.
+// Sorts the nodes by axes, and fills in the levels, slots, passes and gates.
 tw_status expr_place(Program *program, tw_error *error);
 
 // Gives a node's arguments the numbers that a pass has moved them to.

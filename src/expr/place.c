@@ -45,6 +45,43 @@ static void assign_slots(Program *program) {
         keep(program, &nodes[program->results[i]]);
 }
 
+static void carry(Program *program, Node *node) {
+    if (node->axes == AXES_MN && node->carried == NO_SLOT)
+        node->carried = program->carried_count++;
+}
+
+static void place_in_passes(Program *program, Node *node) {
+    node->pass = 0;
+    node->shift = node->axes & AXES_N && OPS[node->op].arity == 0 ? 0 : MOST_BLOCK_SHIFT;
+    node->carried = NO_SLOT;
+    for (int i = 0; i < OPS[node->op].arity; i++) {
+        node->pass = greater(node->pass, program->nodes[node->args[i]].pass);
+        node->shift = smaller(node->shift, program->nodes[node->args[i]].shift);
+    }
+    for (int i = 0; i < OPS[node->op].arity; i++)
+        if (program->nodes[node->args[i]].pass < node->pass)
+            carry(program, &program->nodes[node->args[i]]);
+    if (node->op == OP_INPUT)
+        node->shift += program->signature.inputs[node->index].shift;
+    if (op_is_by_block(node->op)) {
+        node->pass++;
+        node->shift = node->index;
+    }
+    if (node->shift > 0)
+        carry(program, node);
+    program->last_pass = greater(program->last_pass, node->pass);
+}
+
+static void find_passes(Program *program) {
+    program->last_pass = 0;
+    program->carried_count = 0;
+    for (int i = 0; i < program->node_count; i++)
+        place_in_passes(program, &program->nodes[i]);
+    for (int i = 0; i < program->signature.output_count; i++)
+        if (program->nodes[program->results[i]].pass < program->last_pass)
+            carry(program, &program->nodes[program->results[i]]);
+}
+
 // A node is gated by s if every path from it to an output is scaled by scale_or_zero(s, ...).
 static void find_gates(Program *program, int *gates) {
     for (int i = 0; i < MAX_INPUTS; i++)
@@ -76,6 +113,7 @@ tw_status expr_place(Program *program, tw_error *error) {
     }
     sort_by_axes(program, sorted, scratch);
     assign_slots(program);
+    find_passes(program);
     find_gates(program, scratch);
     free(scratch);
     return TW_OK;

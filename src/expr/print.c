@@ -10,22 +10,25 @@ static void print_leaf(const Program *program, const Node *node, Text *text) {
         text_add(text, node->axes == AXES_M ? "m" : "n");
     } else {
         const Port *port = &program->signature.inputs[node->index];
-        text_printf(text, "%s%s", port->name, port->axes ? axes_text(port->axes) : "");
-        if (program->gates[node->index] >= 0)
-            text_printf(text, ", read unless %%%d is 0", program->gates[node->index]);
+        text_printf(text, "%s%s", port->name, port->axes ? port_indices(port) : "");
     }
 }
 
-static void print_operation(const Node *node, Text *text) {
+void expr_print_node(const Program *program, const Node *node, char prefix, Text *text) {
     const OpInfo *info = &OPS[node->op];
-    if (info->symbol && info->arity == 2) {
-        text_printf(text, "%%%d %s %%%d", node->args[0], info->symbol, node->args[1]);
+    if (info->arity == 0) {
+        print_leaf(program, node, text);
+    } else if (info->symbol && info->arity == 2) {
+        text_printf(text, "%c%d %s %c%d", prefix, node->args[0], info->symbol, prefix,
+                    node->args[1]);
     } else if (info->symbol) {
-        text_printf(text, "%s%%%d", info->symbol, node->args[0]);
+        text_printf(text, "%s%c%d", info->symbol, prefix, node->args[0]);
     } else {
         text_add(text, node->op == OP_CAST ? DTYPES[node->dtype].name : info->name);
         for (int i = 0; i < info->arity; i++)
-            text_printf(text, "%s%%%d", i == 0 ? "(" : ", ", node->args[i]);
+            text_printf(text, "%s%c%d", i == 0 ? "(" : ", ", prefix, node->args[i]);
+        if (op_is_by_block(node->op))
+            text_printf(text, ", %d", 1 << node->index);
         text_add(text, ")");
     }
 }
@@ -33,7 +36,7 @@ static void print_operation(const Node *node, Text *text) {
 static void print_output(const Program *program, int index, Text *text) {
     const Port *port = &program->signature.outputs[index];
     int value = program->results[index];
-    text_printf(text, "  %s%s = ", port->name, axes_text(port->axes));
+    text_printf(text, "  %s%s = ", port->name, port_indices(port));
     if (port->reduction == REDUCE_NONE)
         text_printf(text, "%%%d", value);
     else
@@ -51,10 +54,9 @@ void expr_print(const Program *program, Text *text) {
         if (i == program->level_start[node->axes])
             text_printf(text, "%s:\n", LEVELS[node->axes]);
         text_printf(text, "  %%%d = ", i);
-        if (OPS[node->op].arity == 0)
-            print_leaf(program, node, text);
-        else
-            print_operation(node, text);
+        expr_print_node(program, node, '%', text);
+        if (node->op == OP_INPUT && program->gates[node->index] >= 0)
+            text_printf(text, ", read unless %%%d is 0", program->gates[node->index]);
         text_add(text, "\n");
     }
     text_add(text, "store:\n");

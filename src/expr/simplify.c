@@ -39,7 +39,7 @@ static int find_or_add(Builder *builder, Node node) {
     }
     // A simplified argument may depend on less than it did.
     if (OPS[node.op].arity > 0)
-        node.axes = AXES_NONE;
+        node.axes = op_is_by_block(node.op) ? AXES_MN : AXES_NONE;
     for (int i = 0; i < OPS[node.op].arity; i++)
         node.axes |= builder->nodes[node.args[i]].axes;
     builder->nodes[builder->count] = node;
@@ -134,7 +134,7 @@ static int find_equivalent(Builder *builder, const Node *node) {
 
 // Adds two nodes at most.
 static int add_simplified(Builder *builder, Node node) {
-    if (OPS[node.op].arity == 0)
+    if (node.op < OP_CAST)
         return find_or_add(builder, node);
     int simpler = fold_constants(builder, &node);
     if (simpler != NO_NODE)

@@ -7,7 +7,8 @@ static PortInfo port_of(const Port *port, tw_dtype dtype) {
     return (PortInfo){.axes = port->axes,
                       .dtype = dtype,
                       .size = dtype_size(dtype),
-                      .reduction = port->reduction};
+                      .reduction = port->reduction,
+                      .shift = port->shift};
 }
 
 static int64_t most_batches(const Task *task) {
@@ -78,6 +79,8 @@ static Refusal check_orientation(const Task *task, const FamilyPlanner *family, 
         return swapped == family->swaps_packed ? NULL
                                                : "packed weights have swap=1 in the Hopper kernel, "
                                                  "and swap=0 in the portable one";
+    if (swapped && signature->has_blocks)
+        return "swap=1 cannot be had with blocks of columns";
     if (swapped && signature->b_count > 1)
         return "swap=1 cannot be had with acc2";
     if (swapped && task->batch_invariant && reduces(signature))

@@ -53,6 +53,8 @@ static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
         return "the Hopper kernel has ctas=1 or ctas=2";
     if (v->coding && !setting_allows(search->schedule->depth, BRICK_LAYERS))
         return "with packed weights, the Hopper kernel has only depth=2";
+    if (v->coding && search->program->signature.has_blocks)
+        return "packed weights with blocks of columns need the portable kernel";
     if (search->task->any_layout)
         return "the Hopper kernel needs aligned operands or a workspace";
     // Where a group's steps of K begin depends here on the factors' layout.
@@ -293,7 +295,7 @@ static void offer_tiles(BlueprintSearch *search, const Blueprint *prepared) {
     }
     // A tile wider than the result does no more work, but may be the first that is legal. So the
     // menu goes on to the next multiple of 64.
-    const int64_t widest = min64(round_up(search->call->n, BOX_SIDE),
+    const int64_t widest = min64(round_up(search->call->n, greater(BOX_SIDE, least_slab(search))),
                                  WIDEST_MMA / side_factors(&prepared->variant, 1));
     for (int rows = MMA_M; rows <= 4 * MMA_M && rows - MMA_M < search->call->m; rows += MMA_M)
         for (int width = 8; width <= widest; width = next_width(width))
@@ -308,7 +310,8 @@ static bool is_better_swapped(const BlueprintSearch *search) {
     const Variant *v = &search->base.variant;
     const bool is_open = schedule->swap == 0 && schedule->tile_m == 0 && schedule->cluster == 0;
     return is_open && !v->swapped && v->sets == 1 && !variant_reduces(v) &&
-           search->call->m <= MMA_M / 2 && search->call->n > MMA_M;
+           !search->program->signature.has_blocks && search->call->m <= MMA_M / 2 &&
+           search->call->n > MMA_M;
 }
 
 static void offer(BlueprintSearch *search) {

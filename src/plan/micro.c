@@ -14,7 +14,8 @@ int micro_slice_k(const Micro *micro) {
 }
 
 int micro_column_step(const Micro *micro) {
-    return micro->b_mn_major && dtype_size(micro->b_dtype) == 1 ? VECTOR_BYTES : BLOCK_N;
+    const bool has_bytes = micro->b_mn_major && dtype_size(micro->b_dtype) == 1;
+    return greater(has_bytes ? VECTOR_BYTES : BLOCK_N, micro->slab_n);
 }
 
 bool micro_is_whole(const Micro *micro) {

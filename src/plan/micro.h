@@ -20,6 +20,7 @@ typedef struct {
     int tile_k;
     int warps_m; // The rows of the grid of warps.
     int warps_n; // The columns of the grid of warps.
+    int slab_n;  // The least slab of the epilogue that follows, or 0.
 } Micro;
 
 static inline bool micro_uses_tensor_cores(const Micro *micro) {
@@ -38,7 +39,7 @@ Micro portable_micro(const Blueprint *blueprint);
 int micro_slice_k(const Micro *micro);
 
 // A warp's columns must be a multiple of this, so that they make whole mma.sync instructions, and
-// whole 16-byte vectors of shared memory.
+// whole 16-byte vectors of shared memory, and whole slabs.
 int micro_column_step(const Micro *micro);
 
 // Whether the grid gives each warp a multiple of 16 rows, and of micro_column_step columns.

@@ -254,7 +254,7 @@ static Refusal set_tile(const BlueprintSearch *search, Micro *micro, Blueprint *
     Variant *v = &b->variant;
     if (!micro_is_whole(micro) || max64(micro->tile_m, micro->tile_n) > LARGEST_SIDE)
         return "a portable tile has a multiple of 16 rows and of 8 columns (16 with some 8-bit "
-               "operands), and up to 512 of each";
+               "operands, or a whole block of them), and up to 512 of each";
     if (search->schedule->warps == 0)
         choose_warps(micro, v);
     else if (!micro_arrange(micro, search->schedule->warps))
@@ -297,7 +297,9 @@ static Refusal complete(const BlueprintSearch *search, Micro *micro, bool finish
     const int sums = micro_sum_registers(micro);
     const int needed = search->schedule->tile_m > 0 ? sums + micro_fragment_registers(micro)
                                                     : loop_registers(micro, b);
-    if (needed > registers)
+    // Wide blocks may leave no smaller share for a warp than one that spills.
+    const bool is_least = b->bands == 1 && v->warp_n == search->program->signature.reduced_columns;
+    if (needed > registers && !(is_least && registers == MOST_REGISTERS))
         return "this tile's accumulators do not fit in the registers";
     refusal = ports_choose_slab(search, registers - sums - LOOP_REGISTERS, finishing, b);
     if (refusal)
@@ -339,6 +341,7 @@ static void offer_tile(BlueprintSearch *search, const Blueprint *prepared, Sides
         Micro micro = portable_micro(&b);
         micro.tile_m = tile.rows;
         micro.tile_n = tile.columns;
+        micro.slab_n = least_slab(search);
         const Refusal refusal = complete(search, &micro, finishing, &b);
         search_offer(search, &b, refusal);
     }

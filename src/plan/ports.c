@@ -19,6 +19,10 @@ enum {
     SLAB_OVERHEAD = 110  // The instructions for each output's addresses and barriers in a slab.
 };
 
+int least_slab(const BlueprintSearch *search) {
+    return greater(NARROWEST_SLAB, search->program->signature.reduced_columns);
+}
+
 static bool fits(const BlueprintSearch *search, int index, Layout layout) {
     return layout == LAYOUT_ANY ||
            (!search->task->any_layout && layout_fits(search->call, index, layout));
@@ -61,7 +65,7 @@ Refusal ports_route(const BlueprintSearch *search, Blueprint *blueprint) {
     for (int i = 0; i < v->output_count + v->input_count; i++) {
         PortInfo *port = &v->ports[i];
         const bool is_output = i < v->output_count;
-        if (port->axes != AXES_MN)
+        if (!port_has_elements(port))
             continue;
         port->layout = staged_layout(search, i, has_tma);
         const bool direct =
@@ -74,7 +78,8 @@ Refusal ports_route(const BlueprintSearch *search, Blueprint *blueprint) {
         const bool pointless =
             (port->layout == LAYOUT_ANY || (port_copies_rows(port) && is_small)) &&
             (i > 0 || store == 0);
-        if (direct || pointless || staged[is_output]++ >= MOST_STAGED) {
+        const bool is_too_wide = least_slab(search) * port->size > SWIZZLE_BYTES;
+        if (direct || pointless || is_too_wide || staged[is_output]++ >= MOST_STAGED) {
             port->route = ROUTE_DIRECT;
             port->layout = fits(search, i, LAYOUT_PAIRS) ? LAYOUT_PAIRS : LAYOUT_ANY;
         } else {
@@ -86,6 +91,8 @@ Refusal ports_route(const BlueprintSearch *search, Blueprint *blueprint) {
     }
     if (!variant_has_result(v) || setting_allows(store, 1 + v->ports[0].route))
         return NULL;
+    if (least_slab(search) * v->ports[0].size > SWIZZLE_BYTES)
+        return "blocks of over 128 bytes have only store=direct";
     if (port_is_scattered(v, 0) && v->ports[0].route == ROUTE_DIRECT)
         return "scattered rows are staged only by the Hopper kernel, if they are aligned vectors";
     return "store=stmatrix needs a 16-bit result, and sm_90 or later";
@@ -96,8 +103,8 @@ static int port_cost(const Variant *v, const PortInfo *port) {
     if (port->reduction != REDUCE_NONE)
         return (port->axes == AXES_N ? 5 : 3) * reduction_numbers(port->reduction) +
                (port->reduction >= REDUCE_FIRST_PAIR && port->axes == AXES_N ? 6 : 0);
-    if (port->axes != AXES_MN)
-        return port->axes == AXES_N;
+    if (!port_has_elements(port))
+        return port->axes == AXES_N || port->shift > 0;
     if (port->route == ROUTE_DIRECT)
         return port->layout == LAYOUT_PAIRS ? 8 : 16;
     if (port->layout == LAYOUT_VECTORS)
@@ -127,11 +134,14 @@ int ports_registers(const BlueprintSearch *search, const Blueprint *blueprint) {
     registers +=
         2 * (search->program->slot_count[AXES_M] + search->program->slot_count[AXES_N]) * words;
     registers += blueprint->precise && search->cost.instructions > 30 ? 24 : 0;
+    registers += search->program->signature.reduced_columns > 0 ? values / v->sets : 0;
     for (int i = !variant_has_result(v); i < v->output_count + v->input_count; i++) {
         const PortInfo *port = &v->ports[i];
         const bool is_input = i >= v->output_count;
         // The main result needs few registers, since its values take the place of their sums.
-        if (port->axes == AXES_MN || !is_input)
+        if (port->shift > 0)
+            registers += 4 + (values >> (port->shift - 1)) / 4;
+        else if (port->axes == AXES_MN || !is_input)
             registers += (i > 0 ? values / 2 * reduction_numbers(port->reduction) : 4) +
                          (port->route == ROUTE_DIRECT || port_copies_rows(port) ? 12 : 0);
         else if (port->axes == AXES_N)
@@ -194,12 +204,13 @@ Refusal ports_choose_slab(const BlueprintSearch *search, int spare_registers, bo
         widest /= 2;
     if (cost * widest / 2 > 2 * WHOLE_UNROLL_BUDGET && slab_is_legal(v, NARROWEST_SLAB))
         widest = NARROWEST_SLAB;
+    const int least = least_slab(search);
     int fixed = schedule->slab;
     for (int i = 0; i < v->output_count && search->task->batch_invariant; i++)
-        fixed = v->ports[i].reduction != REDUCE_NONE ? INVARIANT_SLAB : fixed;
+        fixed = v->ports[i].reduction != REDUCE_NONE ? greater(INVARIANT_SLAB, least) : fixed;
 
     v->slab_n = 0;
-    for (int slab_n = fixed ? WIDEST_SLAB : widest; slab_n >= NARROWEST_SLAB; slab_n /= 2) {
+    for (int slab_n = greater(fixed ? WIDEST_SLAB : widest, least); slab_n >= least; slab_n /= 2) {
         if (!setting_allows(fixed, slab_n) || !slab_is_legal(v, slab_n))
             continue;
         // The narrowest slab is so slow that it is only for widths that allow no other.
@@ -209,12 +220,14 @@ Refusal ports_choose_slab(const BlueprintSearch *search, int spare_registers, bo
         if (ports_registers(search, blueprint) <= spare_registers)
             return NULL;
     }
+    if (v->slab_n == 0 && least > NARROWEST_SLAB)
+        return "a slab must hold whole blocks of columns, and a tile whole slabs";
     if (v->slab_n == 0)
         return "the tile's width must be a multiple of the slab's, and of 16 for 8-bit matrices";
     // If registers run out, the compiler spills values to memory, which is slow but right. That is
     // allowed for a tile that the user asked for, and for the smallest tiles, so that every
     // epilogue has some kernel.
-    const bool tolerated = schedule->tile_m > 0 || lane_values(blueprint) <= 16;
+    const bool tolerated = schedule->tile_m > 0 || lane_values(blueprint) <= greater(16, least / 2);
     return tolerated ? NULL : "the epilogue needs too many registers beside this tile";
 }
 

@@ -54,7 +54,7 @@ static const Setting SETTINGS[] = {
     {"groups", FIELD(groups), "a count up to 1024", 1024, {{0}}},
     {"stages", FIELD(stages), "a count up to 32", 32, {{0}}},
     {"depth", FIELD(depth), "a count up to 4", 4, {{0}}},
-    {"slab", FIELD(slab), "8, 16, 32 or 64", 64, {{0}}},
+    {"slab", FIELD(slab), "8, 16, 32, 64 or 128", 128, {{0}}},
     {"ctas", FIELD(ctas), "a count up to 16", 16, {{0}}},
     {"occupancy", FIELD(limits.occupancy), "a count up to 16", 16, {{0}}},
     {"stripe", FIELD(limits.stripe), "a count", LARGEST_NUMBER, {{0}}},

@@ -66,4 +66,7 @@ void ports_finish(const BlueprintSearch *search, Blueprint *blueprint);
 // The bytes of shared memory that each of `ctas` CTAs on an SM can have.
 int shared_budget(const Gpu *gpu, int ctas);
 
+// The fewest columns of a slab. It must hold any block that the epilogue reduces.
+int least_slab(const BlueprintSearch *search);
+
 #endif

@@ -113,7 +113,7 @@ Refusal shared_divide(const BlueprintSearch *search, int budget, int stage_bytes
     // Narrower slabs need smaller slots. They go down to 32 columns to meet those needs, and to 16
     // only if the kernel would not fit at all.
     while (!divide_for_slab(&division, schedule->stages, most_stages) && schedule->slab == 0 &&
-           v->slab_n > (v->shared_bytes > budget ? 16 : 32))
+           v->slab_n > greater(least_slab(search), v->shared_bytes > budget ? 16 : 32))
         v->slab_n /= 2;
     if (v->shared_bytes > budget)
         return "this tile and its stages need more shared memory than the GPU has";

@@ -21,7 +21,7 @@ tw_status alias_check_output(const tw_tensor *tensor, Extent extent, const char 
 }
 
 static bool is_in_place(const Call *call, const BoundTensor *output, const BoundTensor *input) {
-    if (!input->port || input->port->axes != AXES_MN || output->port->axes != AXES_MN ||
+    if (!input->port || !port_is_full(input->port) || !port_is_full(output->port) ||
         output->view->info.rows == DIM_TARGET)
         return false;
     const View *written = output->view;

@@ -52,7 +52,7 @@ tw_status shape_bind_offsets(Binding *binding, const BoundTensor *offsets);
 tw_status shape_bind_rows(const Binding *binding, BoundTensor *rows);
 
 // The shape that something with these axes has when nothing is broadcast. Returns its rank.
-int shape_of_axes(const Binding *binding, Axes axes, int64_t shape[MAX_RANK]);
+int shape_of_port(const Binding *binding, const Port *port, int64_t shape[MAX_RANK]);
 
 // Check an operand's shape against its port, and set its view's row and column.
 tw_status shape_bind_input(const Binding *binding, BoundTensor *input);

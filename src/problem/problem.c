@@ -84,7 +84,8 @@ const char *tensor_name(const Signature *signature, int index, TensorRole role) 
 static TensorInfo port_info(TensorRole role, const Port *port) {
     return (TensorInfo){.role = role,
                         .rows = port->axes & AXES_M ? DIM_M : DIM_NONE,
-                        .cols = port->axes & AXES_N ? DIM_N : DIM_NONE};
+                        .cols = port->axes & AXES_N ? DIM_N : DIM_NONE,
+                        .col_shift = (uint8_t)port->shift};
 }
 
 // Checks what every tensor must satisfy, and makes it the call's tensor with this index.
@@ -229,7 +230,7 @@ static tw_status bind_input(Binding *binding, int index, const tw_arg *arg) {
     const TensorInfo info = port_info(TENSOR_INPUT, port);
     if (!arg->tensor && port->axes != AXES_NONE)
         return FAIL(binding->error, TW_ERROR_TYPE, "'%s' is a number, but %s%s needs a tensor",
-                    port->name, port->name, axes_text(port->axes));
+                    port->name, port->name, port_indices(port));
     if (!arg->tensor) {
         call->tensors[place] = (View){info, .value = arg->value};
         return TW_OK;
@@ -246,7 +247,7 @@ static tw_dtype default_dtype(const Binding *binding, int index) {
         return (tw_dtype)binding->call->out_dtype;
     if (port->cast)
         return port->cast;
-    if (port->reduction != REDUCE_NONE)
+    if (port->reduction != REDUCE_NONE || port->shift > 0)
         return port->reduction == REDUCE_ARGMAX ? TW_S32 : dtype_arithmetic(input);
     const Call *call = &binding->problem->call;
     return index > 0 && call_has_result(call) ? call_output(call, 0)->info.dtype
@@ -257,7 +258,7 @@ static const tw_tensor *describe_output(Binding *binding, int index) {
     int64_t *shape = binding->wanted_shapes[index];
     binding->wanted[index] = (tw_tensor){
         .dtype = default_dtype(binding, index),
-        .rank = shape_of_axes(binding, binding->signature->outputs[index].axes, shape),
+        .rank = shape_of_port(binding, &binding->signature->outputs[index], shape),
         .shape = shape,
         .device = binding->problem->device,
     };

@@ -5,10 +5,15 @@
 #include "problem/dtype.h"
 #include "runtime/call.h"
 
+// A block of columns, as in x[m,n/C], has up to 2^MOST_BLOCK_SHIFT of them.
+enum { MOST_BLOCK_SHIFT = 7 };
+
 // The indices as an epilogue writes them.
-static inline const char *axes_text(Axes axes) {
-    static const char *const TEXTS[] = {"[]", "[m]", "[n]", "[m,n]"};
-    return TEXTS[axes];
+static inline const char *indices_text(Axes axes, int shift) {
+    static const char *const TEXTS[] = {"[]",       "[m]",      "[n]",      "[m,n]",
+                                        "[m,n/2]",  "[m,n/4]",  "[m,n/8]",  "[m,n/16]",
+                                        "[m,n/32]", "[m,n/64]", "[m,n/128]"};
+    return TEXTS[(int)axes + shift];
 }
 
 static inline const char *reduction_name(Reduction reduction) {
@@ -23,12 +28,24 @@ typedef struct {
     Axes axes;
     Reduction reduction; // outputs only
     tw_dtype cast;       // outputs only: the outermost cast, or 0
+    int shift;           // it has a value for each block of 2^shift columns
 } Port;
+
+static inline const char *port_indices(const Port *port) {
+    return indices_text(port->axes, port->shift);
+}
+
+// Whether it has a value for every element.
+static inline bool port_is_full(const Port *port) {
+    return port->axes == AXES_MN && port->shift == 0;
+}
 
 // What an epilogue needs bound. Its order is that of a Call's inputs and outputs.
 typedef struct {
-    int b_count;  // 2 if it reads acc2
-    Axes indices; // those that it reads as values, or that an argmax returns
+    int b_count;         // 2 if it reads acc2
+    Axes indices;        // those that it reads as values, or that an argmax returns
+    bool has_blocks;     // of columns, in a call or in a port
+    int reduced_columns; // of the widest block_sum or block_max, or 0
     int input_count;
     int output_count;
     Port inputs[MAX_INPUTS];

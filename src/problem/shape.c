@@ -118,14 +118,15 @@ static int batch_rank_of(const Binding *binding, Axes axes) {
     return axes & binding->problem->call.ragged ? 0 : binding->batch_rank;
 }
 
-int shape_of_axes(const Binding *binding, Axes axes, int64_t shape[MAX_RANK]) {
+int shape_of_port(const Binding *binding, const Port *port, int64_t shape[MAX_RANK]) {
+    const Axes axes = port->axes;
     int rank = 0;
     for (; rank < batch_rank_of(binding, axes); rank++)
         shape[rank] = binding->batch[rank];
     if (axes & binding->result_axes & AXES_M)
         shape[rank++] = binding->problem->call.m;
     if (axes & binding->result_axes & AXES_N)
-        shape[rank++] = binding->problem->call.n;
+        shape[rank++] = block_count_of(binding->problem->call.n, port->shift);
     return rank;
 }
 
@@ -152,7 +153,7 @@ tw_status shape_bind_rows(const Binding *binding, BoundTensor *rows) {
         call->m = size_from_end(tensor, 1);
     }
     int64_t shape[MAX_RANK];
-    int rank = shape_of_axes(binding, AXES_M, shape);
+    int rank = shape_of_port(binding, &(Port){.axes = AXES_M}, shape);
     if (!fits(tensor, shape, rank, 1))
         return FAIL(binding->error, TW_ERROR_VALUE,
                     "'%s' has shape %s, but must have an index for each row of the product: %s%s",
@@ -178,11 +179,11 @@ tw_status shape_bind_input(const Binding *binding, BoundTensor *input) {
                     "with its indices: [m], [n] or [m,n]",
                     input->name, shape_text(tensor).text);
     int64_t shape[MAX_RANK];
-    int rank = shape_of_axes(binding, axes, shape);
+    int rank = shape_of_port(binding, input->port, shape);
     if (!fits(tensor, shape, rank, 0))
         return FAIL(binding->error, TW_ERROR_VALUE,
                     "'%s' has shape %s, but as %s%s it must broadcast to %s", input->name,
-                    shape_text(tensor).text, input->name, axes_text(axes),
+                    shape_text(tensor).text, input->name, port_indices(input->port),
                     phrase_shape(shape, rank).text);
     take_matrix_strides(binding, input);
     return TW_OK;
@@ -191,7 +192,7 @@ tw_status shape_bind_input(const Binding *binding, BoundTensor *input) {
 tw_status shape_bind_output(const Binding *binding, BoundTensor *output) {
     const tw_tensor *tensor = output->tensor;
     int64_t shape[MAX_RANK];
-    int rank = shape_of_axes(binding, output->port->axes, shape);
+    int rank = shape_of_port(binding, output->port, shape);
     // An argmax gives one index, which could not also say from which batch entry it came.
     const Reduction reduction = output->port->reduction;
     bool spans_batch = reduction != REDUCE_NONE && reduction != REDUCE_ARGMAX;

@@ -167,7 +167,8 @@ static inline bool tensor_is_matrix(TensorInfo info) {
 
 // Whether the option `align` makes a promise about the tensor.
 static inline bool tensor_is_promised(TensorInfo info) {
-    return tensor_is_matrix(info) && !role_is_scale(info.role) && !info.coding;
+    return tensor_is_matrix(info) && !role_is_scale(info.role) && !info.coding &&
+           info.col_shift == 0;
 }
 
 // The bytes that an element takes.

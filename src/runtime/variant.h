@@ -131,6 +131,11 @@ static inline int variant_columns(const Variant *v) {
     return v->dot_columns > 0 ? v->dot_columns : v->tile_n;
 }
 
+// Whether it has a value for every element of the result.
+static inline bool port_has_elements(const PortInfo *port) {
+    return port->axes == AXES_MN && port->shift == 0;
+}
+
 static inline bool port_uses_tma(const PortInfo *port) {
     return port->layout == LAYOUT_TMA_ROWS || port->layout == LAYOUT_TMA_COLUMNS;
 }
@@ -153,7 +158,7 @@ static inline bool variant_has_result(const Variant *v) {
 // The output whose stores the planner reckons with: the first matrix, or 0 if there is none.
 static inline int variant_first_matrix(const Variant *v) {
     for (int i = 0; i < v->output_count; i++)
-        if (v->ports[i].axes == AXES_MN)
+        if (port_has_elements(&v->ports[i]))
             return i;
     return 0;
 }

@@ -135,7 +135,8 @@ static bool measure_ports(const Variant *v, const Call *call, Workload *work) {
             measure_reduction(v, call, i, work);
         if (port->axes == AXES_MN)
             work->epilogue_bytes += (double)distinct_entries(call, call_port(call, i)) *
-                                    (double)call->m * (double)call->n * port->size;
+                                    (double)call->m * (double)block_count_of(call->n, port->shift) *
+                                    port->size;
     }
     const int matrix = variant_first_matrix(v);
     const Lines result =

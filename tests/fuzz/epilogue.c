@@ -27,6 +27,30 @@ static void check_message(const char *message) {
         require(*message == '\n' || (*message >= ' ' && *message <= '~'), "a message is printable");
 }
 
+// The statements may pass a limit of the language, but must otherwise be a valid start of a text.
+static void check_gradient(const Program *program) {
+    const Signature *signature = &program->signature;
+    Text given = {0};
+    Text wanted = {0};
+    Text text = {0};
+    tw_error error;
+    for (int i = 0; i < signature->output_count; i++)
+        text_printf(&given, "%s ", signature->outputs[i].name);
+    text_add(&wanted, "acc");
+    for (int i = 0; i < signature->input_count; i++)
+        text_printf(&wanted, " %s", signature->inputs[i].name);
+    if (expr_derive(program, given.data, wanted.data, &text, &error) == TW_OK) {
+        Program *gradient = NULL;
+        text_add(&text, "d_acc");
+        const tw_status status = expr_compile(text.data, program->arithmetic, &gradient, &error);
+        require(status == TW_OK || strstr(error.message, "the limit is"), error.message);
+        expr_free(gradient);
+    }
+    text_free(&given);
+    text_free(&wanted);
+    text_free(&text);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     // Of the exact size, so that the sanitizer sees a read past the end.
     char *text = strndup((const char *)data, size);
@@ -41,6 +65,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         return 0;
     }
     check_program(program);
+    check_gradient(program);
     require(expr_transpose(program, &transposed, &error) == TW_OK, "every program transposes");
     expr_free(program);
     check_program(transposed);

@@ -306,6 +306,12 @@ def test_choices_with_no_main_result_pass_the_check(on_device, words):
     assert made["checked"] > 2 * 40 + 100
 
 
+def test_the_check_knows_blocks(on_device):
+    text = "s[m,n/16] = block_max(acc * q[m,n/4], 16); r[n] = sum(s); acc - block_sum(acc, 32)"
+    made = report("run", *SIZES, *on_device, "--epilogue", text)
+    assert (made["wrong"], made["checked"]) == (0, 70 * (40 + 3) + 40)
+
+
 def test_files_with_no_main_result(on_device):
     a, b = save("a.npy", (5, 9)), save("b.npy", (9, 30))
     made = report(*FILES, *on_device, "--epilogue", "best[m] = argmax(acc)")

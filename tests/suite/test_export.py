@@ -309,6 +309,22 @@ def test_no_main_result(backend, rng, tmp_path):
 
 
 @pytest.mark.device
+def test_blocks_of_columns(backend, rng, tmp_path):
+    problem = ["-m", 16, "-n", "8..64", "-k", 16, "--align", 16, "--max-kernels", 1]
+    problem += ["--arch", "sm_90a", "--epilogue", "s[m,n/16] = block_max(acc, 16)"]
+    export = Export(build_alone(tmp_path, *problem), "x", backend)
+    assert "s: f32, stored as [m, ceil(n/16)]\n" in (tmp_path / "x.h").read_text()
+    a, b = data.factors(rng, 16, 40, 16, layout="nn", values=data.integers)
+    s = backend.upload(data.poisoned((16, 3), "f32"), guarded=True)
+    a_there, b_there = backend.upload((a, b))
+    tensors = tensor(a_there), tensor(b_there, b_there.strides[0]), Tensor(), tensor(s)
+    assert export.launch(Args((0, 40, 0, 0), tensors)) is None
+    export.unload()
+    acc = a.astype("f") @ b.astype("f")
+    assert np.array_equal(s.fetch(), np.maximum.reduceat(acc, [0, 16, 32], 1))
+
+
+@pytest.mark.device
 def test_groups_along_k(backend, rng, tmp_path):
     problem = ["-m", 16, "-n", 24, "-k", "0..512", "--groups", 3, "--ragged", "k", "--layout", "tn"]
     options = ["--align", 16, "--max-kernels", 1, "--arch", "sm_90a"]

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -26,7 +27,7 @@ def run(backend, rng, name, shape, **options):
 
 @pytest.mark.host
 def test_all_are_found():
-    assert len(RECIPES) == 9
+    assert len(RECIPES) == 12
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -42,6 +43,8 @@ def test_recipe_with_a_batch_and_a_split(backend, rng, name):
     for schedule in filter(forcing.allows, backend.pick(SCHEDULES[first : first + 2], SCHEDULES)):
         if "acc2" in RECIPES[name]:
             schedule = schedule.replace("swap=1", "swap=0")
+        if "block_max" in RECIPES[name]:
+            schedule = re.sub(r"x\d+", "x128", schedule)
         for split in ("stream-k", "3,fixup=kernel"):
             run(backend, rng, name, (2, 136, 144, 1040), schedule=f"{schedule},split={split}")
 
@@ -67,3 +70,27 @@ def test_the_loss_recipe_is_the_cross_entropy(rng):
     odds = np.exp(x.astype(np.float64) @ w.T)
     loss = -np.log(odds[np.arange(20), target] / odds.sum(1))
     np.testing.assert_allclose(made["loss"], loss, 1e-5, 1e-5)
+
+
+@pytest.mark.host
+def test_the_layers_recipes_are_what_their_titles_say(rng):
+    def made(word):
+        code = next(code for name, code in RECIPES.items() if word in name)
+        found = run_recipe(code, tw.matmul, functools.partial(data.normal, rng), (9, 256, 256))
+        return SimpleNamespace(**{name: np.float64(x) for name, x in found.items() if np.ndim(x)})
+
+    def assert_near(actual, expected, tolerance=0.01):
+        assert np.linalg.norm(actual - expected) < tolerance * np.linalg.norm(expected)
+
+    v = made("rmsnorm")
+    h = v.x @ v.w.T + v.residual
+    assert_near(v.y, h / np.sqrt(np.mean(h * h, 1, keepdims=True)) * v.gamma @ v.w_down.T)
+    v = made("rope")
+    q = v.x @ v.w_q.swapaxes(1, 2)
+    turned = np.concatenate([-q[..., 128:], q[..., :128]], 2)
+    assert_near(v.q, q * np.tile(v.cos, 2) + turned * np.tile(v.sin, 2))
+    v = made("cache")
+    assert_near(v.cache[5:], v.x @ v.w.T)
+    v = made("fp8-mlp")
+    h = intervals.exact("silu", v.x @ v.w_gate.T) * (v.x @ v.w_up.T)
+    assert_near(v.y, h @ (v.w_down_fp8 * np.kron(v.down_scale, np.ones((128, 128)))).T, 0.04)

@@ -225,6 +225,8 @@ def samples_for_opcheck(randn):
     samples["_packed_transposed_mm"] = [y, *many, randn(BATCH, N), ends]
     call = [x.detach(), many[:1], many[1], "acc * x0[m]", [randn(M)]]
     samples["_packed_routed_mm"] = [*call, ends, rows.flip(0), True, True]
+    keywords = '[["_a", "_b", "c"], [["s", 0.5]]]'
+    samples["_matmul"] = ["r[m] = sum(acc); gelu(acc * s + c[n])", keywords, [a, b, bias]]
     return samples
 
 

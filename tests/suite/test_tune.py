@@ -181,6 +181,13 @@ def test_a_product_with_no_main_result_is_tuned_from_the_log(
     assert " out= " in keys
 
 
+def test_blocks_of_columns(backend, rng, records, tmp_path, monkeypatch):
+    arguments = *data.factors(rng, 20, 90, 32), "s[m,n/8] = block_sum(acc * q[m,n/2], 8); acc"
+    calls = [(arguments, {"q": data.normal(rng, (20, 45))})]
+    rival = "kernel=portable,tile=32x16,swap=0,split=none"
+    assert "q[m,n/2]" in tune_logged(backend, records, tmp_path, monkeypatch, calls, rival)
+
+
 def test_what_is_not_tuned(backend, rng, records):
     before = tw.stats()
     assert backend.call(tw.tune, *data.factors(rng, 0, 48, 64)) is None

@@ -38,7 +38,7 @@ static inline const char *broken_rule_of_readers(const Program *program, int ind
 
 static inline const char *broken_rule_of_node(const Program *program, int index) {
     const Node *node = &program->nodes[index];
-    unsigned axes = node->op == OP_ACC ? AXES_MN : AXES_NONE;
+    unsigned axes = node->op == OP_ACC || op_is_by_block(node->op) ? AXES_MN : AXES_NONE;
     if (node->op == OP_INDEX)
         axes = node->axes == AXES_M ? AXES_M : AXES_N;
     if (node->op == OP_INPUT)

@@ -44,7 +44,7 @@ static void test_errors_say_where_and_what(void **state) {
         {"bfloat16(acc)", "did you mean 'bf16'?"},
         {"min(acc, 0)", "did you mean 'minimum'?"},
         {"max(acc, 0)", "did you mean 'maximum'?"},
-        {"softplus(acc)", "the functions are where, minimum"},
+        {"softplus(acc)", "the functions are block_sum, block_max, where"},
         {"add(acc, 1)", "unknown function 'add'"},
         {"relu()", "'relu' takes 1 argument, not 0"},
         {"clamp(acc, 1, 2, 3, 4)", "'clamp' takes 3 arguments, not 5"},

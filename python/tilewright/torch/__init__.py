@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from tilewright._errors import ArgumentTypeError, ArgumentValueError
-from tilewright.torch import _flops, _gradients, _sharding
+from tilewright.torch import _epilogues, _flops, _gradients, _sharding
 from tilewright.torch._operators import ops
 from tilewright.torch._quantised.layers import quantize
 from tilewright.torch._quantised.linear import QuantLinear
@@ -27,6 +27,7 @@ __all__ = [
     "linear",
     "linear_cross_entropy",
     "load_model",
+    "matmul",
     "mm",
     "quantize",
     "register_experts",
@@ -114,6 +115,18 @@ def linear(
     `activation` is "relu", "gelu", "gelu_tanh", "silu", "sigmoid" or "tanh".
     """
     return ops.linear.default(input, weight, bias, activation)
+
+
+def matmul(a: Tensor, b: Any, /, epilogue: str | None = None, **keywords: Any) -> Any:
+    """As tilewright.matmul, with gradients for the factors and every float operand.
+
+    It allocates all its results, so it takes no buffers.
+    """
+    epilogue = "acc" if epilogue is None else epilogue
+    result, *stored = _epilogues.call(epilogue, _epilogues.flattened(a, b, keywords))
+    if result.dtype == torch.bool:
+        return tuple(stored)
+    return (result, *stored) if stored else result
 
 
 def linear_cross_entropy(

@@ -61,7 +61,7 @@ def settings(dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
 
 
 def product(a: Tensor, b: Any, epilogue: str | None = None, **keywords: Any) -> Any:
-    return matmul(a, b, epilogue, **settings(a.dtype, a.device), **keywords)
+    return matmul(a, b, epilogue, **settings(a.dtype, a.device) | keywords)
 
 
 def _addend(c: Tensor) -> tuple[str, Tensor]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch.utils.flop_counter import register_flop_formula
 
+from tilewright.torch import _epilogues
 from tilewright.torch._operators import Shape, ops
 
 
@@ -44,5 +45,6 @@ def register() -> None:
     register_flop_formula([ops._gathered_mm, ops._gathered_mm_saving])(_gathered_flops)
     register_flop_formula([ops._packed_mm, ops._packed_transposed_mm])(_packed_flops)
     register_flop_formula(ops._packed_routed_mm)(_routed_flops)
+    register_flop_formula(ops._matmul, get_raw=True)(_epilogues.flops)
     register_flop_formula(ops._token_losses)(_loss_flops)
     register_flop_formula(ops._loss_gradients)(_loss_gradient_flops)

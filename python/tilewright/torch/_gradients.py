@@ -13,6 +13,7 @@ from torch.autograd import forward_ad
 from torch.autograd.function import Function, _SingleLevelFunction
 
 from tilewright._errors import UnsupportedError
+from tilewright.torch._epilogues import MATMUL, Derivation, reductions
 from tilewright.torch._grouped import GROUPED_MM
 from tilewright.torch._loss import LOSS_GRADIENTS, TOKEN_LOSSES
 from tilewright.torch._operators import library, ops
@@ -232,6 +233,25 @@ def _transposed_tangent(ctx: Any, of_a: Tensor, *_: None) -> Tensor:
     return _by_packed(ctx, of_a, True)
 
 
+# ---- Any epilogue ----
+
+
+def _save_call(ctx: Any, results: Any, epilogue: str, keywords: str, *tensors: Tensor) -> None:
+    ctx.epilogue, ctx.keywords, ctx.count = epilogue, keywords, len(tensors)
+    ctx.mark_non_differentiable(*(x for x in results if not x.is_floating_point()))
+    # Only a logsumexp's gradient reads its result, which is small.
+    kept = [
+        x if is_small else None for x, is_small in zip(results, reductions(epilogue), strict=True)
+    ]
+    ctx.save_for_backward(*tensors, *kept)
+
+
+def _call_backward(ctx: Any, *grads: Any) -> Gradients:
+    saved = ctx.saved_tensors
+    derivation = Derivation(ctx.epilogue, ctx.keywords, saved[: ctx.count], saved[ctx.count :])
+    return None, None, *derivation.gradients(grads, ctx.needs_input_grad[2:-1])
+
+
 # ---- The loss ----
 
 
@@ -259,23 +279,32 @@ def _register(
     save: Callable[..., None],
     backward: Callable[..., Gradients],
     tangent: Callable[..., Any],
+    list_at: int | None = None,
 ) -> None:
     """torch.library.register_autograd drops tangents, and does not work under torch.func.
 
     This kernel does as PyTorch's own do. It records one level of differentiation, and leaves any
     others to the dispatcher, which calls it again for each.
+
+    Autograd does not look inside lists. So if the operator's last argument is one, at `list_at`,
+    the other functions get its tensors as arguments, and its list of results as a tuple.
     """
+
+    def run(keys: Any, arguments: Any) -> Any:
+        if list_at is None:
+            return operator.redispatch(keys, *arguments)
+        return tuple(operator.redispatch(keys, *arguments[:list_at], arguments[list_at:]))
 
     def forward(ctx: Any, *inputs: Any) -> Any:
         *arguments, (keys, modes) = inputs
         keys &= torch._C._after_autograd_keyset
         with torch._C._AutoDispatchBelowAutograd():
             if modes is None:
-                results = operator.redispatch(keys, *arguments)
+                results = run(keys, arguments)
             else:
                 # A Function turns both modes off, which would hide it from the outer levels.
                 with torch.set_grad_enabled(modes[0]), forward_ad._set_fwd_grad_enabled(modes[1]):
-                    results = operator.redispatch(keys, *arguments)
+                    results = run(keys, arguments)
         ctx.set_materialize_grads(False)
         save(ctx, results, *arguments)
         return results
@@ -298,6 +327,7 @@ def _register(
     ordinary, single_level = define(Function), define(_SingleLevelFunction)
 
     def kernel(keys: Any, *arguments: Any) -> Any:
+        arguments = arguments if list_at is None else (*arguments[:-1], *arguments[-1])
         if not torch._C._are_functorch_transforms_active():
             return ordinary.apply(*arguments, (keys, None))
         modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
@@ -328,6 +358,7 @@ def register() -> None:
     _register(GROUPED_MM, _save_grouped, _grouped_backward, _grouped_tangent)
     _register(PACKED_MM, _save_packed, _packed_backward, _packed_tangent)
     _register(TRANSPOSED_MM, _save_packed, _transposed_backward, _transposed_tangent)
+    _register(MATMUL, _save_call, _call_backward, _refusal("matmul has no tangent"), list_at=2)
     lacking = "linear_cross_entropy has no tangent and no second derivative"
     _register(TOKEN_LOSSES, _save_losses, _losses_backward, _refusal(lacking))
     _register_refusal(LOSS_GRADIENTS, lacking)

@@ -2,6 +2,7 @@
 #ifndef TW_CPU_SIMD_TABLE_H
 #define TW_CPU_SIMD_TABLE_H
 
+#include "cpu/simd/blocks.h"
 #include "cpu/simd/bricks.h"
 #include "cpu/simd/dot.h"
 #include "cpu/simd/multiply.h"
@@ -21,6 +22,7 @@ const Kernels KERNELS = {
     .load = load_block,
     .store = store_block,
     .apply = apply,
+    .reduce_blocks = reduce_blocks,
     .reduce_rows = reduce_rows,
     .reduce_cols = reduce_cols,
     .reduce_line = reduce_line,

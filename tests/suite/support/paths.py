@@ -16,6 +16,8 @@ SECOND_OUTPUT = "pre[m,n] = acc + row[m]; relu(pre)"
 REDUCTIONS = "each[m] = sum(acc); columns[n] = max(acc); total[] = sum(abs(acc)); acc"
 CHOICES = "best[m] = argmax(acc); first[n] = argmax(acc); lse[] = logsumexp(acc - n)"
 GATED = "silu(acc) * acc2"
+BLOCKED = "s[m,n/128] = block_max(abs(acc), 128) / 448; e4m3(acc / s)"
+NORMED = "s[m,n/2] = block_sum(acc * c[m,n], 2); acc * rsqrt(block_sum(acc * acc, 32))"
 QUANTISED = "top[] = max(abs(acc)); e4m3(acc * row[m])"
 
 
@@ -103,6 +105,8 @@ _SHARED = {
     "unaligned-split": Path(f"tile=64x64,{FINISH}", REDUCTIONS, layout="tn", aligned=False),
     "two-bs": Path(f"tile=128x64,cluster=1,{STREAM_K}", GATED),
     "fp8": Path(f"tile=128x64,{WHOLE}", QUANTISED, "e4m3"),
+    "blocks": Path(f"tile=64x128,cluster=1,{STREAM_K}", BLOCKED, ragged="m"),
+    "blocks-finish": Path(f"tile=64x64,{FINISH}", NORMED, aligned=False),
     "s8": Path(f"tile=64x64,cluster=1,{STREAM_K}", dtype="s8", layout="nn"),
     "tf32": Path(f"tile=64x64,{WHOLE}", dtype="tf32"),
     "grouped": Path(f"tile=128x64,cluster=1,swap=0,{STREAM_K}", ADDEND, ragged="m"),

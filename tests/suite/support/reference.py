@@ -11,7 +11,7 @@ from support.data import DTYPES, NAMES
 from support.intervals import Interval
 
 _DEFAULT_RESULT = {"e4m3": "bf16", "e5m2": "bf16", "s8": "s32"}
-_STATEMENT = re.compile(r"\s*(\w+)\s*(?:\[([mn, ]*)\])?\s*=(?!=)(.*)", re.DOTALL)
+_STATEMENT = re.compile(r"\s*(\w+)\s*(?:\[([mn, ]*)(?:/\s*(\d+)\s*)?\])?\s*=(?!=)(.*)", re.DOTALL)
 _OPERATORS = {
     ast.Add: iv.add,
     ast.Sub: lambda x, y: iv.add(x, iv.negate(y)),
@@ -71,7 +71,8 @@ class Statement:
 
     def __init__(self, text):
         match = _STATEMENT.fullmatch(text)
-        self.name, indices, expression = match.groups() if match else ("out", "m,n", text)
+        self.name, indices, block, expression = match.groups() if match else ("out", "m,n", 1, text)
+        self.block = int(block or 1)
         self.indices = None if indices is None else re.sub("[, ]", "", indices)
         self.node = _parse(expression)
         self.cast = _called(self.node) if _called(self.node) in DTYPES else None
@@ -114,6 +115,7 @@ def _argmax(terms, axis):
 
 class _Evaluator:
     def __init__(self, arithmetic, output_dtypes, values):
+        self.shape = values["acc"].low.shape
         self.arithmetic = arithmetic
         self.values = values
         self.unit = iv.epsilon(arithmetic)
@@ -136,7 +138,24 @@ class _Evaluator:
         absolute = 2.0**-20 * np.maximum(1, size) if self.is_narrow else self.tiny
         return y.widened(self.output_unit, absolute).cast(self.arithmetic)
 
+    def _spread(self, x, block):
+        """Gives each column its block's value."""
+        columns = self.shape[-1]
+        x = np.broadcast_to(x, (*self.shape[:-1], -(-columns // block)))
+        return x.repeat(block, -1)[..., :columns]
+
+    def _by_blocks(self, name, terms, block):
+        def reduced(x):
+            x = np.broadcast_to(x, self.shape)
+            fold = np.add if name == "block_sum" else np.maximum
+            return self._spread(fold.reduceat(x, np.arange(0, x.shape[-1], block), -1), block)
+
+        error = _sum_error(block, self.arithmetic) * reduced(terms.magnitude())
+        return terms.map(reduced).widened(0.0, error if name == "block_sum" else 0.0)
+
     def _call(self, name, arguments):
+        if name.startswith("block_"):
+            return self._by_blocks(name, arguments[0], int(arguments[1].low))
         if name in DTYPES:
             return arguments[0].cast(name).cast(self.arithmetic)
         if name == "scale_or_zero":
@@ -165,6 +184,10 @@ class _Evaluator:
                 return Interval.around(number).cast(self.arithmetic)
             case ast.Name(name):
                 return self._operand(name, "")
+            case ast.Subscript(ast.Name(name), ast.Tuple([_, ast.BinOp(right=block)])):
+                if isinstance(self.values[name], Interval):
+                    return self.values[name]
+                return self._operand(name, "mn").map(lambda x: self._spread(x, block.value))
             case ast.Subscript(ast.Name(name), indices):
                 return self._operand(name, re.sub("[^mn]", "", ast.unparse(indices)))
             case ast.UnaryOp(op, operand):
@@ -220,7 +243,7 @@ def expected(a, b, epilogue=None, *, on_gpu=False, factor_dtype=None, **keywords
             dtypes[s.name] = NAMES[keywords[s.name].dtype]
         elif s.name == "out":
             dtypes["out"] = keywords.get("out_dtype") or s.cast or _DEFAULT_RESULT.get(dtype, dtype)
-        elif s.indices == "mn":
+        elif s.indices == "mn" and s.block == 1:
             dtypes[s.name] = s.cast or dtypes.get("out") or _DEFAULT_RESULT.get(dtype, dtype)
         else:
             dtypes[s.name] = s.cast or ("s32" if reduction_of(s) == "argmax" else arithmetic)
@@ -237,7 +260,7 @@ def expected(a, b, epilogue=None, *, on_gpu=False, factor_dtype=None, **keywords
         if len(shape) >= 2:
             values["m"], values["n"] = map(Interval.around, np.ogrid[: shape[-2], : shape[-1]])
 
-        matrices = [dtypes[s.name] for s in outputs if s.indices == "mn"]
+        matrices = [dtypes[s.name] for s in outputs if s.indices == "mn" and s.block == 1]
         evaluator = _Evaluator(arithmetic, matrices, values)
         for s in statements:
             if s.indices in ("m", "n", ""):
@@ -248,7 +271,8 @@ def expected(a, b, epilogue=None, *, on_gpu=False, factor_dtype=None, **keywords
         for s in outputs:
             bounds = values[s.name].cast(dtypes[s.name])
             if s.indices == "mn":
-                bounds = bounds.map(lambda x: np.broadcast_to(x, shape))
+                firsts = (..., slice(None, None, s.block)) if s.block > 1 else ...
+                bounds = bounds.map(lambda x, firsts=firsts: np.broadcast_to(x, shape)[firsts])
             results.append((s.name, dtypes[s.name], bounds))
     return results
 

@@ -53,6 +53,14 @@ def _choices(acc, m, n):
     return np.where(n <= m, acc, -np.inf).argmax(-1), first, (acc + n).min(-1), acc[..., 0]
 
 
+def _blocks(acc):
+    def totals(fold, x, width):
+        return fold.reduceat(x, np.arange(0, acc.shape[-1], width), -1)
+
+    tops = totals(np.maximum, acc, 4).repeat(4, -1)[..., : acc.shape[-1]]
+    return acc - tops, totals(np.add, acc.clip(-3, 3), 32), totals(np.maximum, abs(acc), 128)
+
+
 # Each text's outputs, any main one first. Every operation here is exact on whole numbers.
 EPILOGUES = {
     "none": ("acc", lambda acc: (acc,)),
@@ -76,6 +84,12 @@ EPILOGUES = {
         "least[m] = min(acc + n); only[m] = logsumexp(where(n == 0, acc, -inf))",
         _choices,
     ),
+    "blocks": (
+        "sums[m,n/32] = block_sum(clamp(acc, -3, 3), 32); "
+        "tops[m,n/128] = block_max(abs(acc), 128); acc - block_max(acc, 4)",
+        _blocks,
+    ),
+    "narrow blocks": ("block_max(acc, 4)", lambda acc: (acc - _blocks(acc)[0],)),
     "two Bs": ("acc - 2 * acc2", lambda acc, acc2: (acc - 2 * acc2,)),
 }
 GROUP_COUNTS = (1, 2, 3, 8, 32, 130, 1500)
@@ -300,7 +314,7 @@ class Problem:
         outputs = by_groups(evaluate, values, indices, spans, m) if cuts_m else evaluate(**values)
 
         def dtype_of(statement):
-            if statement.indices == "mn":
+            if statement.indices == "mn" and statement.block == 1:
                 return self.out
             reduced = "f64" if self.dtype == "f64" else "f32"
             return "s32" if reference.reduction_of(statement) == "argmax" else reduced
