@@ -157,7 +157,7 @@ DEVICE double keep_number(const Part *part, const char *from, int dtype, char *t
         survey->fault = FAULT_ZERO;
     else if (is_whole && to)
         *to = (char)(int)given;
-    for (int i = 0; !is_whole && to && i < stored_size(dtype); i++)
+    for (int i = 0; !is_whole && to && from && i < stored_size(dtype); i++)
         to[i] = from[i];
     return given;
 }
@@ -175,7 +175,7 @@ DEVICE void pack_brick(const PackJob *job, s64 entry, s64 column, s64 first_k, c
     const Part *codes = &job->parts[PART_CODES];
     const int own = (int)(column % BRICK_N);
     const s64 n = inside(column, job->n);
-    float numbers[PART_COUNT][MOST_BRICK_RUNS];
+    float numbers[PART_COUNT][MOST_BRICK_RUNS] = {{0}};
     for (int i = 0; i < 2 * brick_runs(c); i++) {
         const int which = i % 2 ? PART_ZEROS : PART_SCALES;
         const int dtype = i % 2 ? c.zero_dtype : c.scale_dtype;

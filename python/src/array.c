@@ -316,7 +316,7 @@ static bool read_packed(Array *array, void *stream, Extents *extents) {
     const Library *library = data ? library_of(data) : NULL;
     if (library && library->kind == LIBRARY_PACKED)
         raise_error(TW_ERROR_TYPE, "'%s' must hold an array of bytes", array->name);
-    if (PyErr_Occurred()) {
+    if (!library || library->kind == LIBRARY_PACKED) {
         Py_XDECREF(data);
         return false;
     }

@@ -177,7 +177,8 @@ static void write_level(Writer *w, Axes level, const char *declaration) {
     const int last_pass = level == AXES_MN ? program->last_pass : 0;
     text_printf(w->source, "\n%s void %s {\n", is_long ? "NOT_INLINED" : "DEVICE", declaration);
     for (int pass = 0; pass <= last_pass; pass++) {
-        text_printf(w->source, last_pass > 0 ? "  if (pass.number == %d) {\n" : "", pass);
+        if (last_pass > 0)
+            text_printf(w->source, "  if (pass.number == %d) {\n", pass);
         write_pass(w, pass);
         text_add(w->source, last_pass > 0 ? "  }\n" : "");
     }

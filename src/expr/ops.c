@@ -39,10 +39,10 @@ EACH_OP(DEFINE, DEFINE)
 #define ROW(NAME, name, symbol, arity, cost, precise_cost, value, ...) \
     [OP_##NAME] = {#name, symbol, arity, cost, precise_cost, evaluate_##name, {__VA_ARGS__}},
 const OpInfo OPS[OP_COUNT] = {
-    [OP_CONSTANT] = {"constant", NULL, 0, 0, 0},
-    [OP_ACC] = {"acc", NULL, 0, 0, 0},
-    [OP_INPUT] = {"input", NULL, 0, 1, 1},
-    [OP_INDEX] = {"index", NULL, 0, 1, 1},
+    [OP_CONSTANT] = {"constant", NULL, 0, 0, 0, NULL, {NULL}},
+    [OP_ACC] = {"acc", NULL, 0, 0, 0, NULL, {NULL}},
+    [OP_INPUT] = {"input", NULL, 0, 1, 1, NULL, {NULL}},
+    [OP_INDEX] = {"index", NULL, 0, 1, 1, NULL, {NULL}},
     [OP_BLOCK_SUM] = {"block_sum", NULL, 1, 3, 3, NULL, {"block_sum(g, C)"}},
     // Equal terms share the gradient.
     [OP_BLOCK_MAX] = {"block_max",

@@ -34,7 +34,8 @@ static Phrase phrase_counts(Side side) {
     Phrase phrase = {"0"};
     int used = 0;
     int64_t count = side.size > 0 ? INT64_MAX : 0;
-    for (int shift = side.least; count > 1 && used < PHRASE_SIZE / 2; shift++) {
+    for (int shift = side.least; count > 1 && shift <= WHOLE_SHIFT && used < PHRASE_SIZE / 2;
+         shift++) {
         count = block_count_of(side.size, shift);
         used += snprintf(phrase.text + used, PHRASE_SIZE - (size_t)used, "%s%" PRId64,
                          used == 0   ? ""
@@ -59,11 +60,12 @@ static tw_status refuse_shape(const Blocked *b, const Side *sides, int count, tw
     }
     return FAIL(error, TW_ERROR_VALUE,
                 "'%s' has shape %s, which does not fit '%s', of shape %s. Blocks of %s need the "
-                "shape %s. Other blocks are powers of two, and %d or more along K, which gives %s "
+                "shape %s. Other blocks are powers of two, and %" PRId64
+                " or more along K, which gives %s "
                 "of them%s%s",
                 b->scale_name, phrase_shape(b->scale->shape, b->scale->rank).text, b->name,
                 phrase_shape(tensor->shape, tensor->rank).text, phrase_shape(blocks, count).text,
-                phrase_shape(shape, tensor->rank).text, 1 << b->least_k_shift,
+                phrase_shape(shape, tensor->rank).text, INT64_C(1) << b->least_k_shift,
                 phrase_counts(sides[0]).text, count > 1 ? ", by " : "",
                 count > 1 ? phrase_counts(sides[1]).text : "");
 }
