@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support.command import BUILD, environment
+from support.command import built, environment
 
 pytestmark = pytest.mark.host
 
@@ -16,13 +16,7 @@ PROGRAMS = re.findall(r"```c\n(.*?)```\s+It prints `(.*?)`", PAGE, re.S)
 
 
 def output_of_program(tmp_path, source):
-    (tmp_path / "main.c").write_text(source)
-    sanitizers = re.search(r"TILEWRIGHT_SANITIZE:\w+=(.+)", (BUILD / "CMakeCache.txt").read_text())
-    flags = ["-std=c11", "-pedantic", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'include'}"]
-    flags += [f"-fsanitize={sanitizers[1]}"] if sanitizers else []
-    library = [f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-ltilewright", "-lm"]
-    subprocess.run(["cc", *flags, "main.c", *library], cwd=tmp_path, env=environment(), check=True)
-    return subprocess.check_output([tmp_path / "a.out"], env=environment(), text=True)
+    return subprocess.check_output([built(tmp_path, source)], env=environment(), text=True)
 
 
 @pytest.mark.parametrize("index", range(PAGE.count("```c\n")))

@@ -1,6 +1,7 @@
 """Runs the tilewright command."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -31,3 +32,15 @@ def refusal(*words, status=2, **options):
     done = command(*words, status=status, **options)
     assert not done.stdout
     return done.stderr.decode()
+
+
+def built(folder, source):
+    """Returns the path of a C program that is made from `source` and the library."""
+    (folder / "main.c").write_text(source)
+    sanitizers = re.search(r"TILEWRIGHT_SANITIZE:\w+=(.+)", (BUILD / "CMakeCache.txt").read_text())
+    include = Path(__file__).parents[3] / "include"
+    flags = ["-std=c11", "-pedantic", "-Wall", "-Wextra", "-Werror", f"-I{include}"]
+    flags += [f"-fsanitize={sanitizers[1]}"] if sanitizers else []
+    library = [f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-ltilewright", "-lm"]
+    subprocess.run(["cc", *flags, "main.c", *library], cwd=folder, env=environment(), check=True)
+    return folder / "a.out"
