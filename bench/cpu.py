@@ -147,7 +147,11 @@ class Cpu:
 
     def peers(self, problem: Problem) -> dict[str, Contender]:
         if not problem.row.epilogue:
-            return {"numpy": _numpy_product(problem)}
+            peers = {"numpy": _numpy_product(problem)}
+            is_for_onednn = (problem.dtype, problem.row.out) in (("bf16", "bf16"), ("s8", "s32"))
+            if is_for_onednn and importlib.util.find_spec("torch"):
+                peers["torch"] = _torch_eager(problem)
+            return peers
         has_torch_route = (
             problem.dtype == problem.row.out and problem.dtype == problem.operand_dtype
         )

@@ -92,6 +92,8 @@ class Problem:
         """Return a call of tw.matmul that adds little host time, since a CPU's time includes it."""
         epilogue = self.row.epilogue or None
         keywords = self.options | options
+        if keywords["out_dtype"] == self.dtype in ("f32", "f64"):
+            del keywords["out_dtype"]  # which the peer is not given either
 
         def call(x: Operands, **outputs: Any) -> Any:
             if keywords or outputs or x.named:

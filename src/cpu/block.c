@@ -21,13 +21,13 @@ static int64_t row_length(const Plan *plan, int64_t count) {
 }
 
 static int64_t panel_width(const Plan *plan) {
-    return min64(plan->kernels->tile_cols, plan->l2_cols);
+    return min64(plan->tile_cols, plan->l2_cols);
 }
 
 static int64_t packed_b_count(const Plan *plan) {
     if (plan->along_k)
         return plan->l2_cols * row_length(plan, plan->block_k);
-    return round_up(plan->l2_cols, panel_width(plan)) * plan->block_k;
+    return round_up(plan->l2_cols, panel_width(plan)) * kernel_depth(plan, plan->block_k);
 }
 
 void worker_place(Worker *worker, const Plan *plan, Arena *arena) {
@@ -37,14 +37,17 @@ void worker_place(Worker *worker, const Plan *plan, Arena *arena) {
     worker->plan = plan;
     worker->a = (Packed){0};
     worker->b = (Packed){0};
+    worker->slice = NULL;
     const int64_t a_rows = max64(plan->block_rows, plan->coding ? MOST_BRICK_ROWS : 0);
     if (plan->a.packed)
-        worker->a.data = arena_take(arena, a_rows * row_length(plan, plan->block_k), size);
+        worker->a.data =
+            arena_take(arena, a_rows * row_length(plan, kernel_depth(plan, plan->block_k)), size);
     if (plan->coding && plan->b.packed)
         worker->spare = arena_take(arena, panel_width(plan) * BRICK_K, size);
     if (plan->b.packed)
         worker->b.data = arena_take(arena, packed_b_count(plan), size);
-    worker->keeps_sums = plan->direct || call->k > plan->block_k || call->b_count > 1;
+    worker->keeps_sums =
+        plan->direct || plan->part_k > 0 || call->k > plan->block_k || call->b_count > 1;
     if (plan->direct)
         return;
 
@@ -54,7 +57,7 @@ void worker_place(Worker *worker, const Plan *plan, Arena *arena) {
         char *data = arena_take(arena, rows * length, size);
         worker->sums[set] = (Matrix){data, length, 1, plan->integers ? TW_S32 : real};
     }
-    if (plan->integers)
+    if (plan->integers && !plan->words)
         worker->slice = arena_take(arena, plan->strip_rows * length, size);
     epilogue_place(&worker->epilogue, plan, arena);
 }
@@ -80,14 +83,24 @@ static ALWAYS_INLINE bool needs_packing(Packed *packed, Matrix source, int64_t c
     return !same;
 }
 
-// Gives `count` rows of k as Reals, converted if the plan packs them.
+static ALWAYS_INLINE void pack_rows(const Plan *plan, void *to, int64_t length,
+                                    const Matrix *source, int64_t count, int64_t depth) {
+    if (plan->words)
+        plan->words->pack(to, length, source, count, depth, false);
+    else
+        plan->kernels->load(to, length, source, count, depth);
+}
+
+// Gives `count` rows of k as the kernel takes them, converted if the plan packs them.
 static ALWAYS_INLINE Matrix take_rows(const Plan *plan, Packed *packed, Matrix source,
                                       int64_t count, int64_t depth) {
+    if (!packed->data && plan->words)
+        return (Matrix){source.data, source.row * dtype_size(source.dtype) / WORD_BYTES, 1, TW_S32};
     if (!packed->data)
         return source;
-    int64_t length = row_length(plan, depth);
+    int64_t length = row_length(plan, kernel_depth(plan, depth));
     if (needs_packing(packed, source, count, depth))
-        plan->kernels->load(packed->data, length, &source, count, depth);
+        pack_rows(plan, packed->data, length, &source, count, depth);
     return (Matrix){packed->data, length, 1, plan->kernels->real};
 }
 
@@ -95,6 +108,10 @@ static ALWAYS_INLINE Matrix take_rows(const Plan *plan, Packed *packed, Matrix s
 static ALWAYS_INLINE void pack_panels(const Plan *plan, char *to, Matrix source, int64_t cols,
                                       int64_t depth) {
     int64_t width = panel_width(plan);
+    if (plan->words) {
+        plan->words->pack(to, width, &source, cols, depth, true);
+        return;
+    }
     int64_t size = real_size(plan);
     int64_t step = source.row == 1 && cols > width ? PACKING_ROWS : depth;
     for (int64_t k = 0; k < depth; k += step) {
@@ -115,7 +132,7 @@ static ALWAYS_INLINE void take_a(Worker *worker, Matrix source, Product *product
 
 static ALWAYS_INLINE void take_b(Worker *worker, Matrix source, Product *product) {
     const Plan *plan = worker->plan;
-    product->b_dtype = plan->b.packed ? plan->kernels->real : plan->b.dtype;
+    product->b_dtype = plan->b.packed && !plan->words ? plan->kernels->real : plan->b.dtype;
     if (plan->along_k) {
         Matrix b = take_rows(plan, &worker->b, source, product->cols, product->depth);
         product->b = b.data;
@@ -129,11 +146,11 @@ static ALWAYS_INLINE void take_b(Worker *worker, Matrix source, Product *product
         if (needs_packing(&worker->b, source, product->cols, product->depth))
             pack_panels(plan, worker->b.data, source, product->cols, product->depth);
         product->b = worker->b.data;
-        product->b_panel = panel_width(plan) * product->depth;
+        product->b_panel = panel_width(plan) * kernel_depth(plan, product->depth);
         product->b_step = panel_width(plan);
     } else {
         product->b = source.data;
-        product->b_panel = plan->kernels->tile_cols;
+        product->b_panel = plan->tile_cols;
         product->b_step = source.col;
     }
 }
@@ -156,21 +173,25 @@ static Matrix strip_sums(const Worker *worker, int set, const Block *strip) {
     return matrix_from(worker->sums[set], strip->row, strip->col);
 }
 
-// s8 goes through the f32 kernel, in slices so short that their sums are exact.
+// With no kernel of its own, s8 goes through f32's, in slices so short that their sums are exact.
 static ALWAYS_INLINE void multiply(const Worker *worker, Product *product, const Bricks *bricks,
                                    Matrix sums, bool add) {
     const Plan *plan = worker->plan;
     const Kernels *kernels = plan->kernels;
-    product->c = plan->integers ? worker->slice : sums.data;
+    product->c = worker->slice ? worker->slice : sums.data;
     product->c_row = sums.row;
-    product->add = add && !plan->integers;
-    if (plan->coding && plan->along_k)
+    product->add = add && !worker->slice;
+    if (plan->words) {
+        Product in_words = *product;
+        in_words.depth = kernel_depth(plan, product->depth);
+        plan->words->multiply(&in_words);
+    } else if (plan->coding && plan->along_k)
         kernels->multiply_bricks(product, bricks);
     else if (plan->narrow_row)
         kernels->multiply_narrow_row(product);
     else
         (plan->along_k ? kernels->multiply_along_k : kernels->multiply)(product);
-    for (int64_t i = 0; plan->integers && i < product->rows; i++)
+    for (int64_t i = 0; worker->slice && i < product->rows; i++)
         kernels->add_integers((int32_t *)sums.data + i * sums.row,
                               (const float *)worker->slice + i * sums.row, product->cols, add);
 }
@@ -229,32 +250,35 @@ static void gather_a(Worker *worker, const Block *block, int set, int64_t k, Pro
     const Plan *plan = worker->plan;
     const Matrix indices = block_matrix(plan, plan->rows, block);
     product->a = worker->a.data;
-    product->a_row = row_length(plan, product->depth);
+    product->a_row = row_length(plan, kernel_depth(plan, product->depth));
     product->a_step = 1;
     for (int64_t i = 0; i < block->rows && (set == 0 || plan->coding); i++) {
         const int64_t index = index_at(indices, i);
         const Matrix row = factor_from(plan, &plan->a, 0, block->entry, index, k);
         float *to = (float *)(worker->a.data + i * product->a_row * real_size(plan));
-        plan->kernels->load(to, product->a_row, &row, 1, product->depth);
+        pack_rows(plan, to, product->a_row, &row, 1, product->depth);
         if (plan->a.scales[0])
             scales_apply(plan, plan->a.scales[0],
                          &(Packing){to, 0, true, block->entry, index, k, 1, product->depth});
     }
 }
 
-static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
+// The sums run from `first` up to `end`, and this slice of them starts at `k`.
+static void run_slice(Worker *worker, const Block *block, int set, int64_t first, int64_t k,
+                      int64_t end) {
     const Plan *plan = worker->plan;
     const Call *call = &plan->problem->call;
     Upcoming upcoming = {0};
     Product product = {
         .rows = block->rows,
-        .depth = min64(plan->block_k, call->k - k),
+        .depth = min64(plan->block_k, end - k),
         .b_streams = plan->b_streams,
+        .cols_ahead = plan->cols_ahead,
         .c_streams = plan->c_streams,
         .upcoming = &upcoming,
     };
-    const bool is_last = k + product.depth == call->k;
-    const bool finishes = !plan->direct && is_last && set == call->b_count - 1;
+    const bool is_last = k + product.depth == end;
+    const bool finishes = !plan->direct && plan->part_k == 0 && is_last && set == call->b_count - 1;
     Bricks bricks = {0};
     Matrix b = {0};
     if (!plan->coding)
@@ -297,7 +321,7 @@ static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
             strip.rows = min64(plan->strip_rows, block->rows - strip.row);
             product.rows = strip.rows;
             product.a = matrix_from(a, strip.row, 0).data;
-            multiply(worker, &product, &bricks, strip_sums(worker, set, &strip), k > 0);
+            multiply(worker, &product, &bricks, strip_sums(worker, set, &strip), k > first);
             if (plan->coding && is_last)
                 bricks_drop_columns(&bricks, &product);
             if (finishes) {
@@ -308,6 +332,14 @@ static void run_slice(Worker *worker, const Block *block, int set, int64_t k) {
     }
 }
 
+// With no k there is still one slice, of zeros.
+static void run_slices(Worker *worker, const Block *block, int64_t first, int64_t end) {
+    const Plan *plan = worker->plan;
+    for (int64_t k = first; k == first || k < end; k += plan->block_k)
+        for (int set = 0; set < plan->problem->call.b_count; set++)
+            run_slice(worker, block, set, first, k, end);
+}
+
 void worker_run(Worker *worker, const Block *block) {
     const Plan *plan = worker->plan;
     const Call *call = &plan->problem->call;
@@ -315,11 +347,45 @@ void worker_run(Worker *worker, const Block *block) {
         worker->sums[0] = block_matrix(plan, call_output(call, 0), block);
     else
         epilogue_begin(&worker->epilogue, block);
-    // With no k there is still one slice, of zeros.
-    for (int64_t k = 0; k == 0 || k < call->k; k += plan->block_k) {
-        for (int set = 0; set < call->b_count; set++)
-            run_slice(worker, block, set, k);
+    run_slices(worker, block, 0, call->k);
+}
+
+int64_t worker_part_bytes(const Plan *plan) {
+    return plan->problem->call.b_count * plan->block_rows * row_length(plan, plan->block_cols) *
+           real_size(plan);
+}
+
+static void point_at_part(Worker *worker, char *part) {
+    const int sets = worker->plan->problem->call.b_count;
+    for (int set = 0; set < sets; set++)
+        worker->sums[set].data = part + set * worker_part_bytes(worker->plan) / sets;
+}
+
+void worker_run_part(Worker *worker, int64_t number, char *parts) {
+    const Plan *plan = worker->plan;
+    const int64_t first = number * plan->part_k;
+    point_at_part(worker, parts + number * worker_part_bytes(plan));
+    run_slices(worker, &(Block){.rows = plan->a.count, .cols = plan->b.count}, first,
+               min64(first + plan->part_k, plan->problem->call.k));
+}
+
+void worker_join_parts(Worker *worker, const Block *block, char *parts) {
+    const Plan *plan = worker->plan;
+    const int64_t count = worker_part_bytes(plan) / real_size(plan);
+    for (int64_t later = count; later < plan_tasks(plan) * count; later += count) {
+        for (int64_t i = 0; i < count; i++) {
+            if (plan->integers)
+                ((uint32_t *)parts)[i] += ((uint32_t *)parts)[later + i];
+            else if (plan->kernels->real == TW_F64)
+                ((double *)parts)[i] += ((double *)parts)[later + i];
+            else
+                ((float *)parts)[i] += ((float *)parts)[later + i];
+        }
     }
+    point_at_part(worker, parts);
+    const Matrix sums[] = {worker->sums[0], worker->sums[plan->problem->call.b_count - 1]};
+    epilogue_begin(&worker->epilogue, block);
+    epilogue_run(&worker->epilogue, block, sums);
 }
 
 static Matrix moved(Matrix matrix, int64_t bytes) {
@@ -340,6 +406,7 @@ void worker_run_whole(Worker *worker, int64_t entry, int64_t end) {
         .cols = plan->b.count,
         .depth = call->k,
         .b_streams = plan->b_streams,
+        .cols_ahead = plan->cols_ahead,
         .c_streams = plan->c_streams,
         .upcoming = &upcoming,
     };

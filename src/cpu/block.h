@@ -19,7 +19,7 @@ typedef struct {
     Packed b;
     Matrix sums[2];
     bool keeps_sums; // `sums` cover the whole block, and not just one strip
-    char *slice;     // for s8: one strip's sums over one slice of k, in f32
+    char *slice;     // for s8 in f32: one strip's sums over one slice of k
     float *spare;    // for packed weights: where a panel's brick is unpacked
     Epilogue epilogue;
 } Worker;
@@ -33,5 +33,11 @@ void worker_run(Worker *worker, const Block *block);
 
 // The same for the batch entries up to `end`, with less to do for each. Needs plan->whole_entries.
 void worker_run_whole(Worker *worker, int64_t entry, int64_t end);
+
+// For a plan with parts of k. Each leaves its sums in its own worker_part_bytes of `parts`. When
+// all have, one worker adds them up in order, and runs the epilogue on the one block.
+int64_t worker_part_bytes(const Plan *plan);
+void worker_run_part(Worker *worker, int64_t number, char *parts);
+void worker_join_parts(Worker *worker, const Block *block, char *parts);
 
 #endif

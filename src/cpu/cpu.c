@@ -6,6 +6,8 @@
 #include "cpu/indices.h"
 #include "cpu/pool.h"
 
+#include <string.h>
+
 // Many small tasks are taken a run at a time, which leaves about this many turns for each thread.
 enum { TURNS_PER_THREAD = 16 };
 
@@ -13,7 +15,9 @@ typedef struct {
     Plan plan;
     int64_t scratch_bytes; // for each thread
     int64_t tasks_per_turn;
+    char *parts; // the sums of each part of k, after the calling thread's own scratch
     Reductions reductions;
+    _Atomic int64_t parts_done;
     _Atomic int64_t next_task; // many cache lines from the plan, which every thread keeps reading
 } Job;
 
@@ -40,6 +44,20 @@ static void run_blocks(Job *job, Worker *worker, int64_t task, int64_t end) {
     }
 }
 
+// Whichever thread ends the last part joins them all.
+static void run_parts(Job *job, Worker *worker, int64_t task, int64_t end) {
+    const Plan *plan = &job->plan;
+    for (; task < end; task++) {
+        worker_run_part(worker, task, job->parts);
+        if (atomic_fetch_add(&job->parts_done, 1) + 1 < plan_tasks(plan))
+            continue;
+        const Block block = block_of_task(plan, 0);
+        worker_join_parts(worker, &block, job->parts);
+        if (plan->reduces)
+            partials_commit(&worker->epilogue.partials, plan, &block, 0, &job->reductions);
+    }
+}
+
 static void run_tasks(void *context) {
     Job *job = context;
     const Plan *plan = &job->plan;
@@ -55,6 +73,8 @@ static void run_tasks(void *context) {
         end = min64(task + job->tasks_per_turn, tasks);
         if (plan->whole_entries)
             worker_run_whole(&worker, task, end);
+        else if (plan->part_k > 0)
+            run_parts(job, &worker, task, end);
         else
             run_blocks(job, &worker, task, end);
     }
@@ -72,7 +92,16 @@ static tw_status prepare(Job *job, const Machine *machine, const Problem *proble
         job->tasks_per_turn = job->reductions.ordered ? 1 : max64(run, 1);
     }
     atomic_init(&job->next_task, 0);
-    return pool_scratch((size_t)job->scratch_bytes) ? TW_OK : FAIL_MEMORY(error);
+    atomic_init(&job->parts_done, 0);
+    const int64_t parts_bytes = plan->part_k > 0 ? plan_tasks(plan) * worker_part_bytes(plan) : 0;
+    char *scratch = pool_scratch((size_t)(round_up(job->scratch_bytes, CACHE_LINE) + parts_bytes));
+    if (!scratch)
+        return FAIL_MEMORY(error);
+    job->parts = scratch + round_up(job->scratch_bytes, CACHE_LINE);
+    // The rows' padding is added up too, and leftovers there could be slow subnormals.
+    if (parts_bytes > 0)
+        memset(job->parts, 0, (size_t)parts_bytes);
+    return TW_OK;
 }
 
 // The groups run one after another, and add to the totals of the whole call's reductions.

@@ -133,14 +133,15 @@ static void take_sums(const Plan *plan, Value *value, Matrix sums, const Block *
         *value = (Value){sums.data, sums.row, 1};
 }
 
-// Never through f32, which holds only 24 bits.
-static void store_integers(Matrix to, Matrix sums, int64_t rows, int64_t cols) {
+// Never through f32, which holds only 24 bits. A copy changes none, whatever it takes them for.
+static void store_integers(const Plan *plan, Matrix to, Matrix sums, int64_t rows, int64_t cols) {
+    if (to.dtype == TW_S32) {
+        to.dtype = TW_F32;
+        plan->kernels->store(&to, sums.data, sums.row, rows, cols);
+        return;
+    }
     for (int64_t i = 0; i < rows; i++) {
         const int32_t *row = (const int32_t *)matrix_from(sums, i, 0).data;
-        if (to.dtype == TW_S32 && to.col == 1) {
-            memcpy(matrix_from(to, i, 0).data, row, (size_t)cols * sizeof *row);
-            continue;
-        }
         for (int64_t j = 0; j < cols; j++)
             dtype_store(to.dtype, matrix_from(to, i, j).data, row[j]);
     }
@@ -157,7 +158,7 @@ static void store_chunk(const Epilogue *epilogue, int output, const Block *chunk
         const Matrix to = matrix_from(epilogue->outputs[output], row, chunk->col);
         const Matrix part = matrix_from(from, i, 0);
         if (from.dtype == TW_S32)
-            store_integers(to, part, rows, chunk->cols);
+            store_integers(epilogue->plan, to, part, rows, chunk->cols);
         else
             epilogue->plan->kernels->store(&to, part.data, part.row, rows, chunk->cols);
     }

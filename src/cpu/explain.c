@@ -16,6 +16,8 @@ static void explain_json(const Plan *plan, Text *text) {
                 : plan->narrow_row ? "row"
                                    : "register",
                 truth(plan->transposed));
+    if (plan->words)
+        text_printf(text, ", \"instruction\": \"%s\"", plan->words->instruction);
     text_printf(text, ", \"packs_a\": %s, \"packs_b\": %s",
                 truth((plan->transposed ? plan->b : plan->a).packed),
                 truth((plan->transposed ? plan->a : plan->b).packed));
@@ -32,8 +34,9 @@ static void explain_text(const Plan *plan, Text *text) {
     else if (plan->narrow_row)
         text_add(text, "kernel: one narrow row");
     else
-        text_printf(text, "kernel: %dx%d register tile", TILE_ROWS, plan->kernels->tile_cols);
-    text_printf(text, " in %s%s\n", DTYPES[plan->kernels->real].name,
+        text_printf(text, "kernel: %dx%d register tile", plan->tile_rows, plan->tile_cols);
+    text_printf(text, " %s %s%s\n", plan->words ? "with" : "in",
+                plan->words ? plan->words->instruction : DTYPES[plan->kernels->real].name,
                 plan->transposed ? ", on the transposed product" : "");
     if (plan->coding) {
         text_add(text, "weights: ");
@@ -43,9 +46,11 @@ static void explain_text(const Plan *plan, Text *text) {
     text_printf(text, "packing: %s\n",
                 plan->transposed ? PACKING[plan->b.packed][plan->a.packed]
                                  : PACKING[plan->a.packed][plan->b.packed]);
-    text_printf(text,
-                "blocks: %" PRId64 " of %" PRId64 "x%" PRId64 ", K in slices of %" PRId64 "\n",
-                plan_tasks(plan), plan->block_rows, plan->block_cols, plan->block_k);
+    text_printf(text, "blocks: %" PRId64 " of %" PRId64 "x%" PRId64 ", K in ",
+                plan->part_k > 0 ? 1 : plan_tasks(plan), plan->block_rows, plan->block_cols);
+    if (plan->part_k > 0)
+        text_printf(text, "%" PRId64 " parts, and each in ", plan_tasks(plan));
+    text_printf(text, "slices of %" PRId64 "\n", plan->block_k);
     text_printf(text, "threads: %d, each with %" PRId64 " KiB of scratch\n", plan->threads,
                 ceil_div(worker_scratch_bytes(plan), 1024));
 }

@@ -7,7 +7,7 @@
 #include "expr/expr.h"
 
 enum {
-    TILE_ROWS = 6,  // of every register tile
+    TILE_ROWS = 6,  // of a tile in vector registers
     CACHE_LINE = 64 // bytes; no vector is longer
 };
 
@@ -47,6 +47,7 @@ typedef struct {
     // Hints, which change no result.
     bool b_streams;     // B is unpacked and not in cache
     bool c_streams;     // waiting for C would take longer than the sums
+    int64_t cols_ahead; // along k: how far ahead to fetch B, or 0
     Upcoming *upcoming; // what the kernel should use up by prefetching as it goes; not NULL
 } Product;
 
@@ -126,6 +127,37 @@ typedef struct {
     // sums = whole, or sums += whole, in whole vectors, where `whole` has floats that are integers.
     void (*add_integers)(int32_t *sums, const void *whole, int64_t count, bool add);
 } Kernels;
+
+// Some instructions multiply narrow elements as they are, and add several products to each 32-bit
+// sum. Such a kernel takes the same Product, with a word in place of each Real of A and B: two bf16
+// or four s8 that are adjacent along k. The depth and the strides then count words. A is contiguous
+// along k, and the depth is a multiple of LINE_WORDS. A sum may go on from C, and not start from 0.
+typedef struct {
+    const char *instruction;
+    int tile_rows;
+    int tile_cols;
+    double cycles; // for one vector of sums to take one word of k
+    // Makes words of `count` rows of k, with zeros up to a whole cache line of them. Either each
+    // row is `step` words after the one before, or they make panels that are `step` wide.
+    void (*pack)(void *to, int64_t step, const Matrix *from, int64_t count, int64_t depth,
+                 bool as_panels);
+    void (*multiply)(const Product *product);
+} WordKernel;
+
+enum { WORD_BYTES = 4, LINE_WORDS = CACHE_LINE / WORD_BYTES };
+
+static inline int64_t words_of(int64_t depth, tw_dtype dtype) {
+    return round_up(depth * dtype_size(dtype), CACHE_LINE) / WORD_BYTES;
+}
+
+// Older compilers come with assemblers that lack these instructions.
+#if defined(__x86_64__) && (__GNUC__ >= 11 || __clang_major__ >= 12)
+#define HAS_WORD_KERNELS
+extern const WordKernel VNNI_S8;
+extern const WordKernel AVX512_BF16;
+extern const WordKernel AMX_S8;
+extern const WordKernel AMX_BF16;
+#endif
 
 extern const Kernels PORTABLE_F32;
 extern const Kernels PORTABLE_F64;

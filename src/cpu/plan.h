@@ -28,6 +28,9 @@ typedef struct {
     const View *out_rows; // those that scatter the main result as it is stored, or NULL
 
     // The method.
+    const WordKernel *words; // or NULL, for the kernels on Reals
+    int tile_rows;
+    int tile_cols;
     bool transposed;
     bool along_k;    // use the kernel whose vectors run along k
     bool narrow_row; // or the one for a single short row
@@ -39,6 +42,7 @@ typedef struct {
     // where they cannot change a result.
     int64_t block_rows; // a block of one batch entry is one thread's task
     int64_t block_cols;
+    int64_t part_k;     // a deep k is cut into tasks of this length; or else it is 0
     int64_t block_k;    // k is summed in slices of this
     int64_t l2_cols;    // the columns of B that are in L2 at once
     int64_t strip_rows; // the rows that are finished at once
@@ -53,6 +57,7 @@ typedef struct {
     bool prefetches_entries; // and fetches the next entry's B meanwhile
     bool prefetches_b;       // the kernel fetches the next group of B while it works on this one
     bool b_streams;          // the kernel reads B unpacked, and must fetch it ahead
+    int64_t cols_ahead;      // so many columns ahead, if its vectors run along k
     bool c_streams;          // and likewise the output that it writes
 } Plan;
 
@@ -70,11 +75,18 @@ tw_status cpu_plan(const Problem *problem, const Program *program, const tw_opti
                    const Machine *machine, Plan *plan, tw_error *error);
 
 static inline int64_t plan_tasks(const Plan *plan) {
+    if (plan->part_k > 0)
+        return ceil_div(plan->problem->call.k, plan->part_k);
     return plan->batches * plan->row_blocks * plan->col_blocks;
 }
 
 static inline int64_t real_size(const Plan *plan) {
     return dtype_size(plan->kernels->real);
+}
+
+// The Reals, or the words, that the kernel finds in `depth` elements along k.
+static inline int64_t kernel_depth(const Plan *plan, int64_t depth) {
+    return plan->words ? words_of(depth, plan->a.dtype) : depth;
 }
 
 static inline Matrix entry_matrix(const Call *call, const View *view, tw_dtype dtype,

@@ -18,6 +18,14 @@ ISA_FLAGS = {
     "portable": set(),
     "avx2": {"avx2", "fma"},
     "avx512": {"avx512f", "avx512dq", "avx512bw", "avx512vl"},
+    "avx512_vnni": {"avx512vl", "avx512_vnni"},
+    "avx512_bf16": {"avx512vl", "avx512_bf16"},
+    "amx": {"avx512vl", "amx_bf16", "amx_int8"},
+}
+INSTRUCTIONS = {
+    "avx512_vnni": {"s8": "vpdpbusd"},
+    "avx512_bf16": {"s8": "vpdpbusd", "bf16": "vdpbf16ps"},
+    "amx": {"s8": "tdpbssd", "bf16": "tdpbf16ps"},
 }
 REDUCING = "y = gelu(acc + bias[n]); r[m] = sum(y); c[n] = sum(y * y); top[] = max(y); y"
 
@@ -25,6 +33,11 @@ REDUCING = "y = gelu(acc + bias[n]); r[m] = sum(y); c[n] = sum(y * y); top[] = m
 def isas_here():
     flags = set(Path("/proc/cpuinfo").read_text().split())
     return [name for name, needed in ISA_FLAGS.items() if needed <= flags]
+
+
+def best_isa():
+    is_slow = isas_here()[-1] == "avx512_bf16" and "Intel" in Path("/proc/cpuinfo").read_text()
+    return isas_here()[-1 - is_slow]
 
 
 def plan(m, n, k, layout="nn", **options):
@@ -48,12 +61,54 @@ def test_each_instruction_set(backend, isa):
         print(backend.plan(a, b)["isa"])
     """
     used = output_of(backend.start_python(code, TILEWRIGHT_CPU_ISA=isa)).strip()
-    assert used == (isa if isa in isas_here() else isas_here()[-1])
+    assert used == (isa if isa in isas_here() else best_isa())
+
+
+@pytest.mark.parametrize("isa", INSTRUCTIONS)
+def test_bf16_and_s8_use_their_own_instructions(backend, isa):
+    if isa not in isas_here():
+        pytest.skip(f"needs a CPU with {isa}")
+    code = f"""
+        for dtype, instruction in {INSTRUCTIONS[isa]}.items():
+            for layout in ("nn", "nt", "tn", "tt"):
+                a, b = data.factors(rng, 300, 270, 2304, dtype, layout)
+                assert backend.plan(a, b)["instruction"] == instruction
+                backend.check(a, b)
+            rows = rng.integers(0, 300, 200)
+            gathered = tw.matmul(a, b, rows=rows, batch_invariant=True)
+            assert data.same_bits(gathered, tw.matmul(a, b, batch_invariant=True)[rows])
+        least = np.full((40, 131071), -128, np.int8)
+        assert (tw.matmul(least, least.T) == 128 * 128 * 131071).all()
+    """
+    output_of(backend.start_python(code, TILEWRIGHT_CPU_ISA=isa))
+
+
+def test_amx_is_asked_for_late_and_may_be_refused(backend):
+    """Linux refuses it to a process whose signal stack is small, and the reverse."""
+    if "amx" not in isas_here():
+        pytest.skip("needs a CPU with amx")
+    code = """
+        import ctypes
+        tw.matmul(*data.factors(rng, 200, 200, 200, "f32"))
+        stack = ctypes.create_string_buffer(8192)
+        described = (ctypes.c_long * 3)(ctypes.addressof(stack), 0, 8192)
+        assert ctypes.CDLL(None).sigaltstack(described, None) == 0
+        for dtype in ("s8", "bf16"):
+            a, b = data.factors(rng, 200, 200, 200, dtype)
+            backend.check(a, b)
+            print(backend.plan(a, b).get("instruction"))
+    """
+    assert output_of(backend.start_python(code, TILEWRIGHT_CPU_ISA=None)) == "vpdpbusd\nNone\n"
+
+
+def test_a_small_result_shares_a_deep_k():
+    assert plan(8, 8, 500000, threads=4)["threads"] == 4
+    assert plan(8, 8, 500000, threads=4, batch_invariant=True)["tasks"] <= 2
 
 
 def test_the_best_instruction_set_is_the_default(backend):
     code = "print(backend.plan(*data.factors(rng, 2, 2, 2))['isa'])"
-    assert output_of(backend.start_python(code, TILEWRIGHT_CPU_ISA=None)).strip() == isas_here()[-1]
+    assert output_of(backend.start_python(code, TILEWRIGHT_CPU_ISA=None)).strip() == best_isa()
 
 
 def test_an_unknown_instruction_set_is_refused(backend):
@@ -64,7 +119,7 @@ def test_an_unknown_instruction_set_is_refused(backend):
             print(error)
     """
     printed = output_of(backend.start_python(code, TILEWRIGHT_CPU_ISA="sse9"))
-    assert "TILEWRIGHT_CPU_ISA is 'sse9', but must be portable, avx2 or avx512" in printed
+    assert "TILEWRIGHT_CPU_ISA is 'sse9', but must be portable, avx2, avx512, " in printed
 
 
 def test_the_option_then_our_setting_then_openmps_gives_the_threads(monkeypatch):
@@ -134,7 +189,7 @@ def test_a_bad_thread_setting_is_refused_before_anything_is_written(monkeypatch,
 @pytest.mark.parametrize("dtype", ["f16", "bf16", "e4m3", "e5m2", "s8"])
 @pytest.mark.parametrize(("rows", "layout"), [(1, "nn"), (1, "nt"), (4, "nt")])
 def test_few_rows_read_narrow_weights_where_they_lie(rng, dtype, rows, layout):
-    a, b = data.factors(rng, rows, 301, 203, dtype, layout, multiple=1)
+    a, b = data.factors(rng, rows, 301, 192, dtype, layout, multiple=1)
     assert not json.loads(tw.explain(a, b, format="json"))["packs_b"]
     many = np.tile(a, (40, 1))
     alone = tw.matmul(a, b, batch_invariant=True)

@@ -21,6 +21,14 @@ static void apply(const Kernels *kernels, Op op, void *to, void *a, void *b, voi
     kernels->apply(&(Node){.op = op}, &(Value){to, 0, 1}, args, 1, BATCH);
 }
 
+// The later instruction sets add only kernels on words.
+static int last_real_isa(const Isa **isas) {
+    int last = machine_isas(isas) - 1;
+    while ((*isas)[last].s8)
+        last--;
+    return last;
+}
+
 static void test_every_narrow_value_loads(void **state) {
     (void)state;
     static uint16_t codes[1 << 16];
@@ -28,7 +36,7 @@ static void test_every_narrow_value_loads(void **state) {
     for (int i = 0; i < COUNT(codes); i++)
         codes[i] = (uint16_t)i;
     const Isa *isas = NULL;
-    for (int isa = machine_isas(&isas) - 1; isa >= 0; isa--) {
+    for (int isa = last_real_isa(&isas); isa >= 0; isa--) {
         for (tw_dtype dtype = TW_F16; dtype <= TW_S8; dtype++) {
             isas[isa].f32->load(values, 0, &(Matrix){(char *)codes, 0, 1, dtype}, 1, COUNT(values));
             for (int64_t i = 0; i < COUNT(values); i++)
@@ -40,7 +48,7 @@ static void test_every_narrow_value_loads(void **state) {
 static void check_stores(const float values[BATCH]) {
     static double stored[BATCH];
     const Isa *isas = NULL;
-    for (int isa = machine_isas(&isas) - 1; isa >= 0; isa--) {
+    for (int isa = last_real_isa(&isas); isa >= 0; isa--) {
         for (tw_dtype dtype = TW_F64; dtype <= TW_S32; dtype++) {
             isas[isa].f32->store(&(Matrix){(char *)stored, 0, 1, dtype}, values, 0, 1, BATCH);
             for (int64_t i = 0; i < BATCH; i++)
@@ -91,7 +99,7 @@ static void check_special_values(const Kernels *kernels, Op op) {
 static void test_zeros_infinities_and_nans(void **state) {
     (void)state;
     const Isa *isas = NULL;
-    for (int isa = machine_isas(&isas) - 1; isa >= 0; isa--) {
+    for (int isa = last_real_isa(&isas); isa >= 0; isa--) {
         for (Op op = OP_NEG; op < OP_COUNT; op++) {
             check_special_values(isas[isa].f32, op);
             check_special_values(isas[isa].f64, op);
@@ -117,7 +125,7 @@ static double worst_f32_error(Op op, uint64_t step) {
             x[i] = float_of((uint32_t)(first + i * step));
             wanted[i] = OPS[op].evaluate(&(double){x[i]});
         }
-        for (int isa = machine_isas(&isas) - 1; isa >= 0; isa--) {
+        for (int isa = last_real_isa(&isas); isa >= 0; isa--) {
             apply(isas[isa].f32, op, y, x, x, x);
             for (int i = 0; i < BATCH; i++) {
                 if (same_value(y[i], (float)wanted[i]))
@@ -192,7 +200,7 @@ static double worst_f64_error(Op op, uint64_t rounds) {
             x[i] = random_double(op);
             wanted[i] = long_function(op, x[i]);
         }
-        for (int isa = machine_isas(&isas) - 1; isa >= 0; isa--) {
+        for (int isa = last_real_isa(&isas); isa >= 0; isa--) {
             apply(isas[isa].f64, op, y, x, x, x);
             for (int i = 0; i < BATCH; i++) {
                 if (!isfinite(y[i]) && same_value(y[i], (double)wanted[i]))

@@ -88,6 +88,36 @@ static void test_narrow_rows_and_short_columns(void **state) {
     }
 }
 
+// Large enough for the kernels on words, and with every kind of edge. A depth of whole cache lines
+// lets them read A where it lies.
+static void test_bf16_and_s8(void **state) {
+    (void)state;
+    for (int i = 0; i < 150; i++) {
+        Recipe recipe = random_recipe(i % 3 ? "acc" : EPILOGUES[i / 3 % COUNT(EPILOGUES)]);
+        recipe.m = random_int(1, one_in(3) ? 17 : 100);
+        recipe.n = random_int(1, one_in(3) ? 17 : 100);
+        recipe.k = one_in(2) ? INT64_C(64) * random_int(1, 4) : random_int(30, 300);
+        recipe.dtype = one_in(2) ? TW_S8 : TW_BF16;
+        recipe.batch[0] = 1;
+        check_on_every_isa(recipe);
+    }
+}
+
+static void test_parts_of_a_deep_k(void **state) {
+    (void)state;
+    const char *const epilogues[] = {"acc", "acc - acc2 + bias[n]", "r[m] = max(acc); acc"};
+    for (int i = 0; i < 21; i++) {
+        const tw_dtype dtype = (tw_dtype)(TW_F64 + i / 3);
+        check_on_every_isa((Recipe){epilogues[i % 3],
+                                    dtype,
+                                    random_int(1, 12),
+                                    random_int(1, 12),
+                                    random_int(30000, 40000),
+                                    {1, 1},
+                                    0});
+    }
+}
+
 static void test_long_reductions_are_summed_in_place_unless_narrow(void **state) {
     (void)state;
     for (tw_dtype out = TW_F32; out <= TW_F16; out++)
@@ -161,6 +191,8 @@ int main(void) {
         cmocka_unit_test(test_epilogues),
         cmocka_unit_test(test_several_blocks),
         cmocka_unit_test(test_narrow_rows_and_short_columns),
+        cmocka_unit_test(test_bf16_and_s8),
+        cmocka_unit_test(test_parts_of_a_deep_k),
         cmocka_unit_test(test_long_reductions_are_summed_in_place_unless_narrow),
         cmocka_unit_test(test_reductions_over_nothing),
         cmocka_unit_test(test_integer_sums_are_exact_past_f32),

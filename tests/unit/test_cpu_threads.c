@@ -42,11 +42,13 @@ static uint64_t run_and_hash(const Case *test, const Machine *machine, int threa
 
 static void test_thread_count_changes_no_bit(void **state) {
     (void)state;
-    const int64_t sizes[][4] = {
-        {800, 530, 9, 1}, {3, 1500, 300, 1}, {1500, 2, 300, 1}, {9, 10, 11, 300}, {70, 90, 200, 2}};
-    for (int i = 0; i < 2 * COUNT(sizes) * COUNT(EPILOGUES); i++) {
+    const int64_t sizes[][4] = {{800, 530, 9, 1},  {3, 1500, 300, 1}, {1500, 2, 300, 1},
+                                {9, 10, 11, 300},  {70, 90, 200, 2},  {7, 9, 30000, 1},
+                                {200, 300, 320, 1}};
+    const tw_dtype dtypes[] = {TW_F32, TW_F64, TW_BF16, TW_BF16};
+    for (int i = 0; i < COUNT(dtypes) * COUNT(sizes) * COUNT(EPILOGUES); i++) {
         const int64_t *size = sizes[i % COUNT(sizes)];
-        tw_dtype dtype = i % 2 ? TW_F64 : TW_F32;
+        tw_dtype dtype = dtypes[i % COUNT(dtypes)];
         Case test;
         make_inexact(&test, (Recipe){EPILOGUES[i % COUNT(EPILOGUES)],
                                      dtype,
@@ -54,7 +56,7 @@ static void test_thread_count_changes_no_bit(void **state) {
                                      size[1],
                                      size[2],
                                      {1, size[3]},
-                                     dtype});
+                                     dtype_arithmetic(dtype)});
         Machine machine = random_machine();
         uint64_t alone = run_and_hash(&test, &machine, 1);
         assert_int_equal(run_and_hash(&test, &machine, 2), alone);
@@ -94,9 +96,9 @@ static void test_invariant_rows_ignore_the_others(void **state) {
     enum { ROWS = 50 };
     const char *const epilogues[] = {"acc", "tanh(acc + bias[n])", "r[m] = sum(acc); acc"};
     tw_options options = {.batch_invariant = 1};
-    for (int i = 0; i < 90; i++) {
+    for (int i = 0; i < 200; i++) {
         Case test;
-        tw_dtype dtype = random_dtype(TW_F64, TW_F16);
+        tw_dtype dtype = one_in(2) ? TW_BF16 : random_dtype(TW_F64, TW_F16);
         int64_t n = random_int(1, one_in(2) ? 8 : 300);
         make_inexact(&test, (Recipe){epilogues[i % COUNT(epilogues)],
                                      dtype,

@@ -9,15 +9,20 @@
 
 enum { SHEET_VECTORS = SHEET_WORDS / LANES, BRICK_NUMBERS = BRICK_N * MOST_BRICK_RUNS };
 
+// The hardware stops prefetching at the end of each page.
+enum { BYTES_AHEAD = 2 * SHEET_BYTES };
+
 // The part of a course that a kernel is working on, and its present brick.
 typedef struct {
-    Coding coding;
+    _Alignas(CACHE_LINE) float scales[BRICK_NUMBERS + LANES];
+    float zeros[BRICK_NUMBERS + LANES]; // with the codes' bias
+    // For each sheet, the run in which each word of a vector starts, and that in which it ends.
+    Words runs[2][2];
+    float lifts[BRICK_N];
     const char *brick;
+    Coding coding;
     int first; // the columns, counted in the course
     int end;
-    float lifts[BRICK_N];
-    _Alignas(CACHE_LINE) float scales[BRICK_NUMBERS];
-    _Alignas(CACHE_LINE) float zeros[BRICK_NUMBERS]; // with the codes' bias
 } Course;
 
 // Starts the course that has column `col` of the product's `cols`.
@@ -29,6 +34,14 @@ FUNCTION void open_course(Course *course, const Bricks *b, int64_t col, int64_t 
     course->end = (int)min64(b->col + cols - start, BRICK_N);
     for (int i = course->first; i < course->end; i++)
         course->lifts[i] = power_of_two(column_lift(b, start + i))[0];
+    // A sheet's words go by fours, one lane's after another's, and each four covers the same K.
+    const Coding c = b->coding;
+    for (int i = 0; i < 4 * LANES && c.k_shift < BRICK_K_SHIFT; i++) {
+        const int sheet = i / LANES / 2 % (code_bits(c) / 4);
+        const int field = i / LANES % 2 * (2 * word_pairs(c) - 1);
+        course->runs[i / LANES / 2][i / LANES % 2][i % LANES] =
+            (uint32_t)field_k(c, 0, 4 * sheet + i % 4, field) >> c.k_shift;
+    }
 }
 
 FUNCTION void open_brick(Course *course) {
@@ -40,19 +53,8 @@ FUNCTION void open_brick(Course *course) {
     if (c.zero_dtype)
         load_rows(course->zeros, 0, &(Matrix){brick + zeros_offset(c), 0, !c.zero, c.zero_dtype}, 1,
                   count);
-    for (int i = 0; i < count; i += LANES)
-        store(course->zeros + i,
-              c.zero_dtype ? load(course->zeros + i) + (float)code_bias(c) : splat((float)c.zero));
-}
-
-// A sheet's words go by fours, one lane's after another's, and each four covers the same K. This
-// gives each word the number of the run in which its field lies.
-INLINE Floats spread(const float *numbers, Coding c, int sheet, int field) {
-    Floats x;
-    UNROLL
-    for (int i = 0; i < LANES; i++)
-        x[i] = numbers[field_k(c, 0, 4 * sheet + i % 4, field) >> c.k_shift];
-    return x;
+    for (int i = 0; i < count && c.zero_dtype; i += LANES)
+        store(course->zeros + i, load(course->zeros + i) + (float)code_bias(c));
 }
 
 // Each code is in the low bits of its word.
@@ -66,73 +68,51 @@ INLINE Floats code_values(int format, Words codes) {
     return (Floats)((Words)CHOOSE(normal < 1, normal + normal - 1, normal) | codes >> 3 << 31);
 }
 
+// Constants in each copy of the loops.
+typedef struct {
+    int format;
+    bool has_one_run; // in a brick
+    bool has_zeros;   // for each block, or else one for all
+    int rows;         // of A, or 0 to store the weights
+} Form;
+
 // What turns one column's codes into weights, for some fields of a sheet.
 typedef struct {
     Floats scale;
     Floats zero;
-    Floats table; // the weight of each 4-bit code, where the whole brick is one run
+    Floats table; // of each 4-bit code, with all applied that is the same in every lane
 } Decoder;
 
-INLINE Decoder decoder_for(const Course *course, Coding c, int column, int sheet, int field) {
-    const int first = scale_index(c, column, 0);
-    Decoder d = {.scale = spread(course->scales + first, c, sheet, field),
-                 .zero = spread(course->zeros + first, c, sheet, field)};
+// `first` is the column's first scale, and `zero` is the one for all.
+INLINE Decoder decoder_for(const Course *course, Form form, int column, int first, Words runs,
+                           Floats zero) {
+    const float *scales = course->scales + first;
+    const float *zeros = course->zeros + first;
+    Decoder d = {.scale = form.has_one_run ? splat(*scales) : pick(scales, runs), .zero = zero};
+    if (form.has_zeros)
+        d.zero = form.has_one_run ? splat(*zeros) : pick(zeros, runs);
     // A block of zero weights may have a scale that lifting would make infinite.
-    if (course->lifts[column] != 1) {
+    if (__builtin_expect(course->lifts[column] != 1, 0)) {
         d.scale *= course->lifts[column];
         d.scale = CHOOSE((Floats)((Words)d.scale & F32_MAGNITUDE) > __FLT_MAX__, splat(0), d.scale);
     }
 #if defined(LOOKS_UP)
     const Words all = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    d.table = code_values(c.format, all);
-    d.table = c.k_shift == BRICK_K_SHIFT ? (d.table - d.zero) * d.scale : d.table;
+    d.table = code_values(form.format, all);
+    d.table = form.has_one_run || !form.has_zeros ? d.table - d.zero : d.table;
+    d.table = form.has_one_run ? d.table * d.scale : d.table;
 #endif
     return d;
 }
 
-INLINE Floats weights_of(const Decoder *d, Coding c, Words codes) {
+INLINE Floats weights_of(const Decoder *d, Form form, Words codes) {
 #if defined(LOOKS_UP)
-    if (code_bits(c) == 4 && c.k_shift == BRICK_K_SHIFT)
-        return look_up(d->table, codes);
-    if (code_bits(c) == 4)
-        return (look_up(d->table, codes) - d->zero) * d->scale;
-#endif
-    return (code_values(c.format, codes) - d->zero) * d->scale;
-}
-
-// Unpacks one column of the brick. With `rows` of 0 its weights go to `to`. Otherwise they are
-// multiplied by that many rows of A, and added to as many vectors at `to`.
-INLINE void use_column(const Course *course, Coding c, int column, const float *a, int64_t a_row,
-                       int rows, float *to) {
-    const int fields = 2 * word_pairs(c);
-    Floats sums[MOST_BRICK_ROWS];
-    UNROLL
-    for (int i = 0; i < rows; i++)
-        sums[i] = load(to + i * LANES);
-    UNROLL
-    for (int part = 0; part < code_bits(c) / 4 * SHEET_VECTORS; part++) {
-        const int sheet = part / SHEET_VECTORS;
-        const int word = part % SHEET_VECTORS * LANES;
-        const Words words = (Words)load(course->brick + word_offset(column, word / 4, 4 * sheet));
-        // Only the shortest runs can differ within a word, between its pairs.
-        const Decoder decoders[] = {decoder_for(course, c, column, sheet, 0),
-                                    decoder_for(course, c, column, sheet, fields - 1)};
-        UNROLL
-        for (int field = 0; field < fields; field++) {
-            const int place = (sheet * fields + field) * SHEET_WORDS + word;
-            const Floats weights =
-                weights_of(&decoders[c.k_shift == LEAST_RUN_SHIFT && field % 4 >= 2], c,
-                           words >> field * code_bits(c));
-            if (rows == 0)
-                store(to + place, weights);
-            UNROLL
-            for (int i = 0; i < rows; i++)
-                sums[i] = multiply_add(load(a + i * a_row + place), weights, sums[i]);
-        }
+    if (form.format < CODES_S8) {
+        const Floats found = look_up(d->table, codes);
+        return form.has_one_run ? found : (form.has_zeros ? found - d->zero : found) * d->scale;
     }
-    UNROLL
-    for (int i = 0; i < rows; i++)
-        store(to + i * LANES, sums[i]);
+#endif
+    return (code_values(form.format, codes) - d->zero) * d->scale;
 }
 
 // Each column's `to` lies `pitch` floats after the one before.
@@ -144,39 +124,71 @@ typedef struct {
     int64_t pitch;
 } BrickUse;
 
-INLINE void use_columns(const Course *course, Coding c, const BrickUse *use, int rows) {
-    for (int i = course->first; i < course->end; i++) {
-        prefetch((uintptr_t)course->brick + (uintptr_t)(brick_bytes(c) + i * SHEET_PITCH));
-        use_column(course, c, i, use->a, use->a_row, rows,
-                   use->to + (i - course->first) * use->pitch);
-    }
-}
-
-INLINE void use_brick_as(const Course *course, Coding c, const BrickUse *use) {
-    if (use->rows == 0)
-        use_columns(course, c, use, 0);
-    else if (use->rows == 1)
-        use_columns(course, c, use, 1);
-    else
-        use_columns(course, c, use, MOST_BRICK_ROWS);
-}
-
-// Each format gets loops of its own, and so does the usual case of one run in a brick.
-FUNCTION void use_brick(Course *course, const BrickUse *use) {
-    open_brick(course);
-    Coding c = course->coding;
+// Unpacks one column of the brick. With no rows its weights go to `use.to`. Otherwise they are
+// multiplied by the rows of A, and added to as many vectors there.
+INLINE void use_column(const Course *course, Form form, const char *brick, int column, int first,
+                       Floats zero, BrickUse use) {
+    const int bits = code_bits((Coding){.format = form.format});
+    const int fields = 32 / bits;
+    Floats sums[MOST_BRICK_ROWS];
     UNROLL
-    for (int format = 0; format < CODES_COUNT; format++) {
-        if (course->coding.format != format)
+    for (int i = 0; i < form.rows; i++)
+        sums[i] = load(use.to + i * LANES);
+    UNROLL
+    for (int part = 0; part < bits / 4 * SHEET_VECTORS; part++) {
+        const int sheet = part / SHEET_VECTORS;
+        const int word = part % SHEET_VECTORS * LANES;
+        const char *from = brick + word_offset(column, word / 4, 4 * sheet);
+        if (word == 0)
+            prefetch((uintptr_t)from + BYTES_AHEAD);
+        const Words words = (Words)load(from);
+        // Only the shortest runs of the narrowest codes can differ within a word, between its
+        // pairs.
+        const Decoder decoders[] = {
+            decoder_for(course, form, column, first, course->runs[sheet][0], zero),
+            decoder_for(course, form, column, first, course->runs[sheet][1], zero)};
+        UNROLL
+        for (int field = 0; field < fields; field++) {
+            const int place = (sheet * fields + field) * SHEET_WORDS + word;
+            const Floats weights =
+                weights_of(&decoders[bits == 4 && !form.has_one_run && field % 4 >= 2], form,
+                           words >> field * bits);
+            if (form.rows == 0)
+                store(use.to + place, weights);
+            UNROLL
+            for (int i = 0; i < form.rows; i++)
+                sums[i] = multiply_add(load(use.a + i * use.a_row + place), weights, sums[i]);
+        }
+    }
+    UNROLL
+    for (int i = 0; i < form.rows; i++)
+        store(use.to + i * LANES, sums[i]);
+}
+
+// For all the compiler knows, a store could change the course, so the loop works from copies.
+INLINE void use_columns(const Course *course, Form form, BrickUse use) {
+    const Coding c = course->coding;
+    const char *brick = course->brick;
+    const Floats zero = splat((float)c.zero);
+    const int runs = form.has_one_run ? 1 : brick_runs(c);
+    for (int i = course->first, end = course->end; i < end; i++, use.to += use.pitch)
+        use_column(course, form, brick, i, (i >> c.n_shift) * runs, zero, use);
+}
+
+FUNCTION void use_brick(Course *course, const BrickUse *use) {
+    const Coding c = course->coding;
+    const int kind = (c.k_shift == BRICK_K_SHIFT) + 2 * (c.zero_dtype != 0);
+    open_brick(course);
+    UNROLL
+    for (int i = 0; i < 4 * CODES_COUNT; i++) {
+        if (i != 4 * c.format + kind)
             continue;
-        c.format = format;
-        if (c.k_shift == BRICK_K_SHIFT)
-            use_brick_as(
-                course,
-                (Coding){format, c.scale_dtype, c.zero_dtype, BRICK_K_SHIFT, c.n_shift, c.zero},
-                use);
+        if (use->rows == 0)
+            use_columns(course, (Form){i / 4, i & 1, i & 2, 0}, *use);
+        else if (use->rows == 1)
+            use_columns(course, (Form){i / 4, i & 1, i & 2, 1}, *use);
         else
-            use_brick_as(course, c, use);
+            use_columns(course, (Form){i / 4, i & 1, i & 2, MOST_BRICK_ROWS}, *use);
     }
     course->brick += brick_bytes(c);
 }

@@ -80,10 +80,23 @@ FUNCTION Reals load_rare(tw_dtype dtype, const char *from) {
     for (int64_t i = 0; i < LANES; i++) {
         // By way of a double, a large s64 would be rounded twice.
         int64_t whole = 0;
-        memcpy(&whole, from + i * dtype_size(dtype), (size_t)dtype_size(dtype));
-        lanes[i] = dtype == TW_S64 ? (float)whole : (float)dtype_load(dtype, from + i);
+        memcpy(&whole, from + i * (int64_t)sizeof whole, sizeof whole);
+        lanes[i] = (float)whole;
     }
     return load(lanes);
+}
+
+// An e5m2 is the top of an f16. An e4m3, one bit lower, reads as an f16 that is 2^8 too small. Only
+// its NaN has seven ones, and so carries into the bit that makes that f16 a NaN too.
+INLINE Floats load_fp8(tw_dtype dtype, const char *from) {
+#if defined(LOADS_F16)
+    const Shorts codes = load_bytes_as_shorts(from);
+    const Shorts low = codes * 128 & ~0x4000;
+    const Shorts halves = dtype == TW_E5M2 ? codes * 256 : low | ((low + 128) & 0x4000);
+    return dtype == TW_E5M2 ? load_f16(&halves) : load_f16(&halves) * 256;
+#else
+    return decode(dtype, load_8_bit(from));
+#endif
 }
 
 INLINE Reals load_as(tw_dtype dtype, const char *from) {
@@ -103,11 +116,16 @@ INLINE Reals load_as(tw_dtype dtype, const char *from) {
     case TW_BF16:
         return (Floats)(load_16_bit(from) << 16);
     case TW_E4M3:
-        return decode(TW_E4M3, load_8_bit(from));
     case TW_E5M2:
-        return decode(TW_E5M2, load_8_bit(from));
+        return load_fp8(dtype, from);
+    case TW_E8M0: {
+        // The bit that makes 255 a NaN also makes 0 the subnormal 2^-127.
+        const Words bits = load_8_bit(from);
+        const Words is_odd = (Words)((bits == 0) | (bits == UINT8_MAX));
+        return (Floats)(bits << F32_FRACTION_BITS | (is_odd & 1 << (F32_FRACTION_BITS - 1)));
+    }
     case TW_S8:
-        return __builtin_convertvector((Ints)(load_8_bit(from) << 24) >> 24, Floats);
+        return __builtin_convertvector(load_signed_8_bit(from), Floats);
     case TW_S32:
         return __builtin_convertvector((Ints)load(from), Floats);
     case TW_F32:

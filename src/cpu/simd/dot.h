@@ -6,7 +6,7 @@
 #include "cpu/simd/widen.h"
 
 enum { DOT_COLS = 4 };
-enum { DOT_SUMS = DOT_ROWS * DOT_COLS, SHORT_DEPTH = 4 * LANES, COLUMNS_AHEAD = 32 };
+enum { DOT_SUMS = DOT_ROWS * DOT_COLS, SHORT_DEPTH = 4 * LANES };
 _Static_assert(DOT_SUMS % LANES == 0, "a tile's sums fill whole vectors");
 
 // Lane i of the result is the sum of the lanes of x[i].
@@ -25,26 +25,43 @@ INLINE Reals sum_each(Reals x[LANES]) {
     return x[0];
 }
 
+// The same for one vector, in the same order. Every lane has the sum.
+INLINE Reals sum_lanes(Reals x) {
+    UNROLL
+    for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        Reals low;
+        Reals high;
+        zip(x, x, &low, &high);
+        x = low + high;
+    }
+    return x;
+}
+
 // Sum number i * cols + j is of a[i] and b[j].
 typedef struct {
     const Real *a[DOT_ROWS];
     const void *b[DOT_SUMS];
+} DotTile;
+
+// Constants in each copy of the kernel.
+typedef struct {
     tw_dtype b_dtype;
     int rows;
     int cols;
-} DotTile;
+} DotShape;
 
-INLINE void dot_step(const DotTile *tile, int64_t k, int64_t lanes, Reals sums[DOT_SUMS]) {
+INLINE void dot_step(const DotTile *tile, DotShape shape, int64_t k, int64_t lanes,
+                     Reals sums[DOT_SUMS]) {
     Reals b[DOT_SUMS];
     UNROLL
-    for (int j = 0; j < tile->cols; j++)
-        b[j] = load_b(tile->b_dtype, tile->b[j], k, lanes);
+    for (int j = 0; j < shape.cols; j++)
+        b[j] = load_b(shape.b_dtype, tile->b[j], k, lanes);
     UNROLL
-    for (int i = 0; i < tile->rows; i++) {
+    for (int i = 0; i < shape.rows; i++) {
         Reals a = load_some(tile->a[i] + k, lanes);
         UNROLL
-        for (int j = 0; j < tile->cols; j++)
-            sums[i * tile->cols + j] = multiply_add(a, b[j], sums[i * tile->cols + j]);
+        for (int j = 0; j < shape.cols; j++)
+            sums[i * shape.cols + j] = multiply_add(a, b[j], sums[i * shape.cols + j]);
     }
 }
 
@@ -53,9 +70,7 @@ INLINE void dot_tile(const Product *product, tw_dtype dtype, int64_t row, int64_
     // Columns past the edge repeat the last one, and are not stored.
     int64_t inside = min64(cols, product->cols - col);
     DotTile tile;
-    tile.b_dtype = dtype;
-    tile.rows = rows;
-    tile.cols = cols;
+    const DotShape shape = {dtype, rows, cols};
     UNROLL
     for (int i = 0; i < rows; i++)
         tile.a[i] = (const Real *)product->a + (row + i) * product->a_row;
@@ -67,16 +82,32 @@ INLINE void dot_tile(const Product *product, tw_dtype dtype, int64_t row, int64_
     UNROLL
     for (int i = 0; i < DOT_SUMS; i++)
         sums[i] = splat(0);
+    // Columns that are read side by side make poor streams for the hardware to prefetch. So each
+    // line that is read asks for the same line of a later column.
+    const int size = KNOWN_DTYPES[dtype].bits / 8;
+    const int64_t depth = product->depth;
+    const uintptr_t ahead = (uintptr_t)(product->cols_ahead * product->b_panel * size);
     int64_t k = 0;
-    for (; k + LANES <= product->depth; k += LANES)
-        dot_step(&tile, k, LANES, sums);
+    for (; ahead && row == 0 && k + CACHE_LINE / size <= depth; k += CACHE_LINE / size) {
+        UNROLL
+        for (int j = 0; j < cols; j++)
+            prefetch_far((uintptr_t)element_at(dtype, tile.b[j], k) + ahead);
+        for (int i = 0; i < CACHE_LINE / size; i += LANES)
+            dot_step(&tile, shape, k + i, LANES, sums);
+    }
+    UNROLL
+    for (int j = 0; j < cols; j++)
+        if (ahead && row == 0)
+            prefetch_far((uintptr_t)element_at(dtype, tile.b[j], k) + ahead);
+    for (; k + LANES <= depth; k += LANES)
+        dot_step(&tile, shape, k, LANES, sums);
     if (k < product->depth)
-        dot_step(&tile, k, (product->depth - k) % LANES, sums);
+        dot_step(&tile, shape, k, (product->depth - k) % LANES, sums);
 
     Real totals[DOT_SUMS];
     UNROLL
     for (int i = 0; i < rows * cols; i += LANES)
-        store(totals + i, sum_each(sums + i));
+        store(totals + i, rows * cols == 1 ? sum_lanes(sums[0]) : sum_each(sums + i));
     UNROLL
     for (int64_t i = 0; i < rows; i++) {
         Real *c = (Real *)product->c + (row + i) * product->c_row + col;
@@ -86,18 +117,6 @@ INLINE void dot_tile(const Product *product, tw_dtype dtype, int64_t row, int64_
         }
         for (int64_t j = 0; j < inside; j++)
             c[j] = product->add ? c[j] + totals[i * cols + j] : totals[i * cols + j];
-    }
-}
-
-// Short columns, read side by side, make no stream that the hardware would prefetch.
-INLINE void prefetch_columns(const Product *product, tw_dtype dtype, int64_t col, int count) {
-    if (!product->b_streams)
-        return;
-    const int64_t size = KNOWN_DTYPES[dtype].bits / 8;
-    for (int64_t j = col + COLUMNS_AHEAD; j < col + COLUMNS_AHEAD + count; j++) {
-        const uintptr_t column = (uintptr_t)product->b + (uintptr_t)(j * product->b_panel * size);
-        for (int64_t byte = 0; byte < product->depth * size; byte += CACHE_LINE)
-            prefetch(column + (uintptr_t)byte);
     }
 }
 
@@ -164,13 +183,10 @@ INLINE void dot_columns(const Product *product, tw_dtype dtype) {
     int64_t col = 0;
     // Short sums spend their time adding up lanes, which costs least for a full set of them.
     if (dtype == REAL_DTYPE && product->rows == 1 && product->depth <= SHORT_DEPTH) {
-        for (; col + DOT_SUMS <= product->cols; col += DOT_SUMS) {
-            prefetch_columns(product, dtype, col, DOT_SUMS);
+        for (; col + DOT_SUMS <= product->cols; col += DOT_SUMS)
             dot_tile(product, dtype, 0, col, 1, DOT_SUMS);
-        }
     }
     for (; col < product->cols; col += DOT_COLS) {
-        prefetch_columns(product, dtype, col, DOT_COLS);
         for (int64_t row = 0; row < product->rows; row += DOT_ROWS) {
             int64_t rows = product->rows - row;
             if (rows >= DOT_ROWS)
@@ -191,13 +207,20 @@ FUNCTION void dot_narrow_columns(const Product *product) {
     CALL_FOR_NARROW_B(dot_columns, product);
 }
 
+FUNCTION void dot_real_columns(const Product *product) {
+    dot_columns(product, REAL_DTYPE);
+}
+
+// A batch may have a million single dot products, which should not pay for entering the long loops.
 FUNCTION void multiply_along_k(const Product *product) {
     if (product->b_dtype != REAL_DTYPE)
         dot_narrow_columns(product);
+    else if (product->rows == 1 && product->cols == 1)
+        dot_tile(product, REAL_DTYPE, 0, 0, 1, 1);
     else if (product->dense_columns && product->depth <= MOST_RIFFLE_DEPTH)
         multiply_short_columns(product);
     else
-        dot_columns(product, REAL_DTYPE);
+        dot_real_columns(product);
 }
 
 #endif

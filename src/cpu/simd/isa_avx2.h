@@ -66,6 +66,18 @@ INLINE Floats load_f16(const void *from) {
     return _mm256_cvtph_ps(_mm_loadu_si128(from));
 }
 
+INLINE Floats pick(const float *from, Words indices) {
+    return _mm256_permutevar8x32_ps(_mm256_loadu_ps(from), (__m256i)indices);
+}
+
+INLINE Ints load_signed_8_bit(const void *from) {
+    return (Ints)_mm256_cvtepi8_epi32(_mm_loadu_si64(from));
+}
+
+INLINE Shorts load_bytes_as_shorts(const void *from) {
+    return (Shorts)_mm_cvtepi8_epi16(_mm_loadu_si64(from));
+}
+
 INLINE Words load_8_bit(const void *from) {
     return (Words)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
 }

@@ -68,6 +68,18 @@ INLINE Floats look_up(Floats table, Words indices) {
     return _mm512_permutexvar_ps((__m512i)indices, table);
 }
 
+INLINE Floats pick(const float *from, Words indices) {
+    return look_up(_mm512_loadu_ps(from), indices);
+}
+
+INLINE Ints load_signed_8_bit(const void *from) {
+    return (Ints)_mm512_cvtepi8_epi32(_mm_loadu_si128(from));
+}
+
+INLINE Shorts load_bytes_as_shorts(const void *from) {
+    return (Shorts)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));
+}
+
 INLINE Words load_8_bit(const void *from) {
     return (Words)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
 }

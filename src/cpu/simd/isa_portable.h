@@ -92,6 +92,16 @@ INLINE Words load_8_bit(const void *from) {
     return (Words){x[0], x[1], x[2], x[3]};
 }
 
+INLINE Ints load_signed_8_bit(const void *from) {
+    const int8_t *x = from;
+    return (Ints){x[0], x[1], x[2], x[3]};
+}
+
+// Each index is under 8. A whole vector may be read.
+INLINE Floats pick(const float *from, Words indices) {
+    return (Floats){from[indices[0]], from[indices[1]], from[indices[2]], from[indices[3]]};
+}
+
 INLINE void store_16_bit(void *to, Words x) {
     uint16_t elements[] = {(uint16_t)x[0], (uint16_t)x[1], (uint16_t)x[2], (uint16_t)x[3]};
     memcpy(to, elements, sizeof elements);

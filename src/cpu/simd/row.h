@@ -61,10 +61,42 @@ FUNCTION void multiply_one_row(const Product *product) {
         CALL_FOR_NARROW_B(stream_rows, product);
 }
 
+enum { CHAINS = 8 };
+
+// Where B's rows are dense and short, one vector holds several. This sums all but the last few of
+// them into *sum, and returns how many that was.
+INLINE int64_t add_dense_rows(const Product *product, Reals *sum) {
+    int64_t k = 0;
+#if REAL_BITS == 32
+    const int cols = (int)product->cols;
+    const int64_t step = LANES / cols;
+    if (product->a_step != 1 || product->b_step != cols || cols < 2 || step < 2)
+        return 0;
+    Words rows;
+    Reals sums[CHAINS] = {0};
+    for (int i = 0; i < LANES; i++)
+        rows[i] = (uint32_t)(i / cols);
+    for (; k + CHAINS * step + LANES <= product->depth; k += CHAINS * step) {
+        UNROLL
+        for (int i = 0; i < CHAINS; i++)
+            sums[i] = multiply_add(pick((const Real *)product->a + k + i * step, rows),
+                                   load((const Real *)product->b + (k + i * step) * cols), sums[i]);
+    }
+    UNROLL
+    for (int i = 1; i < CHAINS; i++)
+        sums[0] += sums[i];
+    for (int i = 0; i < step * cols; i++)
+        (*sum)[i % cols] += sums[0][i];
+#else
+    (void)product;
+    (void)sum;
+#endif
+    return k;
+}
+
 // A row that fits in one vector would wait for each multiply-add in turn. So each element has
 // several chains, which share k among them.
 FUNCTION void multiply_narrow_row(const Product *product) {
-    enum { CHAINS = 8 };
     const Real *a = product->a;
     const Real *b = product->b;
     int64_t a_step = product->a_step;
@@ -74,7 +106,7 @@ FUNCTION void multiply_narrow_row(const Product *product) {
     UNROLL
     for (int i = 0; i < CHAINS; i++)
         sums[i] = splat(0);
-    int64_t k = 0;
+    int64_t k = add_dense_rows(product, &sums[0]);
     for (; k + CHAINS <= product->depth; k += CHAINS) {
         UNROLL
         for (int i = 0; i < CHAINS; i++) {

@@ -37,6 +37,7 @@
 
 typedef float Floats __attribute__((vector_size(SIMD_BYTES)));
 typedef double Doubles __attribute__((vector_size(SIMD_BYTES)));
+typedef int16_t Shorts __attribute__((vector_size(SIMD_BYTES / 2)));
 typedef int32_t Ints __attribute__((vector_size(SIMD_BYTES)));
 typedef uint32_t Words __attribute__((vector_size(SIMD_BYTES)));
 typedef uint64_t Longs __attribute__((vector_size(SIMD_BYTES)));

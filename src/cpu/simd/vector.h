@@ -96,6 +96,11 @@ INLINE void prefetch(uintptr_t address) {
     __builtin_prefetch((const void *)address);
 }
 
+// This leaves the line in L2.
+INLINE void prefetch_far(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, 2);
+}
+
 // A perfect shuffle rotates the bits of each element's index by one place, so log2(LANES) of them
 // exchange the row's bits with the column's.
 INLINE void transpose_square(Reals rows[LANES]) {
