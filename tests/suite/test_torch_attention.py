@@ -23,12 +23,12 @@ def checkpointed(*arguments):
 
 def rewritten(function, *arguments, dynamic=False):
     """Dynamo's graph after the pass, and its inputs. The pass leaves the CPU alone."""
-    from tilewright.torch._attention import move_row_masks
+    from tilewright.torch._passes import rewrite_calls
 
     graphs = []
 
     def backend(module, inputs):
-        move_row_masks(module)
+        rewrite_calls(module, {})
         graphs.append((module, inputs))
         return module
 

@@ -30,6 +30,12 @@ PRODUCTS = (
     "F.silu(grouped(x, experts)) * grouped(x, experts2)",
     "twt.grouped_mm(x.flatten(0, 1), experts.mT, early_ends).unflatten(0, (-1, T))",
     "torch.where(is_routed, grouped(x, experts, early_ends), residual)",
+    "torch.einsum('stk,nk->stn', x, w)",
+    "torch.mul(*F.linear(x, torch.cat([w, w2]), torch.cat([bias, -bias])).chunk(2, -1))",
+    "F.linear(x, w, bias) * residual[:, :1] + residual[0].detach()",
+    "F.conv1d(x.view(-1, 1, T * K), w[:, None], bias, stride=K).mT.contiguous()",
+    "F.linear(F.rms_norm(residual + F.linear(x, w), (N,), bias, 1e-5), square)",
+    "attention(F.linear(x, w), F.linear(x, w2))",
 )
 # Whatever follows can see the rows past `early_ends`, unless PyTorch's product left them undefined.
 GROUPED = """
@@ -38,6 +44,14 @@ def grouped(x, experts, ends=ends):
         return twt.grouped_mm(x.flatten(0, 1), experts.mT, ends).unflatten(0, (-1, T))
     x = x if ends is not early_ends else torch.where(is_routed, x, 0)
     return torch._grouped_mm(x.flatten(0, 1), experts.mT, ends).unflatten(0, (-1, T))
+"""
+ATTENTION = """
+def attention(q, kv):
+    places = torch.arange(T, device=q.device)
+    kv = kv[:, None, None, :, :8].expand(-1, 1, 3, T, 8).reshape(-1, 3, T, 8)
+    q = q.unflatten(2, (3, 8)).transpose(1, 2)
+    mixed = F.scaled_dot_product_attention(q, kv, kv, places[:, None] >= places)
+    return mixed.transpose(1, 2).flatten(2)
 """
 FUNCTIONS = (
     "F.gelu(h)",
@@ -182,13 +196,13 @@ def check_a_graph(seed, device, options):
     chooser = random.Random(seed)
     source = draw_program(chooser)
     dtype = BF16 if "x * 32" in source else chooser.choice((F64, F32, F32, BF16, BF16, F16))
-    trains, dynamic = chooser.random() < 0.8, chooser.random() < 0.15
+    trains, dynamic = chooser.random() < 0.7, chooser.random() < 0.15
     print(f"{dtype}, gradients {trains}, dynamic {dynamic}\n{source}")
     tensors = draw_tensors(dtype, device, trains)
     names = {"torch": torch, "F": torch.nn.functional, "checkpoint": checkpoint}
     names |= {"S": S, "T": T, "K": K, "N": N, "twt": twt, **tensors}
     names["compiles_every_dtype"] = torch.__version__ >= "2.16"
-    exec(GROUPED + source, names)
+    exec(GROUPED + ATTENTION + source, names)
     eager = names["graph"]
     if dynamic:
         torch._dynamo.maybe_mark_dynamic(tensors["x"], 0)

@@ -312,7 +312,7 @@ def plan_for_gpu(monkeypatch, function, capability, dtype, m, n, k, **options):
     from torch._subclasses import FakeTensorMode
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    from tilewright.torch import _fusion, _products
+    from tilewright.torch import _passes, _products
 
     monkeypatch.setattr(_products, "reason_not_to_use", lambda _: None)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
@@ -323,8 +323,8 @@ def plan_for_gpu(monkeypatch, function, capability, dtype, m, n, k, **options):
             if node.op != "output":
                 old = node.meta["val"]
                 node.meta["val"] = torch.empty(old.shape, dtype=old.dtype, device="cuda:0")
-        _fusion.fuse_products(graph, options)
-    return [node.args[3] for node in graph.nodes if node.target is _fusion.FUSED]
+        _passes.fuse_products(graph, options)
+    return [node.args[3] for node in graph.nodes if node.target is _passes.FUSED]
 
 
 @pytest.mark.host

@@ -100,7 +100,7 @@ def traced_with_pass(function, *arguments):
     """The pass alone, on products that PyTorch itself may have no kernel for on this device."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    from tilewright.torch._fusion import fuse_products
+    from tilewright.torch._passes import fuse_products
 
     fuse_products(make_fx(function, tracing_mode="fake")(*arguments).graph, {})
 

@@ -9,11 +9,11 @@ import torch
 
 from tilewright._core import __version__
 from tilewright._errors import ArgumentTypeError, ArgumentValueError
-from tilewright.torch._attention import move_row_masks
 from tilewright.torch._calls import HOPPER, capability, uses_tf32
 from tilewright.torch._checkpoints import fuse_checkpoints
-from tilewright.torch._fusion import fuse_products, takes_all
+from tilewright.torch._fusion import takes_all
 from tilewright.torch._kernels import reason_not_to_use
+from tilewright.torch._passes import REWRITE_OPTIONS, fuse_products, rewrite_calls
 from tilewright.torch._private import (
     CustomGraphPass,
     CustomPartitionerFn,
@@ -38,6 +38,7 @@ _OPTIONS = {
     "max_sms": int,
     "max_kernels": int,
     "threads": int,
+    **dict.fromkeys(REWRITE_OPTIONS, bool),
 }
 _HOOK = "post_grad_custom_pre_pass"
 _PARTITIONER = "custom_partitioner_fn"
@@ -141,8 +142,10 @@ def compile_graph(
                 patches.setdefault("shape_padding", False)
             if takes_all(own):
                 keywords["decompositions"] = decompositions_that_keep_products()
-    move_row_masks(graph)
-    return compile_fx(graph, inputs, config_patches=patches, **keywords)
+    tally = rewrite_calls(graph, own)
+    compiled = compile_fx(graph, inputs, config_patches=patches, **keywords)
+    tally.report()
+    return compiled
 
 
 # torch.compiler.reset() calls this.

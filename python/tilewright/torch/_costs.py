@@ -19,9 +19,9 @@ from tilewright.torch._nodes import (
     readers,
     same_size,
 )
-from tilewright.torch._private import cpu_has_matrix_units, example_size
+from tilewright.torch._private import example_size
 from tilewright.torch._products import READERS, Product
-from tilewright.torch._region import Cut, Region
+from tilewright.torch._region import SCALES_ROWS, Cut, Region
 from tilewright.torch._values import CASTS, reachable
 
 _SM_BYTES_PER_CLOCK = 13
@@ -72,8 +72,7 @@ def _main_loop(product: Product) -> float:
 def _speed(product: Product) -> float:
     a, b = example(product.a), example(product.b)
     if not a.is_cuda:
-        has_units = a.dtype in (torch.bfloat16, torch.int8) and cpu_has_matrix_units()
-        return _OUTCLASSED_SPEED if has_units else 1
+        return 1
     has_grouped_kernel = a.dtype == torch.bfloat16 and capability(a.device)[0] in (9, 10)
     if product.ragged and not has_grouped_kernel:
         # PyTorch would copy the offsets to the host, and loop over the groups there.
@@ -89,11 +88,18 @@ def _speed(product: Product) -> float:
     return _PORTABLE_SPEED if is_tf32 and not is_by_depth and not is_odd else 1
 
 
+def is_as_fast(product: Product) -> bool:
+    """Whether a product will be taken even if fusing saves nothing."""
+    return product.is_ours or _speed(product) == 1
+
+
 def _takes_registers(reader: Node, is_wide: bool) -> bool:
     """Whether Inductor would join this node to a pointwise kernel that feeds it.
 
     It would not store a value wider than the product for any kernel of its own, but recompute it.
     """
+    if SCALES_ROWS in reader.meta:
+        return False
     if is_wide:
         return reader.op != "output" and reader.target not in READERS
     if getattr(reader.target, "overloadpacket", None) not in _REDUCTIONS:
@@ -107,7 +113,7 @@ def _takes_registers(reader: Node, is_wide: bool) -> bool:
 def _traffic(region: Region, cut: Cut) -> float:
     """Bytes that would not move if Inductor's next kernel came for free."""
     total = 0
-    for node in cut.outputs:
+    for node in (x for x in cut.outputs if not region.row_sums(x)):
         size = example(node).dtype.itemsize
         joins = [
             _takes_registers(reader, size > region.result.dtype.itemsize)

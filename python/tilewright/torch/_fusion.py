@@ -1,4 +1,4 @@
-"""The pass: turns each product, and the pointwise operations worth taking, into one call."""
+"""Turns each product, and the pointwise operations worth taking, into one call."""
 
 import operator
 from collections.abc import Iterator
@@ -10,27 +10,26 @@ from tilewright.torch import _costs
 from tilewright.torch._calls import DTYPE_NAMES, settings, stated_blocks, uses_tf32
 from tilewright.torch._log import log
 from tilewright.torch._lowering import FUSED
-from tilewright.torch._narrowing import erase_unused_factors, narrowed
+from tilewright.torch._narrowing import narrowed
 from tilewright.torch._nodes import (
     RESHAPES,
     DeclinedError,
     aten,
     before_reshapes,
     example,
+    insert,
     is_row_major,
     readers,
     same_sizes,
 )
-from tilewright.torch._private import example_size, reason_to_stand_aside, remove_no_ops
+from tilewright.torch._norms import with_norm
+from tilewright.torch._private import example_size
 from tilewright.torch._products import READERS, Product, is_product, read_product
-from tilewright.torch._region import Cut, Region, window_from
+from tilewright.torch._region import Cut, Region
 from tilewright.torch._repeats import is_pinned, number_values, pin
+from tilewright.torch._rewrites import PREFIX
 from tilewright.torch._scales import BlockScale
 from tilewright.torch._values import Operand, epilogue_text
-
-# What a new node inherits: where it came from, and the stream and graph in which it belongs.
-_ORIGIN = ("stack_trace", "nn_module_stack", "source_fn_stack", "original_aten")
-_PLACEMENT = ("custom", "recompute", "ac_graph_id", "partitioner_tag")
 
 # ---- Choosing ----
 
@@ -40,7 +39,7 @@ def _are_twins(first: Product, second: Product) -> bool:
 
     def traits(product: Product) -> tuple[Any, ...]:
         dtypes = example(product.b).dtype, example(product.node).dtype
-        a = before_reshapes(product.a)
+        a = before_reshapes(product.a), product.norm
         blocks = product.blocks and (product.blocks[0], product.blocks[1].side)
         return a, product.offsets, product.form, blocks, dtypes, product.fast_accum, product.is_ours
 
@@ -51,10 +50,11 @@ def _are_twins(first: Product, second: Product) -> bool:
 
 
 def _gated_regions(product: Product, positions: dict[Node, int]) -> Iterator[Region]:
-    for node in dict.fromkeys(readers(before_reshapes(product.a))):
+    source = product.norm.result if product.norm else before_reshapes(product.a)
+    for node in dict.fromkeys(readers(source)):
         if node.target in READERS and positions.get(node, 0) > 0:
             try:
-                other = read_product(node)
+                other = with_norm(read_product(node))
                 if _are_twins(product, other):
                     yield Region([product, other], positions)
             except DeclinedError:
@@ -93,6 +93,7 @@ def takes_all(options: dict[str, Any]) -> bool:
 def choose(
     product: Product, positions: dict[Node, int], options: dict[str, Any]
 ) -> tuple[Region, Cut]:
+    product = with_norm(product)
     always = takes_all(options)
     # The other computation of a pinned product may have only the wide factors.
     narrow = product if is_pinned(product.node) else narrowed(product)
@@ -106,15 +107,7 @@ def choose(
 # ---- Rewriting ----
 
 
-def _insert(graph: Graph, like: Node, target: Any, args: tuple[Any, ...], value: Any) -> Node:
-    node = graph.call_function(target, args)
-    node.meta = {key: like.meta[key] for key in _ORIGIN + _PLACEMENT if key in like.meta} | {
-        "val": value
-    }
-    return node
-
-
-def _shaped_operand(graph: Graph, product: Product, operand: Operand) -> Node:
+def _shaped_operand(product: Product, operand: Operand) -> Node:
     """The operand with the dimensions that its indices call for."""
     if not operand.indices:
         return operand.node
@@ -135,24 +128,22 @@ def _shaped_operand(graph: Graph, product: Product, operand: Operand) -> Node:
     if same_sizes(example(operand.node).shape, shape + tail):
         return operand.node
     sizes = [
-        size
-        if isinstance(size, int)
-        else _insert(graph, product.node, aten.sym_size.int, axis, size)
+        size if isinstance(size, int) else insert(product.node, aten.sym_size.int, axis, size)
         for size, axis in zip(shape, axes, strict=True)
     ]
     value = example(operand.node).reshape(shape + tail)
-    return _insert(graph, product.node, aten.reshape.default, (operand.node, sizes + tail), value)
+    return insert(product.node, aten.reshape.default, (operand.node, sizes + tail), value)
 
 
-def _shaped_scale(graph: Graph, like: Node, scale: BlockScale, k_axis: int) -> Node:
+def _shaped_scale(like: Node, scale: BlockScale, k_axis: int) -> Node:
     """A view of a block scale in its factor's order, with no padding."""
     node = scale.node
     if scale.used is not None:
         slicing = scale.k_axis, 0, scale.used
         value = aten.slice.Tensor(example(node), *slicing)
-        node = _insert(graph, like, aten.slice.Tensor, (node, *slicing), value)
+        node = insert(like, aten.slice.Tensor, (node, *slicing), value)
     if scale.k_axis != k_axis:
-        node = _insert(graph, like, aten.permute.default, (node, [1, 0]), example(node).T)
+        node = insert(like, aten.permute.default, (node, [1, 0]), example(node).T)
     return node
 
 
@@ -173,25 +164,30 @@ def _rewrite(
     product = region.products[0]
     following = cut.anchor.next
     # Views of the old examples keep what later passes know of aliasing true.
-    values = [example(node).view(region.result.shape) for node in cut.outputs]
+    sums = [region.row_sums(node) for node in cut.outputs]
+    shape = region.result.shape
+    values = [
+        example(total).view(shape[:-1]) if total else example(node).view(shape)
+        for node, total in zip(cut.outputs, sums, strict=True)
+    ]
     with graph.inserting_before(following):
-        operands = [_shaped_operand(graph, product, operand) for operand in cut.operands]
+        operands = [_shaped_operand(product, operand) for operand in cut.operands]
         factors = [each.b for each in region.products]
         dtypes = [DTYPE_NAMES[value.dtype] for value in values]
         arguments = product.a, factors, operands, epilogue, dtypes, repr(options)
         last_arguments = product.offsets, not is_row_major(values[0]), list(product.form)
-        scales = [_shaped_scale(graph, product.node, x, 1) for x in product.blocks[:1]]
+        scales = [_shaped_scale(product.node, x, 1) for x in product.blocks[:1]]
         for each in region.products:
-            scales += [_shaped_scale(graph, product.node, x, 0) for x in each.blocks[1:]]
-        last = call = _insert(
-            graph, product.node, FUSED, (*arguments, scales, *last_arguments), values
-        )
-        for index, node in enumerate(cut.outputs):
-            last = _insert(graph, node, operator.getitem, (call, index), values[index])
-            if region.shapes[node] is not None:
-                reshaping = last, region.shapes[node]
-                last = _insert(graph, node, aten.reshape.default, reshaping, example(node))
-            node.replace_all_uses_with(last)
+            scales += [_shaped_scale(product.node, x, 0) for x in each.blocks[1:]]
+        last = call = insert(product.node, FUSED, (*arguments, scales, *last_arguments), values)
+        for index, (node, total) in enumerate(zip(cut.outputs, sums, strict=True)):
+            last = insert(node, operator.getitem, (call, index), values[index])
+            if (sizes := region.shapes[node]) is not None:
+                reshaping = last, sizes[:-1] if total else sizes
+                last = insert(node, aten.reshape.default, reshaping, example(total or node))
+            (total or node).replace_all_uses_with(last)
+    for total in filter(None, sums):
+        graph.erase_node(total)
     # A reshape of an output may have stood before the call.
     for node in region.members_before(cut.anchor):
         if node.target in RESHAPES and before_reshapes(node).args[:1] == (call,):
@@ -218,13 +214,17 @@ def fuse(region: Region, cut: Cut, options: dict[str, Any]) -> None:
     own = settings(a.dtype, a.device) | ({"fast_accum": True} if product.fast_accum else {})
     if product.blocks:
         own |= stated_blocks(*(scale.side for scale in product.blocks))
-    own |= {name: value for name, value in options.items() if name != "always"}
-    epilogue = epilogue_text([(value, example(x).dtype) for x, value in cut.outputs.items()])
+    own |= {
+        name: value
+        for name, value in options.items()
+        if name != "always" and not name.startswith(PREFIX)
+    }
+    outputs = cut.outputs.items()
+    epilogue = epilogue_text(
+        [(y, None if region.row_sums(x) else example(x).dtype) for x, y in outputs]
+    )
     _report(region, cut, epilogue)
     _rewrite(product.node.graph, region, cut, epilogue, own)
-
-
-# ---- The pass ----
 
 
 def products_of(graph: Graph) -> Iterator[Node]:
@@ -232,21 +232,3 @@ def products_of(graph: Graph) -> Iterator[Node]:
     number_values(graph)
     pin(graph)
     return (node for node in list(filter(is_product, graph.nodes)) if node.users)
-
-
-def fuse_products(graph: Graph, options: dict[str, Any]) -> None:
-    if reason := reason_to_stand_aside():
-        log.warning("all products stay with Inductor: %s", reason)
-        return
-    remove_no_ops(graph)
-    for node in products_of(graph):
-        try:
-            chosen = choose(read_product(node), window_from(node), options)
-        except DeclinedError as declined:
-            log.info("%s stays with Inductor: %s", node.name, declined)
-        else:
-            fuse(*chosen, options)
-    erase_unused_factors(graph)
-    taken = sum(len(node.args[1]) for node in graph.nodes if node.target is FUSED)
-    left = sum(map(is_product, graph.nodes))
-    log.info("products in this graph: %d taken, %d left to Inductor", taken, left)

@@ -51,6 +51,11 @@ def _written_pair(references: list[str]) -> str:
     return references[0] if len(references) == 1 else f"({', '.join(references)})"
 
 
+def _shapes(epilogue: str, shape: Sequence[Any], count: int) -> list[tuple[Any, ...]]:
+    """Of the outputs. The text calls the later ones y0, y1 and so on."""
+    return [tuple(shape[:-1] if f"y{i - 1}[m] =" in epilogue else shape) for i in range(count)]
+
+
 def _fused(
     is_fake: bool,
     a: Tensor,
@@ -69,7 +74,10 @@ def _fused(
     shape = shape_of_product(a.shape, form[1:] or b[0].shape, groups)
     empty = padded_empty if pads else lambda like, size, dtype: like.new_empty(size, dtype=dtype)
     if is_fake:
-        return [empty(a, shape, _DTYPES[x]) for x in dtypes]
+        return [
+            empty(a, each, _DTYPES[x])
+            for each, x in zip(_shapes(epilogue, shape, len(dtypes)), dtypes, strict=True)
+        ]
     operands = [x.view(torch.int8) if x.dtype == torch.bool else x for x in operands]
     keywords = _paired(_named(operands, scales, offsets)) | ast.literal_eval(options)
     if pads or cut_dimension(a.dim(), b[0].dim()) == "n":
@@ -215,7 +223,10 @@ def _lower(
         callee, literals = "extern_kernels.tilewright_write_into", [*literals, f"call={callee}"]
 
     strides = traced_strides() if pads else None
-    layouts = [ir.FixedLayout(device, _DTYPES[dtype], list(shape), strides) for dtype in dtypes]
+    outputs = zip(dtypes, _shapes(epilogue, shape, len(dtypes)), strict=True)
+    layouts = [
+        ir.FixedLayout(device, _DTYPES[dtype], list(each), strides) for dtype, each in outputs
+    ]
     call, results = _results(layouts, inputs, callee, allocates)
     call.factor_count, call.names, call.literals = len(b), list(named), literals
     call.form = tuple(form)

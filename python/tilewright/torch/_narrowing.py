@@ -7,10 +7,19 @@ import dataclasses
 from typing import NamedTuple
 
 import torch
-from torch.fx import Graph, Node, map_arg
+from torch.fx import Graph, Node
 
 from tilewright.torch._calls import HALVES
-from tilewright.torch._nodes import CAST, RESHAPES, RESHAPES_TO, aten, example, widens
+from tilewright.torch._nodes import (
+    CAST,
+    RESHAPES,
+    RESHAPES_TO,
+    append,
+    aten,
+    erase_unused,
+    example,
+    widens,
+)
 from tilewright.torch._products import Product
 from tilewright.torch._region import window_from
 
@@ -47,10 +56,8 @@ def _replay(origin: _Origin, before: Node) -> Node:
     for move in origin.moves:
         # The cast may have made a dense copy, which a view relied on.
         target = aten.reshape.default if move.target in RESHAPES_TO else move.target
-        args = (node, *move.args[1:])
         with before.graph.inserting_before(before):
-            node = before.graph.call_function(target, args, move.kwargs)
-        node.meta["val"] = target(*map_arg(args, lambda x: x.meta["val"]), **move.kwargs)
+            node = append(move, target, node, *move.args[1:], **move.kwargs)
     return node
 
 
@@ -75,6 +82,6 @@ def narrowed(product: Product) -> Product:
 
 def erase_unused_factors(graph: Graph) -> None:
     """Of the wide and the narrow form of a factor, the graph may now need only one."""
-    for node in reversed(graph.nodes):
-        if not node.users and node.target in (*_MOVES, *_SCALINGS, CAST):
-            graph.erase_node(node)
+    for node in reversed(list(graph.nodes)):
+        if node.target in (*_MOVES, *_SCALINGS, CAST):
+            erase_unused(node)

@@ -1,13 +1,13 @@
-"""Questions about the nodes of an FX graph. None adds a guard on a symbolic size."""
+"""Questions about an FX graph's nodes, and small edits. None adds a guard on a symbolic size."""
 
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Node, map_arg
 
-from tilewright.torch._private import statically_known_true
+from tilewright.torch._private import enable_python_dispatcher, statically_known_true
 
 aten = torch.ops.aten
 
@@ -15,6 +15,17 @@ CAST = torch.ops.prims.convert_element_type.default
 # These keep the row-major order of elements. The first kind has the new shape as an argument.
 RESHAPES_TO = (aten.reshape.default, aten.view.default, aten._unsafe_view.default)
 RESHAPES = (*RESHAPES_TO, aten.unsqueeze.default, aten.squeeze.dim, aten.squeeze.dims)
+# What a new node inherits: where it came from, and the stream and graph in which it belongs.
+ORIGIN = (
+    "stack_trace",
+    "nn_module_stack",
+    "source_fn_stack",
+    "original_aten",
+    "custom",
+    "recompute",
+    "ac_graph_id",
+    "partitioner_tag",
+)
 
 
 class DeclinedError(Exception):
@@ -81,3 +92,29 @@ def widens(node: Node) -> bool:
     return bool(
         source.is_floating_point and result.is_floating_point and source.itemsize < result.itemsize
     )
+
+
+def insert(like: Node, target: Any, args: tuple[Any, ...], value: Any) -> Node:
+    """A new node at the graph's point of insertion."""
+    node = like.graph.call_function(target, args)
+    node.meta = {key: like.meta[key] for key in ORIGIN if key in like.meta} | {"val": value}
+    return node
+
+
+def append(like: Node, target: Any, *args: Any, **kwargs: Any) -> Node:
+    """The same, for an operator that can work out its own example."""
+    with example(like).fake_mode, enable_python_dispatcher():
+        value = target(*map_arg(args, lambda x: x.meta["val"]), **kwargs)
+    node = insert(like, target, args, value)
+    node.kwargs = kwargs
+    node.meta["original_aten"] = target
+    return node
+
+
+def erase_unused(node: Node) -> None:
+    """Erases a node that nothing reads, and then the steps that only it has read."""
+    if node.op == "call_function" and not node.users and not node.is_impure() and not node._erased:
+        inputs = node.all_input_nodes
+        node.graph.erase_node(node)
+        for each in inputs:
+            erase_unused(each)

@@ -20,6 +20,7 @@ def _unsupported(lack: object) -> UnsupportedError:
 
 try:
     from torch import _TorchCompileInductorWrapper as Inductor
+    from torch._dispatch.python import enable_python_dispatcher
     from torch._functorch.partitioners import min_cut_rematerialization_partition, must_recompute
     from torch._inductor import config, ir
     from torch._inductor.choices import InductorChoices
@@ -35,7 +36,9 @@ try:
     from torch._inductor.select_algorithm import ExternKernelChoice, extern_kernels
     from torch._inductor.utils import convert_shape_to_inductor
     from torch._inductor.virtualized import V
+    from torch._ops import HigherOrderOperator
     from torch.fx.experimental.symbolic_shapes import statically_known_true
+    from torch.utils._python_dispatch import TorchDispatchMode
 except ImportError as error:
     raise _unsupported(error) from error
 
@@ -57,10 +60,13 @@ __all__ = [
     "CustomGraphPass",
     "CustomPartitionerFn",
     "ExternKernelChoice",
+    "HigherOrderOperator",
     "Inductor",
     "InductorChoices",
+    "TorchDispatchMode",
     "compile_fx",
     "config",
+    "enable_python_dispatcher",
     "extern_kernels",
     "get_hash_for_files",
     "ir",
@@ -115,10 +121,6 @@ def example_size(size: Any, otherwise: int) -> int:
     """A size as it was when traced, without a guard. One that depends on data has no such value."""
     hint = size if isinstance(size, int) else size.node.hint
     return otherwise if hint is None else int(hint)
-
-
-def cpu_has_matrix_units() -> bool:
-    return bool(getattr(torch.cpu, "_is_amx_tile_supported", bool)())
 
 
 def reset_cuda_graphs() -> None:

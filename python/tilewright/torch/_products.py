@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
@@ -22,9 +22,18 @@ _MOST_GPU_GROUPS = 4096
 _DECOMPOSABLE = (aten.mm, aten.bmm, aten.addmm, aten.mv, aten.addmv, aten.dot, aten.vdot)
 
 
+class Norm(NamedTuple):
+    """Scales each row of A by rsqrt(squares / width + epsilon), which gives `result`."""
+
+    result: Node
+    squares: Node
+    width: int
+    epsilon: float
+
+
 @dataclass(frozen=True)
 class Product:
-    """activation(alpha * (a @ b) * scales + beta * addend)"""
+    """activation(alpha * (norm(a) @ b) * scales + beta * addend)"""
 
     node: Node
     a: Node
@@ -38,6 +47,7 @@ class Product:
     fast_accum: bool = False
     offsets: Node | None = None
     form: tuple[int, ...] = ()  # of a packed B, whose node is its bytes
+    norm: Norm | None = None
 
     @property
     def b_shape(self) -> tuple[Any, ...]:
@@ -54,6 +64,10 @@ class Product:
 
     def value(self, build: Builder, acc: Value, value_of: Callable[[Node], Value]) -> Value:
         """As in BLAS, a term whose factor is 0 is left out, whatever it holds."""
+        if self.norm:
+            squares = build.operand(Operand(self.norm.squares, False, True, False))
+            mean = build("/", squares, self.norm.width)
+            acc = build("*", acc, build("rsqrt", build("+", mean, self.norm.epsilon)))
         result = build.scaled(self.alpha, acc) if self.alpha else build("scale_or_zero", 0, acc)
         for scale in self.scales:
             factor = build.operand(scale) if isinstance(scale, Operand) else value_of(scale)

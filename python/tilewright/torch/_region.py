@@ -32,6 +32,9 @@ MOST_NODES = 64
 # Each output and each operand takes shared memory from the main loop.
 MOST_OUTPUTS = 4
 MOST_OPERANDS = 8
+# A folded norm marks two of its steps: one for the product before it, and one for those after.
+SCALES_ROWS = "tilewright_scales_rows"
+SUMS_ROWS = "tilewright_sums_rows"
 
 
 class Cut(NamedTuple):
@@ -227,6 +230,14 @@ class Region:
             elif user not in nodes:
                 yield user
 
+    def row_sums(self, node: Node) -> Node | None:
+        """The node that a call can store in a member's place, if the member is only summed."""
+        total, *others = [*node.users] or [node]
+        if others or SUMS_ROWS not in total.meta or self.products[0].offsets:
+            return None
+        is_row = same_sizes(example(node).shape[-1:], self.result.shape[1:])
+        return total if is_row and example(total).dtype == self._build.arithmetic else None
+
     def members_before(self, anchor: Node) -> list[Node]:
         return [x for x in self.members if self._positions[x] <= self._positions[anchor]]
 
@@ -252,7 +263,8 @@ class Region:
             x: list(self.outside_users(x, nodes)) for x in reversed(self.members) if x in nodes
         }
         stored = [x for x in users if users[x] and x.target not in RESHAPES]
-        if not 0 < len(stored) <= MOST_OUTPUTS:
+        stored.sort(key=lambda node: self.row_sums(node) is not None)
+        if not 0 < len(stored) <= MOST_OUTPUTS or self.row_sums(stored[0]):
             return None
         if any(example(node).dtype == torch.bool for node in stored):
             return None

@@ -131,8 +131,8 @@ def _spell(value: Value, spelled: dict[Value, tuple[str, int]]) -> tuple[str, in
     return f"{value.op}({arguments})" if value.args else value.op, _TIGHTEST
 
 
-def epilogue_text(outputs: Sequence[tuple[Value, torch.dtype]]) -> str:
-    """The first output is the main result, whose dtype the call must state."""
+def epilogue_text(outputs: Sequence[tuple[Value, torch.dtype | None]]) -> str:
+    """The first is the main result, whose dtype the call states. With none, its rows are summed."""
     roots = [value for value, _ in outputs]
     values = reachable(roots)
     uses = Counter(roots + [argument for value in values for argument in value.args])
@@ -149,6 +149,9 @@ def epilogue_text(outputs: Sequence[tuple[Value, torch.dtype]]) -> str:
             spelled[value] = f"t{len(statements)}", _TIGHTEST
             statements.append(f"t{len(statements)} = {text}")
     for index, (value, dtype) in enumerate(outputs[1:]):
+        if dtype is None:
+            statements.append(f"y{index}[m] = sum({spelled[value][0]})")
+            continue
         text, name = spelled[value][0], DTYPE_NAMES[dtype]
         has_dtype = value.op == name or (value.op not in CASTS and dtype == outputs[0][1])
         statements.append(f"y{index}[m,n] = {text if has_dtype else f'{name}({text})'}")

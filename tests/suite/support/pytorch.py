@@ -57,7 +57,9 @@ class Interpreter:
         from torch._inductor.decomposition import select_decomp_table
 
         from tilewright.torch._backend import Partitioner
+        from tilewright.torch._passes import rewrite_calls
 
+        rewrite_calls(module, self.options).report()
         return aot_autograd(
             fw_compiler=self._fuse,
             decompositions=select_decomp_table(),
@@ -68,8 +70,9 @@ class Interpreter:
         from functorch.compile import make_boxed_func
         from torch._inductor.fx_passes.post_grad import view_to_reshape
 
-        from tilewright.torch._fusion import FUSED, fuse_products
+        from tilewright.torch._lowering import FUSED
         from tilewright.torch._nodes import is_view
+        from tilewright.torch._passes import fuse_products
 
         view_to_reshape(module)
         fuse_products(module.graph, self.options)
@@ -78,7 +81,11 @@ class Interpreter:
         for node in module.graph.nodes:
             if node.target is FUSED:
                 self.epilogues.append(node.args[3])
-            elif isinstance(node.target, torch._ops.OpOverload) and not is_view(node):
+            elif (
+                isinstance(node.target, torch._ops.OpOverload)
+                and not is_view(node)
+                and node.target is not torch.ops.aten.sym_size.int
+            ):
                 self.left.append(node.target.overloadpacket.__name__)
         return make_boxed_func(module)
 

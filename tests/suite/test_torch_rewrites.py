@@ -1,0 +1,388 @@
+"""Each named rewrite: where it applies, where it must not, and that results stay the same."""
+
+import logging
+import os
+
+import pytest
+
+from support.pytorch import QUICK_CPP, Interpreter, assert_close, check, free_arithmetic, torch
+
+twt = pytest.importorskip("tilewright.torch")
+F = torch.nn.functional
+
+fusing_everywhere = pytest.fixture(autouse=True)(free_arithmetic)
+either = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+
+B, T, K, N = 3, 10, 32, 48
+H, G, D = 2, 4, 16
+BF16 = torch.bfloat16
+
+
+@pytest.fixture
+def tally(caplog):
+    """Returns the log's summary of one rewrite, and forgets the log."""
+    caplog.set_level(logging.INFO, "tilewright.torch")
+
+    def lines(name):
+        found = [x.split(": ", 1)[1] for x in caplog.messages if x.startswith(f"rewrite.{name}:")]
+        caplog.clear()
+        return "; ".join(found)
+
+    return lines
+
+
+def checked(function, *arguments, dynamic=False, **options):
+    """Only batches and lengths are dynamic, as a module's weights never are."""
+    torch.compiler.reset()
+    for x in arguments if dynamic else ():
+        for axis in (i for i, size in enumerate(x.shape) if size in (B, T)):
+            torch._dynamo.maybe_mark_dynamic(x, axis)
+    return check(function, *arguments, always=True, **options)
+
+
+# ---- Masks ----
+
+
+def places(n, device):
+    return torch.arange(n, device=device)
+
+
+def packed(n, device):
+    """As transformers builds it, to keep apart sequences whose positions start again."""
+    positions = places(n, device)[None].expand(B, -1)
+    sequence = (torch.diff(positions, prepend=positions[:, :1] - 1) != 1).cumsum(-1)
+    entry, row = places(B, device)[:, None, None, None], places(n, device)[None, None, :, None]
+    column = places(n, device)[None, None, None, :]
+    return (
+        row.new_ones((), dtype=torch.bool)
+        & (column <= row)
+        & (sequence[entry, row] == sequence[entry, column])
+    )
+
+
+def ones(n, device):
+    return torch.ones(n, n, dtype=torch.bool, device=device)
+
+
+def changed_through_a_view(n, device):
+    mask = ones(n, device).tril()
+    mask[0].fill_(True)
+    return mask
+
+
+CAUSAL = {
+    "packed": packed,
+    "tril": lambda *size: ones(*size).tril(),
+    "not-triu": lambda *size: ~ones(*size).triu(1),
+    "shifted": lambda *size: places(*size)[:, None] + 8 > places(*size) + 7,
+}
+NOT_CAUSAL = {
+    "one-more": lambda *size: ones(*size).tril(1),
+    "mirrored": lambda *size: ones(*size).triu(),
+    "window": lambda *size: ones(*size).tril() & (places(*size) > places(*size)[:, None] - 4),
+    "added": lambda *size: ones(*size).tril().float(),
+    "twice": lambda *size: (
+        places(*size)[:, None].add(places(*size)[:, None], alpha=2)
+        >= places(*size) + places(*size)[:, None]
+    ),
+    "wrapped": lambda *size: places(*size)[places(*size) - 1][:, None] + 1 >= places(*size),
+    "changed": changed_through_a_view,
+}
+
+
+@either
+@pytest.mark.parametrize("name", [*CAUSAL, *NOT_CAUSAL])
+def test_only_a_causal_mask_is_dropped(randn, tally, name, dynamic):
+    def attend(q, k, v):
+        mask = (CAUSAL | NOT_CAUSAL)[name](q.shape[2], q.device)
+        return F.scaled_dot_product_attention(q, k, v, mask, scale=0.3)
+
+    checked(
+        attend, *(randn(B, H, T, D, grad=True) for _ in range(3)), dynamic=dynamic, tolerance=1e-3
+    )
+    assert (tally("causal_masks") == "1 taken") == (name in CAUSAL)
+
+
+def test_a_mask_that_is_an_input_or_is_changed_in_inference_stays(randn, tally):
+    q = randn(B, H, T, D)
+    checked(F.scaled_dot_product_attention, q, q * 2, q * 3, ones(T, q.device).tril())
+    assert "depends on data" in tally("causal_masks")
+    for mask, outcome in ((changed_through_a_view, "left"), (packed, "taken")):
+        with torch.inference_mode():
+            checked(
+                lambda x, mask=mask: F.scaled_dot_product_attention(x, x, x, mask(T, x.device)), q
+            )
+        assert outcome in tally("causal_masks")
+
+
+# ---- Heads ----
+
+
+def repeated(x):
+    batch, heads, length, depth = x.shape
+    return x[:, :, None].expand(batch, heads, G, length, depth).reshape(batch, -1, length, depth)
+
+
+@either
+@pytest.mark.parametrize("queries", [1, T])
+def test_heads_are_shared_with_no_copy(randn, tally, queries, dynamic):
+    def attend(q, k, v, seen):
+        mask = seen if queries == 1 else packed(q.shape[1], q.device)
+        result = F.scaled_dot_product_attention(q.transpose(1, 2), repeated(k), repeated(v), mask)
+        return result.transpose(1, 2).flatten(2)
+
+    q, k, v = (
+        randn(*x, dtype=BF16, grad=True) for x in [(B, queries, H * G, D), *[(B, H, T, D)] * 2]
+    )
+    checked(attend, q, k, v, randn(B, 1, 1, T) > -1, dynamic=dynamic, tolerance=4e-2)
+    assert tally("shared_heads") == "1 taken"
+
+
+def test_heads_that_are_not_plain_copies_stay(randn, tally):
+    def changed(q, k, v):
+        k = k * 1
+        keys, values = repeated(k), repeated(v)
+        k.add_(1).square_()
+        return F.scaled_dot_product_attention(q, keys, values)
+
+    def tiled(q, k, v):
+        k, v = (x[:, None].expand(B, G, H, T, D).reshape(B, -1, T, D) for x in (k, v))
+        return F.scaled_dot_product_attention(q, k, v)
+
+    for function in (changed, tiled):
+        checked(
+            function, randn(B, H * G, 1, D), randn(B, H, T, D), randn(B, H, T, D), tolerance=1e-3
+        )
+        assert "taken" not in tally("shared_heads")
+
+
+def test_a_mask_for_each_head_keeps_its_meaning(randn):
+    def attend(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, repeated(k), repeated(v), mask)
+
+    arguments = randn(B, H * G, 1, D), randn(B, H, T, D), randn(B, H, T, D), randn(H * G, 1, T)
+    checked(attend, *arguments, tolerance=1e-3)
+
+
+# ---- Patches ----
+
+
+@either
+@pytest.mark.parametrize("kernel", [(4,), (5, 2), (2, 3, 4)])
+def test_patches_become_a_product(randn, tally, kernel, dynamic):
+    def embed(x, weight, bias):
+        y = getattr(F, f"conv{len(kernel)}d")(x, weight, bias, stride=kernel)
+        return y.view(y.shape[0], N, -1)
+
+    shapes = (B, 4, *(T, 7, 9)[: len(kernel)]), (N, 4, *kernel), (N,)
+    arguments = [randn(*shape, dtype=torch.float64, grad=True) for shape in shapes]
+    fused = checked(embed, *arguments, dynamic=dynamic and B not in kernel)
+    assert tally("patches") == "1 taken"
+    assert "convolution" not in fused.left
+
+
+@pytest.mark.parametrize(
+    "settings", [{"stride": 2}, {"padding": 1}, {"dilation": 2}, {"groups": 2}, {"stride": (4, 3)}]
+)
+def test_other_convolutions_stay(randn, settings):
+    x, weight = (
+        randn(B, 4, 12, 12, dtype=BF16),
+        randn(N, 4 // settings.get("groups", 1), 4, 4, dtype=BF16),
+    )
+    assert (
+        "convolution"
+        in checked(lambda *a: F.conv2d(*a, **{"stride": 4} | settings), x, weight).left
+    )
+
+
+def test_patches_keep_channels_last(randn):
+    def embed(x, weight):
+        return F.conv2d(x, weight, stride=4).permute(0, 2, 3, 1).view(-1, N)
+
+    x = randn(B, 4, 12, 8, dtype=BF16).contiguous(memory_format=torch.channels_last)
+    assert "convolution" not in checked(embed, x, randn(N, 4, 4, 4, dtype=BF16)).left
+
+
+# ---- Views ----
+
+
+@either
+@pytest.mark.parametrize("equation", ["btk,nk->btn", "btk,kn->btn"])
+def test_einsum_takes_an_epilogue(randn, equation, dynamic):
+    x, w = randn(B, T, K), randn(K, K)
+    fused = checked(lambda *a: F.gelu(torch.einsum(equation, *a)), x, w, dynamic=dynamic)
+    assert (fused.epilogues, fused.left) == (["gelu(acc)"], [])
+
+
+def test_an_einsum_that_transposes_is_still_right(randn):
+    checked(lambda *a: torch.einsum("btk,nk->tbn", *a).relu(), randn(T, T, K), randn(T, K))
+
+
+HALVES = {
+    "chunk": lambda y: y.chunk(2, -1),
+    "slices": lambda y: (y[..., N:], y[..., :N]),
+    "sizes": lambda y: y.split([N, N], 2),
+}
+
+
+@either
+@pytest.mark.parametrize("name", HALVES)
+def test_a_merged_gate_is_one_call(randn, name, dynamic):
+    def layer(x, w, bias):
+        gate, up = HALVES[name](F.linear(x, w, bias))
+        return F.silu(gate) * up
+
+    fused = checked(layer, randn(B, T, K), randn(2 * N, K), randn(2 * N), dynamic=dynamic)
+    assert (len(fused.epilogues), fused.left) == (1, [])
+    assert "acc2" in fused.epilogues[0]
+    checked(
+        layer, randn(B, T, K, grad=True), randn(2 * N, K, grad=True), randn(2 * N), dynamic=dynamic
+    )
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda y: y[..., ::2] * y[..., 1::2],
+        lambda y: torch.mul(*y.chunk(2, 1)),
+        lambda y: y[..., 1 : N + 1] * y[..., N:],
+    ],
+)
+def test_other_parts_are_not_gates(randn, tally, after):
+    checked(lambda x, w: after(F.linear(x, w)), randn(B, 2 * N, K), randn(2 * N, K))
+    assert not tally("gates")
+
+
+@either
+def test_operands_may_vary_by_sample_or_by_position(randn, tally, dynamic):
+    def block(x, w, bias, gate, positions):
+        return positions + gate[:, None] * F.linear(x, w, bias)
+
+    shapes = (B, 128, K), (N, K), (N,), (B, N), (128, N)
+    fused = checked(block, *(randn(*shape) for shape in shapes), dynamic=dynamic)
+    assert (fused.epilogues, fused.left) == (["x0[m,n] + x1[n] * (acc + x2[n])"], [])
+    assert tally("samples") == "1 taken"
+    checked(block, *(randn(*shape, grad=True) for shape in shapes), dynamic=dynamic)
+
+
+# ---- Norms ----
+
+
+def llamas(h, gamma):
+    wide = h.float() if h.dtype.itemsize < 4 else h
+    return gamma * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-5)).to(h.dtype)
+
+
+def gemmas(h, gamma):
+    wide = h.float()
+    normed = wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-5)
+    return (normed * (1 + gamma.float())).type_as(h)
+
+
+NORMS = {
+    "llama": llamas,
+    "gemma": gemmas,
+    "torch": lambda h, gamma: F.rms_norm(h, (N,), gamma, 1e-5),
+}
+
+
+def mlp(norm, after=lambda y: 0):
+    def layer(x, residual, out, gamma, gate, up, down):
+        h = residual + F.linear(x, out)
+        y = norm(h, gamma)
+        return h + F.linear(F.silu(F.linear(y, gate)) * F.linear(y, up), down) + after(y)
+
+    return layer
+
+
+def mlp_tensors(randn, dtype=BF16, grad=False):
+    shapes = (B, T, K), (B, T, N), (N, K), (N,), (K, N), (K, N), (N, K)
+    return [
+        (randn(*x, dtype=dtype) / (6 if len(x) == 2 else 1)).requires_grad_(grad) for x in shapes
+    ]
+
+
+@either
+@pytest.mark.parametrize("dtype", [BF16, torch.float32], ids=str)
+@pytest.mark.parametrize("name", NORMS)
+def test_a_norm_leaves_no_kernel(randn, name, dtype, dynamic):
+    tolerance = 4e-2 if dtype == BF16 else None
+    fused = checked(
+        mlp(NORMS[name]), *mlp_tensors(randn, dtype), dynamic=dynamic, tolerance=tolerance
+    )
+    assert (len(fused.epilogues), fused.left) == (3, [])
+    assert "[m] = sum(" in fused.epilogues[0]
+    assert "rsqrt" in fused.epilogues[1]
+
+
+@pytest.mark.parametrize("size", [0, 1e-20, 1e15])
+def test_a_folded_norm_takes_rows_of_any_size(randn, size):
+    x, residual, *weights = mlp_tensors(randn)
+    checked(mlp(llamas), x * size, residual * size, *weights, tolerance=4e-2)
+
+
+def test_the_norms_that_stay(randn, tally):
+    checked(mlp(llamas), *mlp_tensors(randn, torch.float16), tolerance=1e-2)
+    assert "taken" not in tally("norms")
+    checked(mlp(llamas, torch.sin), *mlp_tensors(randn, torch.float32))
+    assert "more than products read" in tally("norms")
+    checked(mlp(llamas), *mlp_tensors(randn, torch.float32, grad=True), tolerance=1e-4)
+    assert "taken" not in tally("norms")
+    checked(mlp(llamas), *mlp_tensors(randn, torch.float32), **{"rewrite.norms": False})
+    assert not tally("norms")
+
+
+# ---- Whole models ----
+
+
+def small_model(name, device):
+    from support.experts import transformers
+
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "vocab_size": 50}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "pad_token_id": 0}
+    config = getattr(transformers, f"{name}Config")(use_cache=False, **sizes, **heads)
+    return getattr(transformers, f"{name}ForCausalLM")(config).to(device).eval()
+
+
+@pytest.mark.parametrize("name", ["Llama", "Qwen3", "Phi3"])
+def test_a_language_model_takes_every_rewrite(device, caplog, name):
+    caplog.set_level(logging.INFO, "tilewright.torch")
+    model = small_model(name, device).bfloat16()
+    tokens = torch.randint(50, (B, T), device=device)
+    with torch.no_grad():
+        ours = torch.compile(model, backend=Interpreter(always=True), fullgraph=True)(tokens).logits
+        eager, exact = model(tokens).logits, model.float()(tokens).logits
+    assert (ours - exact).norm() < 1.2 * (eager - exact).norm()
+    wanted = {"causal_masks: 2", "shared_heads: 2", "norms: 4", *["gates: 2"] * (name == "Phi3")}
+    assert {f"rewrite.{line} taken" for line in wanted} <= {*caplog.messages}
+
+
+def test_a_quantised_model_folds_its_norms_under_inductor(device, tally):
+    model = twt.quantize(small_model("Llama", device).bfloat16(), "int8")
+    tokens = torch.randint(50, (B, T), device=device)
+    options = QUICK_CPP | {"tilewright.always": True, "fx_graph_cache": False}
+    torch._dynamo.mark_dynamic(tokens, 1)
+    with torch.no_grad():
+        ours = torch.compile(model, backend="tilewright", options=options)(tokens)
+        assert_close(ours.logits, model(tokens).logits, 4e-2)
+    assert "4 taken" in tally("norms")
+
+
+@pytest.mark.skipif(
+    not os.getenv("TILEWRIGHT_TEST_PRETRAINED"),
+    reason="downloads 270 MB: TILEWRIGHT_TEST_PRETRAINED=1",
+)
+def test_a_pretrained_model_generates_the_same_text(device, caplog):
+    from support.experts import transformers
+
+    caplog.set_level(logging.INFO, "tilewright.torch")
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(device)
+    prompt = transformers.AutoTokenizer.from_pretrained(name)("Gravity is", return_tensors="pt")
+    settings = {"max_new_tokens": 24, "do_sample": False, "cache_implementation": "static"}
+    expected = model.generate(**prompt.to(device), **settings, disable_compile=True)
+    model.forward = torch.compile(
+        model.forward, backend="tilewright", options={"tilewright.always": True}
+    )
+    assert model.generate(**prompt, **settings, disable_compile=True).equal(expected)
+    assert "rewrite.norms: 60 taken" in caplog.messages
