@@ -6,20 +6,30 @@ from typing import Any
 
 import torch
 
-CASES = (
-    "gpt2-forward",
-    "bert-forward",
-    "gpt2-train",
-    "llama-prefill",
-    "llama-decode",
-    "llama-int4-decode",
-    "qwen3-prefill",
-)
-DECODE_CONTEXT = 512
-# 151,936 over 48 layers, rounded to stay aligned.
-QWEN3_VOCABULARY_PER_LAYER = 3168
-# 128,256 over 32 layers.
-LLAMA_VOCABULARY_PER_LAYER = 4008
+from bench.model_layers import Dit, Lora
+
+# The batch and the tokens of each sample. In decoding, those are the cache's.
+SHAPES = {
+    "gpt2-forward": (8, 1024),
+    "bert-forward": (16, 512),
+    "gpt2-train": (8, 1024),
+    "llama-prefill": (1, 4096),
+    "llama-decode": (1, 1024),
+    "llama-32-decode": (32, 1024),
+    "llama-int4-decode": (1, 1024),
+    "llama-lora": (1, 4096),
+    "qwen3-decode": (4, 512),
+    "moe-prefill": (1, 4096),
+    "moe-our-experts": (1, 4096),
+    "vit-forward": (128, 196),
+    "dit-forward": (64, 256),
+}
+CASES = tuple(SHAPES)
+LORA_RANK = 16
+# A vocabulary is cut with the layers, so that the head keeps its share, and then kept aligned.
+LLAMA_VOCABULARY_PER_LAYER = 4008  # 128,256 over 32
+QWEN3_VOCABULARY_PER_LAYER = 5424  # 151,936 over 28
+MOE_VOCABULARY_PER_LAYER = 3168  # 151,936 over 48
 
 # Takes the model, compiled or not, and returns the tensors to check, by name.
 Step = Callable[[Any], dict[str, Any]]
@@ -39,33 +49,46 @@ def _model(case: str, layers: int, small: bool) -> Any:
         sizes = {**narrow, "vocab_size": 1001} if small else {}
         config = transformers.BertConfig(num_hidden_layers=layers, **sizes)
         return transformers.BertForMaskedLM(config)
-    if case.startswith("qwen3"):
-        # Qwen3 30B-A3B's layers. Its vocabulary is cut with them, so the head keeps its share.
-        depth = max(layers // 2, 1)
+    if case.startswith("vit"):
+        sizes = {**narrow, "image_size": 32} if small else {}
+        config = transformers.ViTConfig(num_hidden_layers=max(layers * 3 // 4, 1), **sizes)
+        return transformers.ViTModel(config)
+    depth = layers if case.endswith("decode") else max(layers // 2, 1)
+    if case.startswith("dit"):
+        return Dit(64 if small else 1152, 16, depth)
+    common = {"num_hidden_layers": depth, "num_key_value_heads": 4, "use_cache": False}
+    if case.startswith("moe"):  # Qwen3 30B-A3B
         sizes = {"hidden_size": 2048, "num_attention_heads": 32, "head_dim": 128}
         sizes |= {"num_experts": 128, "moe_intermediate_size": 768}
         toy = {**narrow, "num_experts": 16, "moe_intermediate_size": 32}
         config = transformers.Qwen3MoeConfig(
-            num_hidden_layers=depth,
-            num_key_value_heads=4,
             num_experts_per_tok=8,
             norm_topk_prob=True,
-            vocab_size=QWEN3_VOCABULARY_PER_LAYER * depth,
-            use_cache=False,
-            **(toy if small else sizes),
+            vocab_size=MOE_VOCABULARY_PER_LAYER * depth,
+            **common | (toy if small else sizes),
         )
         return transformers.Qwen3MoeForCausalLM(config)
-    # Llama 3 8B's layers, without its whole vocabulary, which would outweigh a few of them.
-    sizes = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32}
-    has_head = "int4" in case
+    if case.startswith("qwen3"):  # 0.6B
+        sizes = {"hidden_size": 1024, "intermediate_size": 3072, "num_attention_heads": 16}
+        config = transformers.Qwen3Config(
+            vocab_size=QWEN3_VOCABULARY_PER_LAYER * depth,
+            **common | (narrow if small else sizes | {"num_key_value_heads": 8}),
+        )
+        return transformers.Qwen3ForCausalLM(config)
+    sizes = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32}  # 3 8B
     config = transformers.LlamaConfig(
-        num_hidden_layers=layers if has_head else max(layers // 2, 1),
-        num_key_value_heads=8,
-        vocab_size=LLAMA_VOCABULARY_PER_LAYER * layers if has_head else 1024,
-        use_cache=False,
-        **(narrow if small else sizes),
+        vocab_size=LLAMA_VOCABULARY_PER_LAYER * depth,
+        **common | (narrow if small else sizes | {"num_key_value_heads": 8}),
     )
-    return (transformers.LlamaForCausalLM if has_head else transformers.LlamaModel)(config)
+    return transformers.LlamaForCausalLM(config)
+
+
+def _add_lora(model: Any) -> None:
+    model.requires_grad_(False)
+    for name, layer in list(model.model.named_modules()):
+        if isinstance(layer, torch.nn.Linear):
+            with layer.weight.device:
+                model.model.set_submodule(name, Lora(layer, LORA_RANK))
 
 
 def _round_to_int4(model: Any, stays_packed: bool) -> None:
@@ -81,7 +104,7 @@ def _round_to_int4(model: Any, stays_packed: bool) -> None:
 
 def _decoding(model: Any, tokens: Any) -> Step:
     """One new token for each sequence, always at the same place in a static cache."""
-    cache = importlib.import_module("transformers").StaticCache(model.config, DECODE_CONTEXT)
+    cache = importlib.import_module("transformers").StaticCache(model.config, tokens.shape[1])
     with torch.no_grad():
         model(tokens[:, :-1], past_key_values=cache, use_cache=True)
     last = tokens[:, -1:].clone()
@@ -96,6 +119,17 @@ def _decoding(model: Any, tokens: Any) -> Step:
     return step
 
 
+def _inputs(model: Any, shape: tuple[int, int], device: str) -> list[Any]:
+    if isinstance(model, Dit):
+        shapes = [(*shape, model.width), (shape[0], model.width)]
+    elif side := getattr(model.config, "image_size", 0):
+        shapes = [(shape[0], 3, side, side)]
+    else:
+        return [torch.randint(model.config.vocab_size, shape, device=device)]
+    dtype = next(model.parameters()).dtype
+    return [torch.randn(each, device=device).bfloat16().to(dtype) for each in shapes]
+
+
 def build(
     case: str, device: str, layers: int, small: bool, in_f32: bool, is_ours: bool = False
 ) -> tuple[Any, Step]:
@@ -107,24 +141,28 @@ def build(
         weight.data = weight.data.bfloat16().to(torch.float32 if in_f32 else torch.bfloat16)
     if "int4" in case:
         _round_to_int4(model, is_ours)
-    model.train(case.endswith("train"))
-    shapes = {"bert-forward": (16, 512), "llama-prefill": (1, 2048), "qwen3-prefill": (1, 4096)}
-    shapes |= {"llama-decode": (16, DECODE_CONTEXT), "llama-int4-decode": (1, DECODE_CONTEXT)}
-    shape = (2, 32) if small else shapes.get(case, (8, 1024))
-    tokens = torch.randint(model.config.vocab_size, shape, device=device)
+    if "lora" in case:
+        _add_lora(model)
+    if case.endswith("our-experts") and is_ours:
+        importlib.import_module("tilewright.torch").register_experts()
+        model.set_experts_implementation("tilewright")
+    model.train(case.endswith(("train", "lora")))
+    inputs = _inputs(model, (2, 32) if small else SHAPES[case], device)
+    autocasts = "lora" in case and not in_f32
 
     def forward(run: Any) -> dict[str, Any]:
         with torch.no_grad():
-            return {"output": run(tokens)[0]}
+            return {"output": run(*inputs)[0]}
 
     def train(run: Any) -> dict[str, Any]:
         for weight in weights.values():
             weight.grad = None
-        result = run(tokens, labels=tokens)
+        with torch.autocast(device, torch.bfloat16, enabled=autocasts):
+            result = run(*inputs, labels=inputs[0])
         result.loss.backward()
         return {"output": result.logits, **{name: x.grad for name, x in weights.items()}}
 
-    weights = dict(model.named_parameters())
+    weights = {name: x for name, x in model.named_parameters() if x.requires_grad}
     if case.endswith("decode"):
-        return model, _decoding(model, tokens)
+        return model, _decoding(model, *inputs)
     return model, train if model.training else forward

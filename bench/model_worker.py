@@ -58,9 +58,6 @@ def compiled(model: Any, mode: str, cuda_graphs: bool) -> Any:
         return model
     if mode == "max-autotune":
         return torch.compile(model, mode=mode if cuda_graphs else f"{mode}-no-cudagraphs")
-    if mode == "tilewright" and hasattr(model.config, "num_experts"):
-        importlib.import_module("tilewright.torch").register_experts()
-        model.set_experts_implementation("tilewright")
     backend = "tilewright" if mode == "tilewright" else "inductor"
     return torch.compile(model, backend=backend, mode="reduce-overhead" if cuda_graphs else None)
 
@@ -88,7 +85,7 @@ def serve(
         reference = sample(step(model))
         del model, step
     model, step = model_cases.build(*recipe, in_f32=False, is_ours=mode == "tilewright")
-    # Twenty processes share the GPU's memory.
+    # Many processes share the GPU's memory.
     torch.cuda.empty_cache()
     turnstile = take_turns_at_tuning(lock)
     pipe.send(reference)

@@ -174,7 +174,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--cases", nargs="+", choices=model_cases.CASES, default=model_cases.CASES)
     parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES, help="besides eager")
     parser.add_argument("--device", default="cuda" if torch.cuda.device_count() else "cpu")
-    parser.add_argument("--layers", type=int, default=4, help="Llama and Qwen3 have half")
+    parser.add_argument("--layers", type=int, default=4, help="the larger models have fewer")
     parser.add_argument("--small", action="store_true", help="toy sizes, to try the benchmark out")
     parser.add_argument(
         "--cuda-graphs", action="store_true", help="in every case, not only in decoding"
