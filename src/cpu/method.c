@@ -120,9 +120,9 @@ static double kernel_cycles(const Plan *plan, int64_t rows, int64_t cols) {
     int64_t k = plan->problem->call.k;
     int64_t lanes = plan->kernels->lanes;
     if (plan->words) {
-        // Half a tile's rows take about as long as fewer do.
-        const int64_t least_rows = plan->tile_rows / 2;
-        const double vectors = (double)round_up(rows, least_rows) * (double)ceil_div(cols, lanes);
+        // Less than half a tile, either way, takes about as long as half does.
+        const double vectors = (double)round_up(rows, plan->tile_rows / 2) *
+                               (double)ceil_div(max64(cols, plan->tile_cols / 2), lanes);
         return vectors * ((double)kernel_depth(plan, k) * plan->words->cycles + 2) +
                WORD_CALL_CYCLES;
     }
@@ -209,6 +209,12 @@ static const WordKernel *word_kernel_for(const Plan *plan, const Machine *machin
     return fits ? machine_word_kernel(machine, dtype) : NULL;
 }
 
+// Dot products that read B where it lies are as quick as copying it for a kernel on words.
+static bool copies_in_vain(const Plan *best, const Plan *trial) {
+    const Factor *same = trial->transposed == best->transposed ? &trial->b : &trial->a;
+    return trial->words && same->packed && best->along_k && !best->b.packed;
+}
+
 // A register kernel gives the same sums either way round, but two kernels differ unless the sums
 // are integers, and a reduction follows the order of the rows. So `invariant` rules those out.
 double method_choose(Plan *plan, const Machine *machine) {
@@ -230,7 +236,7 @@ double method_choose(Plan *plan, const Machine *machine) {
         Plan trial = *plan;
         double cycles =
             try_method(&trial, machine, transposed, along_k, method & 4 ? words : first);
-        if (cycles < least) {
+        if (cycles < least && !copies_in_vain(plan, &trial)) {
             least = cycles;
             *plan = trial;
         }

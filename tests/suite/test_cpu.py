@@ -189,7 +189,7 @@ def test_a_bad_thread_setting_is_refused_before_anything_is_written(monkeypatch,
 @pytest.mark.parametrize("dtype", ["f16", "bf16", "e4m3", "e5m2", "s8"])
 @pytest.mark.parametrize(("rows", "layout"), [(1, "nn"), (1, "nt"), (4, "nt")])
 def test_few_rows_read_narrow_weights_where_they_lie(rng, dtype, rows, layout):
-    a, b = data.factors(rng, rows, 301, 192, dtype, layout, multiple=1)
+    a, b = data.factors(rng, rows, 301, 203, dtype, layout, multiple=1)
     assert not json.loads(tw.explain(a, b, format="json"))["packs_b"]
     many = np.tile(a, (40, 1))
     alone = tw.matmul(a, b, batch_invariant=True)
