@@ -4,8 +4,6 @@
 
 #include "cpu/indices.h"
 
-#include <string.h>
-
 void epilogue_place(Epilogue *epilogue, const Plan *plan, Arena *arena) {
     const Program *program = plan->program;
     int64_t size = dtype_size(program->arithmetic);

@@ -131,7 +131,7 @@ typedef struct {
 // Some instructions multiply narrow elements as they are, and add several products to each 32-bit
 // sum. Such a kernel takes the same Product, with a word in place of each Real of A and B: two bf16
 // or four s8 that are adjacent along k. The depth and the strides then count words. A is contiguous
-// along k, and the depth is a multiple of LINE_WORDS. A sum may go on from C, and not start from 0.
+// along k, and the depth is whole cache lines. A sum may go on from C, and not start from 0.
 typedef struct {
     const char *instruction;
     int tile_rows;
@@ -144,7 +144,7 @@ typedef struct {
     void (*multiply)(const Product *product);
 } WordKernel;
 
-enum { WORD_BYTES = 4, LINE_WORDS = CACHE_LINE / WORD_BYTES };
+enum { WORD_BYTES = 4 };
 
 static inline int64_t words_of(int64_t depth, tw_dtype dtype) {
     return round_up(depth * dtype_size(dtype), CACHE_LINE) / WORD_BYTES;

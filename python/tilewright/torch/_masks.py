@@ -75,9 +75,7 @@ class _Follower(TorchDispatchMode):  # type: ignore[misc]
         result = op(*args, **kwargs or {})
         if isinstance(result, torch.Tensor):
             name = op.overloadpacket.__name__
-            _require(
-                result.dtype in (torch.int64, torch.bool) and not {"alpha"} & {*(kwargs or {})}
-            )
+            _require(result.dtype in (torch.int64, torch.bool) and "alpha" not in (kwargs or {}))
             self._ramps[id(result)] = result, self._follow(name, result, *args).within(result)
         return result
 
