@@ -14,6 +14,7 @@ from bench.shapes import GroupedRow
 BLOCK = 128
 # Scales lie this near 1, so the error's bound for unscaled factors nearly holds.
 SPREAD = 0.25
+PEER_ROWS = 4  # cuBLAS takes only a multiple of this many
 
 
 def _scales(new: NewArray, *shape: int) -> Any:
@@ -31,8 +32,8 @@ class BlockProblem(GroupedProblem):
 
     def __init__(self, row: GroupedRow, options: dict[str, Any]) -> None:
         super().__init__(row, options)
-        # The peer wants each group's scales by columns and apart, and gets them for free.
-        self._scales_by_group = WeakTensorKeyDictionary()
+        # The peer wants spare rows, and each group's scales by columns and apart. It gets them free.
+        self._for_peer = WeakTensorKeyDictionary()
 
     def _count_work(self) -> None:
         row = self.row
@@ -44,10 +45,24 @@ class BlockProblem(GroupedProblem):
         a, weights, named = super().operands(new)
         a_scale = _scales(new, depth, row.m).T
         b_scale = _scales(new, row.groups, -(-row.n // BLOCK), depth).mT
-        self._scales_by_group[a] = [a_scale[span].T.contiguous().T for span in self._spans()]
         if row.groups == 1:
             weights, b_scale, named = weights[0], b_scale[0], {}
-        return Operands(a, weights, named | {"a_scale": a_scale, "b_scale": b_scale})
+        operands = Operands(a, weights, named | {"a_scale": a_scale, "b_scale": b_scale})
+        self._for_peer[a] = self._padded(operands)
+        return operands
+
+    def _padded(self, operands: Operands) -> list[tuple[int, slice, Any, Any]]:
+        """Each group runs on into the next one's rows, whose results are then overwritten."""
+        a, scale = (
+            torch.cat([x, x[:1].expand(PEER_ROWS, -1)])
+            for x in (operands.a.view(torch.uint8), operands.named["a_scale"])
+        )
+        spans = [slice(x.start, x.stop + (x.start - x.stop) % PEER_ROWS) for x in self._spans()]
+        return [
+            (g, span, a[span].view(operands.a.dtype), scale[span].T.contiguous().T)
+            for g, span in enumerate(spans)
+            if span.stop > span.start
+        ]
 
     def _by_group(self, operands: Operands) -> tuple[Any, Any]:
         pair = operands.b, operands.named["b_scale"]
@@ -60,15 +75,11 @@ class BlockProblem(GroupedProblem):
         return self._exact_rows(a, b), sum_error(self) * (1 + SPREAD) ** 2
 
     def peers(self) -> dict[str, Contender]:
-        spans = [(g, span) for g, span in enumerate(self._spans()) if span.stop > span.start]
-
         def scaled_mm(x: Operands) -> Any:
             weights, b_scale = self._by_group(x)
-            a_scales = self._scales_by_group[x.a]
-            y = x.a.new_empty((self.row.m, self.row.n), dtype=torch.bfloat16)
-            for g, span in spans:
-                tensors = x.a[span], weights[g], a_scales[g], b_scale[g]
-                torch._scaled_mm(*tensors, out_dtype=y.dtype, out=y[span])
-            return y
+            y = x.a.new_empty((self.row.m + PEER_ROWS, self.row.n), dtype=torch.bfloat16)
+            for g, span, a, a_scale in self._for_peer[x.a]:
+                torch._scaled_mm(a, weights[g], a_scale, b_scale[g], out_dtype=y.dtype, out=y[span])
+            return y[: self.row.m]
 
         return {"_scaled_mm": scaled_mm}

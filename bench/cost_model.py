@@ -15,6 +15,8 @@ class _Timed(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int64) for name in PROBLEM_COLUMNS[:4]),
         *((name, ctypes.c_char_p) for name in (*PROBLEM_COLUMNS[4:], "operand_dtype", "schedule")),
+        ("suite", ctypes.c_char_p),
+        ("groups", ctypes.c_int64),
     )
 
 
@@ -50,12 +52,14 @@ class CostModel:
         row = race.row
         words = (row.dtype, row.out, row.layout, row.epilogue or "acc")
         texts = [text.encode() for text in (*words, Problem(row, {}).operand_dtype)]
+        sizes, kind = (
+            (row.batch, row.m, row.n, row.k),
+            (row.suite.encode(), getattr(row, "groups", 1)),
+        )
         return [
             us
             for schedule, us in race.times.items()
-            if self._library.fit_add(
-                ctypes.byref(_Timed(row.batch, row.m, row.n, row.k, *texts, schedule.encode()))
-            )
+            if self._library.fit_add(ctypes.byref(_Timed(*sizes, *texts, schedule.encode(), *kind)))
         ]
 
     def predict(self, rates: Any) -> Any:

@@ -19,7 +19,29 @@ typedef struct {
     const char *epilogue;
     const char *operand_dtype;
     const char *schedule;
+    const char *suite;
+    int64_t groups;
 } Timed;
+
+// A tensor of up to three dimensions, with no data.
+typedef struct {
+    tw_tensor tensor;
+    int64_t shape[3];
+    int64_t strides[3];
+} StandIn;
+
+// The suites whose B has scales, as bench/block_fp8.py and bench/packed.py make them.
+static const struct {
+    const char *suite;
+    const char *format; // It is NULL if B is not packed.
+    tw_dtype dtype;
+    tw_dtype scale_dtype;
+    int64_t block[2];
+    double zero;
+} SCALED[] = {{"block-fp8", NULL, TW_E4M3, TW_F32, {128, 128}, 0},
+              {"int4", "u4", TW_U8, TW_BF16, {128, 1}, 8},
+              {"mxfp4", "e2m1", TW_U8, TW_E8M0, {32, 1}, 0},
+              {"int8", "s8", TW_S8, TW_BF16, {128, 1}, 0}};
 
 static const struct {
     const char *name;
@@ -54,16 +76,54 @@ static tw_dtype dtype_named(const char *name) {
     return strcmp(name, "tf32") == 0 ? TW_F32 : dtype_find(name, strlen(name));
 }
 
+// One matrix, or `count` of them. `layout` is 'n' or 't'.
+static const tw_tensor *matrices(StandIn *x, tw_dtype dtype, int64_t count, int64_t rows,
+                                 int64_t columns, char layout) {
+    *x = (StandIn){
+        .shape = {count, rows, columns},
+        .strides = {rows * columns, layout == 't' ? 1 : columns, layout == 't' ? rows : 1}};
+    const int first = count == 1;
+    x->tensor = (tw_tensor){NULL, dtype, 3 - first, x->shape + first, x->strides + first, TW_CPU};
+    return &x->tensor;
+}
+
+// Gives a call its factors, with any offsets and scales, which `held` keeps.
+static tw_status add_factors(const Timed *t, StandIn held[5], tw_call *call) {
+    const tw_dtype dtype = dtype_named(t->dtype);
+    const bool cuts_k = t->groups > 1 && t->layout[0] == 't';
+    call->a = cuts_k ? matrices(&held[0], dtype, 1, t->n, t->m, 't')
+                     : matrices(&held[0], dtype, t->batch, t->m, t->k, t->layout[0]);
+    call->b = cuts_k ? matrices(&held[1], dtype, 1, t->m, t->k, 'n')
+                     : matrices(&held[1], dtype, t->batch * t->groups, t->k, t->n, t->layout[1]);
+    held[2].tensor = (tw_tensor){.dtype = TW_S32, .rank = 1, .shape = &t->groups};
+    call->offsets = t->groups > 1 ? &held[2].tensor : NULL;
+    for (size_t i = 0; i < sizeof SCALED / sizeof *SCALED; i++) {
+        if (strcmp(t->suite, SCALED[i].suite) != 0)
+            continue;
+        const int64_t *block = SCALED[i].block;
+        const int64_t runs = ceil_div(t->k, block[0]);
+        const tw_tensor *scale = matrices(&held[3], SCALED[i].scale_dtype, t->groups, runs,
+                                          ceil_div(t->n, block[1]), 't');
+        held[1].tensor.dtype = SCALED[i].dtype;
+        if (SCALED[i].format) {
+            const tw_weights weights = {sizeof weights,
+                                        SCALED[i].format,
+                                        call->b,
+                                        scale,
+                                        .zero_value = SCALED[i].zero,
+                                        .block = {block[0], block[1]}};
+            held[4].tensor.data = NULL;
+            call->b = &held[4].tensor;
+            return tw_pack(&weights, &held[4].tensor, NULL);
+        }
+        call->a_scale = matrices(&held[4], TW_F32, 1, t->m, runs, 't');
+        call->b_scale = scale;
+    }
+    return TW_OK;
+}
+
 static tw_status plan_timed(const Timed *t, const Epilogue *epilogue, Plan *plan) {
-    const int64_t shapes[][3] = {
-        {t->batch, t->m, t->k}, {t->batch, t->k, t->n}, {t->batch, t->m, t->n}};
-    const int64_t by_columns[][3] = {{t->m * t->k, 1, t->m}, {t->k * t->n, 1, t->k}};
-    tw_tensor factors[2];
-    for (int i = 0; i < 2; i++)
-        factors[i] = (tw_tensor){.dtype = dtype_named(t->dtype),
-                                 .rank = 3,
-                                 .shape = shapes[i],
-                                 .strides = t->layout[i] == 't' ? by_columns[i] : NULL};
+    const int64_t shape[] = {t->batch, t->m, t->n};
     const Signature *signature = &epilogue->programs[0]->signature;
     tw_tensor operands[MAX_INPUTS];
     tw_arg args[MAX_INPUTS];
@@ -71,15 +131,15 @@ static tw_status plan_timed(const Timed *t, const Epilogue *epilogue, Plan *plan
         const Axes axes = signature->inputs[i].axes;
         operands[i] = (tw_tensor){.dtype = dtype_named(t->operand_dtype),
                                   .rank = axes == AXES_MN ? 3 : 1,
-                                  .shape = axes == AXES_MN ? shapes[2] : &shapes[2][axes]};
+                                  .shape = axes == AXES_MN ? shape : &shape[axes]};
         args[i] = (tw_arg){signature->inputs[i].name, axes == AXES_NONE ? NULL : &operands[i], 1};
     }
-    const tw_call call = {.a = &factors[0],
-                          .b = &factors[1],
-                          .b2 = signature->b_count == 2 ? &factors[1] : NULL,
-                          .out_dtype = dtype_named(t->out),
-                          .args = args,
-                          .arg_count = (size_t)signature->input_count};
+    tw_call call = {.out_dtype = dtype_named(t->out),
+                    .args = args,
+                    .arg_count = (size_t)signature->input_count};
+    StandIn held[5];
+    TRY(add_factors(t, held, &call));
+    call.b2 = signature->b_count == 2 ? call.b : NULL;
     const tw_options options = {.schedule = t->schedule,
                                 .precision = strcmp(t->dtype, "tf32") == 0 ? TW_PRECISION_TF32 : 0};
     Request request;

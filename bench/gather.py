@@ -8,40 +8,39 @@ import multiprocessing
 import os
 import random
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import tilewright as tw
 from bench import timings
+from bench.measure import problem_of
 from bench.problem import Operands, Problem
 from bench.shapes import Row, read_shapes
-from bench.stand_ins import stand_in
 
-FAVOURITES = 3
+FAVOURITES = 2
 # The model errs most between kinds of plan, so the best of each kind races too.
 KINDS = (
     *("kernel=portable", "kernel=dot", "kernel=hopper", "split=none", "split=stream-k"),
     *("teams=1", "teams=2", "swap=0", "swap=1", "cluster=1", "cluster=2", "ctas=2"),
+    *("ctas=1", "fixup=kernel", "ctas=2,occupancy=2", "cluster=1,split=none"),
 )
 HOPELESS = 1.8  # times the best prediction
 
 
-def _candidates(problem: Problem, arch: str, schedule: str | None = None) -> list[dict[str, Any]]:
+def _candidates(explain: Callable[..., str], schedule: str | None = None) -> list[dict[str, Any]]:
     with contextlib.suppress(tw.ArgumentValueError, tw.UnsupportedError):
-        options = {"arch": arch, "schedule": schedule, "format": "json"}
-        return list(
-            json.loads(problem.call(tw.explain, problem.operands(stand_in), **options))[
-                "candidates"
-            ]
-        )
+        return list(json.loads(explain(schedule=schedule, format="json"))["candidates"])
     return []
 
 
 def prepare(arch: str, count: int, row: Row) -> list[str]:
     """Choose a row's schedules, and leave their kernels in the cache."""
-    problem = Problem(row, {})
-    ranking = _candidates(problem, arch)
-    kinds = [best for kind in KINDS for best in _candidates(problem, arch, kind)[:1]]
+    problem = problem_of(row, {})
+    explain = functools.partial(problem.call, tw.explain, problem.stand_ins(), arch=arch)
+    ranking = _candidates(explain)
+    kinds = [best for kind in KINDS for best in _candidates(explain, kind)[:1]]
+    random.Random(str(row)).shuffle(kinds)
     # The next few in the ranking are near twins of the favourites, and would teach little.
     others = random.Random(str(row)).sample(ranking, len(ranking))
     hopeful = (
@@ -51,9 +50,7 @@ def prepare(arch: str, count: int, row: Row) -> list[str]:
     )
     schedules = list(dict.fromkeys(hopeful))[:count]
     for schedule in schedules:
-        problem.call(
-            tw.explain, problem.operands(stand_in), arch=arch, schedule=schedule, format="cubin"
-        )
+        explain(schedule=schedule, format="cubin")
     return schedules
 
 
@@ -63,7 +60,7 @@ def _run(problem: Problem, schedule: str, operands: Operands) -> Any:
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench.gather", description=__doc__)
-    parser.add_argument("shapes", type=Path, help="a shapes file, or earlier timings")
+    parser.add_argument("shapes", type=Path, help="a shapes file")
     parser.add_argument("-o", type=Path, required=True, metavar="FILE", help="add the times to it")
     parser.add_argument("--commit", required=True, help="that this was built from")
     parser.add_argument("--arch", default="sm_90a", help="of this machine's GPU")
@@ -77,14 +74,15 @@ def main() -> None:
     from bench.gpu import Gpu
 
     deadline = time.monotonic() + arguments.seconds
-    rows = list(dict.fromkeys(read_shapes(arguments.shapes)))
+    # A layer of experts is two products, which other rows time one by one.
+    rows = [x for x in dict.fromkeys(read_shapes(arguments.shapes)) if "top" not in x.layout]
     # Kernels compile on the other cores while this one times those that are ready.
     workers = max(len(os.sched_getaffinity(0)) - 1, 1)
     with multiprocessing.Pool(workers) as pool:
         ready = pool.imap(functools.partial(prepare, arguments.arch, arguments.schedules), rows)
         gpu = Gpu(quick=True)
         for done, (row, schedules) in enumerate(zip(rows, ready, strict=True), 1):
-            problem = Problem(row, {})
+            problem = problem_of(row, {})
             sets = [problem.operands(gpu.random) for _ in range(problem.set_count)]
             contenders = {each: functools.partial(_run, problem, each) for each in schedules}
             times = next(gpu.race(problem, dict(contenders), sets))

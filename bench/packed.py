@@ -1,5 +1,6 @@
 """Rows with bf16 activations and packed weights, beside PyTorch's int4 and unquantised products."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from bench.check import sum_error
 from bench.grouped import GroupedProblem
 from bench.problem import Contender, NewArray, Operands
 from bench.shapes import GroupedRow
+from bench.stand_ins import stand_in
 
 # For each suite: the format, the least and greatest code, and the elements of K for each scale.
 CODINGS = {
@@ -20,6 +22,7 @@ CODINGS = {
     "int8": ("s8", -127, 127, 128),
 }
 INT4_ZERO = 8
+PACKED_COLUMNS = 64  # which are packed together
 # PyTorch's int4 kernel is many times slower than bf16 from here on.
 MOST_INT4PACK_ROWS = 512
 
@@ -64,6 +67,17 @@ class PackedProblem(GroupedProblem):
         weights = tw.pack(codes, self.format, scale=scale, zero=zero, block=(self.block, 1))
         dense = weights.unpack("bf16").mT.contiguous().mT
         self._for_peers[x] = dense, _int4pack(codes, scale) if self._has_int4pack(x) else None
+        return Operands(x, weights, {"offsets": self._ends(x)} if row.groups > 1 else {})
+
+    def stand_ins(self) -> Operands:
+        """Packing on the CPU is slow, and the first few columns tell the coding and the size."""
+        row = self.row
+        small = dataclasses.replace(row, groups=1, m=1, n=PACKED_COLUMNS)
+        packed = PackedProblem(small, {}).operands(stand_in).b
+        count = row.groups * -(-row.n // PACKED_COLUMNS)
+        shape = (row.groups, row.k, row.n)[row.groups == 1 :]
+        weights = tw.Packed(packed.data.new_empty(count * packed.nbytes), packed.coding, shape)
+        x = self._tensor(stand_in, row.m, row.k)
         return Operands(x, weights, {"offsets": self._ends(x)} if row.groups > 1 else {})
 
     def exact(self, operands: Operands) -> tuple[Any, Any]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import tilewright as tw
 from bench.epilogue import Epilogue, Functions
 from bench.shapes import ITEM_BYTES, Row
+from bench.stand_ins import stand_in
 
 # Operands rotate through this many bytes, so that no call finds them in a cache.
 ROTATION_BYTES = 160e6
@@ -76,6 +77,10 @@ class Problem:
             for name, axes in self.epilogue.operands.items()
         }
         return Operands(a, b if self.epilogue.has_acc2 else b[0], named)
+
+    def stand_ins(self) -> Operands:
+        """Return operands with which to plan and compile, but not to run."""
+        return self.operands(stand_in)
 
     def call(self, function: Callable[..., Any], operands: Operands, **extra: Any) -> Any:
         """Call tw.matmul, tw.explain or tw.compile."""

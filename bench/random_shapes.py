@@ -8,7 +8,7 @@ import math
 import random
 import sys
 
-from bench.shapes import ITEM_BYTES, LAYOUTS, Row
+from bench.shapes import BALANCES, ITEM_BYTES, LAYOUTS, GroupedRow, Row
 
 MAX_SIZE = 16384
 MAX_BATCH = 256
@@ -56,6 +56,18 @@ WIDE_RESULT_SHARE = 0.12
 MOST_FLOPS = 1e12
 SLOW_DTYPE_FACTOR = 10
 MOST_BYTES = 1e9
+
+# ---- For --grouped ----
+
+# Each suite's weight, and the share of its problems that have groups.
+GROUPED_SUITES = {
+    "grouped": (30, 1.0),
+    "block-fp8": (25, 0.25),
+    "int4": (25, 0.15),
+    "mxfp4": (12, 0.4),
+    "int8": (8, 0.1),
+}
+GRADIENT_SHARE = 0.4  # of the products whose groups are not tiny
 
 
 def _draw(generator: random.Random, name: str, aligned: bool) -> Row:
@@ -134,16 +146,43 @@ def mixed_rows(count: int, seed: int) -> list[Row]:
     return list(itertools.islice(filter(_is_brief, drawn), count))
 
 
+def _draw_grouped(generator: random.Random, name: str) -> GroupedRow:
+    def size(least: int, most: int, multiple: int = 1) -> int:
+        drawn = round(math.exp(generator.uniform(math.log(least), math.log(most))))
+        return -(-drawn // multiple) * multiple
+
+    suite = generator.choices(list(GROUPED_SUITES), [x for x, _ in GROUPED_SUITES.values()])[0]
+    groups = size(4, 256, 4) if generator.random() < GROUPED_SUITES[suite][1] else 1
+    m = size(1, 4096) if groups == 1 else size(4, 65536, 4)
+    n, k = (size(768, 28672 if groups == 1 else 8192, 128) for _ in "nk")
+    is_gradient = suite == "grouped" and m > groups * 32 and generator.random() < GRADIENT_SHARE
+    dtype = "e4m3" if suite == "block-fp8" else "bf16"
+    balance = generator.choice(BALANCES[1:]) if groups > 1 else "even"
+    layout = "tn" if is_gradient else "nt"
+    return GroupedRow(suite, name, 1, m, n, k, dtype, "bf16", layout, "", groups, balance)
+
+
+def grouped_rows(count: int, seed: int) -> list[Row]:
+    """Layers with groups, block scales or packed weights, at the sizes that models have."""
+    generator = random.Random(seed)
+    drawn = (_draw_grouped(generator, f"grouped-{index}") for index in itertools.count())
+    brief = (x for x in drawn if _is_brief(x) and x.groups * x.n * x.k <= MOST_BYTES)
+    return list(itertools.islice(brief, count))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.random_shapes", description=__doc__)
     parser.add_argument("--count", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--unaligned", type=float, default=1 / 3, help="their share; a third")
     parser.add_argument("--mixed", action="store_true", help="all dtypes, and epilogues too")
+    parser.add_argument("--grouped", action="store_true", help="groups, scales and packed weights")
     arguments = parser.parse_args()
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(field.name for field in dataclasses.fields(Row))
-    if arguments.mixed:
+    writer.writerow(x.name for x in dataclasses.fields(GroupedRow if arguments.grouped else Row))
+    if arguments.grouped:
+        rows = grouped_rows(arguments.count, arguments.seed)
+    elif arguments.mixed:
         rows = mixed_rows(arguments.count, arguments.seed)
     else:
         rows = random_rows(arguments.count, arguments.seed, arguments.unaligned)

@@ -5,11 +5,12 @@ import dataclasses
 import zlib
 from pathlib import Path
 
-from bench.shapes import Row
+from bench.shapes import GroupedRow, Row
 
 FOLDER = Path(__file__).with_name("timings")
 PROBLEM_COLUMNS = ("batch", "m", "n", "k", "dtype", "out", "layout", "epilogue")
-COLUMNS = (*PROBLEM_COLUMNS, "held_out", "schedule", "us", "gpu", "commit")
+GROUPED_COLUMNS = ("suite", "groups", "balance")  # empty, unless the row is a GroupedRow
+COLUMNS = (*PROBLEM_COLUMNS, *GROUPED_COLUMNS, "held_out", "schedule", "us", "gpu", "commit")
 HELD_OUT_PERIOD = 5
 
 
@@ -23,7 +24,8 @@ class Race:
 
 
 def cells_of(row: Row) -> list[str]:
-    return [str(getattr(row, column)) for column in PROBLEM_COLUMNS]
+    columns = PROBLEM_COLUMNS + (GROUPED_COLUMNS if isinstance(row, GroupedRow) else ())
+    return [str(getattr(row, column)) for column in columns]
 
 
 def is_held_out(row: Row) -> bool:
@@ -36,10 +38,9 @@ def append(path: Path, row: Row, times: dict[str, float], gpu: str, commit: str)
         writer = csv.writer(file, lineterminator="\n")
         if file.tell() == 0:
             writer.writerow(COLUMNS)
+        cells = [*cells_of(row), "", "", ""][: COLUMNS.index("held_out")]
         for schedule, us in times.items():
-            writer.writerow(
-                [*cells_of(row), int(is_held_out(row)), schedule, f"{us:.4g}", gpu, commit]
-            )
+            writer.writerow([*cells, int(is_held_out(row)), schedule, f"{us:.4g}", gpu, commit])
 
 
 def read(paths: list[Path]) -> list[Race]:
@@ -53,6 +54,9 @@ def read(paths: list[Path]) -> list[Race]:
                 batch, m, n, k = (int(cells[column]) for column in PROBLEM_COLUMNS[:4])
                 rest = (cells[column] for column in PROBLEM_COLUMNS[4:])
                 row = Row("timed", f"{m}x{n}x{k}", batch, m, n, k, *rest)
+                if cells["groups"]:
+                    more = {"groups": int(cells["groups"]), "balance": cells["balance"]}
+                    row = GroupedRow(**vars(row) | more | {"suite": cells["suite"]})
                 key = (row, cells["gpu"], cells["commit"])
                 race = races.setdefault(key, Race(row, cells["held_out"] == "1"))
                 race.times[cells["schedule"]] = float(cells["us"])

@@ -293,6 +293,10 @@ DEVICE void consume(const Params *p, int consumer) {
         exchange_sums(p, &work, at, cluster_rank(), warp, sums);
         if (finishes)
             epilogue_run(p, &epilogue, &vectors, at, sums, BANDS, SLABS_ACROSS);
+        // The epilogue ends with work for one lane. Unless the warp visibly meets again, ptxas
+        // keeps the whole loop's counters in each lane's registers, and copies them out for every
+        // wgmma.
+        sync_warp();
     }
     epilogue_close();
 }
@@ -343,13 +347,13 @@ KERNEL(MAIN_KERNEL, Params, CTA_THREADS, CTAS_PER_SM) {
     if (warp >= CONSUMER_WARPS) {
         if (MOVE_REGISTERS)
             give_up_registers(PRODUCER_REGISTERS);
-        if (warp == CONSUMER_WARPS && elect_one())
-            produce(&params);
         const int helper = warp - CONSUMER_WARPS - 1;
         if (helper >= 0 && helper < GATHERERS)
             gather_rows(&params, helper);
-        if (helper >= GATHERERS && helper < GATHERERS + SCALE_WARPS)
+        else if (helper >= GATHERERS && helper < GATHERERS + SCALE_WARPS)
             bring_scales(&params, helper - GATHERERS);
+        else if (warp == CONSUMER_WARPS && elect_one())
+            produce(&params);
     } else {
         if (MOVE_REGISTERS)
             take_registers(CONSUMER_REGISTERS);

@@ -34,11 +34,8 @@ DEVICE u32 scale_address(u32 stage, int run, int factor, int index) {
 
 // ---- The producer's side ----
 
-// Brings one run's scales. The first run's loads travel while the warp waits for the stage.
-DEVICE void bring_run(const Params *p, Place tile, int k, Ring ring, int run) {
-    u64 bits[1 + ACC_SETS][LANE_SCALES];
-    // The compiler would keep each scale's address from step to step, in registers that we lack.
-    const int lane = (int)settled_here((u32)lane_index());
+// Starts the loads of this lane's share of a run's scales.
+DEVICE void load_run(const Params *p, Place tile, int k, int lane, u64 bits[][LANE_SCALES]) {
     UNROLL
     for (int factor = 0; factor <= ACC_SETS; factor++) {
         const int first = factor == 0 ? tile.row : tile.col;
@@ -46,10 +43,19 @@ DEVICE void bring_run(const Params *p, Place tile, int k, Ring ring, int run) {
         const int count = factor == 0 ? ROW_SCALES : COLUMN_SCALES;
         UNROLL
         for (int i = 0; i * WARP_SIZE < count; i++) {
-            const int index = smaller(i * WARP_SIZE + lane, count - 1);
+            const int index = smaller(lane, count - 1 - i * WARP_SIZE) + i * WARP_SIZE;
             bits[factor][i] = load_scale(p, factor, tile, first + index * lines, k);
         }
     }
+}
+
+// Brings one run's scales. The first run's loads travel while the warp waits for the stage.
+DEVICE void bring_run(const Params *p, Place tile, int k, Ring ring, int run) {
+    u64 bits[1 + ACC_SETS][LANE_SCALES] = {{0}};
+    // The compiler would keep each scale's address from step to step, in registers that we lack.
+    const int lane = (int)settled_here((u32)lane_index()) & (WARP_SIZE - 1);
+    if (run_has_scales(p, tile, k))
+        load_run(p, tile, k, lane, bits);
     if (run == 0)
         barrier_wait(empty_barrier(ring.stage), ring.phase);
     UNROLL
@@ -107,11 +113,10 @@ DEVICE Scales read_scales(u32 stage, int run, int row) {
     Scales scales;
     UNROLL
     for (int i = 0; i < 2; i++)
-        scales.rows[i] =
-            ROW_SCALES > 0
-                ? staged_scale(stage, run, 0,
-                               (int)((u32)(row + value_row(2 * i)) * ROW_SCALES / TILE_M))
-                : 1.0F;
+        scales.rows[i] = ROW_SCALES > 0 ? staged_scale(stage, run, 0,
+                                                       (int)((u32)(row + value_row(2 * i)) /
+                                                             (ROW_SCALE_LINES + !ROW_SCALE_LINES)))
+                                        : 1.0F;
     UNROLL
     for (int i = 0; i < (HOLDS_SCALES ? ACC_SETS * COLUMN_SCALES : 0); i++)
         scales.columns[i] = staged_scale(stage, run, 1, i);
@@ -150,17 +155,20 @@ DEVICE void promote_stage(accum *sums, u32 stage, int warp) {
     enum { RUN_SLICES = STAGE_SLICES / RUNS };
     const int first_band = warp / INTERLEAVED_WARPS * BANDS;
     accum run_sums[MMA_SUMS];
+    Scales scales[BANDS];
     UNROLL
     for (int i = 0; i < RUNS * BANDS; i++) {
         const int run = i / BANDS;
         const int band = i % BANDS;
+        UNROLL
+        for (int j = 0; j < (band == 0 ? BANDS : 0); j++)
+            scales[j] = read_scales(stage, run,
+                                    (first_band + j) * MMA_M + warp % INTERLEAVED_WARPS * SLAB_M);
         multiply_slices(run_sums, stage, first_band + band, 1, run * RUN_SLICES, RUN_SLICES, 0);
-        const Scales scales = read_scales(
-            stage, run, (first_band + band) * MMA_M + warp % INTERLEAVED_WARPS * SLAB_M);
         wait_for_sums(run_sums, 1);
         if (i == RUNS * BANDS - 1 && HOLDS_SCALES)
             release_stage(stage, lane_index());
-        add_scaled(sums + band * MMA_SUMS, run_sums, &scales, stage, run);
+        add_scaled(sums + band * MMA_SUMS, run_sums, &scales[band], stage, run);
     }
     if (!HOLDS_SCALES) {
         sync_warp();

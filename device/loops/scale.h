@@ -28,21 +28,25 @@ DEVICE PortInfo scale_info(int factor) {
     return callers_factor(factor) == 0 ? a : callers_factor(factor) == 1 ? b : b2;
 }
 
-// The scale of one line of a factor, for the run of K that starts at `k`. It comes as bits, because
-// decoding it here would wait for the load. Outside the product nothing is read: a scale there may
+// Whether the run of K that starts at `k` has scales. Outside the product none may be read: it may
 // be another group's NaN, which would spoil even a sum of zeros.
+DEVICE int run_has_scales(const Params *p, Place at, int k) {
+    return greater(k, RAGGED == RAGGED_K ? at.start : 0) < k_end(p, at);
+}
+
+// The scale of one line of a factor, for such a run. It comes as bits, because decoding it here
+// would wait for the load. Lines past the last repeat it, so that many loads can start with no test
+// between.
 DEVICE u64 load_scale(const Params *p, int factor, Place at, int line, int k) {
     const DevicePort *from = &p->ports[scale_port(factor)];
-    if (line >= (factor == 0 ? row_end(p, at) : col_end(p, at)) ||
-        greater(k, RAGGED == RAGGED_K ? at.start : 0) >= k_end(p, at))
-        return 0;
+    line = smaller(line, (factor == 0 ? row_end(p, at) : col_end(p, at)) - 1);
     if (ROWS_PORT && callers_factor(factor) == 0)
         line = source_line(p, at.batch, line);
     if (ROWS_PORT && line == NO_LINE)
         return 0;
-    return global_load(
-        element_address(&from->tensor, at.batch, line >> from->row_shift, k >> from->col_shift),
-        scale_info(factor).size);
+    const char *run = element_address(&from->tensor, at.batch, 0, k >> from->col_shift);
+    return global_load(run + (u32)(line >> from->row_shift) * from->tensor.row,
+                       scale_info(factor).size);
 }
 
 DEVICE float scale_value(u64 bits, int factor) {

@@ -21,7 +21,7 @@ typedef struct {
 } Scaling;
 
 DEVICE float line_scale(const Params *p, const Scaling *scaling, int factor, int line) {
-    return scale_port(factor)
+    return scale_port(factor) && run_has_scales(p, scaling->at, scaling->k)
                ? scale_value(load_scale(p, factor, scaling->at, line, scaling->k), factor)
                : 1.0F;
 }

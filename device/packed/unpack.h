@@ -37,6 +37,14 @@ DEVICE int scales_in_f32(void) {
     return zero_needs_f32() || (A_DTYPE == F16 && code_bits(coding()) == 8);
 }
 
+// A zero point of 8, or any power of two, can be multiplied by the scale beforehand with no
+// rounding. One multiply-add then does both. In f16 it cannot, since counting_base must be taken
+// away too.
+DEVICE int zero_joins_scale(void) {
+    const Coding c = coding();
+    return A_DTYPE == BF16 && codes_are_whole(c) && !c.zero_dtype && (c.zero & (c.zero - 1)) == 0;
+}
+
 // The dtype that codes become, before they meet their scale.
 DEVICE int code_dtype(void) {
     return scales_in_f32() ? F16 : A_DTYPE;
@@ -56,11 +64,12 @@ DEVICE int code_power(void) {
 typedef struct {
     float first;
     float second;
+    int exponent;
 } Power;
 
 DEVICE Power power_of(int exponent) {
     const Power power = {f32_from_bits((u32)(exponent / 2 + 127) << 23),
-                         f32_from_bits((u32)(exponent - exponent / 2 + 127) << 23)};
+                         f32_from_bits((u32)(exponent - exponent / 2 + 127) << 23), exponent};
     return power;
 }
 
@@ -91,13 +100,18 @@ DEVICE Power column_drop(int exponent) {
 
 // ---- Blocks ----
 
-// A block's scale and zero, in both forms. The compiler keeps only the one that is used.
+// A block's scale and zero, in every form. The compiler keeps only those that are used.
 typedef struct {
     u32 scale_pair;
     u32 minus_zero_pair;
     float scale;
     float zero;
 } Block;
+
+// A pair of 2^exponent.
+DEVICE u32 power_pair(int exponent, int dtype) {
+    return (u32)(dtype == F16 ? (exponent + 15) << 10 : (exponent + 127) << 7) * BOTH_HALVES;
+}
 
 // In f16, 0x6400 is 1024, where the last bit counts ones. In bf16 we use the subnormals, whose last
 // bit counts 2^-133, since no normal number has room for eight such bits.
@@ -115,7 +129,10 @@ DEVICE Block open_block(u32 scale_bits, u32 zero_bits, Power lift) {
                            : zero_needs_f32() ? (u32)code_bias(c)
                                               : (zero_bits & 0xFF) ^ (u32)code_bias(c);
     Block block;
-    block.scale_pair = saturated_pair(scale, A_DTYPE);
+    // MXFP4 has a scale for every 32 weights, and that scale is only a bf16's exponent.
+    const int exponent = greater(smaller((int)(scale_bits & 0xFF) + lift.exponent, 254), 0) - 127;
+    block.scale_pair = c.scale_dtype == E8M0 && A_DTYPE == BF16 ? power_pair(exponent, BF16)
+                                                                : saturated_pair(scale, A_DTYPE);
     block.minus_zero_pair = whole_zero * BOTH_HALVES + (HALF_SIGN | counting_base()) * BOTH_HALVES;
     block.scale = f32_min(f32_max(scale, -largest), largest);
     block.zero = times_power((float)decode(zero_bits, c.zero_dtype), power_of(-code_power()));
@@ -125,29 +142,48 @@ DEVICE Block open_block(u32 scale_bits, u32 zero_bits, Power lift) {
 // ---- Pairs ----
 
 // Moves two float codes to where their exponents end as a half's does. Their sign bits then lie too
-// low, so we add a row of ones, through which a sign carries to the top.
+// low. If there is room, the same multiplication puts a second copy of each code at the top.
+// Otherwise we add a row of ones, through which a sign carries there.
 DEVICE u32 placed_floats(u32 word, int index) {
     const int bits = code_bits(coding());
     const int place = (code_dtype() == F16 ? 10 : 7) - (coding().format == CODES_E2M1 ? 1 : 3);
     const int low = index * bits % 8;
     const u32 codes = word >> index * bits / 8 * 8 & (((1U << bits) - 1) << low) * BOTH_HALVES;
     const u32 sign = 1U << (place + bits - 1);
-    return (codes * (1U << (place - low)) + (HALF_SIGN - sign) * BOTH_HALVES) &
-           (HALF_SIGN | (sign - 1)) * BOTH_HALVES;
+    const u32 moved = place + 2 * bits <= 16
+                          ? codes * ((1U << place | 1U << (16 - bits)) >> low)
+                          : (codes << (place - low)) + (HALF_SIGN - sign) * BOTH_HALVES;
+    return moved & (HALF_SIGN | (sign - 1)) * BOTH_HALVES;
+}
+
+// The upper code of a byte needs no shift of its own: left where it is, it counts sixteens.
+DEVICE int counts_sixteens(int index) {
+    return index * code_bits(coding()) % 8 != 0;
+}
+
+// Two whole codes, as halves that count from counting_base.
+DEVICE u32 counted_pair(u32 word, int index) {
+    const int bits = code_bits(coding());
+    return mask_and_set(word >> index * bits / 8 * 8,
+                        (((1U << bits) - 1) << index * bits % 8) * BOTH_HALVES,
+                        counting_base() * BOTH_HALVES);
 }
 
 // The pair with this index in a word, less a whole zero point. Nothing is rounded.
 DEVICE u32 centred_pair(u32 word, int index, const Block *block) {
-    const int bits = code_bits(coding());
-    const u32 one = (code_dtype() == F16 ? 0x3C00U : 0x3F80U) * BOTH_HALVES;
+    const int dtype = code_dtype();
     if (codes_are_whole(coding())) {
-        const u32 counts = mask_and_set(word >> index * bits, ((1U << bits) - 1) * BOTH_HALVES,
-                                        counting_base() * BOTH_HALVES);
-        return pair_fma(counts, one, block->minus_zero_pair, code_dtype());
+        // A sixteenth of f16's counting_base is 960 less than the whole, and 0x6380 is 960.
+        const u32 minus_zero =
+            counts_sixteens(index) && dtype == F16
+                ? pair_fma(block->minus_zero_pair, power_pair(0, F16), 0x6380 * BOTH_HALVES, F16)
+                : block->minus_zero_pair;
+        return pair_fma(counted_pair(word, index), power_pair(-4 * counts_sixteens(index), dtype),
+                        minus_zero, dtype);
     }
-    // An e2m1 is then 2^-14 of its value, for which no f16 scale could make up. 0x7800 is 2^15.
-    if (code_dtype() == F16 && coding().format == CODES_E2M1)
-        return pair_product(placed_floats(word, index), 0x7800U * BOTH_HALVES, F16);
+    // An e2m1 is then 2^-14 of its value, for which no f16 scale could make up.
+    if (dtype == F16 && coding().format == CODES_E2M1)
+        return pair_product(placed_floats(word, index), power_pair(15, F16), F16);
     return placed_floats(word, index);
 }
 
@@ -155,7 +191,14 @@ DEVICE float scaled_in_f32(u32 half, const Block *block) {
     return (zero_needs_f32() ? f16_value(half) - block->zero : f16_value(half)) * block->scale;
 }
 
+// What depends only on the block is worked out once, since the compiler sees that it recurs.
 DEVICE u32 unpack_pair(u32 word, int index, const Block *block) {
+    if (zero_joins_scale()) {
+        const u32 sixteenth = pair_product(block->scale_pair, power_pair(-4, BF16), BF16);
+        return pair_fma(counted_pair(word, index),
+                        counts_sixteens(index) ? sixteenth : block->scale_pair,
+                        pair_product(block->scale_pair, block->minus_zero_pair, BF16), BF16);
+    }
     const u32 pair = centred_pair(word, index, block);
     if (!scales_in_f32())
         return pair_product(pair, block->scale_pair, A_DTYPE);

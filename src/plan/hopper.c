@@ -15,8 +15,7 @@ enum {
     BRICK_LAYERS = 2,       // The layers of 16-bit elements that are as long as a brick.
     BRICK_REGISTERS = 20,   // What a thread keeps for each brick of a stage that it unpacks.
     BATCH_REGISTERS = 32,   // The unpacked weights on their way to the tensor cores, at least.
-    LEAST_WGMMA = 16,       // The clocks of a wgmma whose A is in registers, however narrow it is.
-    LONE_PROMOTION = 130    // The clocks that the tensor cores take to drain and fill again.
+    LEAST_WGMMA = 16        // The clocks of a wgmma whose A is in registers, however narrow it is.
 };
 
 // One entry of the menu. The fields are as in Variant.
@@ -155,22 +154,23 @@ static int held_scales(const Variant *v) {
 }
 
 // The instructions that a warp issues for its 16 rows of a brick, which are 32 pairs in each lane.
+// device/packed/unpack.h has the ways to unpack a pair.
 static int unpacking_instructions(const Blueprint *b) {
     const Coding c = coding_from(b->variant.coding);
     const bool has_float_zeros = c.zero_dtype && !dtype_is_integer(c.zero_dtype);
     const bool scales_in_f32 = has_float_zeros || (b->a_dtype == TW_F16 && code_bits(c) == 8);
-    return 32 * (scales_in_f32 ? 8 : 4) + 10 * brick_runs(c) + 24;
+    const bool takes_one_fma = b->a_dtype == TW_BF16 && !c.zero_dtype;
+    const int each = scales_in_f32 ? 7 : !codes_are_whole(c) ? 4 : takes_one_fma ? 2 : 3;
+    return 32 * each + 2 * code_bits(c) + 10 * brick_runs(c) + 16;
 }
 
-// Each of an SM's schedulers has one warp of every warpgroup, and issues one instruction in a
-// clock. While a warpgroup unpacks, the tensor cores multiply what it unpacked before.
+// Each of an SM's schedulers has one warp of every warpgroup, and so a quarter of every brick.
 static void estimate_unpacking(Blueprint *b) {
     Variant *v = &b->variant;
     const int bricks = v->tile_m / BRICK_N * v->sets;
-    const int multiplying = bricks * BRICK_K / 16 * (int)max64(v->tile_n / 2, LEAST_WGMMA);
-    const int unpacking = bricks * unpacking_instructions(b) * 4 / 3;
     v->step_traffic = bricks * (v->tile_n * BRICK_LAYERS * SWIZZLE_BYTES) + b->shared.stage_extras;
-    v->step_clocks = (int)(max64(multiplying, unpacking) + min64(multiplying, unpacking) / 8);
+    v->step_clocks = bricks * BRICK_K / 16 * (int)max64(v->tile_n / 2, LEAST_WGMMA);
+    v->step_instructions = bricks * unpacking_instructions(b);
 }
 
 static void estimate_step(Blueprint *b) {
@@ -180,17 +180,14 @@ static void estimate_step(Blueprint *b) {
     const int mmas = v->tile_m / MMA_M * b->depth;
     v->step_traffic = mmas * (MMA_M + mma_n) * SWIZZLE_BYTES;
     v->step_clocks = 2 * mmas * mma_n;
-    // The tensor cores sum fp8 with few bits, so a warpgroup promotes each step's sums: it adds
-    // them to f32 sums of its own. Meanwhile it gives the tensor cores no work. A second warpgroup
-    // can fill most of that gap.
+    if (!v->promote)
+        return;
+    // The tensor cores sum fp8 with few bits, so a warpgroup promotes each run's sums: it adds them
+    // to f32 sums of its own. Each column scale costs a load and two multiplications more.
     const int runs = v->scale_k > 0 ? v->step_k / v->scale_k : 1;
-    const int product = v->step_clocks / runs;
-    // Each column scale costs a load and two multiplications, beside the one addition for each sum.
-    const int scaling = 3 * (int)min64(run_scales(v, 1), mma_n / 4) * (v->tile_m / MMA_M);
-    if (v->promote)
-        v->step_clocks += runs * (v->tile_warps > WARPGROUP_WARPS
-                                      ? product / 8 + scaling / 2 + (runs > 1) * LONE_PROMOTION / 2
-                                      : product / 2 + scaling + LONE_PROMOTION);
+    const int scaling = 3 * (int)min64(run_scales(v, 1), mma_n / 4);
+    v->step_instructions = runs * (v->tile_m / MMA_M) * (mma_n / 2 + scaling);
+    v->step_waits = runs * b->bands;
 }
 
 static Refusal complete(const BlueprintSearch *search, const Choice *c, Blueprint *b) {

@@ -155,7 +155,8 @@ static double power(const Model *m, double l2, double dram) {
     // Multiplying the zeros past an edge takes time, but little energy.
     const double tiles = (double)w->m * (double)w->n * (double)w->entries / v->tile_m / v->tile_n;
     const double shared = v->step_traffic + step_bytes(m);
-    const double step = v->step_clocks * r->multiply_energy + shared * r->shared_energy;
+    const double step = v->step_clocks * r->multiply_energy + shared * r->shared_energy +
+                        v->step_instructions * r->issue_energy;
     return (tiles * (double)w->steps * step + l2 * r->l2_energy + dram * r->dram_energy) /
            m->gpu->sms;
 }

@@ -24,15 +24,41 @@ static double arrival_time(const Model *m) {
                   m->doublings == 1 ? multicast / r->pair_rate : 0);
 }
 
+// The time that one warp takes for a step, however little the others do. While it promotes, it
+// gives the tensor cores no work. While it unpacks, they multiply what it unpacked before.
+static double lone_time(const Model *m) {
+    const Variant *v = m->v;
+    const HopperRates *r = &m->rates->hopper;
+    const double share = (double)WARPGROUP_WARPS / v->tile_warps;
+    if (v->coding)
+        return r->unpacking_wait + share * v->step_instructions * r->lone_unpacking;
+    return v->step_waits * r->promotion_wait +
+           share * (v->step_clocks + v->step_instructions * r->lone_promotion);
+}
+
+// The time that the consumers take for a step. Each scheduler has a warp of every warpgroup on the
+// SM, and those fill each other's waits.
+static double multiplying_time(const Model *m) {
+    const Variant *v = m->v;
+    const HopperRates *r = &m->rates->hopper;
+    const double product =
+        larger(v->step_clocks, (v->step_traffic + step_bytes(m)) / r->shared_rate);
+    if (v->step_instructions == 0)
+        return product;
+    const double both =
+        overlapped_time(r->issue_friction, product, v->step_instructions * r->issue);
+    // A CTA that starts early goes wherever there is room, and so may share an SM while others
+    // idle.
+    const bool may_pile = v->ctas_per_sm > m->ctas_on_sm && m->tactic->pieces > 0;
+    const double piling = may_pile * (v->fixup == FIXUP_KERNEL ? r->finish_piling : r->piling);
+    return (1 + piling) * overlapped_time(r->lone_friction, both, lone_time(m) / m->ctas_on_sm);
+}
+
 // CTAs on one SM share its tensor cores, its shared memory and its port to L2.
 static double hopper_step(const Model *m) {
     const Variant *v = m->v;
     const HopperRates *r = &m->rates->hopper;
-    // A warp that unpacks weights waits for its loads and its products. Unless it shares its
-    // scheduler with another, nothing fills those waits. No timing has yet been fitted to this.
-    const double waiting = v->coding && v->tile_warps * m->ctas_on_sm == WARPGROUP_WARPS ? 150 : 0;
-    const double multiplying =
-        larger(v->step_clocks + waiting, (v->step_traffic + step_bytes(m)) / r->shared_rate);
+    const double multiplying = multiplying_time(m);
     const double loading = larger(asking_time(m, 0) + asking_time(m, 1),
                                   larger(queueing_time(m, r->queued_line), arrival_time(m)));
     const double busy = (m->ctas_on_sm + (m->ctas_on_sm - 1) * r->crowding) *
@@ -45,7 +71,8 @@ static double hopper_step(const Model *m) {
 }
 
 static double hopper_next_tile(const Model *m) {
-    return m->rates->hopper.next_tile;
+    const HopperRates *r = &m->rates->hopper;
+    return r->next_tile + (m->v->ragged != RAGGED_NONE) * r->next_group_tile;
 }
 
 static double hopper_launch(const Model *m) {

@@ -61,7 +61,8 @@ static inline double launched_ctas(const Model *m) {
 static inline double start_time(const Model *m) {
     const CommonRates *r = &m->rates->common;
     const double room = (double)m->gpu->sms * (m->v->repacks ? 1 : m->v->ctas_per_sm);
-    return r->launch + (2 * launched_ctas(m) > room) * r->late_launch;
+    return r->launch + (2 * launched_ctas(m) > room) * r->late_launch +
+           (m->v->ragged != RAGGED_NONE) * r->group_table;
 }
 
 #endif

@@ -11,6 +11,7 @@
 typedef struct {
     double launch;        // Clocks from one kernel's last store to the next one's first multiply.
     double late_launch;   // Extra clocks if the next kernel has no room to set up meanwhile.
+    double group_table;   // Extra clocks to read the offsets of groups, and share out their tiles.
     double slab;          // Clocks for the fence and the barriers of one slab of the epilogue.
     double instruction;   // Clocks for an epilogue's instruction, in a warp alone on its scheduler.
     double issue;         // Clocks for such an instruction, for each warp that shares a scheduler.
@@ -47,6 +48,7 @@ typedef struct {
     double partial_result;    // Clocks for a warp to store one slab's partial results.
     double idle_energy;       // The energy of one clock of the whole chip, whatever it does.
     double multiply_energy;   // The energy of one clock of an SM's tensor cores.
+    double issue_energy;      // The energy of an instruction that unpacks or promotes.
     double shared_energy;     // The energy of a byte from shared memory.
     double l2_energy;         // The energy of a byte from L2.
     double dram_energy;       // The energy of a byte from DRAM.
@@ -74,6 +76,16 @@ typedef struct {
     double queued_line;   // Clocks for L2 to answer one reader of a line that ends inside a sector.
     double load_friction; // The friction between multiplying and loading.
     double next_tile;     // Clocks to go from one tile to the next.
+    double next_group_tile; // Extra clocks to find that tile among groups.
+    double issue; // Clocks for an instruction that unpacks or promotes, on a busy scheduler.
+    double issue_friction; // The friction between those instructions and the tensor cores.
+    double lone_unpacking; // Clocks for an instruction that unpacks, in a warp that is alone.
+    double unpacking_wait; // Clocks in a step for which that warp waits.
+    double lone_promotion; // Clocks for an instruction that promotes, in a warp that is alone.
+    double promotion_wait; // Clocks that the tensor cores take to drain and fill again.
+    double lone_friction;  // The friction between one warp's pace and the whole SM's.
+    double piling; // The share of a step that it adds if a split launch's CTAs may share SMs.
+    double finish_piling; // The same share after the kernel that adds up split tiles.
     double sparse_fours;  // The share of DRAM's time that clusters of four add on an empty chip.
     double crowded_fours; // The share of DRAM's time that clusters of four add if they share SMs.
 } HopperRates;

@@ -61,6 +61,8 @@ typedef struct {
 
     // The planner's estimates, from which the cost model starts.
     int step_clocks;           // A step's time, with an SM to itself and no wait for loads.
+    int step_instructions;     // Those that a scheduler issues in a step, to unpack or to promote.
+    int step_waits;            // How often in a step a warp that promotes waits for its product.
     int step_traffic;          // The bytes that a step reads from shared memory, or from L1.
     int epilogue_instructions; // The instructions that each warp issues for a tile's epilogue.
 
