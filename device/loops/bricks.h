@@ -126,7 +126,7 @@ DEVICE void multiply_batch(accum *sums, BrickRow rows[][2], u32 stage, int warp,
     for (int i = 0; i < BATCH_SLICES * WARP_BRICKS; i++) {
         const int slice = first_slice + i / WARP_BRICKS;
         accum *brick_sums = sums + i % WARP_BRICKS * MMA_SUMS;
-        wgmma_from_registers(brick_sums, a[i], b_descriptor(stage, slice),
+        wgmma_from_registers(brick_sums, a[i], b_descriptor(stage_units(stage), slice),
                              slice > 0 ? 1 : accumulate);
     }
     wgmma_commit();

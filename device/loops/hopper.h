@@ -197,12 +197,6 @@ DEVICE void pass_turn(int team) {
         barrier_arrive(turn_barrier(1 - team));
 }
 
-DEVICE void await_stage(const Ring *ring, Window *window, int team) {
-    barrier_wait(full_barrier(ring->stage), ring->phase);
-    if (RAGGED == RAGGED_K)
-        clear_outside(window, ring->stage, team);
-}
-
 // Multiplies `steps` stages into `sums`. wgmma runs in the background, and the tensor cores would
 // idle if we waited for each stage's product before starting the next. So we start this stage's,
 // wait only for the previous stage's, and release that stage to the producer.
@@ -228,20 +222,6 @@ DEVICE void main_loop(Ring *ring, u32 steps, Window window, int team, int first_
     pass_turn(team);
     wait_for_sums(sums, BANDS);
     release_stage(previous, lane_index());
-}
-
-// The loop for fp8, and for any product with block scales. promote.h says why it differs.
-DEVICE void promoting_main_loop(Ring *ring, u32 steps, Window window, int team, int warp,
-                                accum *sums) {
-    UNROLL
-    for (int i = 0; i < WARP_SUMS; i++)
-        sums[i] = 0;
-    NO_UNROLL
-    for (u32 step = 0; step < steps; step++) {
-        await_stage(ring, &window, team);
-        promote_stage(sums, ring->stage, warp);
-        ring_advance(ring);
-    }
 }
 
 // Every consumer warp runs this, and `consumer` is its index among them. A turn is one Work of the

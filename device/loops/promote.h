@@ -4,8 +4,8 @@
 // run of K is summed alone, and then added to the total with ordinary f32 instructions. Block
 // scales ride on that addition: it becomes a multiply-add, by the row's scale times the column's.
 //
-//     bring_scales   is run by each of SCALE_WARPS more warps of the producer
-//     promote_stage  is called by the consumers in place of multiply_stage
+//     bring_scales         is run by each of SCALE_WARPS more warps of the producer
+//     promoting_main_loop  is called by the consumers in place of main_loop
 //
 // A consumer does not know which step of K a stage holds, and must not wait for global memory. So
 // the scales come with the stage, as f32, whatever their own dtype and strides.
@@ -13,6 +13,7 @@
 #define TW_DEVICE_LOOPS_PROMOTE_H
 
 #include "device/epilogue/slab.h"
+#include "device/loops/ragged.h"
 #include "device/loops/scale.h"
 #include "device/micro/wgmma.h"
 
@@ -102,21 +103,21 @@ DEVICE float staged_scale(u32 stage, int run, int factor, int index) {
     return f32_from_bits((u32)shared_load(scale_address(stage, run, factor, index), WORD_BYTES));
 }
 
-// A lane's scales for one band and one run.
+// A lane's scales for one run.
 typedef struct {
-    float rows[2];
+    float rows[2 * BANDS];
     float columns[MOST_HELD_SCALES]; // They are set only if HOLDS_SCALES is.
 } Scales;
 
-// `row` is the band's first in the tile.
-DEVICE Scales read_scales(u32 stage, int run, int row) {
+// `top` is the warp's first row in the tile.
+DEVICE Scales read_scales(u32 stage, int run, int top) {
     Scales scales;
     UNROLL
-    for (int i = 0; i < 2; i++)
-        scales.rows[i] = ROW_SCALES > 0 ? staged_scale(stage, run, 0,
-                                                       (int)((u32)(row + value_row(2 * i)) /
-                                                             (ROW_SCALE_LINES + !ROW_SCALE_LINES)))
-                                        : 1.0F;
+    for (int i = 0; i < 2 * BANDS; i++) {
+        const u32 row = (u32)(top + i / 2 * MMA_M + value_row(2 * i));
+        const int index = (int)(row / (ROW_SCALE_LINES + !ROW_SCALE_LINES));
+        scales.rows[i] = ROW_SCALES > 0 ? staged_scale(stage, run, 0, index) : 1.0F;
+    }
     UNROLL
     for (int i = 0; i < (HOLDS_SCALES ? ACC_SETS * COLUMN_SCALES : 0); i++)
         scales.columns[i] = staged_scale(stage, run, 1, i);
@@ -126,8 +127,8 @@ DEVICE Scales read_scales(u32 stage, int run, int row) {
 // Adds a run's sums to the totals, eight columns at a time. Where many columns share a scale, the
 // compiler sees that the same two products recur, and each sum then costs one instruction, as it
 // does with no scales.
-DEVICE void add_scaled(accum *sums, const accum *run_sums, const Scales *scales, u32 stage,
-                       int run) {
+DEVICE void add_scaled(accum *sums, const accum *run_sums, const Scales *scales, u32 stage, int run,
+                       int band) {
     float columns[2] = {1.0F, 1.0F};
     UNROLL
     for (int col = 0; col < MMA_N; col += BLOCK_N) {
@@ -142,37 +143,56 @@ DEVICE void add_scaled(accum *sums, const accum *run_sums, const Scales *scales,
         }
         UNROLL
         for (int i = col / 2; i < col / 2 + 4; i++)
-            sums[i] = SCALED
-                          ? (accum)f32_fma((float)run_sums[i],
-                                           scales->rows[i / 2 % 2] * columns[i % 2], (float)sums[i])
-                          : sums[i] + run_sums[i];
+            sums[i] = SCALED ? (accum)f32_fma((float)run_sums[i],
+                                              scales->rows[2 * band + i / 2 % 2] * columns[i % 2],
+                                              (float)sums[i])
+                             : sums[i] + run_sums[i];
     }
 }
 
-// Multiplies a full stage into `sums`, and releases it. The warpgroup must wait for each product,
-// but another can use the tensor cores meanwhile. `warp` is the warp's index in its team.
-DEVICE void promote_stage(accum *sums, u32 stage, int warp) {
-    enum { RUN_SLICES = STAGE_SLICES / RUNS };
+// Multiplies `steps` stages into `sums`. `warp` is the warp's index in its team.
+//
+// A warpgroup must wait for each product. Another uses the tensor cores meanwhile, but only for as
+// long as its own product takes. So between two products we do nothing but add: the wait for the
+// next stage, and the reading of the next scales, take place while a product runs.
+DEVICE void promoting_main_loop(Ring *ring, u32 steps, Window window, int team, int warp,
+                                accum *sums) {
+    enum { RUN_SLICES = STAGE_SLICES / RUNS, PRODUCTS = RUNS * BANDS };
     const int first_band = warp / INTERLEAVED_WARPS * BANDS;
-    accum run_sums[MMA_SUMS];
-    Scales scales[BANDS];
+    const int top = first_band * MMA_M + warp % INTERLEAVED_WARPS * SLAB_M;
     UNROLL
-    for (int i = 0; i < RUNS * BANDS; i++) {
-        const int run = i / BANDS;
-        const int band = i % BANDS;
+    for (int i = 0; i < BANDS * MMA_SUMS; i++)
+        sums[i] = 0;
+    await_stage(ring, &window, team);
+    Scales next = read_scales(ring->stage, 0, top);
+    u32 units = stage_units(ring->stage);
+    NO_UNROLL
+    for (u32 step = 1; step <= steps; step++) {
+        const u32 stage = ring->stage;
+        ring_advance(ring);
         UNROLL
-        for (int j = 0; j < (band == 0 ? BANDS : 0); j++)
-            scales[j] = read_scales(stage, run,
-                                    (first_band + j) * MMA_M + warp % INTERLEAVED_WARPS * SLAB_M);
-        multiply_slices(run_sums, stage, first_band + band, 1, run * RUN_SLICES, RUN_SLICES, 0);
-        wait_for_sums(run_sums, 1);
-        if (i == RUNS * BANDS - 1 && HOLDS_SCALES)
+        for (int i = 0; i < PRODUCTS; i++) {
+            const int run = i / BANDS;
+            const int band = i % BANDS;
+            const Scales scales = next;
+            accum run_sums[MMA_SUMS];
+            multiply_slices(run_sums, units, first_band + band, 1, run * RUN_SLICES, RUN_SLICES, 0);
+            if (i == PRODUCTS - 1 && step < steps) {
+                await_stage(ring, &window, team);
+                units = stage_units(ring->stage);
+                next = read_scales(ring->stage, 0, top);
+            } else if (band == BANDS - 1 && run < RUNS - 1) {
+                next = read_scales(stage, run + 1, top);
+            }
+            wait_for_sums(run_sums, 1);
+            if (i == PRODUCTS - 1 && HOLDS_SCALES)
+                release_stage(stage, lane_index());
+            add_scaled(sums + band * MMA_SUMS, run_sums, &scales, stage, run, band);
+        }
+        if (!HOLDS_SCALES) {
+            sync_warp();
             release_stage(stage, lane_index());
-        add_scaled(sums + band * MMA_SUMS, run_sums, &scales[band], stage, run);
-    }
-    if (!HOLDS_SCALES) {
-        sync_warp();
-        release_stage(stage, lane_index());
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 //
 //     ragged_lines     says how many lines the producer loads for a group's last tile
 //     warpgroup_idles  says whether a warpgroup has none of that tile's rows
-//     clear_outside    zeroes the part of a stage that is another group's K
+//     await_stage      waits until a stage is full, and zeroes any part that is another group's K
 #ifndef TW_DEVICE_LOOPS_RAGGED_H
 #define TW_DEVICE_LOOPS_RAGGED_H
 
@@ -94,10 +94,12 @@ DEVICE void clear_factor(u32 address, u32 bytes, int mn_major, Window window) {
     }
 }
 
-// The whole team calls this for each stage, once it is full, and the window moves on a step. Both
-// factors are cleared, since zero times another group's NaN would still be NaN.
-DEVICE void clear_outside(Window *window, u32 stage, int team) {
-    if (window->first > 0 || window->end < STEP_K) {
+// The whole team calls this for each stage, and the window moves on a step. Both factors are
+// cleared, since zero times another group's NaN would still be NaN.
+DEVICE void await_stage(const Ring *ring, Window *window, int team) {
+    const u32 stage = ring->stage;
+    barrier_wait(full_barrier(stage), ring->phase);
+    if (RAGGED == RAGGED_K && (window->first > 0 || window->end < STEP_K)) {
         UNROLL
         for (int layer = 0; layer < LAYERS; layer++) {
             const u32 a = layer_address(stage, layer);

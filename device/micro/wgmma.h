@@ -36,30 +36,34 @@ DEVICE u64 descriptor(u32 units, int mn_major, int slice) {
     return low | (u64)high << 32;
 }
 
-// Where the layer that has a slice of a stage starts, in those units. In a cluster, the bits of an
-// address above the low 18 say which CTA it belongs to. They would spill into the next field.
-DEVICE u32 layer_units(u32 stage, int slice) {
-    return (layer_address(0, 0) & 0x3FFFF) / 16 + stage * (LAYERS * LAYER_BYTES / 16) +
-           (u32)(slice / SLICES) * (LAYER_BYTES / 16);
+// Where a stage starts, in those units. In a cluster, the bits of an address above the low 18 say
+// which CTA it belongs to. They would spill into the next field.
+DEVICE u32 stage_units(u32 stage) {
+    return (layer_address(0, 0) & 0x3FFFF) / 16 + stage * (LAYERS * LAYER_BYTES / 16);
+}
+
+// Where the layer starts that has a slice of the stage at `units`.
+DEVICE u32 layer_units(u32 units, int slice) {
+    return units + (u32)(slice / SLICES) * (LAYER_BYTES / 16);
 }
 
 // Two Bs lie one after the other, and so are one wide B to wgmma.
-DEVICE u64 b_descriptor(u32 stage, int slice) {
-    return descriptor(layer_units(stage, slice) + A_BYTES / 16, B_MN_MAJOR, slice % SLICES);
+DEVICE u64 b_descriptor(u32 units, int slice) {
+    return descriptor(layer_units(units, slice) + A_BYTES / 16, B_MN_MAJOR, slice % SLICES);
 }
 
 // Starts the wgmmas of `slices` slices of a stage, as one commit group. Each covers 64 rows, which
 // is a band for each of the four warps. Unless `accumulate` is set, the product replaces the sums.
-DEVICE void multiply_slices(accum *sums, u32 stage, int first_band, int bands, int first_slice,
+DEVICE void multiply_slices(accum *sums, u32 units, int first_band, int bands, int first_slice,
                             int slices, int accumulate) {
     enum { BAND_UNITS = MMA_M * SWIZZLE_BYTES / 16 };
     wgmma_fence();
     UNROLL
     for (int i = first_slice; i < first_slice + slices; i++) {
-        const u64 b = b_descriptor(stage, i);
+        const u64 b = b_descriptor(units, i);
         UNROLL
         for (int band = 0; band < bands; band++) {
-            const u32 rows = layer_units(stage, i) + (u32)(first_band + band) * BAND_UNITS;
+            const u32 rows = layer_units(units, i) + (u32)(first_band + band) * BAND_UNITS;
             const u64 a = descriptor(rows, A_MN_MAJOR, i % SLICES);
             accum *band_sums = sums + band * MMA_SUMS;
             wgmma(band_sums, a, b, i > first_slice ? 1 : accumulate);
@@ -69,7 +73,7 @@ DEVICE void multiply_slices(accum *sums, u32 stage, int first_band, int bands, i
 }
 
 DEVICE void multiply_stage(accum *sums, u32 stage, int first_band, int bands, int accumulate) {
-    multiply_slices(sums, stage, first_band, bands, 0, STAGE_SLICES, accumulate);
+    multiply_slices(sums, stage_units(stage), first_band, bands, 0, STAGE_SLICES, accumulate);
 }
 
 DEVICE void wait_for_sums(accum *sums, int bands) {

@@ -130,8 +130,8 @@ DEVICE Block open_block(u32 scale_bits, u32 zero_bits, Power lift) {
                                               : (zero_bits & 0xFF) ^ (u32)code_bias(c);
     Block block;
     // MXFP4 has a scale for every 32 weights, and that scale is only a bf16's exponent.
-    const int exponent = greater(smaller((int)(scale_bits & 0xFF) + lift.exponent, 254), 0) - 127;
-    block.scale_pair = c.scale_dtype == E8M0 && A_DTYPE == BF16 ? power_pair(exponent, BF16)
+    const int exponent = greater(smaller((int)(scale_bits & 0xFF) + lift.exponent, 254), 0);
+    block.scale_pair = c.scale_dtype == E8M0 && A_DTYPE == BF16 ? (u32)exponent * (BOTH_HALVES << 7)
                                                                 : saturated_pair(scale, A_DTYPE);
     block.minus_zero_pair = whole_zero * BOTH_HALVES + (HALF_SIGN | counting_base()) * BOTH_HALVES;
     block.scale = f32_min(f32_max(scale, -largest), largest);

@@ -89,7 +89,8 @@ static Refusal set_tile(const Choice *c, Blueprint *b) {
     // In ping-pong each team is one warpgroup. A lone team has up to three, which share the tile's
     // rows equally, 64 at a time.
     const int bands = c->tile_m / MMA_M;
-    const int warpgroups = c->teams > 1 ? 1 : bands == 4 ? 2 : bands;
+    const bool is_light = v->coding && c->tile_n * v->sets <= 32 && c->ctas == 1;
+    const int warpgroups = c->teams > 1 ? 1 : bands == 4 && !is_light ? 2 : bands;
     v->tile_m = c->tile_m;
     v->tile_n = v->warp_n = c->tile_n;
     v->teams = c->teams;
@@ -137,8 +138,8 @@ static int deal_registers(int sums, Blueprint *b) {
     // A producer that finds groups, gathers rows or brings scales cannot do with the fewest.
     const bool is_tight =
         sums >= 176 && !v->ragged && !v->extra_ports[TENSOR_ROWS] && b->scale_warps == 0;
-    b->producer_registers = warpgroups == 3 ? 32 : is_tight ? 24 : 40;
-    b->consumer_registers = warpgroups == 3 ? 160 : is_tight ? 240 : 232;
+    b->producer_registers = warpgroups >= 3 ? 32 : is_tight ? 24 : 40;
+    b->consumer_registers = warpgroups == 4 ? 112 : warpgroups == 3 ? 160 : is_tight ? 240 : 232;
     return b->consumer_registers;
 }
 
@@ -206,7 +207,7 @@ static Refusal complete(const BlueprintSearch *search, const Choice *c, Blueprin
     const int registers = deal_registers(held, b) - LOOP_REGISTERS;
     // The assembler, ptxas, also wants each wgmma to fit in the registers that a thread starts
     // with.
-    if (held + 8 > registers || band_sums / side_factors(v, 0) + 28 > launch_registers(v))
+    if (held + 4 > registers || band_sums / side_factors(v, 0) + 28 > launch_registers(v))
         return "this tile's accumulators do not fit in the registers";
     refusal = ports_choose_slab(search, registers - sums, c->finishing, b);
     if (refusal)

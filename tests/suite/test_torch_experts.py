@@ -63,6 +63,7 @@ def test_bf16(device, randn, name, tokens):
         experts_of(name, device, torch.bfloat16),
         routing(randn, torch.bfloat16, tokens),
     )
+    experts.limit = 100  # At a clamp, one rounding can turn a whole derivative on or off.
     ours = run(experts, "tilewright", *arguments)
     exact = run(experts.float(), "eager", arguments[0].float(), *arguments[1:])
     assert [x.dtype for x in ours[:3]] == [torch.bfloat16, torch.bfloat16, torch.float32]

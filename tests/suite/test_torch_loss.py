@@ -35,7 +35,11 @@ def problem(randn, device):
 @pytest.mark.parametrize("dtype", [F64, F32, BF16, torch.float16])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"reduction": "none", "softcap": 3.0}, {"reduction": "sum", "label_smoothing": 0.2}],
+    [
+        {},
+        {"reduction": "none", "softcap": 3.0},
+        {"reduction": "sum", "label_smoothing": 0.2, "softcap": 5.0},
+    ],
     ids=str,
 )
 def test_the_loss_and_its_gradients(problem, dtype, options):
@@ -44,7 +48,10 @@ def test_the_loss_and_its_gradients(problem, dtype, options):
         with_gradients(lambda *x, f=function: f(*x, **options), *arguments)
         for function in (twt.linear_cross_entropy, plain)
     )
-    assert_close(actual, expected, 1e-2 if dtype == torch.float16 else None)
+    # The gradients of a sum in bf16 come from rounded logits, as PyTorch's do.
+    is_rounded = dtype == BF16 and options.get("reduction") != "none"
+    assert_close(actual[0], expected[0])
+    assert_close(actual, expected, 0.1 if is_rounded else 1e-2 if dtype == torch.float16 else None)
 
 
 def test_known_values(device):
@@ -83,10 +90,32 @@ def test_no_call_stores_all_the_logits(problem, monkeypatch):
     assert max(sizes) == math.ceil(target.numel() / 4) * CLASSES
 
 
+def test_a_mean_takes_three_products_and_its_graph_can_be_kept(problem):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    *inputs, target = problem()
+    expected = torch.autograd.grad(3 * plain(*inputs, target), inputs)
+    with FlopCounterMode(display=False) as counter:
+        loss = 3 * twt.linear_cross_entropy(*inputs, target)
+        first = torch.autograd.grad(loss, inputs, retain_graph=True)
+    assert counter.get_total_flops() == 6 * target.numel() * CLASSES * WIDTH
+    assert_close([*first, *torch.autograd.grad(loss, inputs)], [*expected, *expected])
+
+
+@pytest.mark.parametrize("size", [1, 1e5])
+def test_gradients_in_bf16_are_those_of_the_rounded_logits(problem, size):
+    x, weight, target = problem(BF16)
+    x = (x.detach() * size).requires_grad_()
+    exact = F.linear(x.double(), weight.double()).flatten(0, 1)
+    rounded = exact + (exact.to(BF16) - exact).detach()
+    losses = twt.linear_cross_entropy(x, weight, target), F.cross_entropy(rounded, target.flatten())
+    assert_close(*(torch.autograd.grad(loss, (x, weight)) for loss in losses))
+
+
 def test_it_composes(problem, device):
     arguments = x, weight, target = problem()
     expected = with_gradients(plain, *arguments)
-    compiled = torch.compile(twt.linear_cross_entropy, backend="aot_eager", fullgraph=True)
+    compiled = torch.compile(twt.linear_cross_entropy, fullgraph=True)
     assert_close(with_gradients(compiled, *arguments), expected)
 
     class Loss(torch.nn.Module):

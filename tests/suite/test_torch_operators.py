@@ -216,6 +216,7 @@ def samples_for_opcheck(randn):
     samples["_scattered_mm"] = [*routed, randn(M), True]
     weight, target = randn(N, K, grad=True), rows % N
     samples["_token_losses"] = [a, weight, target, 1, 0.1, 2.0]
+    samples["_summed_loss"] = [a, weight, target, True, 1, 0.1, 2.0, [True, True]]
     tensors = a.detach(), weight.detach(), target, randn(M), randn(M)
     samples["_loss_gradients"] = [*tensors, 0.1, 2.0, [True, True]]
     one, many = (tw.pack(randn(*x, K, N).to(torch.int8), "s8") for x in ((), (BATCH,)))
@@ -251,7 +252,7 @@ def test_every_operator_counts_its_flops(randn):
         with FlopCounterMode(display=False) as counter:
             getattr(torch.ops.tilewright, name)(*arguments)
         batch = BATCH if name in ("bmm", "baddbmm", "linear") else 1
-        batch *= 3 if name == "_loss_gradients" else 1
+        batch *= 3 if name in ("_loss_gradients", "_summed_loss") else 1
         assert counter.get_total_flops() == 2 * batch * M * (N - (name == "grouped_mm")) * K, name
     with FlopCounterMode(display=False) as counter:
         with_gradients(twt.grouped_mm, *samples["grouped_mm"])

@@ -156,6 +156,14 @@ def linear_cross_entropy(
         )
     rows = input.reshape(target.numel(), input.shape[-1])
     options = ignore_index, label_smoothing, softcap
+    needs = [torch.is_grad_enabled() and x.requires_grad for x in (input, weight)]
+    device = input.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else input.dtype
+    # Gradients in f16 need the scale that comes back to them, and an export may never want any.
+    must_wait = dtype == torch.float16 or torch.compiler.is_exporting()
+    if reduction != "none" and any(needs) and not must_wait and not _gradients.is_transformed():
+        is_mean = reduction == "mean"
+        return ops._summed_loss.default(rows, weight, target.flatten(), is_mean, *options, needs)[0]
     losses, _ = ops._token_losses.default(rows, weight, target.flatten(), *options)
     if reduction == "none":
         return losses.view(target.shape)

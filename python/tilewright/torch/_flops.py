@@ -34,7 +34,7 @@ def _loss_flops(x: Shape, weight: Shape, *_: Any, **__: Any) -> int:
 
 
 def _loss_gradient_flops(*arguments: Any, **_: Any) -> int:
-    """The logits are computed again, and then each gradient that is needed."""
+    """The logits, and then each gradient that is needed."""
     return (1 + sum(map(bool, arguments[-1]))) * _loss_flops(*arguments)
 
 
@@ -47,4 +47,4 @@ def register() -> None:
     register_flop_formula(ops._packed_routed_mm)(_routed_flops)
     register_flop_formula(ops._matmul, get_raw=True)(_epilogues.flops)
     register_flop_formula(ops._token_losses)(_loss_flops)
-    register_flop_formula(ops._loss_gradients)(_loss_gradient_flops)
+    register_flop_formula([ops._loss_gradients, ops._summed_loss])(_loss_gradient_flops)

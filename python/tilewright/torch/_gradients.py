@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_legacy_batchedtensor
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import Function, _SingleLevelFunction
@@ -15,12 +16,13 @@ from torch.autograd.function import Function, _SingleLevelFunction
 from tilewright._errors import UnsupportedError
 from tilewright.torch._epilogues import MATMUL, Derivation, reductions
 from tilewright.torch._grouped import GROUPED_MM
-from tilewright.torch._loss import LOSS_GRADIENTS, TOKEN_LOSSES
+from tilewright.torch._loss import LOSS_GRADIENTS, SUMMED_LOSS, TOKEN_LOSSES
 from tilewright.torch._operators import library, ops
 from tilewright.torch._packed import PACKED_MM, ROUTED_MM, TRANSPOSED_MM
 from tilewright.torch._routed import GATHERED_MM, GATHERED_MM_SAVING, SCATTERED_MM
 
 aten = torch.ops.aten
+is_transformed = torch._C._are_functorch_transforms_active  # by torch.func
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -271,6 +273,28 @@ def _losses_backward(ctx: Any, grad: Tensor, _of_lse: None) -> Gradients:
     return tuple(x if needed else None for x, needed in zip(gradients, needs, strict=True))
 
 
+def _save_sum(ctx: Any, results: Any, *arguments: Any) -> None:
+    _, shares, *ctx.gradients = results
+    ctx.options = arguments[4:7]
+    ctx.mark_non_differentiable(*results[1:])
+    ctx.save_for_backward(*arguments[:3], shares)
+
+
+def _sum_backward(ctx: Any, grad: Tensor, *_: None) -> Gradients:
+    """A copy of the weight's gradient would be as large as half the logits, so it is used up."""
+    *tensors, shares = ctx.saved_tensors
+    needs = list(ctx.needs_input_grad[:2])
+    gradients, ctx.gradients = ctx.gradients, None
+    if gradients is None or torch.is_grad_enabled():
+        _, lse = TOKEN_LOSSES(*tensors, *ctx.options)
+        gradients = LOSS_GRADIENTS(*tensors, lse, grad * shares, *ctx.options[1:], needs)
+    elif type(grad) is not Tensor or is_transformed() or is_legacy_batchedtensor(grad):
+        gradients = [x * grad for x in gradients]
+    else:
+        gradients = [x.mul_(grad) for x in gradients]
+    return tuple(x if needed else None for x, needed in zip(gradients, needs, strict=True))
+
+
 # ---- Registration ----
 
 
@@ -328,7 +352,7 @@ def _register(
 
     def kernel(keys: Any, *arguments: Any) -> Any:
         arguments = arguments if list_at is None else (*arguments[:-1], *arguments[-1])
-        if not torch._C._are_functorch_transforms_active():
+        if not is_transformed():
             return ordinary.apply(*arguments, (keys, None))
         modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
         with enable_single_level_autograd_function():
@@ -361,6 +385,7 @@ def register() -> None:
     _register(MATMUL, _save_call, _call_backward, _refusal("matmul has no tangent"), list_at=2)
     lacking = "linear_cross_entropy has no tangent and no second derivative"
     _register(TOKEN_LOSSES, _save_losses, _losses_backward, _refusal(lacking))
+    _register(SUMMED_LOSS, _save_sum, _sum_backward, _refusal(lacking))
     _register_refusal(LOSS_GRADIENTS, lacking)
     _register_refusal(
         ops.scaled_mm.default,
