@@ -7,6 +7,7 @@ import os
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -72,10 +73,20 @@ def sample(tensors: dict[str, Any]) -> Samples:
     return samples
 
 
+def kernels_of(step: Callable[[], Any]) -> list[tuple[str, float, float]]:
+    """Each kernel's name, and the microseconds at which it starts and ends."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        step()
+    kernels = (x for x in profile.events() if x.device_type == torch.autograd.DeviceType.CUDA)
+    return sorted(
+        ((x.name, x.time_range.start, x.time_range.end) for x in kernels), key=lambda x: x[2]
+    )
+
+
 def serve(
     pipe: Connection, lock: Path, case: str, mode: str, arguments: argparse.Namespace
 ) -> None:
-    """Answers once when the model is built, and then once for each "compile", "check" or "time"."""
+    """Answers once when the model is built, and then once for each request."""
     # Servers decode with CUDA graphs. Without them a step would time the host, not the kernels.
     cuda_graphs = arguments.cuda_graphs or (case.endswith("decode") and arguments.device == "cuda")
     recipe = case, arguments.device, arguments.layers, arguments.small
@@ -112,6 +123,8 @@ def serve(
             seconds = time.perf_counter() - start - turnstile.seconds_waited
             torch.cuda.empty_cache()
             pipe.send(seconds)
+        elif request == "profile":
+            pipe.send(kernels_of(lambda: steps(1)))
         elif request == "check":
             pipe.send(sample(steps(3)[1]))
         else:

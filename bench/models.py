@@ -40,6 +40,7 @@ class Row:
     step_seconds: list[float] = field(default_factory=list)
     error: float | None = None  # the worst tensor's distance from f32, over what is allowed
     failure: str | None = None
+    kernels: list[tuple[str, float, float]] | None = None
 
 
 class Worker:
@@ -128,6 +129,12 @@ def time_case(group: list[Worker], reference: Samples, arguments: argparse.Names
         for worker in group[first:] + group[:first]:
             if not worker.row.failure and (seconds := call(worker, "time")):
                 worker.row.step_seconds.append(seconds)
+    # The profiler slows a process for good, so it comes last.
+    for worker in others:
+        if worker.row.mode in arguments.profile:
+            worker.row.kernels = call(worker, "profile")
+    for worker in group:
+        worker.stop()
 
 
 def save(workers: list[Worker], path: Path | None) -> None:
@@ -193,6 +200,13 @@ def parse_arguments() -> argparse.Namespace:
         help="max-autotune keeps Triton's kernels here between runs, so its compile is not cold",
     )
     parser.add_argument("--json", type=Path, help="also save the rows, with each worker's log")
+    parser.add_argument(
+        "--profile",
+        nargs="+",
+        choices=MODES,
+        default=(),
+        help="save these modes' kernels there too",
+    )
     arguments = parser.parse_args()
     if min(arguments.turns, arguments.layers) < 1:
         parser.error("--turns and --layers must be at least 1")

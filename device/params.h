@@ -81,7 +81,9 @@ DEVICE int short_box_lines(int lines) {
 typedef struct {
     TensorMap map;
     DeviceTensor tensor;
-    int bound;  // For a port of indices: the rows of the tensor that they choose from.
+    // For indices, the rows of the tensor that they choose from. For a part of B, its first column.
+    // For an update, the rank.
+    int bound;
     int clears; // For an output: 1 if its rows past the last group must become zeros.
     // For a scale: its blocks are 2^row_shift lines of its factor by 2^col_shift elements of K.
     int row_shift;
@@ -93,7 +95,7 @@ typedef struct {
 #ifdef PORT_COUNT
 enum { PORT_CAPACITY = PORT_COUNT };
 #else
-enum { PORT_CAPACITY = 38 };
+enum { PORT_CAPACITY = 42 };
 #endif
 
 // The driver copies this at every launch, so each byte costs the host time. A map must start at a

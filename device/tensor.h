@@ -31,6 +31,24 @@ DEVICE char *element_address(const DeviceTensor *operand, const int *batch, int 
     return operand->data + offset;
 }
 
+// ---- A B in parts. No tile lies in two of them ----
+
+// The later part that has this line of a factor, or null if the factor itself has it.
+DEVICE const DevicePort *later_part(const Params *p, int factor, int line) {
+    if (!B_PART1_PORT || factor == SWAPPED || line < p->ports[B_PART1_PORT].bound)
+        return 0;
+    return &p->ports[B_PART2_PORT && line >= p->ports[B_PART2_PORT].bound ? B_PART2_PORT
+                                                                          : B_PART1_PORT];
+}
+
+// The address of an element of a factor. If that is packed, a row of its tensor has 2^shift lines.
+DEVICE const char *factor_address(const Params *p, int factor, const int *batch, int line,
+                                  int shift, int k) {
+    const DevicePort *part = later_part(p, factor, line);
+    return part ? element_address(&part->tensor, batch, (line - part->bound) >> shift, k)
+                : element_address(&p->factors[factor], batch, line >> shift, k);
+}
+
 // ---- Indices. The host never sees them, so each is checked here before it reaches an address ----
 
 enum { GATHERS_A = ROWS_PORT && !SWAPPED, GATHERS_B = ROWS_PORT && SWAPPED, NO_LINE = -1 };

@@ -114,6 +114,10 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 #define A_SCALE_PORT 0  // The scales of the caller's A, B and second B.
 #define B_SCALE_PORT 0
 #define B2_SCALE_PORT 0
+#define B_PART1_PORT 0  // The later parts of the caller's B.
+#define B_PART2_PORT 0
+#define A_UPDATE_PORT 0 // The factors of the update, on the side of the caller's A and of their B.
+#define B_UPDATE_PORT 0
 
 // Each port has one of these, which initialises a PortInfo.
 #define PORT_0 {AXES_MN, BF16, 2, REDUCE_NONE, ROUTE_STMATRIX, LAYOUT_TMA_ROWS, 0, 0}

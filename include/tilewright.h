@@ -124,6 +124,12 @@ typedef struct tw_call {
     // scale's shape.
     int64_t a_block[2]; // along M, then K
     int64_t b_block[2]; // along K, then N
+    // More columns of B, which lie elsewhere. Each part, `b` included, is then (K, a multiple of
+    // 64), and all have the same strides, with contiguous columns.
+    const tw_tensor *b_more[2];
+    // A thin product that is added to acc, as in LoRA: (M, R) by (R, N), both f16 or both bf16.
+    const tw_tensor *a_update;
+    const tw_tensor *b_update;
 } tw_call;
 
 // Inclusive. {0, 0} means the size that the call has.

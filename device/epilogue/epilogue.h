@@ -15,6 +15,7 @@
 #include "device/epilogue/load.h"
 #include "device/epilogue/program.h"
 #include "device/epilogue/store.h"
+#include "device/epilogue/update.h"
 
 enum {
     SLABS_ACROSS = WARP_N / SLAB_N,
@@ -223,6 +224,8 @@ DEVICE void epilogue_run(const Params *p, Epilogue *e, const TileVectors *vector
     const int count = bands * across;
     const int run = smaller(count, RUN_SLABS);
     Total kept[OUTPUT_COUNT][2] = {{{0, 0}}};
+    if (A_UPDATE_PORT)
+        add_update(p, at, sums, bands, across * SLAB_N);
     NO_UNROLL
     for (u32 turn = 0; turn < (u32)(count / run); turn++) {
         UNROLL

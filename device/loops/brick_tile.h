@@ -29,7 +29,7 @@ typedef struct {
 } Share;
 
 DEVICE const char *course_address(const Params *p, int set, Place at, int column) {
-    return element_address(&p->factors[1 + set], at.batch, column / BRICK_N, 0);
+    return factor_address(p, 1 + set, at.batch, column, BRICK_N_SHIFT, 0);
 }
 
 // The span starts at `k`. Columns past the last repeat it.

@@ -30,7 +30,7 @@ DEVICE u32 brick_address(u32 stage, int index) {
 
 // The swap has exchanged the first two factors, so the second A is the third.
 DEVICE const char *course_address(const Params *p, int set, Place at, int row) {
-    return element_address(&p->factors[2 * set], at.batch, row / BRICK_N, 0);
+    return factor_address(p, 2 * set, at.batch, row, BRICK_N_SHIFT, 0);
 }
 
 // ---- The producer's side ----

@@ -76,10 +76,13 @@ DEVICE void load_box(const Feed *feed, const TensorMap *map, const int *batch, u
 // zeros takes it five times as long as a real one. So we skip a box that lies wholly past M or N,
 // and cut a K-major one short at the edge with the edge's own map. The stage keeps stale data past
 // there, which reaches only sums that are never stored.
-DEVICE void load_share(const Feed *feed, const DeviceTensor *from, const FactorMaps *maps,
-                       Place tile, u32 to, int k, u32 barrier) {
+DEVICE void load_share(const Params *p, const Feed *feed, int factor, Place tile, u32 to, int k,
+                       u32 barrier) {
+    const DevicePort *part = later_part(p, factor, feed->first);
+    const TensorMap *whole = part ? &part->map : &p->factor_maps[factor].whole;
+    const int first = feed->first - (part ? part->bound : 0);
     int coordinates[BATCH_DIMS];
-    const int *batch = map_batch(from, tile, coordinates);
+    const int *batch = map_batch(&p->factors[factor], tile, coordinates);
     if (!feed->mn_major) {
         const int lines = feed->extent / feed->multicast_ctas;
         const int line = feed->share * lines;
@@ -88,16 +91,15 @@ DEVICE void load_share(const Feed *feed, const DeviceTensor *from, const FactorM
         const int step = feed->ragged && wanted < lines ? short_box_lines(lines) : lines;
         NO_UNROLL
         for (int i = 0; i < smaller(wanted, lines); i += step)
-            load_box(feed, wanted >= lines ? &maps->whole : &maps->edge, batch,
-                     to + (u32)(line + i) * SWIZZLE_BYTES, k, feed->first + line + i, barrier);
+            load_box(feed, wanted >= lines ? whole : &p->factor_maps[factor].edge, batch,
+                     to + (u32)(line + i) * SWIZZLE_BYTES, k, first + line + i, barrier);
         return;
     }
     UNROLL
     for (int i = 0; i < feed->extent; i += feed->multicast_ctas * BOX_SIDE) {
         const int line = i + feed->share * BOX_SIDE;
         if (line < feed->live)
-            load_box(feed, &maps->whole, batch, to + (u32)line * SWIZZLE_BYTES, feed->first + line,
-                     k, barrier);
+            load_box(feed, whole, batch, to + (u32)line * SWIZZLE_BYTES, first + line, k, barrier);
     }
 }
 
@@ -150,11 +152,11 @@ DEVICE void load_stage(const Params *p, Place tile, u32 step, u32 stage, Reach r
     for (int layer = 0; layer < LAYERS; layer++) {
         const int k = p->k_origin + k_start(tile) + ((int)step * LAYERS + layer) * LAYER_K;
         const u32 to = layer_address(stage, layer);
-        load_share(&a, &p->factors[0], &p->factor_maps[0], tile, to, k, full_barrier(stage));
+        load_share(p, &a, 0, tile, to, k, full_barrier(stage));
         UNROLL
         for (u32 set = 0; set < B_SETS; set++)
-            load_share(&b, &p->factors[1 + set], &p->factor_maps[1 + set], tile,
-                       to + A_BYTES + set * B_BYTES, k, full_barrier(stage));
+            load_share(p, &b, 1 + (int)set, tile, to + A_BYTES + set * B_BYTES, k,
+                       full_barrier(stage));
     }
 }
 

@@ -87,10 +87,10 @@ DEVICE void feed_next_work(const Params *p, Feed *feed) {
     feed->k_left = k_end(p, at) - k;
     feed->rows = row_end(p, at) - at.row;
     feed->cols = col_end(p, at) - at.col;
-    feed->a = element_address(&p->factors[0], at.batch, GATHERS_A ? 0 : at.row, k);
+    feed->a = factor_address(p, 0, at.batch, GATHERS_A ? 0 : at.row, 0, k);
     UNROLL
     for (int set = 0; set < ACC_SETS; set++)
-        feed->b[set] = element_address(&p->factors[1 + set], at.batch, GATHERS_B ? 0 : at.col, k);
+        feed->b[set] = factor_address(p, 1 + set, at.batch, GATHERS_B ? 0 : at.col, 0, k);
 }
 
 DEVICE Source a_source(const Params *p, const Feed *feed) {

@@ -115,6 +115,20 @@ DEVICE u32 pair_product(u32 a, u32 b, int dtype) {
     return pair_fma(a, b, 0x80008000, dtype); // Adding -0 changes no value.
 }
 
+#define MMA_OF(type)                                                                \
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32"      \
+                 " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])       \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+
+// The whole warp calls this. It is warp.h's mma_f32, but for f16 or bf16 whatever the factors are.
+DEVICE void mma_halves(float *sums, const u32 *a, const u32 *b, int dtype) {
+    if (dtype == F16)
+        MMA_OF("f16");
+    else
+        MMA_OF("bf16");
+}
+
 // Returns (x & mask) | bits. Given two constants, the compiler would take two instructions.
 DEVICE u32 mask_and_set(u32 x, u32 mask, u32 bits) {
     asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(x) : "r"(mask), "r"(bits));

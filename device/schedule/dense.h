@@ -24,6 +24,10 @@
 // A piece of fewer steps saves less time than its partial sum costs.
 enum { SHORTEST_PIECE = 4 };
 
+// A load of a partial sum takes long, so a warp starts those of several pieces together, as far as
+// its registers allow. `vectors` is how many each lane loads for one piece.
+#define PIECES_AT_ONCE(vectors) ((vectors) < 8 ? 8 / (vectors) : 1)
+
 // A GPU has no instruction that divides integers. So the host turns each divisor into a multiplier
 // and a shift, which are exact for dividends under 2^31.
 typedef struct {

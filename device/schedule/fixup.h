@@ -91,12 +91,21 @@ DEVICE void collect_sums(const Params *p, u32 piece, u32 count, int rank, int wa
         if (seen + (u32)lane_index() < count)
             global_store((char *)flag, 0, sizeof *flag);
     }
+    enum { AT_ONCE = PIECES_AT_ONCE(WARP_VECTORS) };
     NO_UNROLL
-    for (u32 back = 1; back <= count; back++) {
-        const u32 slot = partial_slot(piece - back, rank, warp);
+    for (u32 first = 1; first <= count; first += AT_ONCE) {
+        Vector loaded[AT_ONCE][WARP_VECTORS];
         UNROLL
-        for (int i = 0; i < WARP_VECTORS; i++)
-            add_vector(sums + i * VECTOR_SUMS, global_load_vector(partial_address(p, slot, i)));
+        for (int i = 0; i < AT_ONCE * WARP_VECTORS; i++) {
+            const u32 back = (u32)smaller((int)first + i / WARP_VECTORS, (int)count);
+            loaded[i / WARP_VECTORS][i % WARP_VECTORS] = global_load_vector(
+                partial_address(p, partial_slot(piece - back, rank, warp), i % WARP_VECTORS));
+        }
+        UNROLL
+        for (int i = 0; i < AT_ONCE * WARP_VECTORS; i++)
+            if (i < WARP_VECTORS || first + (u32)(i / WARP_VECTORS) <= count)
+                add_vector(sums + i % WARP_VECTORS * VECTOR_SUMS,
+                           loaded[i / WARP_VECTORS][i % WARP_VECTORS]);
     }
 }
 

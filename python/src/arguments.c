@@ -99,12 +99,13 @@ static bool parse_keyword(Request *request, PyObject *keyword, PyObject *value) 
 }
 
 static bool parse_extras(Request *request) {
-    enum { B_SCALE = 4, COUNT = 6 };
-    static const char *const NAMES[COUNT] = {"offsets", "rows",    "out_rows",
-                                             "a_scale", "b_scale", "b_scale[1]"};
+    enum { B_SCALE = 6, COUNT = 8 };
+    static const char *const NAMES[COUNT] = {"offsets",  "rows",    "out_rows", "a_update",
+                                             "b_update", "a_scale", "b_scale",  "b_scale[1]"};
     tw_call *call = &request->call;
-    const tw_tensor **fields[COUNT] = {&call->offsets, &call->rows,    &call->out_rows,
-                                       &call->a_scale, &call->b_scale, &call->b2_scale};
+    const tw_tensor **fields[COUNT] = {&call->offsets,  &call->rows,     &call->out_rows,
+                                       &call->a_update, &call->b_update, &call->a_scale,
+                                       &call->b_scale,  &call->b2_scale};
     PyObject *given[COUNT] = {NULL};
     memcpy(given, request->options.extras, sizeof request->options.extras);
     PyObject *b_scale = given[B_SCALE];
@@ -120,6 +121,17 @@ static bool parse_extras(Request *request) {
     }
     memcpy(call->a_block, request->options.blocks[0], sizeof call->a_block);
     memcpy(call->b_block, request->options.blocks[1], sizeof call->b_block);
+    return true;
+}
+
+static bool parse_parts(Request *request) {
+    PyObject *parts = request->options.b_more;
+    for (Py_ssize_t i = 0; parts && i < PyTuple_Size(parts); i++) {
+        request->call.b_more[i] = request_add_array(request, i == 0 ? "b_more[0]" : "b_more[1]",
+                                                    PyTuple_GetItem(parts, i), ARRAY_INPUT);
+        if (!request->call.b_more[i])
+            return false;
+    }
     return true;
 }
 
@@ -147,5 +159,5 @@ bool request_parse(Request *request, const Arguments *arguments) {
         if (i != epilogue_index &&
             !parse_keyword(request, arguments->keywords[i], arguments->values[i]))
             return false;
-    return parse_extras(request) && parse_result(request);
+    return parse_extras(request) && parse_parts(request) && parse_result(request);
 }

@@ -76,6 +76,7 @@ static const char MATMUL_DOC[] =
     "i\n"
     "reads a[rows[i]], and goes to out[out_rows[i]].\n\n"
     "a_scale and b_scale multiply blocks of a and b, whose sides a_block and b_block may state.\n"
+    "b_more holds further columns of b, and a_update @ b_update is added to the product.\n"
     "b may also be quantised weights from tilewright.pack.\n\n"
     "The other options are out, out_dtype, precision, schedule, batch_invariant,\n"
     "fast_accum, workspace_limit, max_sms, max_kernels, align and threads.";

@@ -8,8 +8,11 @@ typedef enum {
     OPTION_OFFSETS,
     OPTION_ROWS,
     OPTION_OUT_ROWS,
+    OPTION_A_UPDATE,
+    OPTION_B_UPDATE,
     OPTION_A_SCALE,
     OPTION_B_SCALE,
+    OPTION_B_MORE,
     OPTION_A_BLOCK,
     OPTION_B_BLOCK,
     OPTION_OUT_DTYPE,
@@ -40,6 +43,9 @@ static const struct {
     [OPTION_OFFSETS] = {"offsets", PLANNING | VERB_LAUNCH},
     [OPTION_ROWS] = {"rows", PLANNING | VERB_LAUNCH},
     [OPTION_OUT_ROWS] = {"out_rows", PLANNING | VERB_LAUNCH},
+    [OPTION_A_UPDATE] = {"a_update", PLANNING | VERB_LAUNCH},
+    [OPTION_B_UPDATE] = {"b_update", PLANNING | VERB_LAUNCH},
+    [OPTION_B_MORE] = {"b_more", PLANNING | VERB_LAUNCH},
     [OPTION_A_SCALE] = {"a_scale", PLANNING | VERB_LAUNCH},
     [OPTION_B_SCALE] = {"b_scale", PLANNING | VERB_LAUNCH},
     [OPTION_A_BLOCK] = {"a_block", PLANNING | VERB_LAUNCH},
@@ -194,10 +200,16 @@ static bool read_option(Options *options, Option option, PyObject *value) {
     case OPTION_OFFSETS:
     case OPTION_ROWS:
     case OPTION_OUT_ROWS:
+    case OPTION_A_UPDATE:
+    case OPTION_B_UPDATE:
     case OPTION_A_SCALE:
     case OPTION_B_SCALE:
         options->extras[option - OPTION_OFFSETS] = value;
         return true;
+    case OPTION_B_MORE:
+        options->b_more = value;
+        return (PyTuple_Check(value) && PyTuple_Size(value) <= 2) ||
+               raise_error(TW_ERROR_TYPE, "'b_more' must be a tuple of up to two arrays");
     case OPTION_A_BLOCK:
     case OPTION_B_BLOCK:
         return read_block(value, name, options->blocks[option - OPTION_A_BLOCK]);

@@ -17,7 +17,8 @@ typedef enum {
 typedef struct {
     tw_options library;
     PyObject *out;
-    PyObject *extras[5];  // offsets, rows, out_rows, a_scale and b_scale
+    PyObject *extras[7]; // offsets, rows, out_rows, a_update, b_update, a_scale and b_scale
+    PyObject *b_more;
     int64_t blocks[2][2]; // a_block and b_block
     tw_dtype out_dtype;
     tw_format format;

@@ -167,7 +167,7 @@ static bool is_brief(const Request *request) {
     enum { MOST_BRIEF_WORK = 1 << 15 };
     const tw_call *call = &request->call;
     return !request->describes_only && call->a->device == TW_CPU && !call->rows && !call->offsets &&
-           most_work(call->a, call->b) <= MOST_BRIEF_WORK;
+           !call->b_more[0] && !call->a_update && most_work(call->a, call->b) <= MOST_BRIEF_WORK;
 }
 
 void request_release_gil(Request *request) {

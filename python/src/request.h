@@ -7,9 +7,9 @@
 
 enum { MAX_KEYWORDS = 56, MAX_RESULTS = 16 };
 
-// Each keyword is at most one array, and so are A, two Bs, the second's scale, each result and the
-// workspace.
-enum { MAX_ARRAYS = MAX_KEYWORDS + 4 + MAX_RESULTS + 1 };
+// Each keyword is at most one array, and so are A, two Bs, the second's scale, B's last part, each
+// result and the workspace.
+enum { MAX_ARRAYS = MAX_KEYWORDS + 5 + MAX_RESULTS + 1 };
 
 typedef struct {
     Verb verb;

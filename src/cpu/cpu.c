@@ -104,21 +104,26 @@ static tw_status prepare(Job *job, const Machine *machine, const Problem *proble
     return TW_OK;
 }
 
-// The groups run one after another, and add to the totals of the whole call's reductions.
+// The groups, or the parts of B, run one after another, and add to the whole call's reductions.
 static tw_status run_group(const Machine *machine, const Problem *whole, const Program *program,
                            const tw_options *options, const Reductions *all, int64_t group,
                            tw_error *error) {
     const Call *call = &whole->call;
-    const int64_t start = group_start(call, group);
+    const int64_t start = call->ragged ? group_start(call, group) : 0;
     Problem part;
     Job job;
-    group_problem(whole, group, start, group_start(call, group + 1), &part);
+    if (call->ragged)
+        group_problem(whole, group, start, group_start(call, group + 1), &part);
+    else
+        part_problem(whole, (int)group, &part);
     if (call_is_empty(&part.call))
         return TW_OK;
     TRY(prepare(&job, machine, &part, program, options, error));
     for (int i = 0; i < call->output_count; i++)
         if (program->signature.outputs[i].reduction != REDUCE_NONE)
-            job.reductions.totals[i].view = group_view(call, &all->totals[i].view, group, start);
+            job.reductions.totals[i].view =
+                call->ragged ? group_view(call, &all->totals[i].view, group, start)
+                             : part_view(&all->totals[i].view, part.first_n);
     atomic_init(&job.reductions.commits, 0);
     pool_run(job.plan.threads, run_tasks, &job);
     return TW_OK;
@@ -126,7 +131,8 @@ static tw_status run_group(const Machine *machine, const Problem *whole, const P
 
 static tw_status run_groups(const Machine *machine, const Problem *problem, const Program *program,
                             const tw_options *options, tw_error *error) {
-    const int64_t groups = call_batches(&problem->call);
+    const int64_t groups = problem->call.ragged ? call_batches(&problem->call)
+                                                : 2 + (problem->call.part_starts[1] > 0);
     Problem live = *problem;
     if (live.call.ragged == RAGGED_M)
         live.call.m = group_start(&live.call, groups);
@@ -143,7 +149,7 @@ static tw_status run_groups(const Machine *machine, const Problem *problem, cons
 tw_status cpu_run_on(const Machine *machine, const Problem *problem, const Program *program,
                      const tw_options *options, tw_error *error) {
     TRY(indices_check(&problem->call, error));
-    if (problem->call.ragged)
+    if (problem->call.ragged || call_factor(&problem->call, 1)->has_parts)
         return run_groups(machine, problem, program, options, error);
     bool empty = call_is_empty(&problem->call);
     Job job;

@@ -3,6 +3,7 @@
 #include "cpu/epilogue.h"
 
 #include "cpu/indices.h"
+#include "cpu/update.h"
 
 void epilogue_place(Epilogue *epilogue, const Plan *plan, Arena *arena) {
     const Program *program = plan->program;
@@ -20,6 +21,8 @@ void epilogue_place(Epilogue *epilogue, const Plan *plan, Arena *arena) {
         if (data)
             epilogue->values[i] = (Value){data, down ? width : 0, across};
     }
+    if (plan->problem->call.rank > 0)
+        epilogue->update = update_place(plan, arena);
     partials_place(&epilogue->partials, plan, arena);
 }
 
@@ -221,6 +224,9 @@ void epilogue_run(const Epilogue *epilogue, const Block *part, const Matrix sums
             Block chunk = {part->entry, part->row + row, part->col + col,
                            min64(plan->chunk_rows, part->rows - row),
                            min64(plan->chunk_cols, part->cols - col)};
+            if (plan->problem->call.rank > 0)
+                update_add(plan, epilogue->update, &epilogue->block, &chunk,
+                           matrix_from(sums[0], row, col));
             run_chunk(epilogue, &chunk, sums, row, col);
         }
     }

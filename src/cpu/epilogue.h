@@ -9,6 +9,7 @@ typedef struct {
     const Plan *plan;
     Value *values; // of each node, over the present chunk
     void *spare;   // a chunk
+    float *update; // scratch, if the call has an update
     Partials partials;
     Block block;
     // From the present block's corner on. An input that is not to be read has no data.

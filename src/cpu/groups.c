@@ -1,4 +1,4 @@
-// Cuts a grouped call into dense ones.
+// Cuts a call with groups, or with a B in parts, into plain ones.
 #include "cpu/groups.h"
 
 #include <string.h>
@@ -35,4 +35,30 @@ void groups_clear_rest(const Call *call, int64_t end) {
         if (view->fresh && call_cuts(call, view->info.rows) && pitch > 0 && end < call->m)
             memset(view->data + end * pitch, 0, (size_t)((call->m - end) * pitch));
     }
+}
+
+View part_view(const View *view, int64_t start) {
+    View part = *view;
+    const int64_t stride = view->info.rows == DIM_N   ? view->row
+                           : view->info.cols == DIM_N ? view->col
+                                                      : 0;
+    if (part.data)
+        part.data += start * stride * view_size(view);
+    return part;
+}
+
+void part_problem(const Problem *whole, int index, Problem *part) {
+    const Call *call = &whole->call;
+    const int64_t start = index > 0 ? call->part_starts[index - 1] : 0;
+    const bool is_last = index == LATER_PARTS || call->part_starts[index] == 0;
+    memcpy(part, whole, offsetof(Problem, call.tensors));
+    for (int i = 0; i < call->tensor_count; i++)
+        if (i == 1 || role_is_part(call->tensors[i].info.role))
+            part->call.tensors[i] = call->tensors[i];
+        else
+            part->call.tensors[i] = part_view(&call->tensors[i], start);
+    if (index > 0)
+        part->call.tensors[1].data = call_extra(call, TENSOR_B_PART1 + index - 1)->data;
+    part->call.n = (is_last ? call->n : call->part_starts[index]) - start;
+    part->first_n = start;
 }

@@ -13,4 +13,8 @@ void group_problem(const Problem *whole, int64_t group, int64_t start, int64_t e
 // Zeroes the rows from `end` on, in each output that was allocated for the call.
 void groups_clear_rest(const Call *call, int64_t end);
 
+// The same two for a part of B, which starts at the column `start`. The first has the index 0.
+View part_view(const View *view, int64_t start);
+void part_problem(const Problem *whole, int index, Problem *part);
+
 #endif

@@ -235,7 +235,7 @@ tw_status cpu_plan(const Problem *problem, const Program *program, const tw_opti
         .program = program,
         .kernels = program->arithmetic == TW_F64 ? machine->isa->f64 : machine->isa->f32,
         .integers = DTYPES[call_factor(&problem->call, 0)->info.dtype].accumulator == TW_S32,
-        .identity = expr_is_identity(program),
+        .identity = expr_is_identity(program) && problem->call.rank == 0,
         .coding = call_coding(&problem->call),
         .rows = call_extra(&problem->call, TENSOR_ROWS),
         .out_rows = call_extra(&problem->call, TENSOR_OUT_ROWS),

@@ -114,7 +114,7 @@ static inline bool varies_across(const Plan *plan, Axes axes) {
 // The m or the n of a block's corner, as the epilogue counts them.
 static inline int64_t block_index(const Plan *plan, const Block *block, Axes axis) {
     return (varies_down(plan, axis) ? block->row : block->col) +
-           (axis == AXES_M ? plan->problem->first_m : 0);
+           (axis == AXES_M ? plan->problem->first_m : plan->problem->first_n);
 }
 
 #endif

@@ -53,7 +53,10 @@ void emit_ports(const Variant *v, Text *source) {
     emit_constant("OUTPUT_COUNT", v->output_count, source);
     for (TensorRole role = FIRST_EXTRA; role < ROLE_COUNT; role++) {
         text_add(source, "#define ");
-        emit_capitals(extra_name(role), source);
+        if (role_is_part(role))
+            text_printf(source, "B_PART%d", 1 + role - TENSOR_B_PART1);
+        else
+            emit_capitals(extra_name(role), source);
         text_printf(source, "_PORT %d\n", v->extra_ports[role]);
     }
     write_descriptions(v, source);

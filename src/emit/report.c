@@ -83,6 +83,10 @@ static void describe_extras(const Call *call, Text *text) {
         text_printf(text, "\ngather      from an A of %" PRId64 " rows", call->source_rows);
     if (call_extra(call, TENSOR_OUT_ROWS))
         text_printf(text, "\nscatter     into a result of %" PRId64 " rows", call->target_rows);
+    for (int i = 0; i < LATER_PARTS && call->part_starts[i] > 0; i++)
+        text_printf(text, "\nb_more[%d]   from column %" PRId64 " on", i, call->part_starts[i]);
+    if (call_extra(call, TENSOR_A_UPDATE))
+        text_printf(text, "\nupdate      of rank %" PRId64, call->rank);
     for (TensorRole role = TENSOR_A_SCALE; role_is_scale(role); role++) {
         const View *scale = call_extra(call, role);
         if (!scale)

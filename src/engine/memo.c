@@ -6,7 +6,12 @@
 #include <pthread.h>
 #include <string.h>
 
-enum { SETS = 1024, WAYS = 8, SIZE_WORDS = 7 + MAX_BATCH_RANK, VIEW_WORDS = 3 + MAX_BATCH_RANK };
+enum {
+    SETS = 1024,
+    WAYS = 8,
+    SIZE_WORDS = 8 + LATER_PARTS + MAX_BATCH_RANK,
+    VIEW_WORDS = 3 + MAX_BATCH_RANK
+};
 
 typedef struct {
     MemoKey keys[WAYS];
@@ -29,6 +34,9 @@ MemoKey memo_key(uint64_t owner, const Problem *problem, uint64_t settings) {
     *word++ = call->k;
     *word++ = call->source_rows;
     *word++ = call->target_rows;
+    *word++ = call->rank;
+    for (int i = 0; i < LATER_PARTS && call->part_starts[i] > 0; i++)
+        *word++ = call->part_starts[i];
     for (int i = 0; i < call->batch_rank; i++)
         *word++ = call->batch[i];
     for (const View *view = call->tensors; view < call->tensors + call->tensor_count; view++) {

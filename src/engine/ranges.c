@@ -47,6 +47,8 @@ tw_status request_domain(const Request *request, const tw_options *options, Doma
                         "'%s' has one block along %s, which does not show how long a block is at "
                         "the range's other sizes; state it in '%c_block'",
                         extra_name(unsure), SIZE_NAMES[i], unsure == TENSOR_A_SCALE ? 'a' : 'b');
+        if (i == SIZE_N && call_factor(call, 1)->has_parts && range->min < range->max)
+            return FAIL(error, TW_ERROR_VALUE, "with 'b_more', n cannot have a range");
         if (!is_given(*range))
             *range = (tw_range){sizes[i], sizes[i]};
         volume *= (double)max64(range->max, 1);

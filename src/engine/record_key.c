@@ -173,6 +173,10 @@ static void add_routing(const Call *call, Text *key) {
         text_printf(key, " gather=%" PRId64, call->source_rows);
     if (call_extra(call, TENSOR_OUT_ROWS))
         text_printf(key, " scatter=%" PRId64, call->target_rows);
+    for (int i = 0; i < LATER_PARTS && call->part_starts[i] > 0; i++)
+        text_printf(key, " part=%" PRId64, call->part_starts[i]);
+    if (call_extra(call, TENSOR_A_UPDATE))
+        text_printf(key, " update=%" PRId64, call->rank);
 }
 
 static void add_scales(const Call *call, Text *key) {
@@ -341,8 +345,10 @@ static void append(const char *path, const char *columns, const Text *text) {
 
 void shape_log(const Request *request, const tw_options *options) {
     const char *path = setting_text("TILEWRIGHT_LOG_SHAPES");
-    // A call with a schedule uses no record.
-    if (!path || request_is_empty(request) || (options->schedule && *options->schedule))
+    const Call *call = &request->problem.call;
+    // A call with a schedule uses no record, and a row cannot describe parts or an update.
+    if (!path || request_is_empty(request) || (options->schedule && *options->schedule) ||
+        call_factor(call, 1)->has_parts || call_extra(call, TENSOR_A_UPDATE))
         return;
     Text text = {0};
     text_add(&text, COLUMNS);

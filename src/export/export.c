@@ -83,6 +83,8 @@ static void summarise_domain(const Domain *domain, Text *summary) {
             text_printf(summary, ", which cut %s", size_member(call, call_ragged_dim(call)));
         text_add(summary, "\n");
     }
+    if (call_extra(call, TENSOR_A_UPDATE))
+        text_printf(summary, "//   rank     %" PRId64 "\n", call->rank);
     if (domain->align > 1)
         text_printf(summary,
                     "//   align    %" PRId64 " bytes divide each matrix's address and strides%s\n",
@@ -94,9 +96,9 @@ static void write_index(const Exporter *e, Text *source) {
     text_printf(source, "\nstatic const ExportTarget TARGETS[] = {\n%s};\n", e->targets.data);
     text_printf(source,
                 "\nstatic const Export TABLES = {TARGETS, %d, SLOTS, %d, %d, %d, %d, %" PRId64
-                ", %d, {",
+                ", %" PRId64 ", %d, {",
                 e->gpu_count, call->tensor_count, call->b_count, call->output_count,
-                call->input_count, e->domain.align, call->ragged);
+                call->input_count, e->domain.align, call->rank, call->ragged);
     for (int i = 0; i < SIZE_COUNT; i++) {
         const tw_range range = e->domain.ranges[i];
         text_printf(source,

@@ -11,7 +11,9 @@ const char *size_member(const Call *call, int size) {
 }
 
 static const char *dim_member(Dim dim) {
-    return dim < DIM_NONE ? SIZE_NAMES[dim] : dim == DIM_SOURCE ? "source_rows" : "target_rows";
+    static const char *const OTHERS[] = {
+        [DIM_SOURCE] = "source_rows", [DIM_TARGET] = "target_rows", [DIM_RANK] = "rank"};
+    return dim < DIM_NONE ? SIZE_NAMES[dim] : OTHERS[dim];
 }
 
 static bool is_shared(const Call *call, const View *view) {
@@ -66,6 +68,8 @@ static const char *misfit(const Call *call, const ExportSlot *slot, const View *
     const Lines lines = lines_of(call, view, slot->by_columns);
     if (slot->info.dtype == 0)
         return NULL;
+    if (view->has_parts)
+        return "is in parts";
     if (call->batch_rank > 1 && view->batch[1] != view->batch[0] * call->batch[0])
         return "has batch dimensions that no single stride steps through, as when it is broadcast "
                "along only some";

@@ -46,8 +46,9 @@ static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
         return "the dot kernel has only store=direct";
     if (search->task->batch_invariant)
         return "the dot kernel would change the order of a sum, which batch_invariant forbids";
-    if (v->ragged || v->extra_ports[TENSOR_ROWS] || call_is_scaled(search->call) || v->coding)
-        return "the dot kernel takes no offsets, rows, scales or packed weights";
+    if (v->ragged || v->extra_ports[TENSOR_ROWS] || call_is_scaled(search->call) || v->coding ||
+        v->extra_ports[TENSOR_B_PART1] || v->extra_ports[TENSOR_A_UPDATE])
+        return "the dot kernel takes no offsets, rows, scales, packed weights, parts or updates";
     v->a_mn_major = view_runs_across_k(call_factor(search->call, 0));
     v->factor_align[0] = !v->a_mn_major && runs_along_k(search, 0) ? factor_size(v, 0) : 0;
     v->factor_align[1] =

@@ -55,7 +55,8 @@ static void note_uncopyable(Ranking *r, const Variant *v, const Call *call) {
             "'%s' %s, so the Hopper kernel, which %s needs, can neither read it nor copy it; "
             "give a dense, aligned copy",
             tensor_name(&r->task->programs[0]->signature, v->swapped ? 1 - i : i, TENSOR_FACTOR),
-            is_broadcast           ? "is broadcast (it has a stride of 0)"
+            lines.view->has_parts  ? "is in parts that are not all aligned"
+            : is_broadcast         ? "is broadcast (it has a stride of 0)"
             : vectors >= INT32_MAX ? "is unaligned, and has 32 GiB or more"
                                    : "is unaligned, and overlaps itself",
             r->task->schedule.family == 0 && r->task->batch_invariant ? "fp8 with batch_invariant"
@@ -90,6 +91,9 @@ static tw_status plan_refuse(const Ranking *r, tw_error *error) {
                     GPU_SIZE_LIMIT);
     if (least_workspace < 0 && r->uncopyable.message[0])
         return FAIL(error, TW_ERROR_UNSUPPORTED, "%s", r->uncopyable.message);
+    if (least_workspace < 0 && call_factor(call, 1)->has_parts)
+        return FAIL(error, TW_ERROR_VALUE,
+                    "schedule: each part of B must be a whole number of tiles");
     if (least_workspace < 0)
         return FAIL(error, TW_ERROR_UNSUPPORTED,
                     "the result is too large for a GPU: it has 2^31 or more tiles, or partial "

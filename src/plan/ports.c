@@ -15,6 +15,7 @@ enum {
     LONG_ROW = 192,      // Only with a greater N does a warp copy skewed rows in TMA's place.
     SHORT_K = 320,       // Up to this K, writing the result is what limits the speed.
     HIDING_K = 640,      // From this K, one team's main loop hides the other's stores.
+    UPDATE_COST = 6,     // What an update's loads and products take for each sum, in instructions.
     COPY_CODE = 500,     // The instructions that realigning a slab adds to the unrolled code.
     SLAB_OVERHEAD = 110  // The instructions for each output's addresses and barriers in a slab.
 };
@@ -89,6 +90,9 @@ Refusal ports_route(const BlueprintSearch *search, Blueprint *blueprint) {
             port->route = plain ? ROUTE_SMEM : ROUTE_STMATRIX;
         }
     }
+    for (TensorRole role = TENSOR_A_UPDATE; role_is_update(role) && v->extra_ports[role]; role++)
+        if (fits(search, v->extra_ports[role], LAYOUT_VECTORS))
+            v->ports[v->extra_ports[role]].layout = LAYOUT_VECTORS;
     if (!variant_has_result(v) || setting_allows(store, 1 + v->ports[0].route))
         return NULL;
     if (least_slab(search) * v->ports[0].size > SWIZZLE_BYTES)
@@ -256,5 +260,6 @@ void ports_finish(const BlueprintSearch *search, Blueprint *blueprint) {
     v->run_slabs = choose_run(search, v, slabs);
     // Registers cannot be indexed, so after each turn the loop moves the later sums forward.
     const int moves = (slabs / v->run_slabs - 1) * v->sets * v->sum_size / 4;
-    v->epilogue_instructions = (element_cost(search, v) + moves) * lane_values(blueprint);
+    const int update = v->extra_ports[TENSOR_A_UPDATE] ? UPDATE_COST : 0;
+    v->epilogue_instructions = (element_cost(search, v) + moves + update) * lane_values(blueprint);
 }

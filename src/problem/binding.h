@@ -35,7 +35,8 @@ typedef struct {
     int batch_rank;
     int64_t batch[MAX_RANK]; // broadcast but not merged; outermost first
 
-    PackedBytes packed[MAX_FACTORS - 1]; // what the Bs are bound as, if they are packed
+    PackedBytes
+        packed[1 + LATER_PARTS]; // what the Bs or B's parts are bound as, if they are packed
 
     // Descriptions of the outputs that were not supplied.
     tw_tensor wanted[MAX_OUTPUTS];
@@ -66,6 +67,15 @@ tw_status scales_check_given(const tw_call *call, tw_error *error);
 
 // Checks a scale against factor 0, 1 or 2, and sets its view's blocks, row and column.
 tw_status scales_bind(const Binding *binding, int factor, BoundTensor *scale);
+
+// Refuses what cannot go with `b_more`.
+tw_status parts_check_given(const Binding *binding);
+
+// Checks a later part of B, sets its view's row and column, and adds its columns to n.
+tw_status parts_bind(const Binding *binding, int index, BoundTensor *part);
+
+// Checks the shape of one of an update's factors, and sets its view's row and column.
+tw_status shape_bind_update(const Binding *binding, BoundTensor *factor);
 
 // Merges the batch dimensions, and sets every view's strides along them.
 tw_status shape_bind_batch(Binding *binding);

@@ -4,8 +4,7 @@
 // Whether one step along a batch dimension lands where the row after the last would be.
 static bool continues_rows(const Call *call, const View *view, int dimension) {
     // Groups are no batch. An index, and a block of several rows, count within one batch entry.
-    const bool is_index = view->info.role >= FIRST_EXTRA && !role_is_scale(view->info.role);
-    if (is_index || (view->info.rows == DIM_M && view->info.row_shift > 0))
+    if (role_is_indices(view->info.role) || (view->info.rows == DIM_M && view->info.row_shift > 0))
         return false;
     if (view->info.rows != DIM_M)
         return view->batch[dimension] == 0;

@@ -65,8 +65,11 @@ static tw_status match_names(const tw_call *call, const Signature *signature, Ma
 
 const char *extra_name(TensorRole role) {
     static const char *const NAMES[ROLE_COUNT] = {
-        [TENSOR_OFFSETS] = "offsets", [TENSOR_ROWS] = "rows",       [TENSOR_OUT_ROWS] = "out_rows",
-        [TENSOR_A_SCALE] = "a_scale", [TENSOR_B_SCALE] = "b_scale", [TENSOR_B2_SCALE] = "b2_scale"};
+        [TENSOR_OFFSETS] = "offsets",   [TENSOR_ROWS] = "rows",
+        [TENSOR_OUT_ROWS] = "out_rows", [TENSOR_A_SCALE] = "a_scale",
+        [TENSOR_B_SCALE] = "b_scale",   [TENSOR_B2_SCALE] = "b2_scale",
+        [TENSOR_B_PART1] = "b_more[0]", [TENSOR_B_PART2] = "b_more[1]",
+        [TENSOR_A_UPDATE] = "a_update", [TENSOR_B_UPDATE] = "b_update"};
     return NAMES[role];
 }
 
@@ -102,6 +105,7 @@ static tw_status add_operand(Binding *binding, int index, TensorInfo info, const
     operand->dimensions_left = tensor->rank;
     operand->dense_stride = 1;
     view->fresh = !supplied;
+    view->has_parts = false;
     view->data = tensor->data;
     view->value = 0;
     TRY(tensor_check(tensor, name, &operand->extent, binding->error));
@@ -125,11 +129,16 @@ static BoundTensor *last_operand(Binding *binding) {
     return &binding->operands[binding->operand_count - 1];
 }
 
-static tw_status add_packed(Binding *binding, int index, const tw_tensor *tensor) {
-    const char *name = tensor_name(binding->signature, index, TENSOR_FACTOR);
-    PackedBytes *bytes = &binding->packed[index - 1];
-    const TensorInfo info = {TENSOR_FACTOR, .rows = DIM_N, .cols = DIM_K,
-                             .row_shift = BRICK_N_SHIFT, .coding = tensor->dtype};
+// A B, or a later part of one. It is the `number`th of those.
+static tw_status add_b(Binding *binding, int index, TensorRole role, int number,
+                       const tw_tensor *tensor) {
+    TensorInfo info = {role, .rows = DIM_N, .cols = DIM_K};
+    if (!dtype_is_packed(tensor->dtype))
+        return add_operand(binding, index, info, tensor, NULL, true);
+    const char *name = tensor_name(binding->signature, index, role);
+    PackedBytes *bytes = &binding->packed[number];
+    info.row_shift = BRICK_N_SHIFT;
+    info.coding = tensor->dtype;
     TRY(packed_as_bytes(tensor, name, bytes, binding->error));
     TRY(add_operand(binding, index, info, &bytes->tensor, NULL, true));
     return binding->mode == BIND_TO_RUN ? packed_check_data(bytes, name, binding->error) : TW_OK;
@@ -181,14 +190,11 @@ static tw_status bind_factors(Binding *binding) {
                     "unused operand 'b2': there is a second B, but the epilogue has no acc2");
 
     problem->device = call->a->device;
-    const tw_tensor *factors[MAX_FACTORS] = {call->a, call->b, call->b2};
-    for (int i = 0; i < MAX_FACTORS && factors[i]; i++) {
-        const Dim rows = i > 0 ? DIM_N : call->rows ? DIM_SOURCE : DIM_M;
-        const TensorInfo info = {TENSOR_FACTOR, .rows = rows, .cols = DIM_K};
-        TRY(i > 0 && dtype_is_packed(factors[i]->dtype)
-                ? add_packed(binding, i, factors[i])
-                : add_operand(binding, i, info, factors[i], NULL, true));
-    }
+    const TensorInfo info = {TENSOR_FACTOR, .rows = call->rows ? DIM_SOURCE : DIM_M, .cols = DIM_K};
+    TRY(add_operand(binding, 0, info, call->a, NULL, true));
+    TRY(add_b(binding, 1, TENSOR_FACTOR, 0, call->b));
+    if (call->b2)
+        TRY(add_b(binding, 2, TENSOR_FACTOR, 1, call->b2));
     TRY(check_factor_dtypes(call, error));
     return shape_bind_factors(binding);
 }
@@ -220,6 +226,42 @@ static tw_status bind_scales(Binding *binding) {
                         true));
         TRY(scales_bind(binding, i, last_operand(binding)));
     }
+    return TW_OK;
+}
+
+static tw_status bind_parts(Binding *binding) {
+    const tw_call *call = binding->call;
+    if (call->b_more[0] || call->b_more[1])
+        TRY(parts_check_given(binding));
+    for (int i = 0; i < LATER_PARTS && call->b_more[i]; i++) {
+        TRY(add_b(binding, binding->problem->call.tensor_count++, TENSOR_B_PART1 + i, 1 + i,
+                  call->b_more[i]));
+        TRY(parts_bind(binding, i, last_operand(binding)));
+    }
+    return TW_OK;
+}
+
+static tw_status bind_update(Binding *binding) {
+    const tw_tensor *factors[] = {binding->call->a_update, binding->call->b_update};
+    if (!factors[0] != !factors[1])
+        return FAIL(binding->error, TW_ERROR_TYPE, "'a_update' and 'b_update' come as a pair");
+    if (!factors[0])
+        return TW_OK;
+    for (int i = 0; i < 2; i++) {
+        const TensorInfo info = {TENSOR_A_UPDATE + i, .rows = i ? DIM_N : DIM_M, .cols = DIM_RANK};
+        TRY(add_operand(binding, binding->problem->call.tensor_count++, info, factors[i], NULL,
+                        true));
+        TRY(shape_bind_update(binding, last_operand(binding)));
+    }
+    const tw_dtype dtype = factors[0]->dtype;
+    if ((dtype != TW_F16 && dtype != TW_BF16) || factors[1]->dtype != dtype)
+        return FAIL(binding->error, TW_ERROR_TYPE,
+                    "'a_update' is %s and 'b_update' is %s, but they must both be f16 or both bf16",
+                    DTYPES[dtype].name, DTYPES[factors[1]->dtype].name);
+    if (DTYPES[binding->call->a->dtype].accumulator != TW_F32)
+        return FAIL(binding->error, TW_ERROR_TYPE,
+                    "an update needs factors that are summed in f32, but 'a' is %s",
+                    DTYPES[binding->call->a->dtype].name);
     return TW_OK;
 }
 
@@ -375,7 +417,10 @@ tw_status problem_bind(const tw_call *call, const Signature *signature, BindMode
     memset(problem->unsure_blocks, 0, sizeof problem->unsure_blocks);
     problem->reads_m = signature->indices & AXES_M;
     problem->first_m = 0;
+    problem->first_n = 0;
     problem->first_k = 0;
+    problem->call.rank = 0;
+    memset(problem->call.part_starts, 0, sizeof problem->call.part_starts);
     problem->call.source_rows = 0;
     problem->call.target_rows = 0;
     problem->call.ragged = RAGGED_NONE;
@@ -390,8 +435,10 @@ tw_status problem_bind(const tw_call *call, const Signature *signature, BindMode
     TRY(bind_indices(&binding, TENSOR_OFFSETS, call->offsets));
     TRY(bind_indices(&binding, TENSOR_ROWS, call->rows));
     TRY(bind_indices(&binding, TENSOR_OUT_ROWS, call->out_rows));
-    TRY(signature_check_indices(signature, problem->call.m, problem->call.n, error));
     TRY(bind_scales(&binding));
+    TRY(bind_parts(&binding));
+    TRY(bind_update(&binding));
+    TRY(signature_check_indices(signature, problem->call.m, problem->call.n, error));
     TRY(match_names(call, signature, &matches, error));
     for (int i = 0; i < signature->input_count; i++)
         TRY(bind_input(&binding, i, matches.inputs[i]));

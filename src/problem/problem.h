@@ -63,8 +63,10 @@ typedef struct {
     // would cover this call's size, and the caller has stated none.
     uint8_t unsure_blocks[DIM_NONE];
     bool reads_m; // Then no batch may become rows.
-    // If this is one group of a larger problem, its place there. Blocks of scales count from 0.
+    // If this is a group or a part of a larger problem, its place there. Blocks of scales count
+    // from 0.
     int64_t first_m;
+    int64_t first_n;
     int64_t first_k;
     Call call;
 } Problem;

@@ -164,6 +164,27 @@ tw_status shape_bind_rows(const Binding *binding, BoundTensor *rows) {
     return TW_OK;
 }
 
+tw_status shape_bind_update(const Binding *binding, BoundTensor *factor) {
+    const tw_tensor *tensor = factor->tensor;
+    View *view = factor->view;
+    Call *call = &binding->problem->call;
+    const bool is_a = view->info.role == TENSOR_A_UPDATE;
+    call->rank = is_a ? size_from_end(tensor, 1) : call->rank;
+    int64_t shape[MAX_RANK + 2];
+    int rank = batch_rank_of(binding, is_a ? AXES_M : AXES_N);
+    for (int i = 0; i < rank; i++)
+        shape[i] = binding->batch[i];
+    shape[rank++] = is_a ? call->m : call->rank;
+    shape[rank++] = is_a ? call->rank : call->n;
+    if (!fits(tensor, shape, rank, 2))
+        return FAIL(binding->error, TW_ERROR_VALUE, "'%s' has shape %s, but must have shape %s%s",
+                    factor->name, shape_text(tensor).text, phrase_shape(shape, rank).text,
+                    rank > 2 ? ", less any batch dimensions that share it" : "");
+    *(is_a ? &view->col : &view->row) = shape_take_stride(factor);
+    *(is_a ? &view->row : &view->col) = shape_take_stride(factor);
+    return TW_OK;
+}
+
 static void take_matrix_strides(const Binding *binding, BoundTensor *operand) {
     unsigned axes = operand->port->axes & binding->result_axes;
     operand->view->col = axes & AXES_N ? shape_take_stride(operand) : 0;

@@ -24,6 +24,11 @@ typedef enum {
     TENSOR_A_SCALE,  // The scales of the caller's A, which they follow through a swap.
     TENSOR_B_SCALE,
     TENSOR_B2_SCALE,
+    TENSOR_B_PART1, // The caller's B goes on in these, from Call.part_starts on.
+    TENSOR_B_PART2,
+    TENSOR_A_UPDATE, // The factors of a thin product that is added to the sums: m and n rows of
+                     // rank.
+    TENSOR_B_UPDATE,
     ROLE_COUNT,
     FIRST_EXTRA = TENSOR_OFFSETS
 } TensorRole;
@@ -32,8 +37,11 @@ enum { MAX_PORTS = MAX_OUTPUTS + MAX_INPUTS + ROLE_COUNT - FIRST_EXTRA };
 enum { MAX_TENSORS = MAX_FACTORS + MAX_PORTS };
 
 // The size that counts a tensor's rows or columns. With DIM_NONE there is just one of them. The
-// last two stand in for M, in an A that is gathered from and in a result that is scattered to.
-typedef enum { DIM_M, DIM_N, DIM_K, DIM_NONE, DIM_SOURCE, DIM_TARGET } Dim;
+// next two stand in for M, in an A that is gathered from and in a result that is scattered to.
+typedef enum { DIM_M, DIM_N, DIM_K, DIM_NONE, DIM_SOURCE, DIM_TARGET, DIM_RANK } Dim;
+
+// B has up to LATER_PARTS parts after its first, and each has a multiple of PART_COLUMNS columns.
+enum { LATER_PARTS = 2, PART_COLUMNS = 64 };
 
 // What a tensor is, wherever it lies. A is m rows of k and each B is n rows of k, so that they can
 // trade places. The epilogue's tensors have M or nothing as rows, and N or nothing as columns.
@@ -57,14 +65,27 @@ static inline bool role_is_scale(int role) {
     return role >= TENSOR_A_SCALE && role <= TENSOR_B2_SCALE;
 }
 
+static inline bool role_is_indices(int role) {
+    return role >= TENSOR_OFFSETS && role <= TENSOR_OUT_ROWS;
+}
+
+static inline bool role_is_part(int role) {
+    return role == TENSOR_B_PART1 || role == TENSOR_B_PART2;
+}
+
+static inline bool role_is_update(int role) {
+    return role == TENSOR_A_UPDATE || role == TENSOR_B_UPDATE;
+}
+
 // A tensor and where it lies. Strides are in elements, and are 0 along whatever is broadcast or has
 // size 1. A reduction also runs over each batch dimension along which its stride is 0.
 typedef struct {
     TensorInfo info;
-    bool fresh;  // It is an output that was allocated for this call, and so is dense.
-    char *data;  // It is NULL for a scalar that is given by value.
-    int64_t row; // The stride from one row to the next.
-    int64_t col; // The stride from one column to the next.
+    bool fresh;     // It is an output that was allocated for this call, and so is dense.
+    bool has_parts; // It is the first part of B.
+    char *data;     // It is NULL for a scalar that is given by value.
+    int64_t row;    // The stride from one row to the next.
+    int64_t col;    // The stride from one column to the next.
     int64_t batch[MAX_BATCH_RANK]; // A stride for each batch dimension. The rest are not set.
     double value;                  // The scalar, if `data` is NULL.
 } View;
@@ -74,8 +95,10 @@ typedef struct {
     int64_t m;
     int64_t n;
     int64_t k;
-    int64_t source_rows; // The size of DIM_SOURCE, or 0.
-    int64_t target_rows; // The size of DIM_TARGET, or 0.
+    int64_t source_rows;              // The size of DIM_SOURCE, or 0.
+    int64_t target_rows;              // The size of DIM_TARGET, or 0.
+    int64_t rank;                     // The size of DIM_RANK, or 0.
+    int64_t part_starts[LATER_PARTS]; // The first column of each later part of B, or 0.
     // If a size is cut into groups, no tensor that has it also has a stride from group to group.
     Ragged ragged;
     int batch_rank;                // The number of batch dimensions.
@@ -132,7 +155,7 @@ static inline const View *call_extra(const Call *call, TensorRole role) {
 }
 
 static inline bool call_is_scaled(const Call *call) {
-    return role_is_scale(call->tensors[call->tensor_count - 1].info.role);
+    return call_extra(call, TENSOR_A_SCALE) || call_extra(call, TENSOR_B_SCALE);
 }
 
 // It is 0 unless the caller's Bs are packed. After a swap the first of them is factor 0.
@@ -148,7 +171,9 @@ static inline int factor_dtype(const Call *call, int factor) {
 
 static inline int64_t call_size(const Call *call, Dim dim) {
     if (dim > DIM_NONE)
-        return dim == DIM_SOURCE ? call->source_rows : call->target_rows;
+        return dim == DIM_RANK     ? call->rank
+               : dim == DIM_SOURCE ? call->source_rows
+                                   : call->target_rows;
     return dim == DIM_M ? call->m : dim == DIM_N ? call->n : dim == DIM_K ? call->k : 1;
 }
 
@@ -167,8 +192,8 @@ static inline bool tensor_is_matrix(TensorInfo info) {
 
 // Whether the option `align` makes a promise about the tensor.
 static inline bool tensor_is_promised(TensorInfo info) {
-    return tensor_is_matrix(info) && !role_is_scale(info.role) && !info.coding &&
-           info.col_shift == 0;
+    return tensor_is_matrix(info) && !role_is_scale(info.role) && !role_is_update(info.role) &&
+           !info.coding && info.col_shift == 0;
 }
 
 // The bytes that an element takes.
@@ -208,7 +233,7 @@ static inline int64_t max64(int64_t a, int64_t b) {
 
 static inline int64_t call_largest_size(const Call *call) {
     return max64(max64(max64(call->m, call->n), call->k),
-                 max64(call->source_rows, call->target_rows));
+                 max64(max64(call->source_rows, call->target_rows), call->rank));
 }
 
 static inline int64_t call_batches(const Call *call) {

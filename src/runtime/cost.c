@@ -186,7 +186,10 @@ static double fixup(const Model *m) {
     if (t->pieces <= t->split_tiles)
         return larger(one, all) + one + r->flag / 2;
     const double others = t->pieces % t->split_tiles == 0 ? peers - 1 : peers;
-    return larger(one, all) + r->flag + others * (one + r->round_trip);
+    const int vectors = m->v->tile_m * m->v->tile_n * m->v->sets * m->v->sum_size /
+                        (m->v->tile_warps * WARP_SIZE * VECTOR_BYTES);
+    const int64_t trips = ceil_div((int64_t)others, PIECES_AT_ONCE(greater(vectors, 1)));
+    return larger(one, all) + r->flag + others * one + (double)trips * r->round_trip;
 }
 
 static double repacking(const Model *m) {

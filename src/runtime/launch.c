@@ -56,10 +56,11 @@ static int choose_promotion(const Workload *work, int operand, bool mn_major) {
     return mn_major && work->straddling[operand] > 0 ? CUDA_PROMOTE_64B : CUDA_PROMOTE_256B;
 }
 
-static int set_factor(const Job *job, int index, const View *view, Params *params) {
+// The view is factor `index`, or a later part of it, which needs no `edge`.
+static int set_factor(const Job *job, int index, const View *view, DeviceTensor *operand,
+                      TensorMap *whole, TensorMap *edge) {
     const Variant *v = job->launch->variant;
     const Call *call = job->call;
-    DeviceTensor *operand = &params->factors[index];
     if (job->is_prepared && operand->data == view->data)
         return 0;
     *operand = device_tensor(call, view);
@@ -84,14 +85,14 @@ static int set_factor(const Job *job, int index, const View *view, Params *param
                                     : v->tile_n / v->cluster_m;
     // TMA is slow on a box that lies mostly outside the tensor, so the last box has a map of its
     // own, with only the lines that exist.
-    const int edge = mn_major ? 0
+    const int rest = mn_major ? 0
                      : call_cuts(call, view->info.rows)
                          ? short_box_lines(height)
                          : (int)(call_size(call, view->info.rows) % height);
     Box box = {height, length, v->tf32, choose_promotion(job->work, index > 0, mn_major)};
-    PROPAGATE(set_map(job, &lines, box, &params->factor_maps[index].whole));
-    box.lines = edge;
-    return edge > 0 ? set_map(job, &lines, box, &params->factor_maps[index].edge) : 0;
+    PROPAGATE(set_map(job, &lines, box, whole));
+    box.lines = rest;
+    return edge && rest > 0 ? set_map(job, &lines, box, edge) : 0;
 }
 
 static int set_port(const Job *job, int index, int64_t part, DevicePort *to) {
@@ -101,13 +102,20 @@ static int set_port(const Job *job, int index, int64_t part, DevicePort *to) {
     const bool reduces = port->reduction != REDUCE_NONE;
     const View whole = reduces ? partial_results(job, index) : *call_port(call, index);
     const View view = slice(job, &whole, part);
+    const TensorRole role = view.info.role;
     to->clears = view.fresh;
+    if (role_is_part(role)) {
+        to->bound = (int)call->part_starts[role - TENSOR_B_PART1];
+        return set_factor(job, !v->swapped, &view, &to->tensor, &to->map, NULL);
+    }
     if (job->is_prepared && view.data && to->tensor.data == view.data)
         return 0;
     to->tensor = device_tensor(call, &view);
     to->row_shift = (int)min64(view.info.row_shift, 31);
     to->col_shift = (int)min64(view.info.col_shift, 31);
-    to->bound = (int)(view.info.role == TENSOR_ROWS ? call->source_rows : call->target_rows);
+    to->bound = (int)call_size(call, role_is_update(role)  ? DIM_RANK
+                                     : role == TENSOR_ROWS ? DIM_SOURCE
+                                                           : DIM_TARGET);
     if (!port_uses_tma(port) || port_is_scattered(v, index))
         return 0;
     const bool by_columns = port->layout == LAYOUT_TMA_COLUMNS;
@@ -165,7 +173,8 @@ static int launch_part(const Job *job, int64_t part) {
     params->flags = tactic->pieces > 0 ? (u64 *)(job->workspace + job->map->flags) : NULL;
     params->token = tactic->pieces > 0 ? draw_token() : 0;
     for (int i = 0; i <= call->b_count; i++)
-        PROPAGATE(set_factor(job, i, &factors[i], params));
+        PROPAGATE(set_factor(job, i, &factors[i], &params->factors[i],
+                             &params->factor_maps[i].whole, &params->factor_maps[i].edge));
     for (int i = 0; i < v->port_count; i++)
         PROPAGATE(set_port(job, i, part, &params->ports[i]));
 

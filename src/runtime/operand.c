@@ -20,7 +20,8 @@ bool lines_are_contiguous(const Lines *lines) {
 }
 
 bool lines_are_cut(const Call *call, const Lines *lines) {
-    return lines->along > DIM_NONE || call_cuts(call, lines->along);
+    return lines->along == DIM_SOURCE || lines->along == DIM_TARGET ||
+           call_cuts(call, lines->along);
 }
 
 bool lines_are_aligned(const Call *call, const Lines *lines, int bytes) {
@@ -28,6 +29,8 @@ bool lines_are_aligned(const Call *call, const Lines *lines, int bytes) {
     uint64_t bits = (uintptr_t)lines->view->data | (uint64_t)(lines->line_stride * lines->size);
     for (int i = 0; i < call->batch_rank; i++)
         bits |= (uint64_t)(lines->view->batch[i] * lines->size);
+    for (int i = 0; i < LATER_PARTS && lines->view->has_parts && call->part_starts[i] > 0; i++)
+        bits |= (uintptr_t)call_extra(call, TENSOR_B_PART1 + i)->data;
     return lines_are_contiguous(lines) && (bytes <= lines->size || !lines_are_cut(call, lines)) &&
            (bits & (uint64_t)(bytes - 1)) == 0;
 }
@@ -92,7 +95,7 @@ int64_t repacked_size(const Call *call, const Lines *lines) {
     const double elements = (double)entries * (double)lines->count * (double)lines->length;
     // The repacking kernel counts vectors in 31 bits, which limits the copy's size.
     const double bytes = (double)entries * (double)lines->count * (double)repacked_pitch(lines);
-    if (elements > 2 * span || bytes >= (double)INT32_MAX * VECTOR_BYTES)
+    if (lines->view->has_parts || elements > 2 * span || bytes >= (double)INT32_MAX * VECTOR_BYTES)
         return -1;
     return round_up((int64_t)bytes, L2_LINE_BYTES);
 }
@@ -117,10 +120,10 @@ static uint8_t transpose_dim(Dim dim) {
     return dim == DIM_M ? DIM_N : dim == DIM_N ? DIM_M : dim;
 }
 
-// A and B are both held as rows of K, so a factor or its scale keeps its strides, and only trades M
-// for N. Every other tensor has its rows and columns exchanged.
+// A and B are both held as rows of K, so a factor keeps its strides, and only trades M for N. So do
+// scales and updates. Every other tensor has its rows and columns exchanged.
 static View transpose_view(const View *view) {
-    const bool keeps_rows = view->info.cols == DIM_K;
+    const bool keeps_rows = view->info.cols == DIM_K || view->info.cols == DIM_RANK;
     View turned = *view;
     turned.info.rows = transpose_dim(keeps_rows ? view->info.rows : view->info.cols);
     turned.info.cols = transpose_dim(keeps_rows ? view->info.cols : view->info.rows);

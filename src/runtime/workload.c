@@ -102,6 +102,12 @@ static bool measure_factors(const Variant *v, const Call *call, Workload *work) 
         const double bytes =
             (double)entries * (double)lines.count * (double)lines.length * lines.size;
         *(i == 0 || (i == 2 && v->swapped) ? &work->a_bytes : &work->b_bytes) += bytes;
+        // No tile may lie in two parts, or pass the end of the last.
+        const int extent = factor_extent(v, i);
+        if (lines.view->has_parts &&
+            (call->part_starts[0] % extent || call->part_starts[1] % extent ||
+             call_size(call, lines.view->info.rows) % extent))
+            return false;
         if (lines.view->info.coding)
             continue;
         const int align = v->factor_align[i > 0];
@@ -127,7 +133,7 @@ static bool measure_factors(const Variant *v, const Call *call, Workload *work) 
 }
 
 static bool measure_ports(const Variant *v, const Call *call, Workload *work) {
-    for (int i = 0; i < v->output_count + v->input_count; i++) {
+    for (int i = 0; i < v->port_count; i++) {
         const PortInfo *port = &v->ports[i];
         if (!layout_fits(call, i, (Layout)port->layout))
             return false;

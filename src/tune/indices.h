@@ -4,10 +4,6 @@
 
 #include "runtime/call.h"
 
-static inline bool role_is_indices(TensorRole role) {
-    return role == TENSOR_OFFSETS || role == TENSOR_ROWS || role == TENSOR_OUT_ROWS;
-}
-
 // Fills the `count` elements from the lowest of `view` to its highest, gaps included. The same call
 // always gets the same values.
 void indices_make(const Call *call, const View *view, char *memory, int64_t count);

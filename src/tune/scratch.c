@@ -133,7 +133,8 @@ static unsigned fill_input(const Scratch *scratch, int index) {
     const Buffer *buffer = &scratch->buffers[index];
     const int size = dtype_size(buffer->dtype);
     const bool is_integer = dtype_is_integer(buffer->dtype);
-    const bool is_factor = call->tensors[index].info.role == TENSOR_FACTOR;
+    const bool is_factor = call->tensors[index].info.role == TENSOR_FACTOR ||
+                           call->tensors[index].info.role >= TENSOR_B_PART1;
     const bool is_block_scale = role_is_scale(call->tensors[index].info.role);
     const double scale = is_factor && !is_integer ? factor_size_for(call->k) : 1;
     const double integer_deviation = 32;

@@ -122,6 +122,7 @@ void mma_f64(double *sums, const double *a, double b);
 #define settled_wide(value) (value)
 #define await_mma_f64(sums) ((void)(sums))
 #define mma_f32(sums, a, b) mma_sync(sums, a, b, A_DTYPE, B_DTYPE)
+#define mma_halves(sums, a, b, dtype) mma_sync(sums, a, b, dtype, dtype)
 #define mma_s32(sums, a, b) mma_sync(sums, a, b, A_DTYPE, B_DTYPE)
 
 // ---- device/ptx/hopper.h ----

@@ -36,6 +36,8 @@ PRODUCTS = (
     "F.conv1d(x.view(-1, 1, T * K), w[:, None], bias, stride=K).mT.contiguous()",
     "F.linear(F.rms_norm(residual + F.linear(x, w), (N,), bias, 1e-5), square)",
     "attention(F.linear(x, w), F.linear(x, w2))",
+    "F.linear(x, w, bias) + F.linear(F.linear(x, w2[:4]), square[:, :4]) * 2",
+    "F.linear(x, wide)[..., :N] - F.linear(x, wide2)[..., -N:]",
 )
 # Whatever follows can see the rows past `early_ends`, unless PyTorch's product left them undefined.
 GROUPED = """
@@ -133,6 +135,8 @@ def draw_tensors(dtype, device, trains):
         "x": normal(S, T, K),
         "w": normal(N, K, scale=K**-0.5),
         "w2": normal(N, K, scale=K**-0.5),
+        "wide": normal(64, K, scale=K**-0.5),
+        "wide2": normal(128, K, scale=K**-0.5),
         "square": normal(N, N, scale=N**-0.5),
         "experts": normal(3, N, K, scale=K**-0.5),
         "experts2": normal(3, N, K, scale=K**-0.5),

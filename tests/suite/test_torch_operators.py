@@ -208,7 +208,7 @@ def samples_for_opcheck(randn):
     samples["_activated_mm"] = samples["_activated_mm_saving"] = [a, b, bias, "gelu"]
     samples["scaled_mm"] = [*eights, randn(M, 1), randn(1, N), None, None, torch.float32]
     tensors = a.detach(), [b.detach()], [bias.detach()]
-    samples["_fused"] = [*tensors, "acc + x0[n]", ["f32"], "{}", []]
+    samples["_fused"] = [*tensors, "acc + x0[n]", ["f32"], "{}", [], [], []]
     ends, rows = (torch.tensor(x, device=a.device) for x in ([2, 2, M - 1], range(M)))
     samples["grouped_mm"] = [a, randn(BATCH, K, N - 1, grad=True), ends]
     routed = [a.detach(), randn(BATCH, K, N), ends, rows.flip(0), randn(BATCH, N)]

@@ -5,7 +5,16 @@ import os
 
 import pytest
 
-from support.pytorch import QUICK_CPP, Interpreter, assert_close, check, free_arithmetic, torch
+from support.pytorch import (
+    QUICK_CPP,
+    Interpreter,
+    assert_close,
+    check,
+    free_arithmetic,
+    launches,
+    torch,
+    with_gradients,
+)
 
 twt = pytest.importorskip("tilewright.torch")
 F = torch.nn.functional
@@ -330,6 +339,112 @@ def test_the_norms_that_stay(randn, tally):
     assert "taken" not in tally("norms")
     checked(mlp(llamas), *mlp_tensors(randn, torch.float32), **{"rewrite.norms": False})
     assert not tally("norms")
+
+
+# ---- Parts and updates ----
+
+
+def qkv(x, q, k, v, *biases):
+    results = [F.linear(x, *pair) for pair in zip((q, k, v), biases or [None] * 3, strict=True)]
+    return [each.unflatten(-1, (-1, D)).softmax(-1) for each in results]
+
+
+def qkv_tensors(randn, widths=(128, 64, 64), biases=False, **keywords):
+    shapes = [(B, T, K), *((n, K) for n in widths), *((n,) for n in widths if biases)]
+    return [randn(*shape, **keywords) for shape in shapes]
+
+
+@either
+@pytest.mark.parametrize("biases", [False, True])
+def test_products_that_share_a_are_one_call(randn, tally, biases, dynamic):
+    fused = checked(qkv, *qkv_tensors(randn, biases=biases), dynamic=dynamic)
+    assert (len(fused.epilogues), tally("parts")) == (1, "1 taken")
+    checked(qkv, *qkv_tensors(randn, biases=biases, grad=True), dynamic=dynamic, tolerance=1e-3)
+    assert tally("parts").startswith("1 taken")
+
+
+def test_the_products_that_stay_apart(randn, tally):
+    assert len(checked(qkv, *qkv_tensors(randn, (96, 64, 64))).epilogues) == 2
+    assert len(checked(qkv, *qkv_tensors(randn), **{"rewrite.parts": False}).epilogues) == 3
+    checked(lambda x, q, k: (F.linear(x, q), F.linear(x, k)), *qkv_tensors(randn, (64, 64)))
+    assert "outlives the graph" in tally("parts")
+
+    def changed(x, q, k):
+        first = F.linear(x, q).softmax(-1)
+        return F.linear(x, k * first.sum()).softmax(-1)
+
+    checked(changed, *qkv_tensors(randn, (64, 64)), tolerance=1e-2)
+    assert "a weight is computed after" in tally("parts")
+
+
+@pytest.mark.parametrize("weights", [None, "int8"])
+def test_inductor_launches_the_parts_once(device, randn, weights):
+    layers = torch.nn.ModuleList(torch.nn.Linear(K, n, device=device) for n in (128, 64, 64))
+    layers = twt.quantize(layers.bfloat16(), weights) if weights else layers.bfloat16()
+
+    def project(x):
+        return [layer(x).float().softmax(-1) for layer in layers]
+
+    options = QUICK_CPP | {"tilewright.always": True}
+    compiled, x = (
+        torch.compile(project, backend="tilewright", options=options),
+        randn(T, K).to(BF16),
+    )
+    torch._dynamo.mark_dynamic(x, 0) if weights else None
+    with torch.no_grad():
+        before = launches()
+        results = compiled(x)
+        assert launches() == before + 1
+        assert_close(results, project(x), 3e-2)
+
+
+def lora(x, w, bias, down, up, scale=2.0):
+    with torch.autocast(x.device.type, w.dtype, enabled=w.dtype.itemsize == 2):
+        return x + (F.linear(x, w, bias) + F.linear(F.linear(x.float(), down), up) * scale)
+
+
+def lora_tensors(randn, dtype=BF16, trains=False):
+    frozen = randn(N, N, dtype=dtype) / 6, randn(N, dtype=dtype)
+    thin = ((randn(*shape) / 6).requires_grad_(trains) for shape in ((4, N), (N, 4)))
+    return randn(B, T, N, dtype=dtype, grad=trains), *frozen, *thin
+
+
+@either
+def test_an_update_leaves_no_wide_tensor(randn, tally, dynamic):
+    fused = checked(lora, *lora_tensors(randn), dynamic=dynamic, tolerance=4e-2)
+    assert (len(fused.epilogues), tally("updates")) == (2, "1 taken")
+    assert "add" not in fused.left
+    # Backward: dx and its update, and the three thin gradients, of which two take the scale.
+    fused = checked(lora, *lora_tensors(randn, trains=True), dynamic=dynamic, tolerance=4e-2)
+    assert (len(fused.epilogues), tally("updates")) == (2 + 4, "1 taken; 2 taken")
+    assert not {"add", "mul"} & {*fused.left}
+
+
+def test_the_updates_that_stay(randn, tally):
+    checked(lora, *lora_tensors(randn, torch.float32))
+    assert "not all in 16 bits" in tally("updates")
+    checked(lora, *lora_tensors(randn, torch.float16), tolerance=1e-2)
+    assert "taken" not in tally("updates")
+
+    def after_a_norm(x, out, gamma, w, down, up):
+        y = llamas(F.linear(x, out), gamma)
+        return F.linear(y, w) + F.linear(F.linear(y, down), up)
+
+    shapes = (T, K), (N, K), (N,), (N, N), (8, N), (N, 8)
+    checked(after_a_norm, *(randn(*x, dtype=BF16) / 3 for x in shapes), tolerance=4e-2)
+    assert "the norm must not scale" in tally("norms")
+
+
+def test_inductor_trains_an_update(randn):
+    options = QUICK_CPP | {"tilewright.always": True}
+    compiled, tensors = (
+        torch.compile(lora, backend="tilewright", options=options),
+        lora_tensors(randn, trains=True),
+    )
+    before = launches()
+    results = with_gradients(compiled, *tensors)
+    assert launches() == before + 6
+    assert_close(results, with_gradients(lora, *tensors), 4e-2)
 
 
 # ---- Whole models ----

@@ -57,7 +57,8 @@ static void test_structs_that_grow(void **state) {
                   FIELD(workspace, 8), FIELD(workspace_size, 8), FIELD(allocator, 8),
                   FIELD(allocator_context, 8), FIELD(out_dtype, 8), FIELD(offsets, 8),
                   FIELD(rows, 8), FIELD(out_rows, 8), FIELD(a_scale, 8), FIELD(b_scale, 8),
-                  FIELD(b2_scale, 8), FIELD(a_block, 16), FIELD(b_block, 16));
+                  FIELD(b2_scale, 8), FIELD(a_block, 16), FIELD(b_block, 16), FIELD(b_more, 16),
+                  FIELD(a_update, 8), FIELD(b_update, 8));
     ASSERT_FIELDS(tw_options, FIELD(schedule, 8), FIELD(arch, 8), FIELD(workspace_limit, 8),
                   FIELD(precision, 4), FIELD(batch_invariant, 4), FIELD(fast_accum, 4),
                   FIELD(max_sms, 4), FIELD(threads, 4), FIELD(max_kernels, 4), FIELD(align, 8),

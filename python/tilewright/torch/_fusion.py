@@ -16,6 +16,7 @@ from tilewright.torch._nodes import (
     DeclinedError,
     aten,
     before_reshapes,
+    erase_unused,
     example,
     insert,
     is_row_major,
@@ -24,9 +25,9 @@ from tilewright.torch._nodes import (
 )
 from tilewright.torch._norms import with_norm
 from tilewright.torch._private import example_size
-from tilewright.torch._products import READERS, Product, is_product, read_product
+from tilewright.torch._products import READERS, Product, is_product, is_updated, read_product
 from tilewright.torch._region import Cut, Region
-from tilewright.torch._repeats import is_pinned, number_values, pin
+from tilewright.torch._repeats import is_pinned, number_values, pin, pin_node
 from tilewright.torch._rewrites import PREFIX
 from tilewright.torch._scales import BlockScale
 from tilewright.torch._values import Operand, epilogue_text
@@ -41,7 +42,16 @@ def _are_twins(first: Product, second: Product) -> bool:
         dtypes = example(product.b).dtype, example(product.node).dtype
         a = before_reshapes(product.a), product.norm
         blocks = product.blocks and (product.blocks[0], product.blocks[1].side)
-        return a, product.offsets, product.form, blocks, dtypes, product.fast_accum, product.is_ours
+        return (
+            a,
+            product.update,
+            product.offsets,
+            product.form,
+            blocks,
+            dtypes,
+            product.fast_accum,
+            product.is_ours,
+        )
 
     b, b2 = example(first.b), example(second.b)
     has_shapes = same_sizes(example(first.a).shape, example(second.a).shape)
@@ -51,8 +61,8 @@ def _are_twins(first: Product, second: Product) -> bool:
 
 def _gated_regions(product: Product, positions: dict[Node, int]) -> Iterator[Region]:
     source = product.norm.result if product.norm else before_reshapes(product.a)
-    for node in dict.fromkeys(readers(source)):
-        if node.target in READERS and positions.get(node, 0) > 0:
+    for node in () if product.update else dict.fromkeys(readers(source)):
+        if node.target in READERS and positions.get(node, 0) > 0 and not is_updated(node):
             try:
                 other = with_norm(read_product(node))
                 if _are_twins(product, other):
@@ -179,7 +189,10 @@ def _rewrite(
         scales = [_shaped_scale(product.node, x, 1) for x in product.blocks[:1]]
         for each in region.products:
             scales += [_shaped_scale(product.node, x, 0) for x in each.blocks[1:]]
-        last = call = insert(product.node, FUSED, (*arguments, scales, *last_arguments), values)
+        lists = scales, list(product.update), []
+        last = call = insert(product.node, FUSED, (*arguments, *lists, *last_arguments), values)
+        if is_pinned(product.node):
+            pin_node(call)
         for index, (node, total) in enumerate(zip(cut.outputs, sums, strict=True)):
             last = insert(node, operator.getitem, (call, index), values[index])
             if (sizes := region.shapes[node]) is not None:
@@ -193,7 +206,10 @@ def _rewrite(
         if node.target in RESHAPES and before_reshapes(node).args[:1] == (call,):
             last.append(node)
             last = node
+    updated = product.node.args[:1] if product.update else ()
     _erase_unused(graph, region)
+    for node in updated:
+        erase_unused(node)
 
 
 def _report(region: Region, cut: Cut, epilogue: str) -> None:
@@ -231,4 +247,8 @@ def products_of(graph: Graph) -> Iterator[Node]:
     """Pins what the graph repeats, then yields each product that no call has taken meanwhile."""
     number_values(graph)
     pin(graph)
-    return (node for node in list(filter(is_product, graph.nodes)) if node.users)
+    return (
+        node
+        for node in list(filter(is_product, graph.nodes))
+        if node.users and not is_updated(node)
+    )

@@ -10,7 +10,6 @@ import torch
 from tilewright._arrays import Description, Example
 from tilewright._core import Kernels, compile, explain, matmul
 from tilewright._errors import ArgumentValueError, Error
-from tilewright._packed import Packed
 from tilewright.torch._log import log
 
 # The epilogue, the dynamic sizes, the options, and a text that tells layouts apart.
@@ -57,11 +56,8 @@ def _fill_cache(a: Any, b: Any, epilogue: str, keywords: dict[str, Any]) -> None
         explain(a, b, epilogue, format="cubin", **keywords)
 
 
-def compile_ahead(a: Any, b: Any, epilogue: str, keywords: dict[str, Any]) -> None:
+def compile_ahead(key: str, a: Any, b: Any, epilogue: str, keywords: dict[str, Any]) -> None:
     """Compile into the disk cache while Inductor works, and not one by one in the first run."""
-    factors = [a, *(b if isinstance(b, tuple) else [b])]
-    described = [(x.data, x.coding, x.shape) if isinstance(x, Packed) else x for x in factors]
-    key = repr((described, epilogue, keywords))
     if key not in _started:
         _started.add(key)
         _pool.submit(_fill_cache, a, b, epilogue, keywords)

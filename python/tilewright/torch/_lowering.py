@@ -28,16 +28,34 @@ extern_kernels.tilewright_write_into = write_into
 extern_kernels.tilewright_packed = as_packed
 
 
-def _named(operands: Sequence[Any], scales: Sequence[Any], offsets: Any) -> dict[str, Any]:
+def _named(
+    operands: Sequence[Any], scales: Sequence[Any], offsets: Any, update: Sequence[Any]
+) -> dict[str, Any]:
     """The tensors that a call takes as keywords."""
     named = {f"x{index}": operand for index, operand in enumerate(operands)}
     named |= zip(("a_scale", "b_scale", "b2_scale"), scales, strict=False)
+    named |= zip(("a_update", "b_update"), update, strict=False)
     return named if offsets is None else named | {"offsets": offsets}
 
 
-def _one_or_pair(factors: Sequence[Any], form: Sequence[int]) -> Any:
-    factors = [as_packed(x, form) for x in factors] if form else factors
-    return factors[0] if len(factors) == 1 else tuple(factors)
+def _forms(form: Sequence[int], sizes: Sequence[Sequence[Any]]) -> list[tuple[int, ...]]:
+    """Of each B or part of B, from their sizes. A packed part's bytes tell its columns."""
+    return [(*form[:-1], int(form[-1] * x[0] // sizes[0][0])) if form else () for x in sizes]
+
+
+def _joint_shape(form: Sequence[int], sizes: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
+    """The shape of a B whose parts have these sizes."""
+    shapes = [own[1:] or size for own, size in zip(_forms(form, sizes), sizes, strict=True)]
+    return (*shapes[0][:-1], sum(shape[-1] for shape in shapes))
+
+
+def _factors(
+    bs: Sequence[Any], forms: Sequence[Sequence[int]], parts: int
+) -> tuple[Any, dict[str, Any]]:
+    """B or the pair of them, and the keyword for the last `parts` of `bs`."""
+    bs = [as_packed(x, form) if form else x for x, form in zip(bs, forms, strict=True)]
+    more = {"b_more": tuple(bs[1:])} if parts else {}
+    return bs[0] if parts or len(bs) == 1 else tuple(bs), more
 
 
 def _paired(named: dict[str, Any], pair: Callable[[list[Any]], Any] = tuple) -> dict[str, Any]:
@@ -65,13 +83,15 @@ def _fused(
     dtypes: list[str],
     options: str,
     scales: list[Tensor],
+    update: list[Tensor],
+    more: list[Tensor],
     offsets: Tensor | None = None,
     pads: bool = False,
     form: Sequence[int] = (),
 ) -> list[Tensor]:
     """The operator outside Inductor, as when a graph is replayed to debug it."""
     groups = None if offsets is None else offsets.shape
-    shape = shape_of_product(a.shape, form[1:] or b[0].shape, groups)
+    shape = shape_of_product(a.shape, _joint_shape(form, [x.shape for x in (b[0], *more)]), groups)
     empty = padded_empty if pads else lambda like, size, dtype: like.new_empty(size, dtype=dtype)
     if is_fake:
         return [
@@ -79,11 +99,13 @@ def _fused(
             for each, x in zip(_shapes(epilogue, shape, len(dtypes)), dtypes, strict=True)
         ]
     operands = [x.view(torch.int8) if x.dtype == torch.bool else x for x in operands]
-    keywords = _paired(_named(operands, scales, offsets)) | ast.literal_eval(options)
+    keywords = _paired(_named(operands, scales, offsets, update)) | ast.literal_eval(options)
     if pads or cut_dimension(a.dim(), b[0].dim()) == "n":
         out = empty(a, shape, _DTYPES[dtypes[0]])
         return [write_into(a, b[0], epilogue, call=matmul, out=out, **keywords)]
-    results = matmul(a, _one_or_pair(b, form), epilogue, out_dtype=dtypes[0], **keywords)
+    bs = [*b, *more]
+    first, parts = _factors(bs, _forms(form, [x.shape for x in bs]), len(more))
+    results = matmul(a, first, epilogue, out_dtype=dtypes[0], **parts, **keywords)
     return list(results) if len(dtypes) > 1 else [results]
 
 
@@ -91,21 +113,21 @@ def _fused(
 # call with one B and one output `pads` its rows, or has groups of columns. Packed Bs have a `form`.
 FUSED = define(
     "_fused(Tensor a, Tensor[] b, Tensor[] operands, str epilogue, str[] dtypes, "
-    "str options, Tensor[] scales, Tensor? offsets=None, bool pads=False, int[] form=[]) "
-    "-> Tensor[]",
+    "str options, Tensor[] scales, Tensor[] update, Tensor[] more, Tensor? offsets=None, "
+    "bool pads=False, int[] form=[]) -> Tensor[]",
     _fused,
     autocasts=False,
 )
 
 
 class _Arguments:
-    """The inputs are A, each B, then one for each of `names`. `literals` follow the factors."""
+    """The inputs are A, a B or a part of B for each of `forms`, then one for each of `names`."""
 
     inputs: list[Any]
-    factor_count: int
-    form: tuple[int, ...]
+    forms: list[tuple[int, ...]]
+    parts: int  # after the first
     names: list[str]
-    literals: list[str]
+    literals: list[str]  # which follow the factors
 
     def codegen(self, wrapper: Any) -> None:
         # A saved graph may be loaded by a process that has never asked for the back end.
@@ -114,10 +136,13 @@ class _Arguments:
 
     def codegen_args(self) -> list[str]:
         a, *rest = (x.codegen_reference() for x in self.inputs)
-        factors, operands = rest[: self.factor_count], rest[self.factor_count :]
-        if self.form:
-            factors = [f"extern_kernels.tilewright_packed({x}, {self.form})" for x in factors]
-        named = _paired(dict(zip(self.names, operands, strict=True)), _written_pair)
+        factors = [
+            f"extern_kernels.tilewright_packed({x}, {form})" if form else x
+            for x, form in zip(rest, self.forms, strict=False)
+        ]
+        named = _paired(dict(zip(self.names, rest[len(factors) :], strict=True)), _written_pair)
+        if self.parts:
+            factors, named["b_more"] = factors[:1], f"({', '.join(factors[1:])},)"
         keywords = (f"{name}={x}" for name, x in named.items())
         return [a, _written_pair(factors), *self.literals, *keywords]
 
@@ -139,6 +164,11 @@ def _in_memory(x: Any, is_factor: bool) -> Any:
     return ir.DtypeView.create(x, torch.int8) if x.get_dtype() == torch.bool else x
 
 
+def _along_k(b: Any) -> Any:
+    """The parts of a B must have contiguous columns, and an update's are quicker to load so."""
+    return ir.ExternKernel.require_exact_strides(b, [1, b.get_size()[0]])
+
+
 def _is_static(numbers: Sequence[Any]) -> bool:
     return not any(getattr(number, "free_symbols", None) for number in numbers)
 
@@ -152,12 +182,14 @@ def _example(x: Any) -> Example | None:
 
 
 def _compile_ahead(
-    factors: list[Any], form: Sequence[int], named: dict[str, Any], epilogue: str, **keywords: Any
+    factors: list[Any], call: _Arguments, named: dict[str, Any], epilogue: str, **keywords: Any
 ) -> None:
-    a, *b = examples = [_example(x) for x in factors]
+    a, *bs = examples = [_example(x) for x in factors]
     operands = {name: _example(x) for name, x in named.items()}
     if None not in (*examples, *operands.values()):
-        _kernels.compile_ahead(a, _one_or_pair(b, form), epilogue, keywords | _paired(operands))
+        b, parts = _factors(bs, call.forms, call.parts)
+        key = repr((examples, call.forms, call.parts, operands, epilogue, keywords))
+        _kernels.compile_ahead(key, a, b, epilogue, keywords | parts | _paired(operands))
 
 
 def _results(
@@ -185,16 +217,21 @@ def _lower(
     dtypes: list[str],
     options: str,
     scales: list[Any],
+    update: list[Any],
+    more: list[Any],
     offsets: Any = None,
     pads: bool = False,
     form: Sequence[int] = (),
 ) -> list[Any]:
-    factors = [_in_memory(a, True), *(_in_memory(x, not form) for x in b)]
-    named = {name: _in_memory(x, False) for name, x in _named(operands, scales, offsets).items()}
+    bs = [_along_k(x) if more and not form else x for x in (*b, *more)]
+    factors = [_in_memory(a, True), *(_in_memory(x, not form) for x in bs)]
+    named = _named(operands, scales, offsets, [*update[:1], *map(_along_k, update[1:])])
+    named = {name: _in_memory(x, False) for name, x in named.items()}
     inputs = [*factors, *named.values()]
     device = a.get_device()
     groups = None if offsets is None else offsets.get_size()
-    *batch, m, n = shape = shape_of_product(a.get_size(), form[1:] or b[0].get_size(), groups)
+    b_shape = _joint_shape(form, [x.get_size() for x in (b[0], *more)])
+    *batch, m, n = shape = shape_of_product(a.get_size(), b_shape, groups)
     cut = cut_dimension(len(a.get_size()), len(b[0].get_size())) if groups else None
     if cut == "n":
         m, n = n, m
@@ -210,11 +247,14 @@ def _lower(
     if dynamic:
         layouts = [(x.get_dtype(), list(x.get_size()), list(x.get_stride())) for x in inputs]
         keywords["out_dtype"] = out_dtype
-        site = epilogue, dynamic, tuple(keywords.items()), f"{device} {layouts} {pads} {form}"
+        site = (
+            epilogue,
+            dynamic,
+            tuple(keywords.items()),
+            f"{device} {layouts} {pads} {form} {len(more)}",
+        )
         callee, literals = "extern_kernels.tilewright_dynamic_matmul", [repr(site)]
     else:
-        if device.type == "cuda" and not is_indirect:
-            _compile_ahead(factors, form, named, epilogue, out_dtype=out_dtype, **keywords)
         if allocates:
             keywords["out_dtype"] = out_dtype
         literals = [repr(epilogue), *(f"{name}={value!r}" for name, value in keywords.items())]
@@ -228,8 +268,10 @@ def _lower(
         ir.FixedLayout(device, _DTYPES[dtype], list(each), strides) for dtype, each in outputs
     ]
     call, results = _results(layouts, inputs, callee, allocates)
-    call.factor_count, call.names, call.literals = len(b), list(named), literals
-    call.form = tuple(form)
+    call.forms, call.parts = _forms(form, [x.get_size() for x in bs]), len(more)
+    call.names, call.literals = list(named), literals
+    if device.type == "cuda" and not dynamic and not is_indirect:
+        _compile_ahead(factors, call, named, epilogue, **keywords | {"out_dtype": out_dtype})
     return [ir.TensorBox.create(result) for result in results]
 
 

@@ -31,7 +31,7 @@ from tilewright.torch._nodes import (
     widens,
 )
 from tilewright.torch._pointwise import RULES
-from tilewright.torch._products import READERS, Norm, Product, read_product
+from tilewright.torch._products import READERS, Norm, Product, is_updated, read_product
 from tilewright.torch._region import SCALES_ROWS, SUMS_ROWS, window_from
 from tilewright.torch._repeats import is_pinned
 
@@ -94,6 +94,8 @@ def _check_neighbours(h: Node, y: Node, takes_all: bool) -> None:
     for reader in readers(y):
         if reader.target not in READERS:
             raise DeclinedError("more than products read its result")
+        if is_updated(reader):
+            raise DeclinedError("the next product has an update, which the norm must not scale")
         a = _check_product(reader, takes_all).a
         is_direct = a is y or (a.target in RESHAPES_TO and a.args[0] is y)
         if not is_direct or not same_size(example(a).shape[-1], example(y).shape[-1]):

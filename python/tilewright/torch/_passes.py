@@ -5,13 +5,13 @@ from typing import Any
 
 from torch.fx import Graph, GraphModule
 
-from tilewright.torch import _attention, _norms, _patches, _views
+from tilewright.torch import _attention, _norms, _parts, _patches, _updates, _views
 from tilewright.torch._fusion import choose, fuse, products_of, takes_all
 from tilewright.torch._log import log
 from tilewright.torch._lowering import FUSED
 from tilewright.torch._narrowing import erase_unused_factors
 from tilewright.torch._nodes import DeclinedError
-from tilewright.torch._private import reason_to_stand_aside, remove_no_ops
+from tilewright.torch._private import named_arguments, reason_to_stand_aside, remove_no_ops
 from tilewright.torch._products import is_product, read_product
 from tilewright.torch._region import window_from
 from tilewright.torch._repeats import number_values, pin
@@ -30,11 +30,14 @@ def _of_products(always: bool) -> dict[str, Rewrite]:
         "einsums": _views.skip_permutation,
         "gates": partial(_views.split_gate, takes_all=always),
         "samples": partial(_views.batch_by_sample, takes_all=always),
+        "updates": partial(_updates.rewrite, takes_all=always),
         "norms": partial(_norms.fold_norm, takes_all=always),
     }
 
 
-REWRITE_OPTIONS = [PREFIX + name for name in (*_OF_CALLS, *_of_products(False))]
+_OF_FUSED: dict[str, Rewrite] = {"parts": _parts.join_calls}
+
+REWRITE_OPTIONS = [PREFIX + name for name in (*_OF_CALLS, *_of_products(False), *_OF_FUSED)]
 
 
 def rewrite_calls(root: GraphModule, options: dict[str, Any]) -> Tally:
@@ -64,7 +67,9 @@ def fuse_products(graph: Graph, options: dict[str, Any]) -> None:
         else:
             fuse(*chosen, options)
     erase_unused_factors(graph)
+    calls = [named_arguments(node) for node in graph.nodes if node.target is FUSED]
+    taken = sum(len(call["b"]) + bool(call["update"]) for call in calls)
+    apply(_OF_FUSED, graph, options, tally)
     tally.report()
-    taken = sum(len(node.args[1]) for node in graph.nodes if node.target is FUSED)
     left = sum(map(is_product, graph.nodes))
     log.info("products in this graph: %d taken, %d left to Inductor", taken, left)

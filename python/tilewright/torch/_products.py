@@ -19,6 +19,8 @@ from tilewright.torch._private import example_size, named_arguments
 from tilewright.torch._values import Builder, Operand, Value
 
 _MOST_GPU_GROUPS = 4096
+# This marks an addmm whose addend is a product, to which its own is only an update.
+UPDATES = "tilewright_updates"
 _DECOMPOSABLE = (aten.mm, aten.bmm, aten.addmm, aten.mv, aten.addmv, aten.dot, aten.vdot)
 
 
@@ -33,7 +35,7 @@ class Norm(NamedTuple):
 
 @dataclass(frozen=True)
 class Product:
-    """activation(alpha * (norm(a) @ b) * scales + beta * addend)"""
+    """activation(alpha * (norm(a) @ b + update) * scales + beta * addend)"""
 
     node: Node
     a: Node
@@ -48,6 +50,7 @@ class Product:
     offsets: Node | None = None
     form: tuple[int, ...] = ()  # of a packed B, whose node is its bytes
     norm: Norm | None = None
+    update: tuple[Node, ...] = ()  # two thin factors, or none
 
     @property
     def b_shape(self) -> tuple[Any, ...]:
@@ -60,7 +63,7 @@ class Product:
 
     @property
     def is_ours(self) -> bool:
-        return bool(self.node.target.namespace == "tilewright")
+        return bool(self.form or self.node.target.namespace == "tilewright")
 
     def value(self, build: Builder, acc: Value, value_of: Callable[[Node], Value]) -> Value:
         """As in BLAS, a term whose factor is 0 is left out, whatever it holds."""
@@ -84,6 +87,8 @@ def _plain(node: Node, named: dict[str, Any]) -> Product:
 
 def _with_addend(node: Node, named: dict[str, Any]) -> Product:
     addend, a, b, *_ = named.values()
+    if UPDATES in node.meta:
+        return replace(read_product(addend), node=node, update=(a, b))
     if not all(isinstance(named[factor], int | float) for factor in ("beta", "alpha")):
         raise DeclinedError("alpha or beta is not a real constant")
     return Product(node, a, b, addend, named["beta"], named["alpha"])
@@ -158,6 +163,11 @@ def is_product(node: Node) -> bool:
     """Also those that we cannot take, so that the log can name them."""
     is_named_so = re.match(r"aten\.\w*mm(_\w*)?\.", str(node.target)) is not None
     return node.target in READERS or is_named_so or _is_decomposed(node)
+
+
+def is_updated(node: Node) -> bool:
+    """Whether a product is computed with the update that follows it."""
+    return any(UPDATES in user.meta and user.args[0] is node for user in node.users)
 
 
 def read_product(node: Node) -> Product:

@@ -150,7 +150,7 @@ class Region:
 
     def _gather_feeders(self, candidates: dict[Node, None]) -> None:
         """Take what nothing else reads, or Inductor would run a kernel only to store it for us."""
-        factors = {x for product in self.products for x in (product.a, product.b)}
+        factors = {x for product in self.products for x in (product.a, product.b, *product.update)}
         waiting = [x for node in candidates for x in node.all_input_nodes]
         while waiting and len(self.feeders) < MOST_NODES:
             node = waiting.pop()

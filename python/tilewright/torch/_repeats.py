@@ -80,7 +80,11 @@ def pin(*graphs: Graph) -> None:
         elif node.meta.get(_NUMBER) in numbers:
             inexact.add(node)
     for node in inexact | {node for node in repeated if node.target in READERS}:
-        node.meta[_PINNED] = True
+        pin_node(node)
+
+
+def pin_node(node: Node) -> None:
+    node.meta[_PINNED] = True
 
 
 def is_pinned(node: Node) -> bool:

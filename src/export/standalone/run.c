@@ -115,6 +115,8 @@ static const char *export_bind(const ExportState *state, const ExportArgs *args,
     call->k = sizes[2];
     call->batch[0] = sizes[EXPORT_BATCH];
     call->batch_rank = call->batch[0] != 1;
+    call->rank = tables->rank;
+    call->part_starts[0] = call->part_starts[1] = 0;
     call->ragged = tables->ragged;
     call->tensor_count = tables->tensor_count;
     call->b_count = tables->b_count;

@@ -69,7 +69,8 @@ typedef struct {
     int output_count;
     int input_count;
     int64_t align;
-    int ragged; // a Ragged
+    int64_t rank; // of an update
+    int ragged;   // a Ragged
     struct {
         int64_t min;
         int64_t max;

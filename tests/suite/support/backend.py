@@ -9,7 +9,7 @@ import textwrap
 import numpy as np
 
 import tilewright as tw
-from support import forcing, packed, reference
+from support import forcing, packed, parts, reference
 from support.arrays import ArrayLibrary
 from support.memory import DeviceMemory, HostMemory
 
@@ -91,7 +91,7 @@ class Backend:
         try:
             results = self.run(a, b, epilogue, kernels, **keywords)
             reference.assert_matches(
-                results, a, b, epilogue, packed.expected, on_gpu=self.on_gpu, **keywords
+                results, a, b, epilogue, parts.expected, on_gpu=self.on_gpu, **keywords
             )
         except (AssertionError, tw.Error):
             self._describe(a, b, epilogue, keywords)

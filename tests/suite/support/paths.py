@@ -34,11 +34,14 @@ class Path(NamedTuple):
     scatters: bool = False
     blocks: tuple = ()  # of A's scales, and of B's
     packing: tuple = ()  # packed.draw's arguments, from the format on
+    parts: bool = False  # B has two more, and each of the three has 64 columns
+    rank: int = 0  # of an update
 
     def problem(self, rng, m, n, k):
         """tw.matmul's arguments and keywords. The sizes are multiples of 16."""
         if not self.aligned:
             m, n, k = m + 1, n + 3, k + 5
+        n = 64 if self.parts else n
         dtype = self.dtype.replace("tf32", "f32")
         multiple = 16 if self.aligned else 1
         batch = (GROUPS,) if self.ragged == "k" else self.batch
@@ -52,6 +55,7 @@ class Path(NamedTuple):
         )
         if self.packing:
             b, b2 = (packed.draw(rng, b_shape, *self.packing) for _ in range(2))
+        n *= 3 if self.parts else 1
         shapes = {"bias[n]": (n,), "row[m]": (m,), "c[m,n]": (*batch, m, n)}
         keywords = {
             text.partition("[")[0]: data.laid_out(data.normal(rng, shape))
@@ -60,6 +64,10 @@ class Path(NamedTuple):
         }
         keywords |= {"schedule": self.schedule, "out_dtype": self.out}
         keywords |= {"precision": "tf32"} if self.dtype == "tf32" else {}
+        keywords |= {"b_more": (b2, b)} if self.parts else {}
+        if self.rank:
+            keywords["a_update"] = data.laid_out(data.normal(rng, (m, self.rank), "bf16"))
+            keywords["b_update"] = data.laid_out(data.normal(rng, (self.rank, n), "bf16"), "t")
         if self.blocks:
             a_block, b_block = self.blocks
             pair = scaled.scales(rng, b, b_block), scaled.scales(rng, b, b_block, "e8m0")
@@ -131,6 +139,10 @@ _SHARED = {
     ),
     "packed-e4m3": Path(
         f"tile=64x32,{WHOLE}", dtype="f16", batch=(2,), packing=("e4m3", (128, 128), "f32")
+    ),
+    "parts": Path(f"tile=64x32,cluster=1,{STREAM_K}", GELU, parts=True, rank=16),
+    "packed-parts": Path(
+        f"tile=64x16,{FINISH}", packing=("u4", (128, 1), "bf16", 8), parts=True, rank=5
     ),
     "gather-unaligned": Path(f"tile=64x64,{WHOLE}", aligned=False, gathers=True, scatters=True),
 }

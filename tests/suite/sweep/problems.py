@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from support import data, grouped, packed, reference, scaled
+from support import data, grouped, packed, parts, reference, scaled
 
 # A's dtype, then B's.
 FACTORS = {name: (name, name) for name in data.INPUT_DTYPES} | {
@@ -115,6 +115,7 @@ PACKINGS = {
     "s8, 64, zeros": ("s8", (64, 1), "bf16", "s8"),
     "e4m3, 128x128": ("e4m3", (128, 128), "f32", 0),
 }
+RANKS = (3, 8, 16, 40)
 LARGEST_PACKED = 4 * (128 + 15)
 OPTIONS = ({"batch_invariant": True}, {"max_sms": 5}, {"workspace_limit": 0}, {"fast_accum": True})
 
@@ -213,12 +214,29 @@ class Problem:
             features.append(pick(rng, PACKINGS))
             # With two Bs, an epilogue adds up three sums.
             sizes[2] = min(sizes[2], LARGEST_EXACT_SUM // (SMALL_WHOLE * LARGEST_PACKED) * 3 // 4)
+        stays_whole = not {"ragged M", "ragged K", *BLOCKS}.isdisjoint(features)
+        if (
+            not stays_whole
+            and "block" not in epilogue
+            and epilogue != "two Bs"
+            and rng.random() < 0.15
+        ):
+            features.append("parts")
+            sizes[1], shares_b, layout = (
+                -(-sizes[1] // 64) * 64 + 64,
+                True,
+                f"{layout[0]}t{layout[2]}",
+            )
+            alignments[1] = alignments[1].replace(GAPPED, "dense")
+        if dtype not in ("f64", "s8") and rng.random() < 0.15:
+            features.append("update")
         described = (tuple(alignments), shares_b, epilogue, options, tuple(features))
         return Problem(shape, tuple(sizes), dtype, out, layout, *described)
 
     def resized(self, rng):
         """Other sizes with the same alignment, which the same kernel must take too."""
         sizes = [n + 16 * int(rng.integers(-(n // 32), n // 64 + 1)) for n in self.sizes[:3]]
+        sizes[1] = self.sizes[1] if "parts" in self.features else sizes[1]
         return dataclasses.replace(self, sizes=(*sizes, self.sizes[3]))
 
     def _largest_factor(self):
@@ -271,12 +289,16 @@ class Problem:
         a = whole((*(() if cuts_k else batch), a_rows, k), self._largest_factor())
         b_batch = (entries,) if cuts_m else () if cuts_k or self.shares_b else batch
         bs = [whole((*b_batch, k, n), self._largest_factor()) for _ in range(1 + ("acc2" in text))]
+        cuts = rng.permutation(np.arange(64, n, 64))[: 2 * ("parts" in self.features)]
+        widths = np.diff([0, *sorted(cuts), n])
         weights = [
-            packed.draw(rng, b.shape, *PACKINGS[name], self.layout[1], whole=True)
+            packed.draw(rng, (*b.shape[:-1], width), *PACKINGS[name], self.layout[1], whole=True)
             for name in PACKINGS.keys() & self.features
             for b in bs
+            for width in widths
         ]
         bs = [each.values() for each in weights] or bs
+        bs = [np.concatenate(bs, -1)] if len(cuts) else bs
         read, read_bs = self._scale(rng, a, bs, keywords)
         if "gather" in self.features:
             keywords["rows"] = rng.integers(0, a_rows, m).astype(index_dtype)
@@ -293,6 +315,13 @@ class Problem:
 
         # Adding 0 turns the -0 of a lone product into the +0 that a sum gives.
         values = {name: multiply(b) + 0 for name, b in zip(("acc", "acc2"), read_bs, strict=False)}
+        if "update" in self.features:
+            rank, dtype = pick(rng, RANKS), pick(rng, ["f16", "bf16"])
+            u, v = whole((*batch, m, rank), SMALL_WHOLE), whole((*b_batch, rank, n), SMALL_WHOLE)
+            keywords["a_update"] = laid_out(rounded(u, dtype), "n", self.alignments[0])
+            keywords["b_update"] = place(v, dtype, 1)
+            update = parts.update_of(u, v, keywords["offsets"] if cuts_m else None)
+            values["acc"] += update[..., : values["acc"].shape[-2], :]
         shapes = {"bias": (n,), "row": (m,), "c": (*batch, m, n)}
         operands = {name: whole(shape, 8) for name, shape in shapes.items() if f" {name}[" in text}
         values |= operands
@@ -321,7 +350,10 @@ class Problem:
 
         right = [rounded(x, dtype_of(s)) for x, s in zip(outputs, stored, strict=True)]
         a_dtype, b_dtype = FACTORS[self.dtype]
-        b = tuple(weights or (place(x, b_dtype, 1) for x in bs))
+        pieces = (x for whole_b in bs for x in np.split(whole_b, sorted(cuts), -1))
+        b = tuple(weights or (place(x, b_dtype, 1) for x in pieces))
+        if len(cuts):
+            b, keywords["b_more"] = b[:1], b[1:]
         arguments = place(a, a_dtype, 0), b if len(b) > 1 else b[0], text
         if stored[0].name != "out":
             return arguments, keywords, right
