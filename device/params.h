@@ -162,10 +162,11 @@ typedef struct {
 typedef struct {
     const char *from;
     char *to;
-    int output;  // Which of the epilogue's outputs this is.
-    u32 results; // The product of the sizes of the dimensions that are kept.
-    u32 terms;   // The product of the sizes of those that are reduced.
-    u32 width;   // The results that one CTA makes, which is a power of two.
+    int output;      // Which of the epilogue's outputs this is.
+    u32 results;     // The product of the sizes of the dimensions that are kept.
+    u32 terms;       // The product of the sizes of those that are reduced.
+    u32 threads;     // Those of one CTA, which are at most REDUCE_THREADS.
+    int width_shift; // One CTA makes 2^width_shift results.
     int kept_rank;
     int rank;
     ReduceDim dims[REDUCE_DIMS]; // The kept dimensions come first.

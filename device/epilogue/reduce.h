@@ -6,8 +6,7 @@
 #ifndef TW_DEVICE_EPILOGUE_REDUCE_H
 #define TW_DEVICE_EPILOGUE_REDUCE_H
 
-#include "device/epilogue/slab.h"
-#include "device/epilogue/total.h"
+#include "device/epilogue/reduce_slab.h"
 
 enum { TERMS_AT_ONCE = 8 }; // A thread starts so many loads before it uses any.
 
@@ -15,11 +14,12 @@ enum { TERMS_AT_ONCE = 8 }; // A thread starts so many loads before it uses any.
 DEVICE s64 dims_offset(const ReduceParams *p, u32 index, int first, int end, int in_output) {
     s64 offset = 0;
     NO_UNROLL
-    for (int i = first; i < end; i++) {
+    for (int i = first; i < end - 1; i++) {
         const ReduceDim *dim = &p->dims[i];
         offset += take_digit(&index, dim->size) * (in_output ? dim->to_stride : dim->from_stride);
     }
-    return offset;
+    const ReduceDim *last = &p->dims[greater(end - 1, 0)];
+    return offset + (end > first ? index : 0) * (in_output ? last->to_stride : last->from_stride);
 }
 
 // Where a thread leaves one of its total's numbers for another thread.
@@ -50,8 +50,9 @@ DEVICE Total load_partial_result(int reduction, const char *from) {
 // Combines `total` with this thread's share of the `terms` terms at `from`.
 DEVICE Total add_terms(const ReduceParams *p, PortInfo port, const char *from, u32 terms,
                        Total total) {
-    const u32 rows = REDUCE_THREADS / p->width;
-    for (u32 first = (u32)thread_index() / p->width; first < terms; first += TERMS_AT_ONCE * rows) {
+    const u32 rows = p->threads >> p->width_shift;
+    for (u32 first = (u32)thread_index() >> p->width_shift; first < terms;
+         first += TERMS_AT_ONCE * rows) {
         Total loaded[TERMS_AT_ONCE];
         UNROLL
         for (u32 i = 0; i < TERMS_AT_ONCE; i++) {
@@ -86,12 +87,32 @@ DEVICE Total add_groups(const ReduceParams *p, PortInfo port, const char *from, 
     return total;
 }
 
-// A CTA makes `width` results. Its threads form rows of that width, and each row takes a share of
-// the terms. Then the lower half of the rows is folded into the upper, until one row is left.
+// Combines the totals of a CTA's rows, and returns them in its first row. The rows of one warp meet
+// by shuffles, and the others in shared memory.
+DEVICE Total fold_rows(const ReduceParams *p, int reduction, Total total) {
+    const u32 thread = (u32)thread_index();
+    const int width = 1 << p->width_shift;
+    const u32 step = (u32)greater(width, WARP_SIZE);
+    NO_UNROLL
+    for (int bit = width; bit < WARP_SIZE; bit *= 2)
+        total =
+            total_combine(reduction, total, shuffle_total(reduction, total, lane_index() ^ bit));
+    leave_total(reduction, thread, total);
+    sync_block();
+    for (u32 other = thread + step; other < p->threads && thread < (u32)width; other += step)
+        total = total_combine(reduction, total, take_total(reduction, other));
+    return total;
+}
+
+// A CTA makes 2^width_shift results. Its threads form rows of that width, and each row takes a
+// share of the terms.
 DEVICE void reduce_output(const ReduceParams *p, PortInfo port) {
     const u32 thread = (u32)thread_index();
-    const u32 result = (u32)block_index() * p->width + thread % p->width;
+    const u32 width = 1U << p->width_shift;
+    const u32 result = (u32)block_index() * width + (thread & (width - 1));
     const char *from = p->from + dims_offset(p, result, 0, p->kept_rank, 0);
+    char *to = p->to + dims_offset(p, result, 0, p->kept_rank, 1);
+    wait_for_previous_kernel();
     // A row past the last group has no partial results.
     const int is_past = port.axes & RAGGED &&
                         (int)result >= load_group_end(&p->offsets, p->groups - 1, p->ragged_size);
@@ -101,21 +122,14 @@ DEVICE void reduce_output(const ReduceParams *p, PortInfo port) {
         total = add_terms(p, port, from, exists ? p->terms : 0, total);
     else if (exists)
         total = add_groups(p, port, from, result);
-    for (u32 half = REDUCE_THREADS / 2; half >= p->width; half /= 2) {
-        if (thread >= half && thread < 2 * half)
-            leave_total(port.reduction, thread, total);
-        sync_block();
-        if (thread < half)
-            total = total_combine(port.reduction, total, take_total(port.reduction, thread + half));
-    }
-    if (thread < p->width && result < p->results && (!is_past || p->clears))
-        global_store(p->to + dims_offset(p, result, 0, p->kept_rank, 1),
-                     encode(is_past ? 0 : total_result(port.reduction, total), port.dtype),
+    total = fold_rows(p, port.reduction, total);
+    if (thread < width && result < p->results && (!is_past || p->clears))
+        global_store(to, encode(is_past ? 0 : total_result(port.reduction, total), port.dtype),
                      port.size);
 }
 
+// This kernel is so brief that the next one should already be setting itself up.
 KERNEL(REDUCE_KERNEL, ReduceParams, REDUCE_THREADS, 1) {
-    wait_for_previous_kernel();
     let_next_kernel_start();
     EACH_OUTPUT(if (port.reduction != REDUCE_NONE && i == params.output)
                     reduce_output(&params, port));

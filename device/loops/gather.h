@@ -45,12 +45,17 @@ DEVICE void gather_layer(const Params *p, const char *first, const int *indices,
     for (int held = 0; held < HELD_INDICES; held++) {
         if (held * LINE_LANES * PASS_LINES >= live)
             break;
+        // A copy after each shuffle would make the warp wait for every one of them in turn.
+        const int passes = smaller(LINE_LANES, GATHER_PASSES - held * LINE_LANES);
+        u32 rows[LINE_LANES];
         UNROLL
-        for (int i = 0; i < smaller(LINE_LANES, GATHER_PASSES - held * LINE_LANES); i++) {
-            const u32 index = shuffle((u32)indices[held], (lane_index() & -LINE_LANES) + i);
+        for (int i = 0; i < passes; i++)
+            rows[i] = shuffle((u32)indices[held], (lane_index() & -LINE_LANES) + i);
+        UNROLL
+        for (int i = 0; i < passes; i++)
             copy_async(to + (u32)(held * LINE_LANES + i) * PASS_LINES * SWIZZLE_BYTES,
-                       from + (u64)index * stride, VECTOR_BYTES, (int)index == NO_LINE ? 0 : bytes);
-        }
+                       from + (u64)rows[i] * stride, VECTOR_BYTES,
+                       (int)rows[i] == NO_LINE ? 0 : bytes);
     }
 }
 

@@ -48,6 +48,7 @@ static Blueprint base_blueprint(const Task *task, const Call *call, bool swapped
     v->sum_size = dtype_size(sum);
     v->tf32 = task->tf32 && a_dtype == TW_F32;
     v->sets = signature->b_count;
+    v->invariant = task->batch_invariant;
     v->cluster_m = v->cluster_n = v->teams = v->warp_splits = 1;
     v->output_count = signature->output_count;
     v->input_count = signature->input_count;

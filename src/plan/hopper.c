@@ -87,7 +87,8 @@ static Refusal set_tile(const Choice *c, Blueprint *b) {
     if (v->b_mn_major && side_factors(v, 1) > 1 && c->tile_n % BOX_SIDE != 0)
         return "with acc2 and this layout of B, the tile must be 64 or 128 wide";
     // In ping-pong each team is one warpgroup. A lone team has up to three, which share the tile's
-    // rows equally, 64 at a time.
+    // rows equally, 64 at a time. Unpacking needs many warps to hide its waits, and gets four if
+    // their sums are few.
     const int bands = c->tile_m / MMA_M;
     const bool is_light = v->coding && c->tile_n * v->sets <= 32 && c->ctas == 1;
     const int warpgroups = c->teams > 1 ? 1 : bands == 4 && !is_light ? 2 : bands;

@@ -80,7 +80,8 @@ static double busiest_sm(const Model *m) {
     double tiles = (double)ceil_div(m->work->tiles - t->split_tiles, t->clusters);
     if (t->pieces > 0 && m->v->fixup == FIXUP_OWNER)
         tiles += (double)ceil_div(t->split_tiles, t->pieces);
-    const double loops = (double)busiest_steps(m->work, t) * m->family->step_time(m) +
+    const double drift = m->v->ragged && t->pieces > 0 ? m->rates->common.split_groups : 0;
+    const double loops = (double)busiest_steps(m->work, t) * (1 + drift) * m->family->step_time(m) +
                          larger(tiles - 1, 0) * m->family->next_tile_time(m);
     const double epilogue = tiles > 0 ? epilogue_time(m) : 0;
     // Even where an epilogue overlaps other work, results leave an SM only so fast.

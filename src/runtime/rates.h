@@ -34,7 +34,8 @@ typedef struct {
     double overfetch;     // Bytes that DRAM sends in vain for a line across K that straddles.
     double scattered_overfetch; // The same bytes under Stream-K, whose clusters drift apart in K.
     double scatter;             // The share of Stream-K's loads that miss L2 because of that drift.
-    double partial_rate;        // Bytes a clock of partial sums between one SM and L2.
+    double split_groups;  // The share by which a grouped kernel that splits tiles runs longer.
+    double partial_rate;  // Bytes a clock of partial sums between one SM and L2.
     double partials_rate; // Bytes a clock of partial sums for each SM, when all of them move some.
     double flag;          // Clocks from publishing a partial sum until another SM knows of it.
     double round_trip;    // Clocks for a load of partial sums to go to L2 and back.

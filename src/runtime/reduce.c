@@ -90,8 +90,10 @@ int launch_reduce(const Launch *launch, const Call *call, int port, const View *
     if (has_groups)
         describe_groups(launch, call, out, &dims[1], &params);
     const int64_t terms = params.terms / (params.group_results > 0 ? params.groups : 1);
-    params.width = (u32)reduction_width(info->axes, terms);
-    const Grid grid = {KERNEL_REDUCE, ceil_div(params.results, params.width), REDUCE_THREADS, 1,
-                       REDUCE_SHARED_BYTES};
+    const ReduceShape shape = reduction_shape(v, port, params.results, terms);
+    params.threads = (u32)shape.threads;
+    params.width_shift = shape.width_shift;
+    const Grid grid = {KERNEL_REDUCE, block_count_of(params.results, shape.width_shift),
+                       shape.threads, 1, REDUCE_SHARED_BYTES};
     return launch_kernel(launch, &grid, &params);
 }

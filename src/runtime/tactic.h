@@ -89,8 +89,14 @@ void reduction_grid(const Variant *v, const Call *call, int port, int64_t *rows,
 // The bytes of a port's partial results, or 0 if it is not a reduction.
 int64_t reduction_size(const Variant *v, const Call *call, int port);
 
-// The results that one CTA of the kernel that finishes a reduction makes, from `terms` terms each.
-int reduction_width(int axes, int64_t terms);
+// A CTA of the kernel that finishes a reduction, as in ReduceParams.
+typedef struct {
+    int threads;
+    int width_shift;
+} ReduceShape;
+
+// `terms` is the number for each result.
+ReduceShape reduction_shape(const Variant *v, int port, int64_t results, int64_t terms);
 
 // Where things lie in the workspace, in bytes from its first 128-byte boundary.
 typedef struct {

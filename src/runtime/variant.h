@@ -56,8 +56,9 @@ typedef struct {
     int threads;      // The threads of a CTA.
     int shared_bytes; // The shared memory of a CTA.
 
-    int fixup;   // A Fixup: the code that the binary has for adding up split tiles.
-    int repacks; // 1 if the binary has the kernel that repacks factors.
+    int fixup;     // A Fixup: the code that the binary has for adding up split tiles.
+    int invariant; // 1 if a row's bits must not depend on the other rows.
+    int repacks;   // 1 if the binary has the kernel that repacks factors.
 
     // The planner's estimates, from which the cost model starts.
     int step_clocks;           // A step's time, with an SM to itself and no wait for loads.

@@ -25,14 +25,23 @@ int64_t reduction_size(const Variant *v, const Call *call, int port) {
     return round_up(grids * rows * cols * partial_size(v, port), L2_LINE_BYTES);
 }
 
-// A CTA's threads share out each result's terms. The fewer the terms, the more results it takes on.
-// That sharing fixes the order of summation, so the width must not depend on the number of results:
-// a row's bits would change with M.
-int reduction_width(int axes, int64_t terms) {
-    int width = axes == AXES_NONE ? 1 : WARP_SIZE;
-    while (width < REDUCE_THREADS && terms <= 4 * REDUCE_THREADS / width)
-        width *= 2;
-    return width;
+// A CTA's threads share out each result's terms, about four to a thread. Neighbouring threads take
+// neighbouring results, which lie together in memory, unless that would leave too few CTAs to fill
+// the chip. The sharing fixes the order of a sum, so for invariant bits it must not depend on the
+// results.
+ReduceShape reduction_shape(const Variant *v, int port, int64_t results, int64_t terms) {
+    enum { THREAD_TERMS = 4, ENOUGH_CTAS = 64, FEW_THREADS = 256 };
+    int64_t rows = 1;
+    while (rows < REDUCE_THREADS && rows * THREAD_TERMS < terms)
+        rows *= 2;
+    const bool is_fixed = v->invariant && v->ports[port].axes == AXES_M;
+    ReduceShape shape = {0};
+    while ((rows << shape.width_shift < FEW_THREADS || 1 << shape.width_shift < WARP_SIZE) &&
+           (is_fixed || rows << shape.width_shift < WARP_SIZE ||
+            results >> shape.width_shift >= 2 * ENOUGH_CTAS))
+        shape.width_shift++;
+    shape.threads = (int)min64(rows << shape.width_shift, REDUCE_THREADS);
+    return shape;
 }
 
 static void measure_reduction(const Variant *v, const Call *call, int port, Workload *work) {
@@ -43,7 +52,8 @@ static void measure_reduction(const Variant *v, const Call *call, int port, Work
     const int64_t terms = bytes / partial_size(v, port) / max64(results, 1);
     work->reductions += bytes;
     work->reduce_launches++;
-    work->reduce_trips += (double)ceil_div(terms, REDUCE_THREADS / reduction_width(axes, terms));
+    const ReduceShape shape = reduction_shape(v, port, results, terms);
+    work->reduce_trips += (double)ceil_div(terms, shape.threads >> shape.width_shift);
 }
 
 // The share of a box's lines that lie across two of L2's. A box's line starts at a multiple of the

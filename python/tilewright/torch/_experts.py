@@ -4,6 +4,7 @@ A route is one token's choice of one expert. The products have a row for each ro
 expert. Routes to experts that are not here come last, past the last end, and so cost nothing.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -47,9 +48,12 @@ def sum_by_token(scatter: Callable[[bool], Tensor], routes: Routes) -> Tensor:
     masks = torch.compiler.is_compiling()
     terms = scatter(not masks)
     terms = terms.view(*routes.choices.shape, terms.shape[-1])
-    if masks:
-        terms = torch.where(routes.choices[..., None] < routes.ends.shape[0], terms, 0)
-    return terms.sum(1, dtype=terms.dtype)
+    if not masks:
+        return terms.sum(1, dtype=terms.dtype)
+    terms = torch.where(routes.choices[..., None] < routes.ends.shape[0], terms, 0)
+    # Inductor's reduction over a few rows takes four times as long as adding them one by one.
+    wide = terms.to(torch.promote_types(terms.dtype, torch.float32))
+    return functools.reduce(torch.add, wide.unbind(1)).to(terms.dtype)
 
 
 def _down(rows: Tensor, weight: Tensor, bias: Any, scale: Any, routes: Routes) -> Tensor:
