@@ -32,7 +32,7 @@ class BlockProblem(GroupedProblem):
 
     def __init__(self, row: GroupedRow, options: dict[str, Any]) -> None:
         super().__init__(row, options)
-        # The peer wants spare rows, and each group's scales by columns and apart. It gets them free.
+        # The peer gets for free its spare rows, and each group's scales by columns and apart.
         self._for_peer = WeakTensorKeyDictionary()
 
     def _count_work(self) -> None:

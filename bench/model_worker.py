@@ -20,6 +20,7 @@ from bench import model_cases
 SAMPLE_SIZE = 1 << 16
 TURN_SECONDS = 0.1
 LOWEST_PRIORITY = 19
+WITHOUT = "no-"  # and a rewrite's name is our back end with that rewrite off
 
 Samples = dict[str, Any]
 
@@ -54,13 +55,21 @@ def take_turns_at_tuning(lock: Path) -> Turnstile:
     return turnstile
 
 
-def compiled(model: Any, mode: str, cuda_graphs: bool) -> Any:
+def is_ours(mode: str) -> bool:
+    return mode == "tilewright" or mode.startswith(WITHOUT)
+
+
+def compiled(model: Any, mode: str, cuda_graphs: bool, dynamic: bool | None) -> Any:
     if mode == "eager":
         return model
     if mode == "max-autotune":
-        return torch.compile(model, mode=mode if cuda_graphs else f"{mode}-no-cudagraphs")
-    backend = "tilewright" if mode == "tilewright" else "inductor"
-    return torch.compile(model, backend=backend, mode="reduce-overhead" if cuda_graphs else None)
+        mode = mode if cuda_graphs else f"{mode}-no-cudagraphs"
+        return torch.compile(model, mode=mode, dynamic=dynamic)
+    options = {"triton.cudagraphs": cuda_graphs}
+    if mode.startswith(WITHOUT):
+        options[f"tilewright.rewrite.{mode.removeprefix(WITHOUT)}"] = False
+    backend = "tilewright" if is_ours(mode) else "inductor"
+    return torch.compile(model, backend=backend, options=options, dynamic=dynamic)
 
 
 def sample(tensors: dict[str, Any]) -> Samples:
@@ -95,7 +104,7 @@ def serve(
         model, step = model_cases.build(*recipe, in_f32=True)
         reference = sample(step(model))
         del model, step
-    model, step = model_cases.build(*recipe, in_f32=False, is_ours=mode == "tilewright")
+    model, step = model_cases.build(*recipe, in_f32=False, is_ours=is_ours(mode))
     # Many processes share the GPU's memory.
     torch.cuda.empty_cache()
     turnstile = take_turns_at_tuning(lock)
@@ -118,7 +127,7 @@ def serve(
                 # It would fill every core. This way it gets those that the other modes leave.
                 os.nice(LOWEST_PRIORITY)
             start = time.perf_counter()
-            run = compiled(model, mode, cuda_graphs)
+            run = compiled(model, mode, cuda_graphs, arguments.dynamic)
             steps(1)
             seconds = time.perf_counter() - start - turnstile.seconds_waited
             torch.cuda.empty_cache()

@@ -22,7 +22,7 @@ import numpy as np
 import torch
 
 from bench import model_cases
-from bench.model_worker import TURN_SECONDS, Samples, work
+from bench.model_worker import TURN_SECONDS, WITHOUT, Samples, work
 
 MODES = ("eager", "default", "max-autotune", "tilewright")
 # A mode may be this many times further from f32 than eager bf16 is, plus half a unit of bf16.
@@ -158,9 +158,9 @@ def race(workers: list[Worker], arguments: argparse.Namespace) -> None:
 
 def report(rows: list[Row]) -> None:
     defaults = {row.case: row for row in rows if row.mode == "default" and not row.failure}
-    print(f"{'':29}{'step ms':>9}{'speed':>7}{'compile s':>11}{'ratio':>7}{'error':>7}")
+    print(f"{'':37}{'step ms':>9}{'speed':>7}{'compile s':>11}{'ratio':>7}{'error':>7}")
     for row in rows:
-        line = f"{row.case:19}{row.mode:14}"
+        line = f"{row.case:19}{row.mode:18}"
         if row.failure or not row.compile_seconds:
             print(f"{line}{row.failure}")
             continue
@@ -185,6 +185,14 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--small", action="store_true", help="toy sizes, to try the benchmark out")
     parser.add_argument(
         "--cuda-graphs", action="store_true", help="in every case, not only in decoding"
+    )
+    parser.add_argument("--dynamic", action="store_const", const=True, help="dynamic=True")
+    parser.add_argument(
+        "--without",
+        nargs="+",
+        default=(),
+        metavar="CASE:REWRITE",
+        help="also race our back end with this rewrite off",
     )
     parser.add_argument("--turns", type=int, default=7, help="the median counts")
     parser.add_argument(
@@ -211,6 +219,9 @@ def parse_arguments() -> argparse.Namespace:
     if min(arguments.turns, arguments.layers) < 1:
         parser.error("--turns and --layers must be at least 1")
     arguments.cases = list(dict.fromkeys(arguments.cases))
+    arguments.without = [x.partition(":")[::2] for x in dict.fromkeys(arguments.without)]
+    if not all(case in arguments.cases and name for case, name in arguments.without):
+        parser.error("--without takes one of the cases that run and a rewrite: llama-decode:norms")
     return arguments
 
 
@@ -218,6 +229,8 @@ def main() -> int:
     arguments = parse_arguments()
     modes = [mode for mode in MODES if mode == "eager" or mode in arguments.modes]
     rows = [Row(case, mode) for case in arguments.cases for mode in modes]
+    rows += [Row(case, WITHOUT + name) for case, name in arguments.without]
+    rows.sort(key=lambda row: arguments.cases.index(row.case))
     with tempfile.TemporaryDirectory(prefix="tilewright-", ignore_cleanup_errors=True) as folder:
         workers = [Worker(row, Path(folder), arguments) for row in rows]
         try:

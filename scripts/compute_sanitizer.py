@@ -23,6 +23,7 @@ SELECTION = [
     "tests/suite/test_values.py::test_the_epilogue_runs_when_k_is_zero",
     "tests/suite/test_values.py::test_a_sum_over_nothing_is_zero",
     "tests/suite/test_peer_cases.py::test_wave_edges",
+    "tests/suite/test_groups.py::test_wrong_values_keep_a_gpu_inside_the_tensors",
     "tests/suite/test_micro.py::test_gemm_example",
     "tests/suite/test_micro.py::test_chain_example",
 ]

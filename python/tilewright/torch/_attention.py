@@ -18,6 +18,9 @@ from tilewright.torch._private import statically_known_true
 _ATTENTION = torch.nn.functional.scaled_dot_product_attention
 _PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 _MOST_FLASH_DEPTH = 256
+# Sums beat the fused kernels up to this many heads in a batch, and from this many keys.
+_MOST_SUMMED_HEADS = 64
+_LEAST_SUMMED_KEYS = 256
 # These change no tensor.
 _READING = (
     "expand",
@@ -74,6 +77,43 @@ def drop_causal_mask(node: Node) -> bool:
     return True
 
 
+def _attend_by_sums(
+    query: Any, key: Any, value: Any, attn_mask: Any, scale: float, is_boolean: bool
+) -> Any:
+    scores = (query.float() * key.float()).sum(-1).unsqueeze(-2) * scale
+    scores = scores + (torch.where(attn_mask, 0.0, -torch.inf) if is_boolean else attn_mask)
+    # A query that may see no key gives zeros.
+    weights = torch.where(scores.amax(-1, keepdim=True) == -torch.inf, 0, scores.softmax(-1))
+    return (weights.mT * value.float()).sum(-2, keepdim=True).type_as(query)
+
+
+def spread_keys(node: Node) -> bool:
+    """Given a mask, the fused kernels go through each head's keys on one SM, so a decoding step
+    with few heads leaves the GPU idle. Written as sums, its keys are spread over all SMs.
+
+    Inductor reads repeated heads of K and V where they are, since the sums are its own kernels.
+    """
+    named = _arguments(node)
+    if named is None or named.get("is_causal") or traced(named.get("attn_mask")) is None:
+        return False
+    query, key, value, mask = (traced(named[name]) for name in _PARAMETERS[:4])
+    if query.is_cpu or query.dim() != 4 or not same_size(query.shape[2], 1):
+        return False
+    if not all(same_sizes(x.shape[:-2], query.shape[:2]) for x in (key, value)):
+        return False
+    if _is_kernel_chosen(node) or traced(node).requires_grad:
+        raise DeclinedError("the program chooses a kernel, or needs a gradient")
+    if any(x.dtype not in HALVES or x.dtype != traced(node).dtype for x in (query, key, value)):
+        raise DeclinedError("its tensors are not all of one 16-bit dtype")
+    is_few = statically_known_true(query.shape[0] * query.shape[1] <= _MOST_SUMMED_HEADS)
+    if not is_few or statically_known_true(key.shape[2] < _LEAST_SUMMED_KEYS):
+        raise DeclinedError("a fused kernel is as fast for these sizes")
+    scale = query.shape[3] ** -0.5 if named.get("scale") is None else named["scale"]
+    tensors = {name: named[name] for name in _PARAMETERS[:4]}
+    replace(node, _attend_by_sums, **tensors, scale=scale, is_boolean=mask.dtype == torch.bool)
+    return True
+
+
 def _before_repeating(node: Node, reader: Node) -> Node | None:
     """The x of `x[:, :, None].expand(B, H, G, S, D).reshape(B, H * G, S, D)`, however spelled."""
     if node.target not in ("reshape", "view", "flatten", torch.reshape) or traced(node).dim() != 4:
@@ -91,11 +131,14 @@ def _before_repeating(node: Node, reader: Node) -> Node | None:
     return wide
 
 
+def _is_kernel_chosen(node: Node) -> bool:
+    return any("sdpa_kernel" in str(x.target) for x in node.graph.nodes)
+
+
 def _has_grouped_kernel(node: Node, named: dict[str, Any]) -> bool:
     """Whether the flash kernel will run. Without it, `enable_gqa` stores the scores, or fails."""
     query, key, value = (traced(named[name]) for name in _PARAMETERS[:3])
-    is_chosen = any("sdpa_kernel" in str(x.target) for x in node.graph.nodes)
-    if is_chosen or not torch.backends.cuda.flash_sdp_enabled():
+    if _is_kernel_chosen(node) or not torch.backends.cuda.flash_sdp_enabled():
         return False
     is_square = not named.get("is_causal") or same_size(query.shape[2], key.shape[2])
     fits = statically_known_true(query.shape[3] <= _MOST_FLASH_DEPTH) and is_square

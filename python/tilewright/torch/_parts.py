@@ -1,9 +1,10 @@
 """Joins calls that share A and an epilogue, as attention's Q, K and V do, into one launch.
 
-Their weights stay where they are, as the parts of one B, and each result is a slice of the joint one.
+Their weights stay where they are, as the parts of one B. Each result is a slice of the joint one.
 A column's sum does not depend on the other columns, so no value changes but by the order of a sum.
 """
 
+import itertools
 import operator
 from typing import Any
 
@@ -105,10 +106,7 @@ def join_calls(first: Node) -> bool:
         call = insert(first, FUSED, tuple(named.values()), [value])
         joint = insert(like, operator.getitem, (call, 0), value)
         starts = [sum(widths[:i]) for i in range(len(calls) + 1)]
-        slices = [
-            append(like, aten.slice.Tensor, joint, 1, *x)
-            for x in zip(starts, starts[1:], strict=False)
-        ]
+        slices = [append(like, aten.slice.Tensor, joint, 1, *x) for x in itertools.pairwise(starts)]
     for old, new in zip(map(_result, calls), slices, strict=True):
         old.replace_all_uses_with(new)
         erase_unused(old)

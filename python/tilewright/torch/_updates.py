@@ -1,8 +1,8 @@
 """Has LoRA's update added inside the main product, so that no M by N tensor lies between them.
 
-A sum that has both x @ W and s * (t @ B) among its terms gets addmm(x @ W, s * t, B) in their place.
-That only regroups the sum, and moves a factor that bf16's range has room for. The new node is marked,
-so that both products become one call.
+A sum that has both x @ W and s * (t @ B) among its terms gets addmm(x @ W, s * t, B) instead.
+That only regroups the sum, and moves a factor that bf16's range has room for. The new node is
+marked, so that both products become one call.
 """
 
 from collections.abc import Iterator

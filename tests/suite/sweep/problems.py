@@ -158,9 +158,9 @@ def by_groups(evaluate, values, indices, spans, m):
         evaluate(**{name: x[start:end] if name in has_rows else x for name, x in values.items()})
         for start, end in spans
     ]
-    for own, parts in zip(indices, zip(*groups, strict=True), strict=True):
-        rest = np.zeros((m - spans[-1][1], *np.shape(parts[0])[1:]))
-        yield np.concatenate([*parts, rest]) if "m" in own else np.stack(parts)
+    for own, each in zip(indices, zip(*groups, strict=True), strict=True):
+        rest = np.zeros((m - spans[-1][1], *np.shape(each[0])[1:]))
+        yield np.concatenate([*each, rest]) if "m" in own else np.stack(each)
 
 
 @dataclasses.dataclass(frozen=True)
