@@ -83,13 +83,13 @@ MUTANTS = {
     ),
     # ---- Edges of the operands ----
     "edge-map-unused": Mutant(
-        "loops/hopper.h", "? &maps->whole : &maps->edge", "? &maps->whole : &maps->whole", PLAIN
+        "loops/hopper.h", "whole : &p->factor_maps[factor].edge", "whole : whole", PLAIN
     ),
     "edge-map-for-whole-box": Mutant(
         "loops/hopper.h", "wanted >= lines ?", "wanted > lines ?", CLUSTERED
     ),
     "edge-map-of-first-b": Mutant(
-        "loops/hopper.h", "factor_maps[1 + set]", "factor_maps[1]", TWO_BS
+        "loops/hopper.h", "factor_maps[factor].edge", "factor_maps[factor > 0].edge", TWO_BS
     ),
     "edge-box-not-counted": Mutant(
         "loops/hopper.h", "(live + BOX_SIDE - 1) & -BOX_SIDE", "live & -BOX_SIDE", CLUSTERED

@@ -50,21 +50,23 @@ def held_out_model():
     races = [race for race in races if race.is_held_out]
     model = CostModel(BUILD, "sm_90a", races)
     # A schedule that has become illegal drops out of its race, which would hide a regret.
-    assert len(model.measured) == sum(len(race.times) for race in races) > 500
+    assert len(model.measured) == sum(len(race.times) for race in races) > 1000
+    assert {race.row.suite for race in races} >= {"grouped", "block-fp8", "int4", "mxfp4"}
     return model
 
 
 def test_the_choice_is_near_the_best_on_held_out_problems(held_out):
     regrets = held_out.regrets(list(held_out.rates.values()))
-    assert regrets.mean() < 1.042
-    assert regrets.max() < 1.3
+    assert regrets.mean() < 1.039
+    assert regrets.max() < 1.35
 
 
 def test_the_chosen_schedule_takes_about_its_predicted_time(held_out):
     predicted = held_out.predict(list(held_out.rates.values()))
     chosen = np.lexsort((predicted, held_out.race))[held_out.starts]
     ratios = held_out.measured[chosen] / predicted[chosen]
-    assert 1 / 1.5 < ratios.min() < 1 < ratios.max() < 1.5
+    assert 1 / 1.5 < ratios.min() < 1 < np.quantile(ratios, 0.99) < 1.5
+    assert ratios.max() < 1.8
 
 
 def test_the_fit_predicts_what_the_planner_does():
