@@ -97,3 +97,10 @@ class Reference:
                     f"{row}, column {column}, {float(actual.reshape(-1)[first]):.6g} should be "
                     f"{float(expected.reshape(-1)[first]):.6g}"
                 )
+
+
+def require_near(name: str, actual: Any, expected: Any, tolerance: float) -> None:
+    """For PyTorch's tensors, by the norm of their difference."""
+    error = (actual.float() - expected.float()).norm() / expected.float().norm()
+    if not error < tolerance:
+        raise WrongResultError(f"{name} is off by {error:.3g}")

@@ -9,7 +9,7 @@ import torch
 
 import tilewright as tw
 import tilewright.torch as twt
-from bench.check import WrongResultError
+from bench.check import require_near
 from bench.gpu import Gpu
 from bench.problem import Operands, Problem
 from bench.shapes import Row
@@ -30,21 +30,15 @@ LOSS_TOKENS = 8192
 LOSS_TURNS = 7
 
 
-def _require_near(name: str, actual: Any, expected: Any, tolerance: float) -> None:
-    error = (actual.float() - expected.float()).norm() / expected.float().norm()
-    if not error < tolerance:
-        raise WrongResultError(f"{name} is off by {error:.3g}")
-
-
 def _check(name: str, results: Any, plain: Any, target: Any) -> None:
     """`plain` is the other epilogue's result, in f32."""
     if name == "statistics":
-        _require_near(name, results[0], plain.logsumexp(1), 1e-4)
-        _require_near(name, results[1], plain.gather(1, target[:, None])[:, 0], 1e-4)
+        require_near(name, results[0], plain.logsumexp(1), 1e-4)
+        require_near(name, results[1], plain.gather(1, target[:, None])[:, 0], 1e-4)
     elif name.startswith("argmax"):
-        _require_near(name, plain.gather(1, results[0].long()[:, None])[:, 0], plain.amax(1), 1e-4)
+        require_near(name, plain.gather(1, results[0].long()[:, None])[:, 0], plain.amax(1), 1e-4)
     else:
-        _require_near(name, results[0].float() * results[1].repeat_interleave(128, 1), plain, 0.04)
+        require_near(name, results[0].float() * results[1].repeat_interleave(128, 1), plain, 0.04)
 
 
 def _run(text: str, target: Any, x: Operands, **options: Any) -> Any:
@@ -85,7 +79,7 @@ def time_loss(gpu: Gpu) -> str:
     arguments = x, weight, torch.randint(VOCABULARY, (LOSS_TOKENS,), device="cuda")
     losses = twt.linear_cross_entropy, torch.compile(theirs)
     for ours, expected in zip(*(_step(loss, *arguments)[2] for loss in losses), strict=True):
-        _require_near("a gradient of the loss", ours, expected, 0.02)
+        require_near("a gradient of the loss", ours, expected, 0.02)
     turns = [[_step(loss, *arguments)[:2] for loss in losses] for _ in range(LOSS_TURNS)]
     (ms, held), (peer_ms, peer_held) = (
         map(statistics.median, zip(*side, strict=True)) for side in zip(*turns, strict=True)

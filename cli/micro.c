@@ -5,6 +5,8 @@
 
 #include <string.h>
 
+enum { WIDEST_COPY = 16 };
+
 static tw_status save(const tw_micro_spec *spec, tw_format format, const char *path,
                       tw_error *error) {
     char *text = NULL;
@@ -35,6 +37,10 @@ tw_status write_micro_kernel(const Request *request, tw_error *error) {
         .tile_k = request->tile[2],
         .warps_m = request->warps[0],
         .warps_n = request->warps[1],
+        .instruction = request->instruction,
+        // No copy is wider, so a larger promise says no more.
+        .align =
+            request->options.align > WIDEST_COPY ? WIDEST_COPY : (int32_t)request->options.align,
     };
     char *warnings = NULL;
     TRY(tw_micro(&spec, TW_FORMAT_TEXT, &warnings, NULL, error));

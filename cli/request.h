@@ -81,6 +81,7 @@ typedef struct {
     const char *name;
     int32_t tile[3];
     int32_t warps[2];
+    int32_t instruction;
     char arches[ARCHES_SIZE]; // each --arch, with commas between; options.arch is the last
     double budget;            // seconds
     bool retune;

@@ -130,7 +130,19 @@ static bool read_tile(const char *text, void *field) {
 }
 
 static bool read_grid(const char *text, void *field) {
-    return read_sides(text, field, 2);
+    if (strcmp(text, "rows") != 0)
+        return read_sides(text, field, 2);
+    int32_t *grid = field;
+    grid[0] = 0;
+    grid[1] = 1;
+    return true;
+}
+
+static bool read_instruction(const char *text, void *field) {
+    static const char *const INSTRUCTIONS[] = {"mma", [TW_INSTRUCTION_WGMMA] = "wgmma"};
+    int32_t *instruction = field;
+    *instruction = find_word(text, INSTRUCTIONS, COUNT(INSTRUCTIONS));
+    return *instruction >= 0;
 }
 
 // The library judges the sides. It takes its largest to mean the whole of any size.
@@ -242,7 +254,8 @@ const ValueKind VALUE_ANY_DTYPE = {
     read_any_dtype, "a dtype such as bf16, a pair such as e4m3,e5m2, or an operand's (" DTYPE_NAMES(
                         "or") "), as in c=f32"};
 const ValueKind VALUE_TILE = {read_tile, "rows, columns and depth, such as 128x64x32"};
-const ValueKind VALUE_GRID = {read_grid, "rows and columns, such as 2x2"};
+const ValueKind VALUE_GRID = {read_grid, "rows and columns, such as 2x2, or the word rows"};
+const ValueKind VALUE_INSTRUCTION = {read_instruction, "mma or wgmma"};
 const ValueKind VALUE_BLOCK = {read_block, "a block's rows and columns, such as 1x128 or 1xall"};
 const ValueKind VALUE_LAYOUT = {read_layout, "nn, nt, tn or tt (cuBLAS's TN is nt)"};
 const ValueKind VALUE_PRECISION = {read_precision, "f32 or tf32"};

@@ -177,7 +177,7 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 #define WARP_SPLITS 1       // The sets of warps that each multiply their own part of a step's K.
 #define SPLIT_SUMS_OFFSET 0 // Where those sets leave their sums, to be added up.
 
-// ---- Only for the portable kernel. Micro-kernels have these too, except the first two ----
+// ---- Only for the portable kernel. Micro-kernels have these too, except B_ALIGN ----
 
 #define A_ALIGN 16     // The bytes at whose multiples A's lines start and end, or 0 if unknown.
 #define B_ALIGN 16     // The same for every B.

@@ -292,6 +292,8 @@ TW_API tw_status tw_epilogue_gradient(const char *epilogue, tw_dtype dtype, cons
 
 // ---- Micro-kernels, for your own kernels ----
 
+#define TW_INSTRUCTION_WGMMA 1
+
 // The product of two tiles in shared memory, by a group of warps.
 typedef struct tw_micro_spec {
     size_t size;        // sizeof(tw_micro_spec)
@@ -304,8 +306,10 @@ typedef struct tw_micro_spec {
     int32_t tile_m;
     int32_t tile_n;
     int32_t tile_k;
-    int32_t warps_m; // a grid of warps; zeros choose one that does not spill
-    int32_t warps_n;
+    int32_t warps_m;     // a grid of warps; zeros choose one that does not spill
+    int32_t warps_n;     // 1, with a warps_m of 0, chooses one that keeps each row in one warp
+    int32_t instruction; // TW_INSTRUCTION_WGMMA gives Hopper's products and copies
+    int32_t align;       // a promise: bytes that divide every pointer, stride and line's length
 } tw_micro_spec;
 
 // TW_FORMAT_CUDA gives a self-contained header; TW_FORMAT_JSON its sizes, its alignment and each

@@ -14,6 +14,7 @@
 #define TW_DEVICE_EPILOGUE_SLAB_H
 
 #include "device/constants.h"
+#include "device/micro/swizzle.h"
 #include "device/ptx/base.h"
 #include "device/schedule/place.h"
 #include "device/variant.h"
@@ -107,14 +108,6 @@ DEVICE const int *map_batch(const DeviceTensor *operand, Place at, int *coordina
 }
 
 // ---- Shared memory ----
-
-// Where a byte lies among lines of `pitch` bytes. A warp writes the same 16 bytes of eight lines at
-// once, which in plain lines could share banks and so take turns. TMA's swizzle spreads them over
-// all the banks, by XORing up to three bits of the offset, from bit 7, into those from bit 4.
-DEVICE u32 swizzle(int line, int byte, int pitch) {
-    const u32 start = (u32)(line * pitch);
-    return start + ((u32)byte ^ (start >> 7 & (u32)(pitch / 16 - 1)) << 4);
-}
 
 // A slab lies in shared memory as it does in global memory: by rows, or by columns.
 DEVICE u32 staged_offset(PortInfo port, int row, int col) {

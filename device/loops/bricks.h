@@ -10,7 +10,7 @@
 #define TW_DEVICE_LOOPS_BRICKS_H
 
 #include "device/epilogue/slab.h"
-#include "device/micro/wgmma.h"
+#include "device/loops/stage_product.h"
 #include "device/packed/unpack.h"
 
 enum {
@@ -126,7 +126,7 @@ DEVICE void multiply_batch(accum *sums, BrickRow rows[][2], u32 stage, int warp,
     for (int i = 0; i < BATCH_SLICES * WARP_BRICKS; i++) {
         const int slice = first_slice + i / WARP_BRICKS;
         accum *brick_sums = sums + i % WARP_BRICKS * MMA_SUMS;
-        wgmma_from_registers(brick_sums, a[i], b_descriptor(stage_units(stage), slice),
+        wgmma_from_registers(brick_sums, a[i], descriptor(stage_b(stage_units(stage)), 0, slice),
                              slice > 0 ? 1 : accumulate);
     }
     wgmma_commit();

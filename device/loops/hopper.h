@@ -20,8 +20,8 @@
 #include "device/loops/gather.h"
 #include "device/loops/promote.h"
 #include "device/loops/ragged.h"
+#include "device/loops/stage_product.h"
 #include "device/micro/ring.h"
-#include "device/micro/wgmma.h"
 #include "device/schedule/fixup.h"
 #include "device/schedule/place.h"
 

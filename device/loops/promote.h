@@ -15,7 +15,7 @@
 #include "device/epilogue/slab.h"
 #include "device/loops/ragged.h"
 #include "device/loops/scale.h"
-#include "device/micro/wgmma.h"
+#include "device/loops/stage_product.h"
 
 // For each run, a stage has the scales of each B's columns, and then those of the rows. Lines that
 // are sure to share a scale have just one.

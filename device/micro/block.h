@@ -1,5 +1,5 @@
 // What a micro-kernel's header offers to other people's kernels: functions that copy tiles of A and
-// B into shared memory, multiply them into registers, and store the sums.
+// B into shared memory, and multiply them into registers. sums.h stores the sums.
 //
 // It needs the generated tile sizes, layouts and dtypes, which variant.h explains, and shared
 // memory from the caller. THREADS threads, which are whole warps, call each copy, product or store
@@ -17,13 +17,10 @@
 
 #include "device/micro/copy.h"
 #include "device/micro/product.h"
-#include "device/ptx/number.h"
+#include "device/micro/sums.h"
 
 enum {
-    THREADS = TILE_THREADS,
-    ACCUMULATORS = LANE_SUMS, // Each thread holds this many of the tile's sums.
     ALIGNMENT = BANKS_BYTES,
-    SHARED_BYTES = A_BYTES + B_BYTES,
     MOST_PENDING = 7 // copy_wait treats a larger count as this one.
 };
 
@@ -38,25 +35,18 @@ DEVICE int b_index(int k, int n) {
     return (int)(element_offset(b_tile(0, SWIZZLED), (u32)n, (u32)k) / FACTOR_SIZE);
 }
 
-// The tensor cores dictate which thread holds which sum. These two give the row and the column of
-// the tile to which a thread's acc[i] belongs.
-DEVICE int acc_row(int i, int thread) {
-    const Seat seat = thread_seat((u32)thread);
-    return (int)(seat.row + seat.lane / 4) + i / (BLOCKS * BLOCK_SUMS) * BLOCK_M + i / 2 % 2 * 8;
-}
-
-DEVICE int acc_column(int i, int thread) {
-    const Seat seat = thread_seat((u32)thread);
-    return (int)(seat.col + seat.lane % 4 * 2) + i / BLOCK_SUMS % BLOCKS * BLOCK_N + i % 2;
-}
-
 // ---- From global to shared memory ----
 
 DEVICE void copy_matrix(Tile to, const void *from, s64 from_ld, int extent, int depth, int thread) {
     const s64 pitch = from_ld * FACTOR_SIZE;
     const Source source = tile_source(to, (const char *)from, to.mn_major ? FACTOR_SIZE : pitch,
                                       to.mn_major ? pitch : FACTOR_SIZE, extent, depth);
-    copy_tile(to, source, (u32)thread);
+    // With a promise of alignment, the code for narrower copies is left out.
+    const u32 bytes = common_power(A_ALIGN | to.pitch, CHUNK_BYTES);
+    if (A_ALIGN > 0 && bytes >= LEAST_COPY_BYTES)
+        copy_portions(to, source, bytes, (u32)thread, 0, 1);
+    else
+        copy_tile(to, source, (u32)thread);
 }
 
 // These two start to fill a tile from a matrix of the same layout, with any alignment, and may
@@ -124,31 +114,6 @@ DEVICE void multiply(accum *acc, const void *a, int lda, const void *b, int ldb,
     await_products(acc);
 }
 
-// ---- From the accumulators to shared or global memory ----
-
-// Sets C = alpha acc + beta C, in the first `rows` and `columns` of C, whose strides are in
-// elements. As in BLAS, what is scaled by 0 is not read.
-DEVICE void update(accum *c, s64 row_stride, s64 column_stride, int rows, int columns, accum alpha,
-                   const accum *acc, accum beta, int thread) {
-    const int row = acc_row(0, thread);
-    const int column = acc_column(0, thread);
-    accum *first = c + (row * row_stride + column * column_stride);
-    UNROLL
-    for (int i = 0; i < ACCUMULATORS; i++) {
-        if (acc_row(i, 0) < rows - row && acc_column(i, 0) < columns - column) {
-            accum *to = first + (acc_row(i, 0) * row_stride + acc_column(i, 0) * column_stride);
-            const accum product = alpha == 0 ? 0 : alpha * acc[i];
-            *to = beta == 0 ? product : product + beta * *to;
-        }
-    }
-}
-
-// Sets C = acc, in the first `rows` and `columns` of C.
-DEVICE void store(accum *c, s64 row_stride, s64 column_stride, int rows, int columns,
-                  const accum *acc, int thread) {
-    update(c, row_stride, column_stride, rows, columns, 1, acc, 0, thread);
-}
-
 // Sets C = alpha A B + beta C, for a whole tile of C. The same thread always handles the same
 // element of C, so two calls in a row need no barrier for C's sake.
 DEVICE void multiply_into(accum *c, int row_stride, int column_stride, accum alpha, const void *a,
@@ -156,22 +121,6 @@ DEVICE void multiply_into(accum *c, int row_stride, int column_stride, accum alp
     accum acc[ACCUMULATORS] = {0};
     multiply(acc, a, lda, b, ldb, 0, thread);
     update(c, row_stride, column_stride, TILE_M, TILE_N, alpha, acc, beta, thread);
-}
-
-// Rounds to A's dtype, so that one product's result can be the next one's factor. fp8 and s8
-// saturate: a value beyond their range becomes the nearest one in it.
-DEVICE element to_element(accum x) {
-    if (A_DTYPE == F16)
-        return (element)pack_f16((float)x, 0);
-    if (A_DTYPE == BF16)
-        return (element)pack_bf16((float)x, 0);
-    if (A_DTYPE == E4M3)
-        return (element)pack_e4m3((float)x, 0);
-    if (A_DTYPE == E5M2)
-        return (element)pack_e5m2((float)x, 0);
-    if (A_DTYPE == S8)
-        return (element)(x < -128 ? -128 : x > 127 ? 127 : x);
-    return (element)x;
 }
 
 #endif

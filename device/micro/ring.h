@@ -14,8 +14,6 @@
 #include "device/schedule/place.h"
 #include "device/variant.h"
 
-enum { LAYER_K = SWIZZLE_BYTES / FACTOR_SIZE }; // The elements of K in a layer.
-
 typedef struct {
     u32 stage;
     u32 phase; // The parity to pass to barrier_wait. It flips at each lap of the ring.

@@ -1,42 +1,15 @@
-// How warps share a product, and how the tiles of A and B lie in shared memory.
+// How the tiles of A and B lie in shared memory, where a warp multiplies them.
 //
-// This file offers a thread's Seat among the sums, and the address of any element of a Tile. It is
-// only arithmetic, which any thread may call. It needs its sizes to be constants, so that the
-// compiler can do nearly all of that arithmetic.
+// This file offers the address of any element of a Tile. It is only arithmetic, which any thread
+// may call. It needs its sizes to be constants, so that the compiler can do nearly all of that.
 #ifndef TW_DEVICE_MICRO_TILE_H
 #define TW_DEVICE_MICRO_TILE_H
 
 #include "device/constants.h"
 #include "device/factor.h"
+#include "device/micro/seat.h"
 #include "device/ptx/base.h"
 #include "device/variant.h"
-
-// ---- The accumulators ----
-//
-// The warps form a grid, and each holds BANDS bands of 16 rows by WARP_N columns, for each B. A
-// band is made of blocks of 8 columns. Of each block, lane 4g + t holds four sums: columns 2t and
-// 2t + 1 of row g, and then of row g + 8.
-
-enum {
-    BLOCK_SUMS = 4,
-    BLOCKS = WARP_N / BLOCK_N,
-    LANE_SUMS = BANDS * ACC_SETS * BLOCKS * BLOCK_SUMS,
-    TILE_THREADS = WARP_SPLITS * TILE_WARPS * WARP_SIZE // The threads that copy a tile.
-};
-
-// Which sums a thread holds.
-typedef struct {
-    u32 row; // The first row of its warp's sums.
-    u32 col; // The first column of its warp's sums.
-    u32 lane;
-} Seat;
-
-DEVICE Seat thread_seat(u32 thread) {
-    const u32 warp = thread / WARP_SIZE;
-    const u32 across = TILE_N / WARP_N;
-    const Seat seat = {warp / across * BANDS * BLOCK_M, warp % across * WARP_N, thread % WARP_SIZE};
-    return seat;
-}
 
 // ---- Tiles ----
 //

@@ -62,7 +62,12 @@ DEVICE void sync_named(int barrier, int threads) {
     asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
-// Does the same for the lanes of one warp.
+// Counts among that barrier's `threads`, but does not wait for the others.
+DEVICE void arrive_named(int barrier, int threads) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+// This is sync_block for the lanes of one warp.
 DEVICE void sync_warp(void) {
     __syncwarp();
 }

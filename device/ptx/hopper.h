@@ -19,8 +19,13 @@ DEVICE int elect_one(void) {
 
 // ---- Clusters ----
 
-// Waits for every thread of the cluster, all of which call this. Unlike sync_block, it makes no
-// writes visible, except the barriers that fence_barrier_init has published.
+// Waits for every thread of the cluster, all of which call this.
+DEVICE void sync_cluster(void) {
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// This is quicker, but makes no writes visible, except the barriers that fence_barrier_init has
+// published.
 DEVICE void sync_cluster_relaxed(void) {
     asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }

@@ -66,10 +66,12 @@ static bool mentions(const char *code, Name name) {
     return word.length > 0;
 }
 
-static bool paragraph_is_needed(const char *start, const char *end, const char *code) {
+static bool paragraph_is_needed(const char *start, const char *end, const char *offered,
+                                const char *code) {
     for (const char *line = start; line < end; line = next_line(line)) {
         const Name name = declared_name(line);
-        if (starts_with(line, "enum ") || (name.length > 0 && mentions(code, name)))
+        if (starts_with(line, "enum ") ||
+            (name.length > 0 && (mentions(offered, name) || mentions(code, name))))
             return true;
     }
     return false;
@@ -84,16 +86,19 @@ static void prepend(const char *start, size_t size, Text *code) {
 }
 
 // Backwards, since what is kept may itself need an earlier paragraph.
-void prepend_needed(const char *path, Text *code) {
+void prepend_needed(const char *path, const char *offered, Text *code) {
+    const size_t size = code->size;
     const char *file = embedded_file(path);
     const char *end = file + strlen(file);
     for (const char *start = end - 1; start > file && !code->failed; start--) {
         if (start[-1] != '\n' || start[0] != '\n' || start[1] == ' ')
             continue;
-        if (paragraph_is_needed(start, end, code->data))
+        if (paragraph_is_needed(start, end, offered, code->data))
             prepend(start, (size_t)(end - start), code);
         end = start;
     }
+    if (code->size == size)
+        return;
     Text title = {0};
     text_printf(&title, "\n// ==== %s ====\n", path);
     code->failed |= title.failed;

@@ -14,13 +14,17 @@ int micro_slice_k(const Micro *micro) {
 }
 
 int micro_column_step(const Micro *micro) {
-    const bool has_bytes = micro->b_mn_major && dtype_size(micro->b_dtype) == 1;
+    if (micro->wgmma && micro->b_mn_major)
+        return BOX_SIDE;
+    const bool has_bytes = (micro->b_mn_major || micro->wgmma) && dtype_size(micro->b_dtype) == 1;
     return greater(has_bytes ? VECTOR_BYTES : BLOCK_N, micro->slab_n);
 }
 
 bool micro_is_whole(const Micro *micro) {
     return micro->tile_m % (micro->warps_m * BLOCK_M) == 0 &&
-           micro->tile_n % (micro->warps_n * micro_column_step(micro)) == 0;
+           micro->tile_n % (micro->warps_n * micro_column_step(micro)) == 0 &&
+           micro->warps_m % micro_issuing_warps(micro) == 0 &&
+           (micro->warps_n == 1 || !micro->whole_rows);
 }
 
 int micro_sum_registers(const Micro *micro) {
@@ -29,6 +33,8 @@ int micro_sum_registers(const Micro *micro) {
 }
 
 int micro_fragment_registers(const Micro *micro) {
+    if (micro->wgmma)
+        return 0;
     const int rows = micro->tile_m / micro->warps_m;
     const int columns = micro->tile_n / micro->warps_n * micro->sets;
     // A slice for the tensor cores is 8 words of each row and column, spread over 32 lanes. A slice
@@ -42,7 +48,8 @@ int micro_registers(const Micro *micro) {
     // products of fp8.
     const bool gathers = (micro->a_mn_major || micro->b_mn_major) &&
                          (micro->tf32 || dtype_size(micro->a_dtype) == 1);
-    const int temporaries = gathers || dtype_is_fp8(micro->a_dtype) ? TEMPORARIES : 0;
+    const int temporaries =
+        !micro->wgmma && (gathers || dtype_is_fp8(micro->a_dtype)) ? TEMPORARIES : 0;
     return micro_sum_registers(micro) + 2 * micro_fragment_registers(micro) + temporaries;
 }
 

@@ -14,6 +14,8 @@ typedef struct {
     bool tf32;       // f32 factors go to the tensor cores, as TF32.
     bool a_mn_major; // A's lines run along M, and not along K.
     bool b_mn_major; // B's lines run along N, and not along K.
+    bool wgmma;      // Warpgroups multiply, with Hopper's instruction.
+    bool whole_rows; // The grid of warps must be one column.
     int sets;        // The sets of accumulators: one for each B.
     int tile_m;
     int tile_n;
@@ -27,6 +29,15 @@ static inline bool micro_uses_tensor_cores(const Micro *micro) {
     return micro->a_dtype != TW_F32 || micro->tf32;
 }
 
+static inline const char *micro_dtype_name(const Micro *micro, tw_dtype dtype) {
+    return micro->tf32 ? "tf32" : DTYPES[dtype].name;
+}
+
+// The warps that issue one instruction together. Their bands alternate down the tile.
+static inline int micro_issuing_warps(const Micro *micro) {
+    return micro->wgmma ? WARPGROUP_WARPS : 1;
+}
+
 static inline int micro_warps(const Micro *micro) {
     return micro->warps_m * micro->warps_n;
 }
@@ -38,11 +49,12 @@ Micro portable_micro(const Blueprint *blueprint);
 // The elements of K in a slice, which is what one turn of the innermost loop multiplies.
 int micro_slice_k(const Micro *micro);
 
-// A warp's columns must be a multiple of this, so that they make whole mma.sync instructions, and
-// whole 16-byte vectors of shared memory, and whole slabs.
+// A warp's columns must be a multiple of this, so that they make whole instructions, whole 16-byte
+// vectors of shared memory, whole boxes for TMA, and whole slabs.
 int micro_column_step(const Micro *micro);
 
-// Whether the grid gives each warp a multiple of 16 rows, and of micro_column_step columns.
+// Whether the grid gives each warp a multiple of 16 rows, and of micro_column_step columns,
+// and keeps to `wgmma` and `whole_rows`.
 bool micro_is_whole(const Micro *micro);
 
 // Arranges this many warps in the grid that reads the least shared memory. Returns false if no grid

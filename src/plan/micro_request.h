@@ -8,6 +8,7 @@ typedef struct {
     Micro micro;
     Gpu gpu;
     const char *name;
+    int align;        // The bytes that the caller promises, or 0.
     tw_error warning; // Its message is empty if there is nothing to warn of.
 } MicroPlan;
 

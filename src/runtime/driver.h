@@ -3,6 +3,7 @@
 #ifndef TW_RUNTIME_DRIVER_H
 #define TW_RUNTIME_DRIVER_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -26,6 +27,23 @@ enum {
 // A swizzle permutes the 16-byte vectors within each line of this many bytes in shared memory, so
 // that the vectors of one column lie in different banks and can be read at once.
 enum { CUDA_SWIZZLE_NONE, CUDA_SWIZZLE_32B, CUDA_SWIZZLE_64B, CUDA_SWIZZLE_128B };
+
+// TMA only moves bits, so an unsigned type of the right width serves every dtype but TF32.
+static inline int cuda_map_type(int size, bool tf32) {
+    if (tf32)
+        return CUDA_MAP_TFLOAT32; // TMA then rounds f32 to TF32. wgmma would only truncate it.
+    const int types[] = {
+        [1] = CUDA_MAP_UINT8, [2] = CUDA_MAP_UINT16, [4] = CUDA_MAP_UINT32, [8] = CUDA_MAP_UINT64};
+    return types[size];
+}
+
+// The swizzle spans one line of the box, as swizzle() in device/micro/swizzle.h expects.
+static inline int cuda_map_swizzle(int line_bytes) {
+    return line_bytes == 128  ? CUDA_SWIZZLE_128B
+           : line_bytes == 64 ? CUDA_SWIZZLE_64B
+           : line_bytes == 32 ? CUDA_SWIZZLE_32B
+                              : CUDA_SWIZZLE_NONE;
+}
 // How many bytes L2 fetches from DRAM when it lacks what TMA asks for.
 enum { CUDA_PROMOTE_NONE, CUDA_PROMOTE_64B, CUDA_PROMOTE_128B, CUDA_PROMOTE_256B };
 

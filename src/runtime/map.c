@@ -2,23 +2,6 @@
 // so that a kernel can copy a whole box by naming one corner.
 #include "runtime/launch.h"
 
-// TMA only moves bits, so an unsigned type of the right width serves every dtype but TF32.
-static int map_type(int size, bool tf32) {
-    if (tf32)
-        return CUDA_MAP_TFLOAT32; // TMA then rounds f32 to TF32. wgmma would only truncate it.
-    const int types[] = {
-        [1] = CUDA_MAP_UINT8, [2] = CUDA_MAP_UINT16, [4] = CUDA_MAP_UINT32, [8] = CUDA_MAP_UINT64};
-    return types[size];
-}
-
-// The swizzle spans one line of the box, as swizzle() in device/epilogue/slab.h expects.
-static int map_swizzle(int line_bytes) {
-    return line_bytes == 128  ? CUDA_SWIZZLE_128B
-           : line_bytes == 64 ? CUDA_SWIZZLE_64B
-           : line_bytes == 32 ? CUDA_SWIZZLE_32B
-                              : CUDA_SWIZZLE_NONE;
-}
-
 int encode_map(const Launch *launch, const Call *call, const Lines *lines, Box box,
                TensorMap *map) {
     // A dimension of extent 1 is never stepped along, but must still have a valid stride.
@@ -36,7 +19,7 @@ int encode_map(const Launch *launch, const Call *call, const Lines *lines, Box b
         strides[1 + i] = stride != 0 ? (uint64_t)(stride * lines->size) : unused;
     }
     const uint32_t rank = launch->variant->batched ? 2 + BATCH_DIMS : 2;
-    return launch->driver->encode_map(map, map_type(lines->size, box.tf32), rank, lines->view->data,
-                                      extents, strides, sides, steps, 0,
-                                      map_swizzle(box.length * lines->size), box.promotion, 0);
+    return launch->driver->encode_map(map, cuda_map_type(lines->size, box.tf32), rank,
+                                      lines->view->data, extents, strides, sides, steps, 0,
+                                      cuda_map_swizzle(box.length * lines->size), box.promotion, 0);
 }

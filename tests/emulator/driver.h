@@ -41,8 +41,9 @@ Result check_unsafe_call(const char *name);
 Result check_implicit_wait(const void *stream);
 
 struct Function;
-EXPORT Result cuLaunchKernelEx(const CudaLaunchConfig *config, const struct Function *function,
-                               void **params, void **extra);
+// A graph has gathered a launch's arguments into the first already.
+Result launch_kernel(const CudaLaunchConfig *config, const struct Function *function, void **params,
+                     bool is_gathered);
 bool stream_is_captured(const void *stream);
 Result capture_launch(const CudaLaunchConfig *config, const struct Function *function,
                       const void *params, size_t params_bytes);

@@ -138,7 +138,7 @@ EXPORT Result cuGraphLaunch(const Graph *instance, void *stream) {
         CudaLaunchConfig config = node->config;
         config.stream = stream;
         void *params = node->params;
-        TRY(cuLaunchKernelEx(&config, node->function, &params, NULL));
+        TRY(launch_kernel(&config, node->function, &params, true));
     }
     return SUCCESS;
 }

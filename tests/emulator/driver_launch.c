@@ -63,12 +63,10 @@ static int clusters_that_fit(void) {
 
 static Result launch_locked(const CudaLaunchConfig *config, const Function *function,
                             const void *params) {
-    static _Alignas(TensorMap) char constant_memory[MOST_PARAMS_BYTES];
-    memcpy(constant_memory, params, (size_t)function->kernel->params_bytes);
     launch = (Launch){
         .name = function->name,
         .kernel = function->kernel,
-        .params = constant_memory,
+        .params = params,
         .gpu = setting_gpu(current_context()->device),
         .device = current_context()->device,
         .ctas = (int)config->grid[0],
@@ -84,21 +82,31 @@ static Result launch_locked(const CudaLaunchConfig *config, const Function *func
     return log_launch() ? SUCCESS : run_launch();
 }
 
-EXPORT Result cuLaunchKernelEx(const CudaLaunchConfig *config, const Function *function,
-                               void **params, void **extra) {
-    TRY(begin_in_context(__func__));
+Result launch_kernel(const CudaLaunchConfig *config, const Function *function, void **params,
+                     bool is_gathered) {
+    static _Alignas(TensorMap) char constant_memory[MOST_PARAMS_BYTES];
+    TRY(begin_in_context("cuLaunchKernelEx"));
     const bool captures = stream_is_captured(config->stream);
     TRY(captures ? SUCCESS : check_stream(config->stream));
     if (!function)
         return INVALID_HANDLE;
-    if (!params || extra)
-        return refuse(NOT_SUPPORTED, "a kernel's one argument must come in `params`");
+    if (!params)
+        return refuse(NOT_SUPPORTED, "a kernel's arguments must come in `params`");
     lock_driver();
+    const EmulatedKernel *kernel = function->kernel;
     Result result = check_config(config, function);
-    if (result == SUCCESS && captures)
-        result = capture_launch(config, function, params[0], function->kernel->params_bytes);
+    if (result == SUCCESS && kernel->gather && !is_gathered)
+        kernel->gather(constant_memory, params);
     else if (result == SUCCESS)
-        result = launch_locked(config, function, params[0]);
+        memcpy(constant_memory, params[0], (size_t)kernel->params_bytes);
+    if (result == SUCCESS)
+        result = captures ? capture_launch(config, function, constant_memory, kernel->params_bytes)
+                          : launch_locked(config, function, constant_memory);
     unlock_driver();
     return result;
+}
+
+EXPORT Result cuLaunchKernelEx(const CudaLaunchConfig *config, const Function *function,
+                               void **params, void **extra) {
+    return launch_kernel(config, function, extra ? NULL : params, false);
 }

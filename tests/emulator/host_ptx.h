@@ -20,24 +20,27 @@ typedef struct {
     int params_bytes;
     int max_threads;
     int ctas_per_sm;
+    // Copies a launch's arguments into `params`. With NULL, the first is all of them.
+    void (*gather)(void *params, void **arguments);
 } EmulatedKernel;
 
 #define NOT_INLINED static
 #define UNROLL
 #define NO_UNROLL
 
-#define KERNEL(name, Params, threads, ctas)                                                  \
-    static void name##_body(Params params);                                                  \
-    static void name##_run(const void *params) {                                             \
-        name##_body(*(const Params *)params);                                                \
-    }                                                                                        \
-    const EmulatedKernel name = {name##_run, EMULATED_CAPABILITY, sizeof(Params), (threads), \
-                                 (ctas)};                                                    \
+#define KERNEL(name, Params, threads, ctas)                                     \
+    static void name##_body(Params params);                                     \
+    static void name##_run(const void *params) {                                \
+        name##_body(*(const Params *)params);                                   \
+    }                                                                           \
+    const EmulatedKernel name = {                                               \
+        name##_run, EMULATED_CAPABILITY, sizeof(Params), (threads), (ctas), 0}; \
     static void name##_body(const Params params)
 
 // ---- device/ptx/base.h ----
 
 int thread_index(void);
+int thread_count(void); // what blockDim.x would be
 int block_index(void);
 int block_count(void);
 void sync_block(void);
@@ -121,9 +124,10 @@ void mma_f64(double *sums, const double *a, double b);
 #define settled_here(value) (value)
 #define settled_wide(value) (value)
 #define await_mma_f64(sums) ((void)(sums))
-#define mma_f32(sums, a, b) mma_sync(sums, a, b, A_DTYPE, B_DTYPE)
+#define mma_of(p, sums, a, b) mma_sync(sums, a, b, p##A_DTYPE, p##B_DTYPE)
+#define mma_f32(...) mma_of(, __VA_ARGS__)
 #define mma_halves(sums, a, b, dtype) mma_sync(sums, a, b, dtype, dtype)
-#define mma_s32(sums, a, b) mma_sync(sums, a, b, A_DTYPE, B_DTYPE)
+#define mma_s32 mma_f32
 
 // ---- device/ptx/hopper.h ----
 
@@ -172,10 +176,15 @@ void wgmma_start(void *acc, const u32 *registers, u64 a, u64 b, int accumulate,
 void wgmma_commit(void);
 void wgmma_wait(int pending);
 
-#define WGMMA_SHAPE (&(const WgmmaShape){MMA_N, A_DTYPE, B_DTYPE, A_MN_MAJOR, B_MN_MAJOR})
-#define wgmma(acc, a, b, accumulate) wgmma_start(acc, 0, a, b, accumulate, WGMMA_SHAPE)
-#define wgmma_from_registers(acc, a, b, accumulate) \
-    wgmma_start(acc, a, 0, b, accumulate, WGMMA_SHAPE)
+// `p` is the prefix of a micro-kernel's names, or nothing.
+#define WGMMA_SHAPE(p, a_mn_major) \
+    (&(const WgmmaShape){p##MMA_N, p##A_DTYPE, p##B_DTYPE, a_mn_major, p##B_MN_MAJOR})
+#define wgmma_of(p, acc, a, b, accumulate) \
+    wgmma_start(acc, 0, a, b, accumulate, WGMMA_SHAPE(p, p##A_MN_MAJOR))
+#define wgmma_from_registers_of(p, acc, a, b, accumulate) \
+    wgmma_start(acc, a, 0, b, accumulate, WGMMA_SHAPE(p, 0))
+#define wgmma(...) wgmma_of(, __VA_ARGS__)
+#define wgmma_from_registers(...) wgmma_from_registers_of(, __VA_ARGS__)
 #define wgmma_pin(acc) ((void)(acc))
 
 #pragma GCC visibility pop

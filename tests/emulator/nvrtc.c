@@ -33,7 +33,7 @@ typedef struct {
     Bytes binary;
 } Program;
 
-enum { FOLDER_ROOM = PATH_MAX - 16 };
+enum { FOLDER_ROOM = PATH_MAX - 16, MOST_OPTIONS = 64 };
 
 typedef struct {
     char folder[FOLDER_ROOM];
@@ -110,7 +110,7 @@ static NvrtcResult run(const char *const *command, const char *log) {
     return status == 0 ? COMPILED : COMPILATION_FAILED;
 }
 
-static NvrtcResult run_compiler(const Files *files) {
+static NvrtcResult run_compiler(const Files *files, int count, const char *const *options) {
     // The wrappers are in the stand-in driver, which lies beside this library.
     Dl_info self;
     char driver[PATH_MAX];
@@ -121,19 +121,26 @@ static NvrtcResult run_compiler(const Files *files) {
 
     const char *chosen = getenv("TILEWRIGHT_EMULATOR_CC");
     // clang-format off
-    const char *command[] = {
+    const char *command[2 * MOST_OPTIONS] = {
         chosen && *chosen ? chosen : HOST_COMPILER, files->source, driver, "-o", files->binary,
         "-std=c11", "-O0", "-ffp-contract=off", "-fwrapv", "-pipe",
         "-shared", "-fPIC", "-nostdlib", "-fno-stack-protector", "-fno-asynchronous-unwind-tables",
         "-Wall", "-Wextra", "-Werror", "-Wno-psabi", "-Wframe-larger-than=32768",
         // A variant uses only some of device/, and generated functions have fixed signatures.
-        "-Wno-unused-function", "-Wno-unused-parameter", NULL,
+        "-Wno-unused-function", "-Wno-unused-parameter",
     };
     // clang-format on
+    const char **end = command;
+    while (*end)
+        end++;
+    for (int i = 0; i < count; i++)
+        if (strncmp(options[i], "-I", 2) == 0)
+            *end++ = options[i];
     return run(command, files->log);
 }
 
-static NvrtcResult compile(Program *program, int capability) {
+static NvrtcResult compile(Program *program, int capability, int count,
+                           const char *const *options) {
     Files files;
     snprintf(files.folder, FOLDER_ROOM, "%s/tilewright-kernel-XXXXXX", setting_temporary_folder());
     if (!mkdtemp(files.folder))
@@ -143,7 +150,7 @@ static NvrtcResult compile(Program *program, int capability) {
     snprintf(files.log, PATH_MAX, "%s/log", files.folder);
     NvrtcResult result = INTERNAL_ERROR;
     if (write_source(files.source, capability, program->source))
-        result = run_compiler(&files);
+        result = run_compiler(&files, count, options);
     program->log = read_file(files.log);
     program->binary = read_file(files.binary);
     unlink(files.source);
@@ -196,9 +203,10 @@ EXPORT NvrtcResult nvrtcCompileProgram(Program *program, int count, const char *
     static const char target[] = "--gpu-architecture=sm_";
     if (planned_failure(__func__))
         return planned_failure(__func__);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count && count <= MOST_OPTIONS; i++)
         if (strncmp(options[i], target, strlen(target)) == 0)
-            return compile(program, (int)strtol(options[i] + strlen(target), NULL, 10));
+            return compile(program, (int)strtol(options[i] + strlen(target), NULL, 10), count,
+                           options);
     return INVALID_OPTION;
 }
 

@@ -11,6 +11,10 @@ int block_index(void) {
     return self->cta->index;
 }
 
+int thread_count(void) {
+    return launch.threads;
+}
+
 int block_count(void) {
     return launch.ctas;
 }

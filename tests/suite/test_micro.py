@@ -11,10 +11,12 @@ import pytest
 
 from support import data, kernels
 from support.backend import Backend
+from tests.emulator import cuda_cc
 
 EXAMPLES = kernels.ROOT / "examples" / "micro"
 FUNCTIONS = Path(__file__).with_name("micro_functions.cu").read_text()
 SWIZZLED = None
+WGMMA = "--arch sm_90a --instruction wgmma"
 
 
 def example(name):
@@ -139,7 +141,7 @@ def test_swizzled_tiles_have_no_bank_conflicts(dtype, layout, tile, tmp_path):
     flags = f"--name mk --dtype {dtype} --layout {layout} --tile {tile}"
     header, info = kernels.micro(flags, "sm_80")
     prelude = '#include "device/types.h"\n#include "tests/emulator/host_ptx.h"\n'
-    (tmp_path / "trace.c").write_text(prelude + kernels.emulated_header("mk", header) + TRACER)
+    (tmp_path / "trace.c").write_text(prelude + cuda_cc.as_c(header) + TRACER)
     build = ["cc", "-w", "-Og", "-DEMULATED_CAPABILITY=80", f"-I{kernels.ROOT}", "trace.c"]
     subprocess.run(build, cwd=tmp_path, check=True)
     printed = subprocess.check_output(tmp_path / "a.out").split()
@@ -298,15 +300,16 @@ def test_the_documented_kernel_compiles():
 
 
 @pytest.mark.host
-@pytest.mark.parametrize("dtype", ["f64", "f32", "bf16"])
-def test_a_header_keeps_to_itself(dtype):
-    code = re.sub(r"//.*", "", micro_command(f"--dtype {dtype} --tile 64x64x16").stdout)
+@pytest.mark.parametrize("flags", ["--dtype f64", "--dtype f32", "--warps rows", WGMMA])
+def test_a_header_keeps_to_itself(flags):
+    code = re.sub(r"//.*", "", micro_command(f"{flags} --tile 64x64x64").stdout)
     macros = set(re.findall(r"#define (\w+)", code))
     assert macros and macros == set(re.findall(r"#undef (\w+)", code))
-    assert not re.search(r"#include|__syncthreads|bar\.|threadIdx|__shared__", code)
+    assert not re.search(r"#include|__syncthreads|threadIdx|__shared__", code)
+    assert ("bar." in code) == (flags == WGMMA)
     declared = re.findall(r"^(?:\S*DEVICE [^(]*?(\w+)\(|(?:typedef|}) .*?(\w+);)", code, re.M)
     names = macros | {function or kind for function, kind in declared}
-    assert "mk_multiply" in names and all(name.startswith("mk_") for name in names)
+    assert "mk_acc_row" in names and all(name.startswith("mk_") for name in names)
 
 
 @pytest.mark.host
@@ -327,6 +330,13 @@ def test_json_alone():
         ("--dtype f64", "128x128x128", "128x128x80"),
         ("--dtype f16 --warps 1x1", "256x256x16", "128x128x16"),
         ("--dtype bf16", "2000000000x16x16", "512x16x16"),
+        (f"{WGMMA} --layout nt", "100x60x20", "128x64x64"),
+        (f"{WGMMA} --layout nn", "64x72x64", "64x64x64"),
+        (f"{WGMMA} --layout nt --dtype s8", "64x40x128", "64x48x128"),
+        (f"{WGMMA} --layout nt --dtype tf32", "64x512x32", "64x256x32"),
+        (WGMMA, "256x256x64", "192x256x64"),
+        (f"{WGMMA} --warps 4x1", "128x256x64", "128x192x64"),
+        (WGMMA, "128x256x512", "128x256x256"),
     ],
 )
 def test_a_refusal_names_the_nearest_tile(flags, tile, nearest):
@@ -350,6 +360,12 @@ def test_a_refusal_names_the_nearest_tile(flags, tile, nearest):
         ("--tile 64x64x32 --dtype s32", 2, "'dtype'"),
         ("--tile 64x64x32 --dtype f16,bf16", 2, "one dtype"),
         ("--tile 64x64x32 --dtype e4m3", 1, "sm_89"),
+        ("--tile 64x64x32 --align 12", 2, "power of two"),
+        ("--tile 64x64x64 --instruction umma", 2, "mma or wgmma"),
+        ("--tile 64x64x64 --instruction wgmma", 1, "only sm_90a"),
+        (f"--tile 64x64x64 {WGMMA} --dtype f32", 2, "wgmma multiplies"),
+        (f"--tile 64x64x128 {WGMMA} --dtype e4m3", 2, "'layout' must be nt"),
+        (f"--tile 64x64x64 {WGMMA} --warps 2x2", 2, "4x1, 8x1"),
         ("--tile 64x64x32 -m 4", 2, "does not apply"),
     ],
 )
