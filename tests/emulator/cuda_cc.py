@@ -21,8 +21,8 @@ typedef struct { unsigned x; } EmulatedIndex;
 #define gridDim ((EmulatedIndex){block_count()})
 #define __syncthreads sync_block
 #define __syncwarp() sync_warp()
-#define __shfl_sync(mask, x, lane) _Generic((x), float: f32_from_bits(shuffle(f32_bits(x), lane)), \\
-    int: (int)shuffle(x, lane), unsigned: shuffle(x, lane))
+#define __shfl_sync(mask, x, lane) _Generic((x), int: (int)shuffle(x, lane), \\
+    float: f32_from_bits(shuffle(f32_bits(x), lane)), unsigned: shuffle(x, lane))
 #define __shfl_xor_sync(mask, x, bits) __shfl_sync(mask, x, (thread_index() % 32) ^ (bits))
 #define __device__
 #define __forceinline__
