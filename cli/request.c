@@ -79,7 +79,7 @@ static const Flag FLAGS[] = {
      "cpu, cuda or cuda:N (default: the GPU if it can be used)"},
     {"--arch", "A", DESCRIBE | FORM_MICRO, &VALUE_ARCH, 0, "such as sm_90a; needs no GPU"},
     {"--precision", "P", ALL | FORM_MICRO, &VALUE_PRECISION, FIELD(options.precision),
-     "tf32 lets a GPU round f32 inputs"},
+     "tf32 lets a GPU round f32 inputs; split, multiply them in parts"},
     {"--batch-invariant", "", ALL, &VALUE_OPTION_ON, FIELD(options.batch_invariant),
      "a row's bits depend on neither M, batch nor alignment"},
     {"--fast-accum", "", ALL, &VALUE_OPTION_ON, FIELD(options.fast_accum),

@@ -177,7 +177,8 @@ static bool read_ragged(const char *text, void *field) {
 }
 
 static bool read_precision(const char *text, void *field) {
-    static const char *const PRECISIONS[] = {"f32", [TW_PRECISION_TF32] = "tf32"};
+    static const char *const PRECISIONS[] = {
+        "f32", [TW_PRECISION_TF32] = "tf32", [TW_PRECISION_SPLIT] = "split"};
     int32_t *precision = field;
     *precision = find_word(text, PRECISIONS, COUNT(PRECISIONS));
     return *precision >= 0;
@@ -258,7 +259,7 @@ const ValueKind VALUE_GRID = {read_grid, "rows and columns, such as 2x2, or the 
 const ValueKind VALUE_INSTRUCTION = {read_instruction, "mma or wgmma"};
 const ValueKind VALUE_BLOCK = {read_block, "a block's rows and columns, such as 1x128 or 1xall"};
 const ValueKind VALUE_LAYOUT = {read_layout, "nn, nt, tn or tt (cuBLAS's TN is nt)"};
-const ValueKind VALUE_PRECISION = {read_precision, "f32 or tf32"};
+const ValueKind VALUE_PRECISION = {read_precision, "f32, tf32 or split"};
 const ValueKind VALUE_DEVICE = {read_device, "cpu, cuda or cuda:N"};
 const ValueKind VALUE_FORMAT = {read_format, "cuda, ptx or cubin"};
 const ValueKind VALUE_SECONDS = {read_seconds, "a number of seconds above 0"};

@@ -128,8 +128,8 @@ typedef struct {
 
 enum { REPACK_THREADS = 256 };
 
-// One factor's copy: `lines` lines of `length` elements become lines of `vectors` aligned vectors,
-// `pitch` bytes apart.
+// One factor's copy: `lines` lines of `length` elements become lines of aligned vectors, `pitch`
+// bytes apart. Threads count through a run of a line's vectors, then the lines, then the runs.
 typedef struct {
     const char *from;
     char *to;
@@ -139,9 +139,10 @@ typedef struct {
     s64 pitch;
     Divisor batch[BATCH_DIMS];
     Divisor lines;
-    Divisor vectors;
+    Divisor run;
+    Divisor runs;
     u32 length;
-    u32 total_vectors;
+    u32 threads;
     u32 end_block; // The CTAs of lower index work on this copy or an earlier one.
 } Repack;
 

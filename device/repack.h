@@ -2,8 +2,12 @@
 // other factor into the workspace in that form, which costs one pass over memory and lets the
 // Hopper kernel multiply it.
 //
+// It also lets the tensor cores multiply f32. TF32 keeps only 11 of an f32's 24 bits, so where
+// LIMBS is 2, each element becomes a high limb and a low one, whose sum has 22. A layer of high
+// limbs is followed by the layer of their low ones. loops/stage_product.h multiplies them.
+//
 // This file offers REPACK_KERNEL, which the host launches before the main kernel. It needs a
-// RepackParams, and a thread for each 16-byte vector of the copies.
+// RepackParams, and a thread for each 16-byte vector of the factors.
 #ifndef TW_DEVICE_REPACK_H
 #define TW_DEVICE_REPACK_H
 
@@ -11,6 +15,7 @@
 #include "device/factor.h"
 #include "device/params.h"
 #include "device/ptx/base.h"
+#include "device/ptx/number.h"
 #include "device/variant.h"
 
 // A 16-byte load must be aligned. This makes one at any address out of the two around it.
@@ -23,39 +28,73 @@ DEVICE Vector load_unaligned(const char *from) {
 enum { VECTOR_ELEMENTS = sizeof(Vector) / FACTOR_SIZE };
 
 // Loads a vector element by element. Those from `count` on are not read, and become zeros.
-DEVICE Vector gather(const char *from, s64 stride, u32 count) {
+DEVICE Vector gather(const char *from, s64 stride, int count) {
     Vector vector = {{0, 0, 0, 0}};
     UNROLL
     for (u32 i = 0; i < VECTOR_ELEMENTS; i++) {
         const u32 byte = i * FACTOR_SIZE;
-        const u32 bits = i < count ? (u32)global_load(from + i * stride, FACTOR_SIZE) : 0;
+        const u32 bits = (int)i < count ? (u32)global_load(from + i * stride, FACTOR_SIZE) : 0;
         vector.word[byte / 4] |= bits << byte % 4 * 8;
     }
     return vector;
 }
 
-DEVICE void repack_vector(const Repack *copy, u32 index) {
-    // A warp's loads are quickest when neighbouring threads read neighbouring addresses. So threads
-    // count along a line, or across the lines if that is how the source is contiguous.
-    const int contiguous = copy->element_stride == FACTOR_SIZE;
-    const int transposing = !contiguous && copy->line_stride == FACTOR_SIZE;
-    const u32 inner = take_digit(&index, transposing ? copy->lines : copy->vectors);
-    const u32 outer = take_digit(&index, transposing ? copy->vectors : copy->lines);
-    const u32 line = transposing ? inner : outer;
-    const u32 first = (transposing ? outer : inner) * VECTOR_ELEMENTS;
+enum { F32_INFINITY = 0x7F800000, TF32_UNIT = 0x2000 }; // The second is TF32's last bit.
 
-    char *to =
-        copy->to + ((s64)index * copy->lines.value + line) * copy->pitch + (s64)first * FACTOR_SIZE;
+// A low limb may be 0 where its element is not, and infinity times 0 is NaN. So an infinity goes in
+// the low limb, which only ever meets high ones, and those are 0 only for an element of 0.
+DEVICE void split_element(u32 bits, u32 *high, u32 *low) {
+    const u32 sign = bits & 0x80000000U;
+    const int size = (int)(bits - sign);
+    const int rounded = (smaller(size, F32_INFINITY - TF32_UNIT) + TF32_UNIT / 2) & -TF32_UNIT;
+    const float one = 1;
+    *high = sign | (size >= F32_INFINITY ? f32_bits(one)
+                                         : (u32)greater(rounded, size > 0 ? TF32_UNIT : 0));
+    *low = tf32_bits(f32_bits(f32_from_bits(bits) - f32_from_bits(*high)));
+}
+
+// `to` is the start of the line.
+DEVICE void store_limbs(char *to, u32 first, Vector vector) {
+    Vector high;
+    Vector low;
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        split_element(vector.word[i], &high.word[i], &low.word[i]);
+    to += (s64)(2 * first - first % LAYER_K) * FACTOR_SIZE;
+    global_store_vector(to, high);
+    global_store_vector(to + SWIZZLE_BYTES, low);
+}
+
+DEVICE void repack_vector(const Repack *copy, u32 index) {
+    // Memory is quickest when neighbouring threads use neighbouring addresses. So a run is a whole
+    // line, unless the source is contiguous across the lines. Then it is short, and a warp takes a
+    // patch of several lines, which is some way contiguous on both sides.
+    const u32 in_run = take_digit(&index, copy->run);
+    const u32 line = take_digit(&index, copy->lines);
+    const u32 first = (take_digit(&index, copy->runs) * copy->run.value + in_run) * VECTOR_ELEMENTS;
+    if (LIMBS == 1 && first >= copy->length)
+        return;
+
+    char *to = copy->to + ((s64)index * copy->lines.value + line) * copy->pitch;
     const char *from = copy->from + line * copy->line_stride + first * copy->element_stride;
     UNROLL
     for (int i = 0; i < BATCH_DIMS; i++)
         from += BATCHED ? take_digit(&index, copy->batch[i]) * copy->batch_stride[i] : 0;
 
+    const int left = (int)(copy->length - first);
+    const int contiguous = copy->element_stride == FACTOR_SIZE;
+    Vector vector;
+    if (LIMBS > 1 && contiguous && (u64)from % VECTOR_BYTES == 0 && left >= VECTOR_ELEMENTS)
+        vector = global_load_vector(from);
     // Near a line's ends, the two aligned vectors could reach outside the factor.
-    if (contiguous && first > 0 && first + 2 * VECTOR_ELEMENTS <= copy->length)
-        global_store_vector(to, load_unaligned(from));
+    else if (contiguous && first > 0 && left >= 2 * VECTOR_ELEMENTS)
+        vector = load_unaligned(from);
     else
-        global_store_vector(to, gather(from, copy->element_stride, copy->length - first));
+        vector = gather(from, copy->element_stride, left);
+    if (LIMBS > 1)
+        store_limbs(to, first, vector);
+    else
+        global_store_vector(to + (s64)first * FACTOR_SIZE, vector);
 }
 
 // Each thread copies only one vector, since in a loop its second load would wait for its first.
@@ -68,7 +107,7 @@ KERNEL(REPACK_KERNEL, RepackParams, REPACK_THREADS, 8) {
 
     wait_for_previous_kernel();
     let_next_kernel_start();
-    if (index < copy->total_vectors)
+    if (index < copy->threads)
         repack_vector(copy, index);
 }
 

@@ -138,8 +138,9 @@ typedef struct tw_range {
     int64_t max;
 } tw_range;
 
-#define TW_PRECISION_TF32 1
-#define TW_NO_WORKSPACE 1 // a workspace_limit under which nothing fits
+#define TW_PRECISION_TF32 1  // lets a GPU round f32 inputs to TF32
+#define TW_PRECISION_SPLIT 2 // lets it multiply them in narrower parts, about as accurately as f32
+#define TW_NO_WORKSPACE 1    // a workspace_limit under which nothing fits
 
 // How to compute it. Zero is every default, and NULL stands for all of them.
 typedef struct tw_options {
@@ -147,7 +148,7 @@ typedef struct tw_options {
     const char *schedule;    // such as "tile=128x256,split=stream-k"; the planner fills in the rest
     const char *arch;        // such as "sm_90a", present or not; for tw_explain and tw_export only
     size_t workspace_limit;  // bytes
-    int32_t precision;       // TW_PRECISION_TF32 lets a GPU round f32 inputs to TF32
+    int32_t precision;       // 0, or a TW_PRECISION
     int32_t batch_invariant; // 1: a row's bits depend on neither M, the batch nor alignment
     int32_t fast_accum;      // 1: fp8 sums may stay in the tensor cores' short accumulator
     int32_t max_sms;

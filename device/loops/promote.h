@@ -3,6 +3,7 @@
 // The tensor cores sum fp8 products in only about 14 bits, which is too few for a long K. So each
 // run of K is summed alone, and then added to the total with ordinary f32 instructions. Block
 // scales ride on that addition: it becomes a multiply-add, by the row's scale times the column's.
+// The limbs of f32 are promoted too, since the tensor cores round every sum towards zero.
 //
 //     bring_scales         is run by each of SCALE_WARPS more warps of the producer
 //     promoting_main_loop  is called by the consumers in place of main_loop

@@ -23,10 +23,24 @@ DEVICE Layers stage_b(u32 units) {
     return b;
 }
 
+// With limbs, a stage is a layer of high ones and a layer of low ones. Low times low is too small
+// to matter. The tensor cores cut every sum short, so the two small products come first.
+DEVICE void multiply_limbs(accum *sums, Layers a, Layers b, int first_band, int bands,
+                           int accumulate) {
+    const Layers a_low = {a.units + LAYER_BYTES / 16, LAYER_BYTES, 0};
+    const Layers b_low = {b.units + LAYER_BYTES / 16, LAYER_BYTES, 0};
+    start_slices(sums, a_low, b, first_band, bands, 0, SLICES, accumulate);
+    start_slices(sums, a, b_low, first_band, bands, 0, SLICES, 1);
+    start_slices(sums, a, b, first_band, bands, 0, SLICES, 1);
+}
+
 DEVICE void multiply_slices(accum *sums, u32 units, int first_band, int bands, int first_slice,
                             int slices, int accumulate) {
     const Layers a = {units, LAYER_BYTES, A_MN_MAJOR};
-    start_slices(sums, a, stage_b(units), first_band, bands, first_slice, slices, accumulate);
+    if (LIMBS > 1)
+        multiply_limbs(sums, a, stage_b(units), first_band, bands, accumulate);
+    else
+        start_slices(sums, a, stage_b(units), first_band, bands, first_slice, slices, accumulate);
 }
 
 DEVICE void multiply_stage(accum *sums, u32 stage, int first_band, int bands, int accumulate) {

@@ -69,7 +69,7 @@ static const struct {
 
 // Each list is in the order of the values that it names.
 static const char *const FORMATS[] = {"text", "json", "ir", "svg", "cuda", "ptx", "cubin", NULL};
-static const char *const PRECISIONS[] = {"f32", "tf32", NULL};
+static const char *const PRECISIONS[] = {"f32", "tf32", "split", NULL};
 static const char *const DIMENSIONS[] = {"m", "n", "k", "batch", NULL};
 
 static PyObject *option_by_name;

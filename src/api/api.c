@@ -50,8 +50,9 @@ static tw_status read_options(const tw_options *given, tw_options *options, tw_e
         return TW_OK;
     }
     TRY(read_struct("options", given, options, sizeof *options, error));
-    if (options->precision != 0 && options->precision != TW_PRECISION_TF32)
-        return FAIL(error, TW_ERROR_VALUE, "precision must be 0 or TW_PRECISION_TF32");
+    if (options->precision < 0 || options->precision > TW_PRECISION_SPLIT)
+        return FAIL(error, TW_ERROR_VALUE,
+                    "precision must be 0, TW_PRECISION_TF32 or TW_PRECISION_SPLIT");
     if ((options->batch_invariant | options->fast_accum) & ~1)
         return FAIL(error, TW_ERROR_VALUE, "%s must be 0 or 1",
                     options->fast_accum & ~1 ? "fast_accum" : "batch_invariant");

@@ -157,7 +157,9 @@ static void plans_as_text(const Task *task, const Plan *plans, int count, Text *
     text_add(text, "%\nsplit       ");
     describe_split(plans, text);
     text_printf(text, "\nworkspace   %" PRId64 " bytes%s", plans->tactic.workspace,
-                v->repacks ? ", with copies of inputs that TMA cannot read" : "");
+                v->limbs > 1 ? ", with copies of the inputs, each element as two TF32s"
+                : v->repacks ? ", with copies of inputs that TMA cannot read"
+                             : "");
     describe_cost(task, plans, text);
     text_add(text, count > 1 ? "\nrunners-up, with predicted times\n" : "\n");
     for (int i = 1; i < count && i <= RUNNERS_UP_SHOWN; i++) {

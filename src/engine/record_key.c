@@ -125,9 +125,12 @@ static void add_zero(Coding c, Text *text) {
         text_printf(text, "%d", c.zero - code_bias(c));
 }
 
-static bool uses_tf32(const Request *request, const tw_options *options) {
-    return options->precision == TW_PRECISION_TF32 &&
-           call_factor(&request->problem.call, 0)->info.dtype == TW_F32;
+// It is empty where the option changes nothing.
+static const char *precision_name(const Request *request, const tw_options *options) {
+    static const char *const NAMES[] = {
+        "", [TW_PRECISION_TF32] = "tf32", [TW_PRECISION_SPLIT] = "split"};
+    const bool is_f32 = call_factor(&request->problem.call, 0)->info.dtype == TW_F32;
+    return NAMES[is_f32 ? options->precision : 0];
 }
 
 static bool uses_fast_accum(const Request *request, const tw_options *options) {
@@ -152,7 +155,8 @@ static void add_epilogue(const char *epilogue, Text *key) {
 
 static void add_options(const Request *request, const tw_options *options, Text *key) {
     const size_t start = key->size;
-    text_add(key, uses_tf32(request, options) ? "tf32 " : "");
+    const char *precision = precision_name(request, options);
+    text_printf(key, "%s%s", precision, *precision ? " " : "");
     text_add(key, options->batch_invariant ? "batch_invariant " : "");
     text_add(key, uses_fast_accum(request, options) ? "fast_accum " : "");
     if (options->max_sms > 0)
@@ -286,7 +290,7 @@ static bool print_row(const Request *request, const tw_options *options, Text *r
     text_printf(row, "\",%c", storages[MATRIX_OUT].letter);
     for (int i = 0; i < MATRIX_COUNT; i++)
         add_count(storages[i].pitch, row);
-    text_printf(row, ",%s,%s", shared_text(call), uses_tf32(request, options) ? "tf32" : "");
+    text_printf(row, ",%s,%s", shared_text(call), precision_name(request, options));
     add_count(options->batch_invariant != 0, row);
     add_count(uses_fast_accum(request, options), row);
     add_count(options->max_sms, row);

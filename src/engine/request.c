@@ -70,7 +70,7 @@ tw_status request_task(const Request *request, const tw_options *options, const 
         .gpu = gpu,
         .programs = {request->epilogue->programs[0], request->epilogue->programs[1]},
         .call = &request->problem.call,
-        .tf32 = options->precision == TW_PRECISION_TF32,
+        .precision = options->precision,
         .fast_accum = options->fast_accum != 0,
         .batch_invariant = options->batch_invariant != 0,
     };

@@ -56,7 +56,7 @@ typedef struct {
     int64_t most_batches; // The kernels must take this large a batch, even if this call's is less.
     bool any_size;        // They will serve other sizes too, so they must be able to split K.
     // These three are the caller's options. docs/options.md explains them.
-    bool tf32;
+    int precision;
     bool fast_accum;
     bool batch_invariant;
     bool any_layout; // The kernels must take any strides, and need no workspace for that.

@@ -49,7 +49,7 @@ static void note_uncopyable(Ranking *r, const Variant *v, const Call *call) {
         const bool is_broadcast = (lines.line_stride == 0 && lines.count > 1) ||
                                   (lines.element_stride == 0 && lines.length > 1);
         const double vectors = (double)distinct_entries(call, lines.view) * (double)lines.count *
-                               (double)repacked_pitch(&lines) / VECTOR_BYTES;
+                               (double)repacked_pitch(v, &lines) / VECTOR_BYTES;
         error_set(
             &r->uncopyable,
             "'%s' %s, so the Hopper kernel, which %s needs, can neither read it nor copy it; "

@@ -68,6 +68,7 @@ static int set_factor(const Job *job, int index, const View *view, DeviceTensor 
         return 0;
     const bool mn_major = factor_is_mn_major(v, index);
     Lines lines = lines_of(call, view, mn_major);
+    lines.length = repacked_length(v, &lines);
     View dummy = {.info = {.bits = view->info.bits, .rows = DIM_NONE, .cols = DIM_NONE}};
     if (call->k == 0) {
         // With K = 0 there is nothing to read, but a map cannot be empty and needs a real address.

@@ -74,10 +74,14 @@ int64_t distinct_entries(const Call *call, const View *view) {
     return entries;
 }
 
+int64_t repacked_length(const Variant *v, const Lines *lines) {
+    return v->limbs > 1 ? v->limbs * round_up(lines->length, v->step_k) : lines->length;
+}
+
 // A box's line is 128 bytes long, so it touches two of L2's lines unless it starts where one does.
 // Long lines are therefore padded to L2's, and short ones only to the vectors that TMA needs.
-int64_t repacked_pitch(const Lines *lines) {
-    const int64_t bytes = lines->length * lines->size;
+int64_t repacked_pitch(const Variant *v, const Lines *lines) {
+    const int64_t bytes = repacked_length(v, lines) * lines->size;
     return round_up(bytes, bytes > L2_LINE_BYTES ? L2_LINE_BYTES : VECTOR_BYTES);
 }
 
@@ -86,15 +90,15 @@ static double reach(int64_t count, int64_t stride) {
     return (double)(count - 1) * (double)(stride < 0 ? -stride : stride);
 }
 
-int64_t repacked_size(const Call *call, const Lines *lines) {
+int64_t repacked_size(const Variant *v, const Call *call, const Lines *lines) {
     const int64_t entries = distinct_entries(call, lines->view);
     double span = 1 + reach(lines->count, lines->line_stride);
     span += reach(lines->length, lines->element_stride);
     for (int i = 0; i < call->batch_rank && i < BATCH_DIMS; i++)
         span += reach(call->batch[i], lines->view->batch[i]);
     const double elements = (double)entries * (double)lines->count * (double)lines->length;
-    // The repacking kernel counts vectors in 31 bits, which limits the copy's size.
-    const double bytes = (double)entries * (double)lines->count * (double)repacked_pitch(lines);
+    // The repacking kernel counts threads in 31 bits, which limits the copy's size.
+    const double bytes = (double)entries * (double)lines->count * (double)repacked_pitch(v, lines);
     if (lines->view->has_parts || elements > 2 * span || bytes >= (double)INT32_MAX * VECTOR_BYTES)
         return -1;
     return round_up((int64_t)bytes, L2_LINE_BYTES);

@@ -52,11 +52,13 @@ bool lines_are_skewed(const Lines *lines);
 int64_t distinct_entries(const Call *call, const View *view);
 
 // A factor that TMA cannot read is repacked: copied to the workspace with aligned lines. This is
-// the distance in bytes from one line of the copy to the next.
-int64_t repacked_pitch(const Lines *lines);
+// the number of elements in a line of the copy. Limbs come in whole layers.
+int64_t repacked_length(const Variant *v, const Lines *lines);
+// The distance in bytes from one line of the copy to the next.
+int64_t repacked_pitch(const Variant *v, const Lines *lines);
 // The bytes of that copy. It is -1 if the copy would reach 32 GiB, if the factor overlaps itself
 // so much that the copy would be far bigger than it, or if it is in parts.
-int64_t repacked_size(const Call *call, const Lines *lines);
+int64_t repacked_size(const Variant *v, const Call *call, const Lines *lines);
 
 // Whether a kernel that assumes `layout` for this port is right for the call.
 bool layout_fits(const Call *call, int port, Layout layout);

@@ -3,19 +3,25 @@
 #include "runtime/launch.h"
 
 // Describes the copy, and turns *view into a view of it.
-static Repack plan_copy(const Call *call, const Lines *lines, bool mn_major, char *to, View *view) {
+static Repack plan_copy(const Variant *v, const Call *call, const Lines *lines, bool mn_major,
+                        char *to, View *view) {
     const int size = lines->size;
-    const int64_t vectors = ceil_div(lines->length * size, VECTOR_BYTES);
+    const bool transposes = lines->element_stride != 1 && lines->line_stride == 1;
+    // A run is the vectors of a line that neighbouring threads copy. See repack_vector.
+    const int64_t vectors = ceil_div(repacked_length(v, lines) / v->limbs * size, VECTOR_BYTES);
+    const int64_t run = transposes && vectors >= 8 * size ? 2 * size : transposes ? 1 : vectors;
+    const int64_t runs = ceil_div(vectors, run);
     Repack copy = {
         .from = view->data,
         .to = to,
         .line_stride = lines->line_stride * size,
         .element_stride = lines->element_stride * size,
-        .pitch = repacked_pitch(lines),
+        .pitch = repacked_pitch(v, lines),
         .lines = divisor_of(lines->count),
-        .vectors = divisor_of(vectors),
+        .run = divisor_of(run),
+        .runs = divisor_of(runs),
         .length = (u32)lines->length,
-        .total_vectors = (u32)(distinct_entries(call, view) * lines->count * vectors),
+        .threads = (u32)(distinct_entries(call, view) * lines->count * runs * run),
     };
     const int64_t pitch = copy.pitch / size;
     view->data = to;
@@ -44,8 +50,8 @@ int launch_repack(const Launch *launch, const Call *call, const Workload *work, 
             continue;
         const bool mn_major = factor_is_mn_major(v, i);
         const Lines lines = factor_lines(call, i, mn_major);
-        *copy = plan_copy(call, &lines, mn_major, to[i], &factors[i]);
-        grid.blocks += ceil_div(copy->total_vectors, REPACK_THREADS);
+        *copy = plan_copy(v, call, &lines, mn_major, to[i], &factors[i]);
+        grid.blocks += ceil_div(copy->threads, REPACK_THREADS);
         copy->end_block = (u32)grid.blocks;
         copy++;
     }

@@ -9,6 +9,9 @@
 
 _Static_assert((int)MAX_PORTS == (int)PORT_CAPACITY, "Params must hold every port");
 
+// Limbs err a little more than f32 does in one product, and a little less in a long sum.
+enum { SHORTEST_LIMB_K = 128 };
+
 // Every field is made of ints, so that two variants can be compared as bytes. docs/glossary.md
 // defines the words.
 typedef struct {
@@ -24,7 +27,8 @@ typedef struct {
     int coding;         // That of the caller's Bs, if they are packed. They unpack to that width.
     int sum_size;       // The bytes of an accumulator, and so of the epilogue's values.
     int tf32;           // 1 if f32 factors are rounded to TF32, which the tensor cores take.
-    int promote;        // 1 if each step of fp8 is summed alone, and then added in f32.
+    int limbs;          // 2 if each f32 is repacked as the sum of two TF32s, and else 1.
+    int promote;        // 1 if each step of fp8 or of limbs is summed alone, and then added in f32.
     int scale_k;        // The elements of K that are sure to share their scales, or 0 with none.
     int scale_lines[2]; // The rows of A, and the columns of B, that are sure to; or 0 with none.
     int sets;           // The sets of accumulators: one for each B.
@@ -107,7 +111,7 @@ static inline bool side_is_packed(const Variant *v, int side) {
 static inline double side_bytes(const Variant *v, int side) {
     const double each = side_is_packed(v, side)
                             ? (double)brick_bytes(coding_from(v->coding)) / (BRICK_N * BRICK_K)
-                            : factor_size(v, side);
+                            : factor_size(v, side) * v->limbs;
     return each * side_factors(v, side);
 }
 

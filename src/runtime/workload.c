@@ -105,12 +105,14 @@ static double brought_bytes(const Variant *v, const Workload *work, int factor) 
 
 // Measures the factors. Returns false if the variant can neither read nor repack one of them.
 static bool measure_factors(const Variant *v, const Call *call, Workload *work) {
+    if (v->limbs > 1 && (call->k < SHORTEST_LIMB_K || call->k > GPU_SIZE_LIMIT / 4))
+        return false;
     for (int i = 0; i <= call->b_count && call->k > 0; i++) {
         const bool mn_major = factor_is_mn_major(v, i);
         Lines lines = factor_lines(call, i, mn_major);
         const int64_t entries = min64(distinct_entries(call, lines.view), work->entries);
         const double bytes =
-            (double)entries * (double)lines.count * (double)lines.length * lines.size;
+            (double)entries * (double)lines.count * (double)repacked_length(v, &lines) * lines.size;
         *(i == 0 || (i == 2 && v->swapped) ? &work->a_bytes : &work->b_bytes) += bytes;
         // No tile may lie in two parts, or pass the end of the last.
         const int extent = factor_extent(v, i);
@@ -126,12 +128,13 @@ static bool measure_factors(const Variant *v, const Call *call, Workload *work) 
         // The repacking kernel's copy has aligned lines, but groups would cut them all the same.
         if (variant_uses_tma(v) && lines.along != DIM_K && lines_are_cut(call, &lines))
             return false;
-        if (variant_uses_tma(v) && !hopper_can_read(call, &lines)) {
-            work->repacked[i] = repacked_size(call, &lines);
+        if (v->limbs > 1 || (variant_uses_tma(v) && !hopper_can_read(call, &lines))) {
+            work->repacked[i] = repacked_size(v, call, &lines);
             if (!v->repacks || work->repacked[i] < 0)
                 return false;
             work->transposed += lines.element_stride != 1 ? work->repacked[i] : 0;
-            lines.line_stride = repacked_pitch(&lines) / lines.size;
+            lines.line_stride = repacked_pitch(v, &lines) / lines.size;
+            lines.length = repacked_length(v, &lines);
         }
         work->skewed[i > 0] = lines_are_skewed(&lines);
         const int step = mn_major ? factor_extent(v, i) : v->step_k;

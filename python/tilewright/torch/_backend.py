@@ -33,6 +33,7 @@ _OPTIONS = {
     "always": bool,
     "batch_invariant": bool,
     "fast_accum": bool,
+    "precision": str,
     "schedule": str,
     "workspace_limit": int,
     "max_sms": int,
@@ -112,6 +113,8 @@ def _own_options(options: dict[str, Any]) -> dict[str, Any]:
             raise ArgumentTypeError(
                 f"'{_PREFIX}{name}' must be of type {_OPTIONS[name].__name__}, not {value!r}"
             )
+    if own.get("precision", "split") != "split":
+        raise ArgumentValueError(f"'{_PREFIX}precision' takes only 'split'; PyTorch sets TF32")
     return own
 
 

@@ -7,7 +7,14 @@ from typing import Any
 from torch.fx import Graph, Node
 
 from tilewright.torch import _costs
-from tilewright.torch._calls import DTYPE_NAMES, settings, stated_blocks, uses_tf32
+from tilewright.torch._calls import (
+    DTYPE_NAMES,
+    HOPPER,
+    capability,
+    settings,
+    stated_blocks,
+    uses_tf32,
+)
 from tilewright.torch._log import log
 from tilewright.torch._lowering import FUSED
 from tilewright.torch._narrowing import narrowed
@@ -104,11 +111,13 @@ def choose(
     product: Product, positions: dict[Node, int], options: dict[str, Any]
 ) -> tuple[Region, Cut]:
     product = with_norm(product)
-    always = takes_all(options)
+    a = example(product.a)
+    # Split products outrun PyTorch's f32, and their main loop is long enough to hide any epilogue.
+    can_split = a.dtype == torch.float32 and capability(a.device) == HOPPER
+    always = takes_all(options) or (can_split and "precision" in options)
     # The other computation of a pinned product may have only the wide factors.
     narrow = product if is_pinned(product.node) else narrowed(product)
     if narrow is not product:
-        a = example(product.a)
         # Any of our 16-bit kernels outruns true f32.
         always = always or not uses_tf32(a.dtype, a.device)
     return _choose_region(narrow, positions, always)

@@ -42,7 +42,7 @@ class Path(NamedTuple):
         if not self.aligned:
             m, n, k = m + 1, n + 3, k + 5
         n = 64 if self.parts else n
-        dtype = self.dtype.replace("tf32", "f32")
+        dtype = "f32" if self.dtype in ("tf32", "split") else self.dtype
         multiple = 16 if self.aligned else 1
         batch = (GROUPS,) if self.ragged == "k" else self.batch
         a_shape = (*self.batch, m // 2 if self.gathers else m, k)
@@ -63,7 +63,7 @@ class Path(NamedTuple):
             if text in self.epilogue
         }
         keywords |= {"schedule": self.schedule, "out_dtype": self.out}
-        keywords |= {"precision": "tf32"} if self.dtype == "tf32" else {}
+        keywords |= {"precision": self.dtype} if self.dtype in ("tf32", "split") else {}
         keywords |= {"b_more": (b2, b)} if self.parts else {}
         if self.rank:
             keywords["a_update"] = data.laid_out(data.normal(rng, (m, self.rank), "bf16"))
@@ -155,6 +155,7 @@ _HOPPER = {
     "refill": Path(f"tile=64x128,store=direct,slab=8,{WHOLE}", ADDEND),
     "two-ctas": Path(f"tile=64x64,ctas=2,{WHOLE}", batch=(3,)),
     "grouped-cluster": Path(f"tile=64x64,teams=2,cluster=1x2,{STREAM_K}", REDUCTIONS, ragged="m"),
+    "limbs": Path(f"tile=128x32,cluster=2x1,{STREAM_K}", dtype="split"),
     "gather-tf32": Path(f"tile=64x32,cluster=2x1,depth=2,{STREAM_K}", dtype="tf32", gathers=True),
     "u4-large": Path(f"tile=256x64,cluster=2x1,{STREAM_K}", packing=("u4", (128, 1), "f16", "u8")),
     "u4-ping-pong": Path(f"tile=64x64,teams=2,{WHOLE}", packing=("u4", (16, 4), "e4m3", "f32")),

@@ -13,6 +13,7 @@ from support import data, grouped, packed, parts, reference, scaled
 # A's dtype, then B's.
 FACTORS = {name: (name, name) for name in data.INPUT_DTYPES} | {
     "tf32": ("f32", "f32"),
+    "split": ("f32", "f32"),
     "e4m3,e5m2": ("e4m3", "e5m2"),
 }
 # Up to these, each dtype holds every whole number. Hopper sums fp8 in 14 bits, so that stays small.
@@ -289,6 +290,11 @@ class Problem:
         a = whole((*(() if cuts_k else batch), a_rows, k), self._largest_factor())
         b_batch = (entries,) if cuts_m else () if cuts_k or self.shares_b else batch
         bs = [whole((*b_batch, k, n), self._largest_factor()) for _ in range(1 + ("acc2" in text))]
+        if self.dtype == "split" and self._largest_factor() > SMALL_WHOLE:
+            # A few elements need their low limbs. Two such may not meet: that product is left out.
+            a, bs = a.clip(-3, 3), [b.clip(-3, 3) for b in bs]
+            for x in (a[..., :: k // 8 + 2], *(b[..., 1 :: k // 8 + 2, :] for b in bs)):
+                x += whole(x.shape, 2**14)
         cuts = rng.permutation(np.arange(64, n, 64))[: 2 * ("parts" in self.features)]
         widths = np.diff([0, *sorted(cuts), n])
         weights = [
@@ -330,8 +336,8 @@ class Problem:
 
         if k > LONGEST_FAST_ACCUM:
             keywords.pop("fast_accum", None)
-        if self.dtype == "tf32":
-            keywords["precision"] = "tf32"
+        if self.dtype in ("tf32", "split"):
+            keywords["precision"] = self.dtype
         if "scalar" in text:
             values["scalar"] = keywords["scalar"] = 5
         for name, x in operands.items():
