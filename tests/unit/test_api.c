@@ -241,7 +241,7 @@ static void test_wrong_options_are_named(void **state) {
         tw_options options;
         const char *part;
     } cases[] = {
-        {{.precision = 2}, "precision"},   {{.align = 24}, "power of two"},
+        {{.precision = 3}, "precision"},   {{.align = 24}, "power of two"},
         {{.max_sms = -1}, "max_sms"},      {{.threads = -1}, "threads"},
         {{.m = {5, 4}}, "range of m"},     {{.batch = {-1, 4}}, "range of batch"},
         {{.fast_accum = 2}, "fast_accum"}, {{.batch_invariant = -1}, "batch_invariant"},

@@ -68,7 +68,8 @@ static void test_structs_that_grow(void **state) {
                   FIELD(rejected, 4), FIELD(schedule, 256));
     ASSERT_FIELDS(tw_micro_spec, FIELD(name, 8), FIELD(arch, 8), FIELD(layout, 8), FIELD(dtype, 4),
                   FIELD(b_dtype, 4), FIELD(precision, 4), FIELD(tile_m, 4), FIELD(tile_n, 4),
-                  FIELD(tile_k, 4), FIELD(warps_m, 4), FIELD(warps_n, 4));
+                  FIELD(tile_k, 4), FIELD(warps_m, 4), FIELD(warps_n, 4), FIELD(instruction, 4),
+                  FIELD(align, 4));
 }
 
 #define COUNT_FROM(first, ...)                        \
@@ -89,7 +90,8 @@ static void test_constants(void **state) {
     COUNT_FROM(0, TW_CPU, TW_CUDA(0), TW_CUDA(1));
     COUNT_FROM(0, TW_CACHE_LIST, TW_CACHE_CLEAR);
     COUNT_FROM(1, TW_AXIS_M, TW_AXIS_N);
-    IS(TW_PRECISION_TF32, 1);
+    COUNT_FROM(1, TW_PRECISION_TF32, TW_PRECISION_SPLIT);
+    IS(TW_INSTRUCTION_WGMMA, 1);
     IS(TW_NO_WORKSPACE, 1);
     assert_string_equal(TW_RESULT, "_result");
     assert_string_equal(TW_WORKSPACE, "_workspace");
