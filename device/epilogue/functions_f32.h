@@ -1,9 +1,11 @@
 // The epilogue's functions for f32. The generated evaluate_ functions call these, each lane on its
-// own. If PRECISE is set, a function is computed in f64 and rounded. Otherwise every output has 16
-// bits or fewer, so an error of 2^-20 max(1, |x|) will do, and the GPU's approximations serve.
+// own. If PRECISE is set, a function is good to one unit in the last place. Otherwise every output
+// has 16 bits or fewer, so an error of 2^-20 max(1, |x|) will do, and the GPU's approximations
+// serve.
 #ifndef TW_DEVICE_EPILOGUE_FUNCTIONS_F32_H
 #define TW_DEVICE_EPILOGUE_FUNCTIONS_F32_H
 
+#include "device/epilogue/precise.h"
 #include "device/ptx/number.h"
 #include "device/variant.h"
 
@@ -16,19 +18,19 @@
 #define GELU_CUBIC (GELU_LINEAR * 0.044715)
 
 DEVICE float op_exp(float x) {
-    return PRECISE ? (float)exp((double)x) : approx_exp2(x * (float)LOG2_E);
+    return PRECISE ? precise_exp(x) : approx_exp2(x * (float)LOG2_E);
 }
 
 DEVICE float op_log(float x) {
-    return PRECISE ? (float)log((double)x) : approx_log2(x) * (float)LN_2;
+    return PRECISE ? precise_log(x) : approx_log2(x) * (float)LN_2;
 }
 
 DEVICE float op_sqrt(float x) {
-    return PRECISE ? (float)sqrt((double)x) : approx_sqrt(x);
+    return PRECISE ? f32_sqrt(x) : approx_sqrt(x);
 }
 
 DEVICE float op_rsqrt(float x) {
-    return PRECISE ? (float)(1 / sqrt((double)x)) : approx_rsqrt(x);
+    return PRECISE ? f32_rsqrt(x) : approx_rsqrt(x);
 }
 
 // 1 / (1 + 2^x)
@@ -37,23 +39,23 @@ DEVICE float fast_logistic(float x) {
 }
 
 DEVICE float op_sigmoid(float x) {
-    return PRECISE ? (float)(1 / (1 + exp(-(double)x))) : fast_logistic(x * (float)-LOG2_E);
+    return PRECISE ? precise_sigmoid(x) : fast_logistic(x * (float)-LOG2_E);
 }
 
 DEVICE float op_silu(float x) {
-    return PRECISE ? (float)(x / (1 + exp(-(double)x))) : x * op_sigmoid(x);
+    return PRECISE ? precise_silu(x) : x * op_sigmoid(x);
 }
 
 // The tanh instruction is too coarse: its error is 2^-11.
 DEVICE float op_tanh(float x) {
     if (PRECISE)
-        return (float)tanh((double)x);
+        return precise_tanh(x);
     return f32_fma(fast_logistic(x * (float)(2 * LOG2_E)), -2.0F, 1.0F);
 }
 
 DEVICE float op_gelu_tanh(float x) {
     if (PRECISE)
-        return (float)(x / (1 + exp(-x * (GELU_LINEAR + GELU_CUBIC * x * x))));
+        return precise_gelu_tanh(x);
     const float slope =
         f32_fma(x * x, (float)(-GELU_CUBIC * LOG2_E), (float)(-GELU_LINEAR * LOG2_E));
     return x * fast_logistic(x * slope);
@@ -72,14 +74,14 @@ DEVICE float normal_tail(float x) {
 
 DEVICE float op_erf(float x) {
     if (PRECISE)
-        return (float)erf((double)x);
+        return precise_erf(x);
     const float size = f32_fma(normal_tail(f32_abs(x) * (float)SQRT_2), -2.0F, 1.0F);
     return x < 0 ? -size : size;
 }
 
 DEVICE float op_gelu(float x) {
     if (PRECISE)
-        return (float)(0.5 * x * erfc(x * (-SQRT_2 / 2)));
+        return precise_gelu(x);
     const float tail = normal_tail(f32_abs(x));
     return x * (x < 0 ? tail : 1.0F - tail);
 }

@@ -139,6 +139,15 @@ DEVICE float f32_abs(float x) {
     return fabsf(x);
 }
 
+// These two round correctly.
+DEVICE float f32_sqrt(float x) {
+    return __fsqrt_rn(x);
+}
+
+DEVICE float f32_rsqrt(float x) {
+    return __frsqrt_rn(x);
+}
+
 // These two give NaN if either argument is NaN.
 DEVICE float f32_min(float a, float b) {
     float x;

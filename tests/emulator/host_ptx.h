@@ -90,6 +90,8 @@ u32 pair_fma(u32 a, u32 b, u32 c, int dtype);
 #define pair_product(a, b, dtype) pair_fma(a, b, 0x80008000, dtype)
 #define mask_and_set(x, mask, bits) (((x) & (mask)) | (bits))
 float f32_abs(float x);
+float f32_sqrt(float x);
+float f32_rsqrt(float x);
 float f32_min(float a, float b);
 float f32_max(float a, float b);
 float approx_exp2(float x);

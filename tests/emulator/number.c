@@ -221,6 +221,14 @@ float approx_exp2(float x) {
     return flush(approximate(exp2((double)flush(x)), TWO_ULPS));
 }
 
+float f32_sqrt(float x) {
+    return sqrtf(x);
+}
+
+float f32_rsqrt(float x) {
+    return (float)(1 / sqrt((double)x));
+}
+
 float approx_reciprocal(float x) {
     return flush(approximate(1.0 / flush(x), ONE_ULP));
 }
