@@ -169,6 +169,7 @@ def main() -> int:
         for row in rows:
             run.measure(row)
     report.print_means(run.records)
+    report.print_tails(run.records)
     return int(any("error" in record for record in run.records))
 
 

@@ -74,7 +74,7 @@ def _numpy_product(problem: Problem) -> Contender:
         return [(a @ b.astype(wide, copy=False)).astype(out, copy=False) for b in factors]
 
     def direct(operands: Operands) -> Any:
-        return np.matmul(operands.a, operands.b)
+        return np.matmul(operands.a, operands.b, out=operands.named.get("out"))
 
     is_native = _dtype(problem.dtype) == wide == out and not problem.epilogue.has_acc2
     return direct if is_native else contender
@@ -141,7 +141,7 @@ class Cpu:
 
     def poison(self, array: Any) -> None:
         if isinstance(array, np.ndarray):
-            array.reshape(-1).view(np.uint8).fill(0xFF)
+            array.view(f"i{array.itemsize}").fill(-1)
         else:
             array.fill_(math.nan)
 

@@ -58,7 +58,8 @@ class Gpu:
         return array.to(torch.float64)
 
     def poison(self, array: Any) -> None:
-        array.view(-1).view(torch.uint8).fill_(0xFF)
+        whole_numbers = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+        array.view(whole_numbers[array.itemsize]).fill_(-1)
 
     def peers(self, problem: Problem) -> dict[str, Contender]:
         torch_peers.set_precision(problem)

@@ -131,6 +131,7 @@ def measure(machine: Machine, problem: Problem, settings: Settings, record: Reco
         record["tuning"] = problem.call(tw.tune, sets[0])
     plan = problem.plan(sets[0])
     record["schedule"] = plan.get("schedule", "")
+    record["predicted_us"] = plan.get("predicted_us")
     peers, reference = _peers_and_reference(machine, problem, sets[0])
     if settings.tuned:
         from bench import gpu, tuned_peer

@@ -64,18 +64,25 @@ class Problem:
     def operands(self, new: NewArray) -> Operands:
         """Return one set of operands, whose arrays come from `new`."""
 
-        def matrix(rows: int, columns: int, layout: str) -> Any:
+        def matrix(name: str, rows: int, columns: int, layout: str, dtype: str) -> Any:
             if layout == "t":
-                return new(self._batched(columns, rows), self.dtype).swapaxes(-1, -2)
-            return new(self._batched(rows, columns), self.dtype)
+                return matrix(name, columns, rows, "n", dtype).swapaxes(-1, -2)
+            if name == strides:
+                return new(self._batched(rows, 2 * columns), dtype)[..., ::2]
+            return new(self._batched(rows, columns), dtype)
 
         row = self.row
-        a = matrix(row.m, row.k, row.layout[0])
-        b = tuple(matrix(row.k, row.n, row.layout[1]) for _ in range(self.b_count))
+        strides = getattr(row, "strides", "")
+        a = matrix("a", row.m, row.k, row.layout[0], self.dtype)
+        b = tuple(matrix("b", row.k, row.n, row.layout[1], self.dtype) for _ in range(self.b_count))
         named = {
             name: new(self._shape(axes), self.operand_dtype) if axes else SCALAR_VALUE
             for name, axes in self.epilogue.operands.items()
         }
+        if strides == "batch" and row.batch > 1:
+            named["out"] = new((row.n, row.m, row.batch), row.out).swapaxes(0, 2)
+        elif strides == "out":
+            named["out"] = matrix("out", row.m, row.n, "n", row.out)
         return Operands(a, b if self.epilogue.has_acc2 else b[0], named)
 
     def stand_ins(self) -> Operands:
@@ -102,7 +109,7 @@ class Problem:
 
         def call(x: Operands, **outputs: Any) -> Any:
             if keywords or outputs or x.named:
-                return tw.matmul(x.a, x.b, epilogue, **keywords, **x.named, **outputs)
+                return tw.matmul(x.a, x.b, epilogue, **keywords, **x.named | outputs)
             return tw.matmul(x.a, x.b, epilogue)
 
         return call
@@ -123,7 +130,7 @@ class Machine(Protocol):
         """Return an f64 copy."""
 
     def poison(self, array: Any) -> None:
-        """Set every bit of a dense array, which is NaN in each floating dtype."""
+        """Set every bit of an array, which is NaN in each floating dtype."""
 
     def peers(self, problem: Problem) -> dict[str, Contender]:
         """Return the routes to the same result, of which the fastest counts."""

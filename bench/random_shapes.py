@@ -7,8 +7,9 @@ import itertools
 import math
 import random
 import sys
+from typing import Any
 
-from bench.shapes import BALANCES, ITEM_BYTES, LAYOUTS, GroupedRow, Row
+from bench.shapes import BALANCES, ITEM_BYTES, LAYOUTS, STRIDES, GroupedRow, Row, StridedRow
 
 MAX_SIZE = 16384
 MAX_BATCH = 256
@@ -56,6 +57,12 @@ WIDE_RESULT_SHARE = 0.12
 MOST_FLOPS = 1e12
 SLOW_DTYPE_FACTOR = 10
 MOST_BYTES = 1e9
+
+# ---- For --wide ----
+
+# A third of the mixed problems get one of these in place of their own.
+ODDITIES = ("vector", "short K", "tiny batch", "function", "strides")
+FUNCTIONS = ("gelu(acc)", "tanh(acc)", "silu(acc)", "sigmoid(acc)")
 
 # ---- For --grouped ----
 
@@ -146,6 +153,34 @@ def mixed_rows(count: int, seed: int) -> list[Row]:
     return list(itertools.islice(filter(_is_brief, drawn), count))
 
 
+def _made_odd(generator: random.Random, row: StridedRow) -> StridedRow:
+    def few(most: int) -> int:
+        return generator.randint(1, most)
+
+    changes: dict[str, Any] = {}
+    match kind := generator.choice(ODDITIES):
+        case "vector":
+            changes[generator.choice("mn")] = 1
+        case "short K":
+            changes["k"] = few(16)
+        case "tiny batch":
+            changes = {"batch": 1000 * few(100), "m": few(8), "n": few(8), "k": few(64)}
+        case "function":
+            dtype = generator.choice(("bf16", "tf32", "f32"))
+            changes = {"dtype": dtype, "out": "f32", "epilogue": generator.choice(FUNCTIONS)}
+        case "strides":
+            changes["strides"] = generator.choice(STRIDES if row.batch > 1 else STRIDES[:-1])
+    return dataclasses.replace(row, suite=kind.replace(" ", "-"), **changes)
+
+
+def wide_rows(count: int, seed: int) -> list[Row]:
+    """The mixed problems, and the odd kinds at which a library is most likely to fall off."""
+    generator = random.Random(seed)
+    rows = (StridedRow(**vars(_draw_mixed(generator, f"wide-{i}"))) for i in itertools.count())
+    drawn = (_made_odd(generator, row) if generator.random() < 1 / 3 else row for row in rows)
+    return list(itertools.islice(filter(_is_brief, drawn), count))
+
+
 def _draw_grouped(generator: random.Random, name: str) -> GroupedRow:
     def size(least: int, most: int, multiple: int = 1) -> int:
         drawn = round(math.exp(generator.uniform(math.log(least), math.log(most))))
@@ -176,12 +211,16 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--unaligned", type=float, default=1 / 3, help="their share; a third")
     parser.add_argument("--mixed", action="store_true", help="all dtypes, and epilogues too")
+    parser.add_argument("--wide", action="store_true", help="those, strides, and odd shapes")
     parser.add_argument("--grouped", action="store_true", help="groups, scales and packed weights")
     arguments = parser.parse_args()
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(x.name for x in dataclasses.fields(GroupedRow if arguments.grouped else Row))
+    kind = GroupedRow if arguments.grouped else StridedRow if arguments.wide else Row
+    writer.writerow(x.name for x in dataclasses.fields(kind))
     if arguments.grouped:
         rows = grouped_rows(arguments.count, arguments.seed)
+    elif arguments.wide:
+        rows = wide_rows(arguments.count, arguments.seed)
     elif arguments.mixed:
         rows = mixed_rows(arguments.count, arguments.seed)
     else:

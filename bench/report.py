@@ -7,6 +7,10 @@ from typing import Any
 
 Record = dict[str, Any]
 
+MANY_ROWS = 100
+TAIL_ROWS = 15
+CLIFFS = (1, 0.8, 0.6)
+
 _RATIOS = {
     "ratio": "over the peer",
     "over_inductor": "over Inductor",
@@ -91,6 +95,27 @@ def print_means(records: list[Record]) -> None:
     failed = [record["name"] for record in records if "error" in record]
     if failed:
         print(f"\nfailed: {', '.join(failed)}")
+
+
+def _label(record: Record) -> str:
+    sizes = f"{record['batch']} of {record['m']},{record['n']},{record['k']}"
+    rest = (record.get(key) for key in ("dtype", "out", "layout", "strides", "epilogue"))
+    return " ".join(filter(None, (f"{record['name']}:", sizes, *rest)))
+
+
+def print_tails(records: list[Record]) -> None:
+    """Among many rows, a mean hides the few that are far too slow."""
+    raced = sorted((x for x in records if "ratio" in x), key=lambda x: x["ratio"])
+    if len(raced) < MANY_ROWS:
+        return
+    counts = (f"{sum(x['ratio'] < limit for x in raced)} under {limit}" for limit in CLIFFS)
+    print(f"\nof {len(raced)} rows, {', '.join(counts)} of the peer; the slowest")
+    for record in raced[:TAIL_ROWS]:
+        print(f"  {record['ratio']:6.2f}  {_label(record)}")
+    excesses = [(x["us"] / x["predicted_us"], _label(x)) for x in raced if x.get("predicted_us")]
+    print("\nthe longest, over their predicted time" * bool(excesses))
+    for excess, label in sorted(excesses, reverse=True)[:TAIL_ROWS]:
+        print(f"  {excess:6.2f}  {label}")
 
 
 def save(path: Path, heading: Record, records: list[Record]) -> None:

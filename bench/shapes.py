@@ -30,6 +30,8 @@ LONG_NAMES = {
 LAYOUTS = ("nn", "nt", "tn", "tt")
 PACKED_SUITES = ("int4", "mxfp4", "int8")
 BALANCES = ("even", "random", "skewed")
+# That matrix has a gap after each element. With "batch", the result's batch is innermost.
+STRIDES = ("a", "b", "out", "batch")
 
 _ALIASES = {long: short for short, long in LONG_NAMES.items()} | {
     "fp64": "f64",
@@ -56,6 +58,11 @@ class Row:
     out: str = "bf16"
     layout: str = "nt"
     epilogue: str = ""
+
+
+@dataclass(frozen=True)
+class StridedRow(Row):
+    strides: str = ""  # or one of STRIDES
 
 
 @dataclass(frozen=True)
@@ -113,6 +120,10 @@ def _grouped_row(cells: dict[str, str]) -> GroupedRow:
 def _row(cells: dict[str, str]) -> Row:
     if "groups" in cells:
         return _grouped_row(cells)
+    if strides := cells.pop("strides", ""):
+        if strides not in STRIDES:
+            raise ValueError(f"strides must be one of {', '.join(STRIDES)}, not '{strides}'")
+        return StridedRow(**vars(_row(cells)), strides=strides)
     m, n, k = (_size(column, cells.get(column, "")) for column in "mnk")
     dtype = _dtype(cells.get("dtype", "bf16"))
     out = _dtype(cells.get("out") or cells.get("out_dtype") or _DEFAULT_OUT.get(dtype, dtype))

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import zlib
 from pathlib import Path
+from typing import Any
 
 from bench.shapes import GroupedRow, Row
 
@@ -55,7 +56,10 @@ def read(paths: list[Path]) -> list[Race]:
                 rest = (cells[column] for column in PROBLEM_COLUMNS[4:])
                 row = Row("timed", f"{m}x{n}x{k}", batch, m, n, k, *rest)
                 if cells["groups"]:
-                    more = {"groups": int(cells["groups"]), "balance": cells["balance"]}
+                    more: dict[str, Any] = {
+                        "groups": int(cells["groups"]),
+                        "balance": cells["balance"],
+                    }
                     row = GroupedRow(**vars(row) | more | {"suite": cells["suite"]})
                 key = (row, cells["gpu"], cells["commit"])
                 race = races.setdefault(key, Race(row, cells["held_out"] == "1"))

@@ -76,6 +76,9 @@ def set_precision(problem: Problem) -> None:
 def finish(problem: Problem, known: dict[str, Any]) -> tuple[Any, ...]:
     """Run what is left of the epilogue as eager kernels."""
     result, *stored = problem.epilogue.run(FUNCTIONS, known)
+    if "out" in known:
+        # PyTorch's own `out=` makes this copy too, where the BLAS cannot take the strides.
+        return known["out"].copy_(result), *stored
     return result.to(DTYPES[problem.row.out]), *stored
 
 

@@ -11,13 +11,13 @@ from xml.etree import ElementTree
 import pytest
 
 import tilewright as tw
-from bench import chart, cpu, random_shapes
+from bench import chart, cpu, random_shapes, report
 from bench.check import Reference, WrongResultError
 from bench.cpu import Cpu
 from bench.epilogue import Epilogue
 from bench.measure import Settings, measure, problem_of
 from bench.problem import Problem
-from bench.shapes import BALANCES, GroupedRow, Row, read_shapes, select
+from bench.shapes import BALANCES, STRIDES, GroupedRow, Row, StridedRow, read_shapes, select
 
 ROOT = Path(__file__).parents[2]
 ROWS = read_shapes(ROOT / "bench" / "shapes.csv")
@@ -300,3 +300,33 @@ def test_a_failing_row_does_not_stop_the_rest(tmp_path):
     bad, good = json.loads(saved.read_text())["rows"]
     assert "gelu" in bad["error"]
     assert good["ratio"] == good["peer_us"] / good["us"]
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("strides", STRIDES)
+def test_a_strided_row_is_strided_and_checked(monkeypatch, strides):
+    monkeypatch.setattr(cpu, "MAX_IDLE_PROBES", 0)
+    monkeypatch.setattr(cpu, "TURN_SECONDS", 1e-6)
+    row = StridedRow("", "", 3, 20, 24, 16, "f32", "f32", "nt", strides=strides)
+    machine, problem, record = Cpu(quick=True), Problem(row, {}), {}
+    a, b, named = problem.operands(machine.random)
+    gapped = [x for x in (a, b, *named.values()) if x.itemsize not in x.strides[1:]]
+    assert [id(x) for x in gapped] == [id({"a": a, "b": b}.get(strides, named.get("out")))]
+    measure(machine, problem, Settings(), record)
+    assert "error" not in record and record["ratio"] > 0
+
+
+@pytest.mark.host
+def test_the_wide_sweep_reads_back_and_reports_its_tails(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["", "--wide", "--count", "500"])
+    random_shapes.main()
+    (tmp_path / "wide.csv").write_text(capsys.readouterr().out)
+    rows = read_shapes(tmp_path / "wide.csv")
+    assert {getattr(row, "strides", "") for row in rows} == {"", *STRIDES}
+    assert {"vector", "short-K", "tiny-batch", "function", "deep", "tall"} < {x.suite for x in rows}
+    times = ({"ratio": (i + 50) / 100, "us": i, "predicted_us": 100} for i in range(500))
+    report.print_tails([vars(row) | each for row, each in zip(rows, times, strict=True)])
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[1].startswith("of 500 rows, 50 under 1, 30 under 0.8, 10 under 0.6")
+    assert lines[2].split()[:2] == ["0.50", f"{rows[0].name}:"]
+    assert lines[-report.TAIL_ROWS].split()[:2] == ["4.99", f"{rows[-1].name}:"]

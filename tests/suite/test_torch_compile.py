@@ -250,3 +250,20 @@ def test_kernels_compile_ahead_of_the_first_run(randn, monkeypatch):
     monkeypatch.setattr(_kernels, "compile_ahead", compile_now)
     compiled(lambda a, c: (a @ a.T + c) * 0.8125)(randn(264, K, dtype=BF16), randn(264, dtype=BF16))
     assert counts == [tw.stats()["compiles"]]
+
+
+def test_split_precision_reaches_the_library(randn, device):
+    from torch._inductor.utils import run_and_get_code
+
+    def function(x, w):
+        return torch.relu(x @ w)
+
+    x, w = randn(512, 1024), randn(1024, 512)
+    options = {"tilewright.precision": "split", "tilewright.always": device == "cpu"}
+    fast = torch.compile(function, backend="tilewright", options=options)
+    result, (code,) = run_and_get_code(fast, x, w)
+    assert "precision" in code and "split" in code
+    assert_close(result, function(x, w), 1e-5)
+    wrong = torch.compile(function, backend="tilewright", options={"tilewright.precision": "tf32"})
+    with pytest.raises(Exception, match="takes only 'split'"):
+        wrong(x, w)

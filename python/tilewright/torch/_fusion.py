@@ -4,6 +4,7 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from torch.fx import Graph, Node
 
 from tilewright.torch import _costs
@@ -198,7 +199,7 @@ def _rewrite(
         scales = [_shaped_scale(product.node, x, 1) for x in product.blocks[:1]]
         for each in region.products:
             scales += [_shaped_scale(product.node, x, 0) for x in each.blocks[1:]]
-        lists = scales, list(product.update), []
+        lists: tuple[list[Node], ...] = scales, list(product.update), []
         last = call = insert(product.node, FUSED, (*arguments, *lists, *last_arguments), values)
         if is_pinned(product.node):
             pin_node(call)

@@ -92,7 +92,7 @@ def join_calls(first: Node) -> bool:
         raise DeclinedError("an operand is broadcast along the columns")
     needed = [x for each in later for x in (*each["b"], *(each["operands"][i] for i in by_column))]
     for step in sorted(
-        set().union(*(_late_steps(x, positions) for x in needed)), key=positions.get
+        set().union(*(_late_steps(x, positions) for x in needed)), key=positions.__getitem__
     ):
         first.prepend(step)
 

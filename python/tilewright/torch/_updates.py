@@ -68,7 +68,7 @@ def _term(node: Node) -> _Term:
     """Looks back through the steps that nothing else reads."""
     source, scale = node, 1.0
     while len(source.users) == 1 and source.op == "call_function":
-        before = source.args[0] if source.args else None
+        before: Any = source.args[0] if source.args else None
         if source.target is CAST and widens(before) and len(before.users) == 1:
             if example(before.args[0]).dtype != example(source).dtype:
                 break
