@@ -4,7 +4,6 @@ import csv
 import dataclasses
 import zlib
 from pathlib import Path
-from typing import Any
 
 from bench.shapes import GroupedRow, Row
 
@@ -56,11 +55,9 @@ def read(paths: list[Path]) -> list[Race]:
                 rest = (cells[column] for column in PROBLEM_COLUMNS[4:])
                 row = Row("timed", f"{m}x{n}x{k}", batch, m, n, k, *rest)
                 if cells["groups"]:
-                    more: dict[str, Any] = {
-                        "groups": int(cells["groups"]),
-                        "balance": cells["balance"],
-                    }
-                    row = GroupedRow(**vars(row) | more | {"suite": cells["suite"]})
+                    groups, balance = int(cells["groups"]), cells["balance"]
+                    row = GroupedRow(**vars(row), groups=groups, balance=balance)
+                    row = dataclasses.replace(row, suite=cells["suite"])
                 key = (row, cells["gpu"], cells["commit"])
                 race = races.setdefault(key, Race(row, cells["held_out"] == "1"))
                 race.times[cells["schedule"]] = float(cells["us"])
