@@ -40,6 +40,7 @@ GATHER = "test_path and hopper-gather"
 SCALE_RING = "scales_keep_step"
 SCALED_K = "another_groups_nan_scale"
 PACKED = "test_paths and hopper and u4"
+LIMBS = "test_split_precision"
 WRONG_INDICES = "wrong_values_keep and hopper"
 
 MUTANTS = {
@@ -118,7 +119,7 @@ MUTANTS = {
         PLAIN,
     ),
     "exit-before-stores": Mutant("epilogue/epilogue.h", "tma_store_wait(0);", "{}", PLAIN),
-    "staging-swizzle": Mutant("epilogue/slab.h", "start >> 7", "start >> 8", PLAIN),
+    "staging-swizzle": Mutant("micro/swizzle.h", "start >> 7", "start >> 8", PLAIN),
     "no-edge-check": Mutant(
         "epilogue/slab.h", "value_row(value) < row_end(p, at) - at.row &&", "", DIRECT
     ),
@@ -262,4 +263,15 @@ MUTANTS = {
     "finisher-reads-extra-piece": Mutant(
         "schedule/fixup_kernel.h", "done + j < count", "done + j <= count", DEEP
     ),
+    # ---- Limbs, and functions of f32 ----
+    "low-limb-of-b-unused": Mutant(
+        "loops/stage_product.h",
+        "start_slices(sums, a, b_low,",
+        "start_slices(sums, a_low, b_low,",
+        LIMBS,
+    ),
+    "infinite-high-limb": Mutant(
+        "repack.h", "const float one = 1;", "const float one = 1e30F * 1e30F;", LIMBS
+    ),
+    "exp-loses-a-part-of-log-2": Mutant("epilogue/precise.h", "1.9046542e-09F", "0", "worst_error"),
 }
