@@ -213,6 +213,7 @@ DEVICE void main_loop(const Params *p, Feed *feed, u32 *stage, const Work *work,
     scaling.at = at;
     scaling.k = k_start(at) + (int)work->first_step * TILE_K;
     if (RAGGED == RAGGED_K && K_GRAIN > 1 && scaling.k < at.start) {
+        sync_block(); // The last main loop ended by reading this stage.
         clear_head(staged_a(*stage), TILE_M, (u32)(at.start - scaling.k));
         UNROLL
         for (int set = 0; set < ACC_SETS; set++)

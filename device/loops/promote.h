@@ -186,8 +186,11 @@ DEVICE void promoting_main_loop(Ring *ring, u32 steps, Window window, int team, 
                 next = read_scales(stage, run + 1, top);
             }
             wait_for_sums(run_sums, 1);
-            if (i == PRODUCTS - 1 && HOLDS_SCALES)
+            if (i == PRODUCTS - 1 && HOLDS_SCALES) {
+                if (SCALED)
+                    sync_warp(); // One lane speaks for all that have read the scales.
                 release_stage(stage, lane_index());
+            }
             add_scaled(sums + band * MMA_SUMS, run_sums, &scales, stage, run, band);
         }
         if (!HOLDS_SCALES) {

@@ -102,7 +102,7 @@ def test_a_broadcast_mask_gets_a_fused_kernel(randn, grad):
     assert_close(results, with_gradients(function, *arguments), 4e-2)
 
 
-def summed(heads=H, queries=1, keys=256, dtype=torch.bfloat16, grad=False, **keywords):
+def summed(heads=H, queries=1, keys=512, dtype=torch.bfloat16, grad=False, **keywords):
     """Whether such a call becomes sums."""
     q = torch.ones(B, heads, queries, D, dtype=dtype, device="meta", requires_grad=grad)
     k = torch.ones(B, heads, keys, D, dtype=dtype, device="meta")
@@ -114,7 +114,7 @@ def summed(heads=H, queries=1, keys=256, dtype=torch.bfloat16, grad=False, **key
 
 def test_only_a_masked_query_with_few_heads_and_many_keys_becomes_sums():
     assert summed()
-    assert not summed(heads=64)
+    assert not summed(heads=32)
     assert not summed(queries=2)
     assert not summed(keys=100)
     assert not summed(dtype=torch.float32)
@@ -128,10 +128,10 @@ def test_sums_give_what_attention_does(randn, is_boolean):
     def function(q, k, v, mask):
         return F.scaled_dot_product_attention(q.transpose(1, 2), k, v, mask, scale=0.3)
 
-    tensors = [randn(*x, dtype=torch.bfloat16) for x in [(B, 1, H, D), *[(B, H, 300, D)] * 2]]
-    seen = randn(B, H, 1, 300) > 0
+    tensors = [randn(*x, dtype=torch.bfloat16) for x in [(B, 1, H, D), *[(B, H, 600, D)] * 2]]
+    seen = randn(B, H, 1, 600) > 0
     seen[0, 0] = False
-    mask = seen if is_boolean else torch.where(seen, randn(300), -torch.inf).bfloat16()
+    mask = seen if is_boolean else torch.where(seen, randn(600), -torch.inf).bfloat16()
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
         exact = function(*(x.float() for x in tensors), mask if is_boolean else mask.float())
     examples = [x.to("meta") for x in (*tensors, mask)]

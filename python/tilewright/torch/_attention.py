@@ -19,8 +19,8 @@ _ATTENTION = torch.nn.functional.scaled_dot_product_attention
 _PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 _MOST_FLASH_DEPTH = 256
 # Sums beat the fused kernels up to this many heads in a batch, and from this many keys.
-_MOST_SUMMED_HEADS = 64
-_LEAST_SUMMED_KEYS = 256
+_MOST_SUMMED_HEADS = 32
+_LEAST_SUMMED_KEYS = 512
 # These change no tensor.
 _READING = (
     "expand",
@@ -80,7 +80,9 @@ def drop_causal_mask(node: Node) -> bool:
 def _attend_by_sums(
     query: Any, key: Any, value: Any, attn_mask: Any, scale: float, is_boolean: bool
 ) -> Any:
-    scores = (query.float() * key.float()).sum(-1).unsqueeze(-2) * scale
+    # This makes Inductor store the query. It would otherwise work out RoPE again for every key.
+    stored = query.float().flatten().as_strided((query.numel(),), (1,)).view_as(query)
+    scores = (stored * key.float()).sum(-1).unsqueeze(-2) * scale
     scores = scores + (torch.where(attn_mask, 0.0, -torch.inf) if is_boolean else attn_mask)
     # A query that may see no key gives zeros.
     weights = torch.where(scores.amax(-1, keepdim=True) == -torch.inf, 0, scores.softmax(-1))
