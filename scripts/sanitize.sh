@@ -18,10 +18,12 @@ if [ "$kind" = address ]; then
     make test-unit BUILD="$build" CMAKE_FLAGS="$flags"
     # These spend their time in compilers and NumPy.
     others="test_nvrtc or nvcc or not_spill or bank_conflicts or test_bench or test_fit or test_docs"
+    others="$others or nvrtc_takes or is_short_public or worst_error"
     # These sweep kernels, which are not instrumented, through host code that others reach.
     sweeps="small_integers or no_split_hangs or any_number_of_sms or any_tile_and_layout"
     sweeps="$sweeps or rounded_once or a_batch_and_a_split or test_batch_invariance or test_paths"
     sweeps="$sweeps or every_dtype_and_layout or any_blocks_and_dtype or each_operand_has_its_own"
+    sweeps="$sweeps or rows_and_chains or test_attention or within_its_bound or worst_error"
     suite libasan.so test-cpu ARGS="-k 'not ($others)'"
     suite libasan.so test-emulator ARGS="-k 'not ($sweeps)'"
 else
