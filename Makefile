@@ -7,6 +7,8 @@ UNIT_TESTS ?= .
 FUZZ_SECONDS ?= 10
 FUZZ_SEED ?= 0
 BASE ?= HEAD
+# The commit of each release.
+RELEASES ?= 574ab44
 
 export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
 export TILEWRIGHT_BUILD = $(abspath $(BUILD))
@@ -19,7 +21,8 @@ EMULATOR = LD_LIBRARY_PATH="$(TILEWRIGHT_BUILD)/emulator$${LD_LIBRARY_PATH:+:$$L
 
 .NOTPARALLEL:
 .PHONY: all demo test test-build test-unit test-cpu test-emulator-itself test-emulator \
-	gpu-build test-gpu sweep test-sanitizer test-torch test-mutants replay bench lint fuzz clean
+	gpu-build test-gpu sweep test-sanitizer test-torch test-mutants test-released replay bench \
+	lint fuzz clean
 
 all:
 	@$(PREPARE) --need cmake -- cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS) \
@@ -75,6 +78,15 @@ test-torch: test-build
 
 test-mutants: test-build
 	$(PACKAGE) $(PREPARE) --need pytest -- {python} tests/mutants/run.py --build $(BUILD) $(ARGS)
+
+# A release's own tests run its pages' examples, its header and its samples against this build.
+test-released: test-build
+	set -e; for commit in $(RELEASES); do \
+		tree=$(TILEWRIGHT_BUILD)/released/$$commit; mkdir -p $$tree; \
+		git archive $$commit | tar -x -C $$tree; \
+		$(PACKAGE) $(PREPARE) --need pytest -- env -C $$tree {python} -m pytest -q -n $(JOBS) \
+			--backend cpu $(foreach name,docs c_api recipes formats,tests/suite/test_$(name).py); \
+	done
 
 replay: test-build
 	$(PREPARE) --need nvrtc pytest -- {python} tests/replay/run.py --build $(BUILD) \
