@@ -4,7 +4,6 @@ import argparse
 import ctypes
 import tempfile
 from ctypes import c_float, c_int
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -23,15 +22,15 @@ BACK_ENDS = {"flash": SDPBackend.FLASH_ATTENTION, "cuDNN": SDPBackend.CUDNN_ATTE
 
 
 class Example:
-    def __init__(self, path: Path, program: str, loaders: int) -> None:
-        source = path.read_text()
+    def __init__(self, name: str, program: str, loaders: int) -> None:
+        source = (host.HERE / f"{name}.cu").read_text()
         with tempfile.TemporaryDirectory() as folder:
             self.headers = host.make_headers(source, folder, [program])
             options = "--gpu-architecture=sm_90a", "--use_fast_math", f"-I{folder}"
             binary, _ = host.compile_source(ctypes.CDLL("libnvrtc.so.13"), source, *options)
         self.call = host.driver()
         threads = next(iter(self.headers.values()))["threads"] + loaders
-        self.kernel = host.Kernel(self.call, binary, path.stem, threads, host.HOPPER_SHARED)
+        self.kernel = host.Kernel(self.call, binary, name, threads, host.HOPPER_SHARED)
         self.sms = torch.cuda.get_device_properties(0).multi_processor_count
 
     def map(self, header: str, operand: str, x: Any) -> bytes:
@@ -96,13 +95,12 @@ def time_attention(gpu: Gpu, example: Example, length: int, causal: bool) -> str
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.micro", description=__doc__)
     parser.add_argument("--command", default="build/tilewright", help="which makes the headers")
-    parser.add_argument("--folder", type=Path, default=host.HERE, help="with your own versions")
     arguments = parser.parse_args()
     gpu = Gpu()
-    gemm = Example(arguments.folder / "hopper_gemm.cu", arguments.command, 32)
+    gemm = Example("hopper_gemm", arguments.command, 32)
     for side in GEMM_SIDES:
         print(time_gemm(gpu, gemm, side), flush=True)
-    attention = Example(arguments.folder / "attention.cu", arguments.command, 128)
+    attention = Example("attention", arguments.command, 128)
     for length in LENGTHS:
         for causal in (False, True):
             print(time_attention(gpu, attention, length, causal), flush=True)

@@ -84,6 +84,7 @@ DEVICE void repack_vector(const Repack *copy, u32 index) {
     const int left = (int)(copy->length - first);
     const int contiguous = copy->element_stride == FACTOR_SIZE;
     Vector vector;
+    // Only limbs are made from lines that are aligned already.
     if (LIMBS > 1 && contiguous && (u64)from % VECTOR_BYTES == 0 && left >= VECTOR_ELEMENTS)
         vector = global_load_vector(from);
     // Near a line's ends, the two aligned vectors could reach outside the factor.

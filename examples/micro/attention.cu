@@ -10,8 +10,8 @@
 // largest score so far, and weighs every key against that. When a block has a larger one, what has
 // been summed until then fades by the same factor. The weights never leave their registers.
 //
-// A block's exponentials take half as long as its two products. So they run while the tensor cores
-// are busy: with the same warpgroup's previous block, and then with the other warpgroup's.
+// A block's exponentials take half as long as its two products. So two warpgroups take turns, and
+// each works out its weights while the tensor cores are busy with the other's products.
 //
 // Compile with --use_fast_math, which makes exp2f one instruction. Launch a block of
 // ATTENTION_THREADS for each SM, with sizeof(Tiles) of shared memory. The maps have rank 5, and

@@ -1,4 +1,4 @@
-"""Masks whose strides would keep attention out of PyTorch's fused kernels."""
+"""The rewrites of attention that apply only on a GPU: masks of whole rows, and single queries."""
 
 import pytest
 

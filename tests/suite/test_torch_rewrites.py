@@ -1,4 +1,4 @@
-"""Each named rewrite: where it applies, where it must not, and that results stay the same."""
+"""The rewrites of products: where each applies, where it must not, and that results stay."""
 
 import logging
 import os
@@ -9,168 +9,21 @@ from support.pytorch import (
     QUICK_CPP,
     Interpreter,
     assert_close,
-    check,
     free_arithmetic,
     launches,
     torch,
     with_gradients,
 )
+from support.rewrites import B, T, checked, either, summaries
 
 twt = pytest.importorskip("tilewright.torch")
 F = torch.nn.functional
 
 fusing_everywhere = pytest.fixture(autouse=True)(free_arithmetic)
-either = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+tally = pytest.fixture(summaries)
 
-B, T, K, N = 3, 10, 32, 48
-H, G, D = 2, 4, 16
+K, N, D = 32, 48, 16
 BF16 = torch.bfloat16
-
-
-@pytest.fixture
-def tally(caplog):
-    """Returns the log's summary of one rewrite, and forgets the log."""
-    caplog.set_level(logging.INFO, "tilewright.torch")
-
-    def lines(name):
-        found = [x.split(": ", 1)[1] for x in caplog.messages if x.startswith(f"rewrite.{name}:")]
-        caplog.clear()
-        return "; ".join(found)
-
-    return lines
-
-
-def checked(function, *arguments, dynamic=False, **options):
-    """Only batches and lengths are dynamic, as a module's weights never are."""
-    torch.compiler.reset()
-    for x in arguments if dynamic else ():
-        for axis in (i for i, size in enumerate(x.shape) if size in (B, T)):
-            torch._dynamo.maybe_mark_dynamic(x, axis)
-    return check(function, *arguments, always=True, **options)
-
-
-# ---- Masks ----
-
-
-def places(n, device):
-    return torch.arange(n, device=device)
-
-
-def packed(n, device):
-    """As transformers builds it, to keep apart sequences whose positions start again."""
-    positions = places(n, device)[None].expand(B, -1)
-    sequence = (torch.diff(positions, prepend=positions[:, :1] - 1) != 1).cumsum(-1)
-    entry, row = places(B, device)[:, None, None, None], places(n, device)[None, None, :, None]
-    column = places(n, device)[None, None, None, :]
-    return (
-        row.new_ones((), dtype=torch.bool)
-        & (column <= row)
-        & (sequence[entry, row] == sequence[entry, column])
-    )
-
-
-def ones(n, device):
-    return torch.ones(n, n, dtype=torch.bool, device=device)
-
-
-def changed_through_a_view(n, device):
-    mask = ones(n, device).tril()
-    mask[0].fill_(True)
-    return mask
-
-
-CAUSAL = {
-    "packed": packed,
-    "tril": lambda *size: ones(*size).tril(),
-    "not-triu": lambda *size: ~ones(*size).triu(1),
-    "shifted": lambda *size: places(*size)[:, None] + 8 > places(*size) + 7,
-}
-NOT_CAUSAL = {
-    "one-more": lambda *size: ones(*size).tril(1),
-    "mirrored": lambda *size: ones(*size).triu(),
-    "window": lambda *size: ones(*size).tril() & (places(*size) > places(*size)[:, None] - 4),
-    "added": lambda *size: ones(*size).tril().float(),
-    "twice": lambda *size: (
-        places(*size)[:, None].add(places(*size)[:, None], alpha=2)
-        >= places(*size) + places(*size)[:, None]
-    ),
-    "wrapped": lambda *size: places(*size)[places(*size) - 1][:, None] + 1 >= places(*size),
-    "changed": changed_through_a_view,
-}
-
-
-@either
-@pytest.mark.parametrize("name", [*CAUSAL, *NOT_CAUSAL])
-def test_only_a_causal_mask_is_dropped(randn, tally, name, dynamic):
-    def attend(q, k, v):
-        mask = (CAUSAL | NOT_CAUSAL)[name](q.shape[2], q.device)
-        return F.scaled_dot_product_attention(q, k, v, mask, scale=0.3)
-
-    checked(
-        attend, *(randn(B, H, T, D, grad=True) for _ in range(3)), dynamic=dynamic, tolerance=1e-3
-    )
-    assert (tally("causal_masks") == "1 taken") == (name in CAUSAL)
-
-
-def test_a_mask_that_is_an_input_or_is_changed_in_inference_stays(randn, tally):
-    q = randn(B, H, T, D)
-    checked(F.scaled_dot_product_attention, q, q * 2, q * 3, ones(T, q.device).tril())
-    assert "depends on data" in tally("causal_masks")
-    for mask, outcome in ((changed_through_a_view, "left"), (packed, "taken")):
-        with torch.inference_mode():
-            checked(
-                lambda x, mask=mask: F.scaled_dot_product_attention(x, x, x, mask(T, x.device)), q
-            )
-        assert outcome in tally("causal_masks")
-
-
-# ---- Heads ----
-
-
-def repeated(x):
-    batch, heads, length, depth = x.shape
-    return x[:, :, None].expand(batch, heads, G, length, depth).reshape(batch, -1, length, depth)
-
-
-@either
-@pytest.mark.parametrize("queries", [1, T])
-def test_heads_are_shared_with_no_copy(randn, tally, queries, dynamic):
-    def attend(q, k, v, seen):
-        mask = seen if queries == 1 else packed(q.shape[1], q.device)
-        result = F.scaled_dot_product_attention(q.transpose(1, 2), repeated(k), repeated(v), mask)
-        return result.transpose(1, 2).flatten(2)
-
-    q, k, v = (
-        randn(*x, dtype=BF16, grad=True) for x in [(B, queries, H * G, D), *[(B, H, T, D)] * 2]
-    )
-    checked(attend, q, k, v, randn(B, 1, 1, T) > -1, dynamic=dynamic, tolerance=4e-2)
-    assert tally("shared_heads") == "1 taken"
-
-
-def test_heads_that_are_not_plain_copies_stay(randn, tally):
-    def changed(q, k, v):
-        k = k * 1
-        keys, values = repeated(k), repeated(v)
-        k.add_(1).square_()
-        return F.scaled_dot_product_attention(q, keys, values)
-
-    def tiled(q, k, v):
-        k, v = (x[:, None].expand(B, G, H, T, D).reshape(B, -1, T, D) for x in (k, v))
-        return F.scaled_dot_product_attention(q, k, v)
-
-    for function in (changed, tiled):
-        checked(
-            function, randn(B, H * G, 1, D), randn(B, H, T, D), randn(B, H, T, D), tolerance=1e-3
-        )
-        assert "taken" not in tally("shared_heads")
-
-
-def test_a_mask_for_each_head_keeps_its_meaning(randn):
-    def attend(q, k, v, mask):
-        return F.scaled_dot_product_attention(q, repeated(k), repeated(v), mask)
-
-    arguments = randn(B, H * G, 1, D), randn(B, H, T, D), randn(B, H, T, D), randn(H * G, 1, T)
-    checked(attend, *arguments, tolerance=1e-3)
 
 
 # ---- Patches ----
