@@ -17,6 +17,8 @@ enum {
     WARPGROUP_WARPS = 4,   // The warps that issue one wgmma together.
     GATHER_WARPS = 2,      // The warps that copy the rows which indices choose.
     MOST_HELD_SCALES = 12, // The most scales of columns that a thread keeps in registers.
+    MAILBOXES = 4,         // They pass a cluster's claims on to its threads.
+    MAILBOX_BYTES = 16,    // Each is a barrier and a word.
     MMA_M = 64,            // The rows of the sums that one wgmma makes.
     SWIZZLE_BYTES = 128,   // The length of a line in a stage, which TMA and wgmma both swizzle.
     BOX_SIDE = 64          // The lines, and the elements in each, of an MN-major factor's box.

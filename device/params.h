@@ -90,6 +90,12 @@ typedef struct {
     int col_shift;
 } DevicePort;
 
+// It lies in the workspace of a launch whose clusters claim tiles: schedule/claim.h.
+typedef struct {
+    u64 flag; // It is raised while `claims` is valid.
+    u32 claims;
+} Counter;
+
 // A kernel declares only as many ports as it has, and the driver copies no more. The host, which
 // has no PORT_COUNT, makes room for the most that any kernel can have.
 #ifdef PORT_COUNT
@@ -116,8 +122,9 @@ typedef struct {
     u64 a_policy;   // Each policy tells L2 how soon to evict that tensor.
     u64 b_policy;
     u64 result_policy;
-    char *partials; // The split tiles' partial sums, in the workspace.
-    u64 *flags;     // A flag for each slot of partial sums, which says that it has been written.
+    char *partials;   // The split tiles' partial sums, in the workspace.
+    u64 *flags;       // A flag for each slot of partial sums, which says that it has been written.
+    Counter *counter; // It is null if the schedule is fixed.
     // The value of a raised flag. It is random, so that garbage in the workspace does not match it.
     u64 token;
     DevicePort

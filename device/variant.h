@@ -60,7 +60,7 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 
 #define RAGGED RAGGED_NONE // The size that is cut into groups: a value of Ragged, in axes.h.
 #define MOST_GROUPS 0      // The groups that the table in shared memory has room for.
-#define GROUPS_OFFSET 176  // Where that table lies.
+#define GROUPS_OFFSET 240  // Where that table lies.
 #define K_GRAIN 8          // With a ragged K, a group's steps start at a multiple of this.
 
 // ---- Who holds which sums ----
@@ -100,7 +100,7 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 #define LOAD_SLOTS 1             // A warp's slots for slabs of x[m,n] on their way in.
 #define LOAD_SLOT_BYTES 0        // The size of each, which holds a slab of every staged input.
 #define LOAD_SLOTS_OFFSET 3072   // Where those lie, counted from the warp's first slot.
-#define LOAD_BARRIERS_OFFSET 168 // Where their barriers lie: one for each load slot of each warp.
+#define LOAD_BARRIERS_OFFSET 232 // Where their barriers lie: one for each load slot of each warp.
 
 // ---- Ports: every tensor but the factors ----
 
@@ -159,6 +159,7 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 #define FULL_BARRIERS_OFFSET 0   // Where the barriers lie that say a stage has been loaded.
 #define EMPTY_BARRIERS_OFFSET 80 // Where those lie that say a stage has been read.
 #define TURN_BARRIERS_OFFSET 160 // Where those lie that give a team its turn.
+#define MAILBOXES_OFFSET 168     // Where the mailboxes lie that pass on a claim.
 #define MMA_N 32                 // The columns of one wgmma: TILE_N for each B.
 
 // The text of that wgmma, and its first operands. PTX needs every register of the sums spelled out.

@@ -11,6 +11,7 @@
 #include "device/micro/ring.h"
 #include "device/ptx/copy.h"
 #include "device/ptx/number.h"
+#include "device/schedule/claim.h"
 
 enum {
     LINE_LANES = SWIZZLE_BYTES / VECTOR_BYTES, // The lanes that copy one line of a layer.
@@ -94,7 +95,7 @@ DEVICE void gather_rows(const Params *p, int warp) {
     Cursor cursor = first_cursor(p);
     Work work;
     wait_for_previous_kernel();
-    while (take_work(p, &cursor, &work)) {
+    while (take_next(p, &cursor, &work)) {
         const Place tile = tile_place(p, work.tile, cluster_rank());
         const int first = SWAPPED ? tile.col : tile.row;
         const int live = (SWAPPED ? col_end(p, tile) : row_end(p, tile)) - first;

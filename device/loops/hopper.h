@@ -22,6 +22,7 @@
 #include "device/loops/ragged.h"
 #include "device/loops/stage_product.h"
 #include "device/micro/ring.h"
+#include "device/schedule/claim.h"
 #include "device/schedule/fixup.h"
 #include "device/schedule/place.h"
 
@@ -166,7 +167,7 @@ DEVICE void produce(const Params *p) {
     Ring ring = {0, 1}; // A new barrier treats parity 1 as ended, so each stage starts empty.
     Cursor cursor = first_cursor(p);
     Work work;
-    int more = take_work(p, &cursor, &work);
+    int more = take_next(p, &cursor, &work);
     Place tile = tile_place(p, work.tile, cluster_rank());
     // The previous kernel may still be writing A or B, so we cannot load them yet. Prefetching them
     // into L2 is safe, because L2 sees those writes too, and it keeps DRAM busy while we wait.
@@ -178,13 +179,19 @@ DEVICE void produce(const Params *p) {
     wait_for_previous_kernel();
     let_next_kernel_start();
     while (more) {
+        const int claims = is_claimer(p, &cursor);
+        u32 claim = 0;
         NO_UNROLL
         for (u32 step = work.first_step; step < work.end_step; step++) {
             barrier_wait(empty_barrier(ring.stage), ring.phase);
             load_stage(p, tile, loaded_step(p, &work, step), ring.stage, TO_STAGE);
             ring_advance(&ring);
+            if (claims && step == work.end_step / 2)
+                claim = claim_tile(p, &cursor);
         }
-        more = take_work(p, &cursor, &work);
+        if (claims)
+            share_claim(p, &cursor, claim);
+        more = take_next(p, &cursor, &work);
         tile = tile_place(p, work.tile, cluster_rank());
     }
     if (CLUSTER > 1)
@@ -236,9 +243,11 @@ DEVICE void consume(const Params *p, int consumer) {
     Work work;
     Epilogue epilogue;
     wait_for_previous_kernel();
+    if (thread_index() == 0)
+        open_counter(p);
     epilogue_open(p, &epilogue, consumer);
 
-    for (u32 turn = 0; take_work(p, &cursor, &work); turn++) {
+    for (u32 turn = 0; take_next(p, &cursor, &work); turn++) {
         const u32 steps = work.end_step - work.first_step;
         if (turn % TEAMS != (u32)team) {
             ring_skip(&ring, steps);
@@ -304,6 +313,7 @@ DEVICE void set_up(const Params *p, int warp) {
         UNROLL
         for (int team = 0; team < TEAMS; team++)
             barrier_init(turn_barrier(team), TILE_WARPS);
+        init_mailboxes();
         fence_barrier_init();
     }
     if (warp == CONSUMER_WARPS && elect_one()) {

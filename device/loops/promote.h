@@ -17,6 +17,7 @@
 #include "device/loops/ragged.h"
 #include "device/loops/scale.h"
 #include "device/loops/stage_product.h"
+#include "device/schedule/claim.h"
 
 // For each run, a stage has the scales of each B's columns, and then those of the rows. Lines that
 // are sure to share a scale have just one.
@@ -79,7 +80,7 @@ DEVICE void bring_scales(const Params *p, int warp) {
     Cursor cursor = first_cursor(p);
     Work work;
     wait_for_previous_kernel();
-    while (take_work(p, &cursor, &work)) {
+    while (take_next(p, &cursor, &work)) {
         const Place tile = tile_place(p, work.tile, cluster_rank());
         NO_UNROLL
         for (u32 step = work.first_step; step < work.end_step; step++) {

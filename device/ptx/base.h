@@ -172,6 +172,25 @@ DEVICE void flag_wait(const u64 *flag, u64 value) {
     while (__any_sync(~0U, seen != value));
 }
 
+// This is flag_wait for a thread without the rest of its warp.
+DEVICE void flag_wait_alone(const u64 *flag, u64 value) {
+    u64 seen;
+    do
+        asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(seen) : "l"(flag) : "memory");
+    while (seen != value);
+}
+
+// Adds 1 to a word, and returns what it held. L2 does both at once, so every caller on the GPU gets
+// a number of its own.
+DEVICE u32 global_increment(u32 *word) {
+    u32 before;
+    asm volatile("atom.relaxed.gpu.global.inc.u32 %0, [%1], 0xffffffff;"
+                 : "=r"(before)
+                 : "l"(word)
+                 : "memory");
+    return before;
+}
+
 // ---- Shared memory, by 32-bit address ----
 
 // The start of the CTA's shared memory. It is a multiple of 1024 bytes, as TMA's swizzle needs.

@@ -64,6 +64,18 @@ DEVICE void barrier_arrive_expect(u32 barrier, u32 bytes) {
                  : "memory");
 }
 
+// Starts to store a word in the cluster's CTA of that rank, and arrives at a barrier there, whose
+// phase then also waits for the word. A plain store would need a slow fence before the arrival.
+DEVICE void send_word(u32 to, u32 word, u32 barrier, u32 rank) {
+    asm volatile(
+        "{.reg .b32 to, at; mapa.shared::cluster.u32 to, %0, %3;"
+        "mapa.shared::cluster.u32 at, %2, %3;"
+        "mbarrier.arrive.expect_tx.shared::cluster.b64 _, [at], 4;"
+        "st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [to], %1, [at];}" ::"r"(to),
+        "r"(word), "r"(barrier), "r"(rank)
+        : "memory");
+}
+
 // Phases are told apart only by their parity: 0, 1, 0 and so on. This returns once the phase of
 // that parity has ended. A new barrier is in phase 0, and treats parity 1 as ended.
 DEVICE void barrier_wait(u32 barrier, u32 parity) {

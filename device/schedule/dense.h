@@ -86,10 +86,11 @@ typedef struct {
 // How far a cluster has come. It does its pieces first, and then its whole tiles.
 typedef struct {
     u32 piece;
-    u32 low;       // The piece's first step, counted through all the split tiles.
-    u32 high;      // The end of the piece's steps that are still to do.
-    u32 done;      // The steps of the piece that are done.
-    u32 next_tile; // The cluster's next unsplit tile.
+    u32 low;         // The piece's first step, counted through all the split tiles.
+    u32 high;        // The end of the piece's steps that are still to do.
+    u32 done;        // The steps of the piece that are done.
+    u32 next_tile;   // The cluster's next unsplit tile.
+    u32 whole_tiles; // The unsplit tiles that it has taken.
 } Cursor;
 
 DEVICE u32 piece_start(const Partition *p, u32 piece) {
@@ -108,6 +109,7 @@ DEVICE Cursor first_work(const Partition *p, u32 cluster) {
     Cursor cursor;
     enter_piece(p, &cursor, cluster);
     cursor.next_tile = p->split_tiles + cluster;
+    cursor.whole_tiles = 0;
     return cursor;
 }
 
@@ -124,6 +126,7 @@ DEVICE int next_work(const Partition *p, Cursor *cursor, Work *work) {
         work->first_step = 0;
         work->end_step = p->steps.value;
         cursor->next_tile += p->clusters;
+        cursor->whole_tiles++;
         return work->tile < p->tiles;
     }
     work->tile = divide(cursor->high - 1, p->steps);

@@ -125,7 +125,7 @@ DEVICE u32 group_piece_start(u32 piece) {
 // A cluster has one piece at most.
 DEVICE Cursor first_group_work(u32 cluster) {
     const u32 split_tiles = FIXUP == FIXUP_NONE ? 0 : header(OWN_SPLIT_TILES);
-    Cursor cursor = {cluster, 0, 0, 0, split_tiles + cluster};
+    Cursor cursor = {cluster, 0, 0, 0, split_tiles + cluster, 0};
     if (split_tiles > 0 && cluster < header(OWN_PIECES)) {
         cursor.low = group_piece_start(cluster);
         cursor.high = group_piece_start(cluster + 1);
@@ -143,6 +143,7 @@ DEVICE int next_group_work(const Params *p, Cursor *cursor, Work *work) {
         work->tile = cursor->next_tile;
         work->end_step = tile_stretch(p, work->tile).steps;
         cursor->next_tile += p->partition.clusters;
+        cursor->whole_tiles++;
         return 1;
     }
     work->tile = tile_with_step(p, cursor->high - 1);

@@ -28,6 +28,14 @@ DEVICE void open_schedule(const Params *p, int is_planner) {
     }
 }
 
+DEVICE u32 split_tile_count(const Params *p) {
+    return FIXUP == FIXUP_NONE ? 0 : RAGGED ? header(OWN_SPLIT_TILES) : p->partition.split_tiles;
+}
+
+DEVICE u32 whole_tile_count(const Params *p) {
+    return (RAGGED ? header(OWN_TILES) : p->partition.tiles) - split_tile_count(p);
+}
+
 DEVICE Cursor first_cursor(const Params *p) {
     const u32 cluster = (u32)block_index() / CLUSTER;
     return RAGGED ? first_group_work(cluster) : first_work(&p->partition, cluster);

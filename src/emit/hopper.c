@@ -21,6 +21,7 @@ static void write_constants(const Blueprint *b, Text *source) {
     emit_constant("FULL_BARRIERS_OFFSET", b->shared.full_barriers, source);
     emit_constant("EMPTY_BARRIERS_OFFSET", b->shared.empty_barriers, source);
     emit_constant("TURN_BARRIERS_OFFSET", b->shared.turn_barriers, source);
+    emit_constant("MAILBOXES_OFFSET", b->shared.mailboxes, source);
     const Micro micro = {.a_dtype = b->a_dtype,
                          .b_dtype = b->b_dtype,
                          .tf32 = v->tf32,

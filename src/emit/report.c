@@ -154,7 +154,8 @@ static void plans_as_text(const Task *task, const Plan *plans, int count, Text *
                 plans->work.tiles * variant_cluster(v),
                 plans->tactic.clusters * variant_cluster(v));
     text_add_fixed(text, 100 * wave_efficiency(task, plans), 0);
-    text_add(text, "%\nsplit       ");
+    text_add(text, plans->tactic.claims ? "%; tiles go to whichever CTA is free" : "%");
+    text_add(text, "\nsplit       ");
     describe_split(plans, text);
     text_printf(text, "\nworkspace   %" PRId64 " bytes%s", plans->tactic.workspace,
                 v->limbs > 1 ? ", with copies of the inputs, each element as two TF32s"
@@ -187,9 +188,9 @@ static void plans_as_json(const Task *task, const Plan *plans, int count, Text *
     add_name(task, &plans->blueprint, text);
     text_printf(text,
                 "\", \"ctas\": %d, \"threads\": %d, \"stages\": %d, \"shared_bytes\": %d, "
-                "\"store\": \"%s\",\n ",
+                "\"store\": \"%s\", \"claims\": %d,\n ",
                 plans->tactic.clusters * variant_cluster(v), v->threads, v->stages, v->shared_bytes,
-                route_text(v));
+                route_text(v), plans->tactic.claims);
     plan_as_json(task, plans, text);
     text_add(text, ",\n \"candidates\": [");
     for (int i = 0; i < count; i++) {

@@ -11,6 +11,7 @@ typedef struct {
     int full_barriers;  // Where the barriers lie that say a stage has been loaded.
     int empty_barriers; // Where those lie that say a stage has been read.
     int turn_barriers;  // Where those lie that give a team its turn.
+    int mailboxes;      // Where the mailboxes lie that pass on a claim.
     int load_barriers;  // Where those lie that say a load slot has been filled.
     int split_sums;     // Where warp splits leave their sums. Such kernels have no barriers here.
     int sum_tiles;      // How many whole tiles of sums lie at split_sums.

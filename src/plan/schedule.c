@@ -58,6 +58,7 @@ static const Setting SETTINGS[] = {
     {"ctas", FIELD(ctas), "a count up to 16", 16, {{0}}},
     {"occupancy", FIELD(limits.occupancy), "a count up to 16", 16, {{0}}},
     {"stripe", FIELD(limits.stripe), "a count", LARGEST_NUMBER, {{0}}},
+    {"claim", FIELD(limits.claim), "0 or 1", 0, {{"0", 1}, {"1", 2}}},
     {"hints", FIELD(limits.hints), "a count up to 8", 8, {{0}}},
 };
 

@@ -38,7 +38,8 @@ static int lay_out(Blueprint *blueprint, int stage_bytes) {
     const bool has_barriers = variant_uses_tma(v);
     map->empty_barriers = v->stages * BARRIER_BYTES;
     map->turn_barriers = 2 * v->stages * BARRIER_BYTES;
-    map->load_barriers = map->turn_barriers + v->teams * BARRIER_BYTES;
+    map->mailboxes = map->turn_barriers + v->teams * BARRIER_BYTES;
+    map->load_barriers = map->mailboxes + MAILBOXES * MAILBOX_BYTES;
     const int load_barriers = map->load_slot > 0 ? warps * v->load_slots * BARRIER_BYTES : 0;
     const int split_sums = map->sum_tiles * v->tile_m * v->tile_n * v->sets * v->sum_size;
     map->groups = (int)round_up(has_barriers ? map->load_barriers + load_barriers

@@ -172,7 +172,9 @@ static int launch_part(const Job *job, int64_t part) {
         set_sizes(job, params);
     params->partials = tactic->pieces > 0 ? job->workspace + job->map->partials : NULL;
     params->flags = tactic->pieces > 0 ? (u64 *)(job->workspace + job->map->flags) : NULL;
-    params->token = tactic->pieces > 0 ? draw_token() : 0;
+    const bool counts = tactic->claims && variant_uses_tma(v);
+    params->counter = counts ? (Counter *)(job->workspace + job->map->counter) : NULL;
+    params->token = tactic->pieces > 0 || counts ? draw_token() : 0;
     for (int i = 0; i <= call->b_count; i++)
         PROPAGATE(set_factor(job, i, &factors[i], &params->factors[i],
                              &params->factor_maps[i].whole, &params->factor_maps[i].edge));
@@ -180,13 +182,13 @@ static int launch_part(const Job *job, int64_t part) {
         PROPAGATE(set_port(job, i, part, &params->ports[i]));
 
     const int cluster = variant_cluster(v);
-    const Grid grid = {KERNEL_MAIN, (int64_t)tactic->clusters * cluster, v->threads, cluster,
-                       v->shared_bytes};
+    const Grid grid = {KERNEL_MAIN, (int64_t)params->partition.clusters * cluster, v->threads,
+                       cluster, v->shared_bytes};
     PROPAGATE(launch_kernel(launch, &grid, params));
     if (v->fixup != FIXUP_KERNEL || tactic->pieces == 0)
         return 0;
-    const Grid finish = {KERNEL_FINISH, grid.blocks, v->teams * v->tile_warps * WARP_SIZE, 1,
-                         v->shared_bytes};
+    const Grid finish = {KERNEL_FINISH, (int64_t)tactic->clusters * cluster,
+                         v->teams * v->tile_warps * WARP_SIZE, 1, v->shared_bytes};
     return launch_kernel(launch, &finish, params);
 }
 

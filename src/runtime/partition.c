@@ -18,8 +18,9 @@ Partition partition_of(const Variant *v, const Workload *work, const Tactic *tac
     const int64_t columns = v->ragged == RAGGED_N ? 1 : work->columns;
     const int64_t split_steps = tactic->split_tiles * work->steps;
     const int64_t pieces = max64(tactic->pieces, 1);
+    const bool is_one_for_each = tactic->claims && !variant_uses_tma(v);
     return (Partition){
-        .clusters = (u32)tactic->clusters,
+        .clusters = (u32)(is_one_for_each ? work->tiles - tactic->split_tiles : tactic->clusters),
         .tiles = (u32)work->tiles,
         .steps = divisor_of(work->steps),
         .split_tiles = (u32)tactic->split_tiles,

@@ -66,6 +66,22 @@ static bool can_split(const Search *s, int split, int64_t split_tiles, int64_t p
     return s->v->fixup == FIXUP_KERNEL && split != SPLIT_STREAM_K;
 }
 
+// Whether the launch should be ready for another kernel to hold some SMs. The Hopper kernel's
+// clusters then claim tiles, which pays if the launch is long. The other kernels launch a CTA for
+// each tile, which the GPU starts wherever there is room. That pays if each tile is long.
+static bool wants_claims(const Search *s, const Tactic *t, int64_t whole_tiles) {
+    enum { LONG_ENOUGH = 100000 }; // In clocks.
+    const bool is_hopper = variant_uses_tma(s->v);
+    const bool is_able =
+        is_hopper ? s->v->ragged != RAGGED_K && s->work->steps >= s->v->stages
+                  : !s->v->ragged && s->slots == (int64_t)s->gpu->sms * s->v->ctas_per_sm;
+    if (!is_able || whole_tiles <= t->clusters)
+        return false;
+    if (s->limits->claim > 0)
+        return s->limits->claim - 1;
+    return t->clocks / (is_hopper ? 1 : (double)s->work->tiles / t->clusters) > LONG_ENOUGH;
+}
+
 static void offer(const Search *s, int split, int64_t split_tiles, int64_t pieces) {
     if (pieces > 0 && !can_split(s, split, split_tiles, pieces))
         return;
@@ -82,8 +98,12 @@ static void offer(const Search *s, int split, int64_t split_tiles, int64_t piece
     if (s->limits->occupancy == 0 && tactic.occupancy > 1 &&
         tactic.clusters <= s->slots / tactic.occupancy)
         return;
-    tactic.workspace = workspace_map(s->v, s->work, tactic.pieces).size;
     tactic.clocks = predict_clocks(s->gpu, s->v, s->work, &tactic);
+    const WorkspaceMap map = workspace_map(s->v, s->work, tactic.pieces);
+    const int64_t with_counter =
+        variant_uses_tma(s->v) ? map.counter + 2LL * L2_LINE_BYTES : map.size;
+    tactic.claims = wants_claims(s, &tactic, whole) && with_counter <= s->limits->workspace;
+    tactic.workspace = tactic.claims ? with_counter : map.size;
     s->visit(s->context, &tactic);
 }
 

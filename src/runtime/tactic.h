@@ -26,6 +26,7 @@ typedef struct {
     int occupancy;     // As in Tactic.
     int stripe;        // As in Tactic.
     int hints;         // One more than Tactic.hints, in which zero is a choice.
+    int claim;         // One more than Tactic.claims.
     int max_sms;       // The most SMs to use.
 } Limits;
 
@@ -71,6 +72,7 @@ typedef struct {
     int pieces;        // The pieces of all those tiles together, or 0 with no split.
     int stripe;        // The rows of tiles that are walked together, to share A and B in L2.
     int hints;         // STREAM_ bits.
+    int claims;        // 1 if whole tiles go to whichever cluster is free, and 0 if they are fixed.
     int64_t workspace; // The bytes that the launch needs.
     double clocks;     // The time that the cost model predicts.
 } Tactic;
@@ -104,6 +106,7 @@ typedef struct {
     int64_t partials;              // The partial sums of split tiles.
     int64_t reductions;            // The partial results of reductions.
     int64_t repacked[MAX_FACTORS]; // Each factor's aligned copy.
+    int64_t counter;               // The Counter of claims, which `size` does not include.
     int64_t size;                  // The total, with room to reach that boundary, or 0 for none.
 } WorkspaceMap;
 

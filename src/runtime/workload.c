@@ -199,6 +199,7 @@ WorkspaceMap workspace_map(const Variant *v, const Workload *work, int pieces) {
         map.repacked[i] = end;
         end += work->repacked[i];
     }
+    map.counter = end;
     map.size = end > 0 ? end + L2_LINE_BYTES : 0;
     return map;
 }

@@ -186,12 +186,24 @@ static void leave_together(void *const operands[WARP_SIZE]) {
     (void)operands;
 }
 
-void flag_wait(const u64 *flag, u64 value) {
+void flag_wait_alone(const u64 *flag, u64 value) {
     check_access(flag, sizeof value);
     checked_allocation((const char *)flag, sizeof value, "read");
     while (*flag != value)
         wait_in(&launch.flag_queue, "the flag at %#llx to be %#llx", (uintptr_t)flag, value);
     self->acquired_at = tick();
     self->cta->acquired_at = self->acquired_at;
+}
+
+void flag_wait(const u64 *flag, u64 value) {
+    flag_wait_alone(flag, value);
     warp_collective("flag_wait", leave_together, NULL);
+}
+
+// Increments do not race with each other, so the word keeps its last ordinary writer.
+u32 global_increment(u32 *word) {
+    dawdle();
+    const u32 before = (u32)global_load((const char *)word, sizeof *word);
+    *word = before + 1;
+    return before;
 }

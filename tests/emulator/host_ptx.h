@@ -59,6 +59,8 @@ Vector global_load_vector(const char *from);
 void global_store_vector(char *to, Vector v);
 void flag_release(u64 *flag, u64 value);
 void flag_wait(const u64 *flag, u64 value);
+void flag_wait_alone(const u64 *flag, u64 value);
+u32 global_increment(u32 *word);
 
 u32 shared_base(void);
 u64 shared_load(u32 from, int bytes);
@@ -142,6 +144,7 @@ void fence_barrier_init(void);
 void barrier_arrive(u32 barrier);
 void barrier_arrive_at(u32 barrier, u32 rank);
 void barrier_arrive_expect(u32 barrier, u32 bytes);
+void send_word(u32 to, u32 word, u32 barrier, u32 rank);
 void barrier_wait(u32 barrier, u32 parity);
 
 void fence_async_proxy(void);

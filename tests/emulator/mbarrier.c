@@ -133,6 +133,14 @@ void barrier_arrive_expect(u32 barrier, u32 bytes) {
     arrive(state);
 }
 
+void send_word(u32 to, u32 word, u32 barrier, u32 rank) {
+    if (launch.cluster_size == 1)
+        fault(ILLEGAL_INSTRUCTION, "st.async needs a cluster");
+    const u32 offset = shared_offset(to, sizeof word, sizeof word, "st.async");
+    memcpy(shared_bytes(cluster_peer(rank, "st.async"), offset), &word, sizeof word);
+    barrier_arrive_at(barrier, rank);
+}
+
 // A thread that sleeps through two phases misses both, as it would on the hardware.
 void barrier_wait(u32 barrier, u32 parity) {
     Mbarrier *state = find(self->cta, barrier);

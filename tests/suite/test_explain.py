@@ -89,3 +89,14 @@ def test_unknown_formats_and_architectures():
         explain(64, 64, 64, format="pdf")
     with pytest.raises(tw.Error, match="sm_90a"):
         tw.explain(shaped(8, 8), shaped(8, 8), arch="sm_9000")
+
+
+@pytest.mark.parametrize(
+    ("side", "options", "claims"),
+    [(8192, {}, 1), (1024, {}, 0), (8192, {"workspace_limit": 0}, 0)],
+)
+def test_a_long_launch_claims_its_tiles_if_it_has_a_workspace(side, options, claims):
+    a = np.empty((side, side), np.float16)
+    assert (
+        json.loads(tw.explain(a, a.T, arch="sm_90a", format="json", **options))["claims"] == claims
+    )

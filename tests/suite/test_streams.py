@@ -142,6 +142,22 @@ def test_the_first_call_of_a_process_is_captured_with_a_cold_cache(tmp_path):
     assert int(output_of(start_python(code, TILEWRIGHT_CACHE_DIR=tmp_path))) >= 1
 
 
+@pytest.mark.parametrize("split", ["none", "stream-k"])
+def test_claims_under_a_graph_beside_another_stream(torch, split):
+    a, b = integers(torch, 4100, 1024), integers(torch, 4000, 1024).T
+    graph, other = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with torch.cuda.graph(graph):
+        schedule = f"tile=128x256,split={split},claim=1"
+        captured = tw.matmul(a, b, out_dtype="f32", schedule=schedule)
+    right = exact(a, b)
+    for replay in range(40):
+        captured.fill_(float("nan"))
+        with torch.cuda.stream(other):
+            torch.cuda._sleep(replay * 20_000)
+        graph.replay()
+        assert torch.equal(captured, right)
+
+
 def test_a_call_keeps_no_memory(torch):
     a = integers(torch, 256, 4096)
     before = torch.cuda.memory_allocated()

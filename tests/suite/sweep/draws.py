@@ -52,13 +52,18 @@ def run_problem(backend, rng, problem, choose):
     a, b = backend.upload((a, b))
     keywords = {name: backend.upload(x, guarded=name == "out") for name, x in keywords.items()}
 
+    def options(schedule):
+        # Clusters claim tiles only if there are more tiles than clusters.
+        claims = {"kernel=hopper", "claim=1"} <= set((schedule or "").split(","))
+        return keywords | {"schedule": schedule} | ({"max_sms": 4} if claims else {})
+
     def plan_of(schedule):
-        return json.loads(tw.explain(a, b, text, format="json", schedule=schedule, **keywords))
+        return json.loads(tw.explain(a, b, text, format="json", **options(schedule)))
 
     chooser, schedule = choose(plan_of)
     plan = plan_of(schedule) | {"asked": schedule}
     try:
-        fault = difference(tw.matmul(a, b, text, schedule=schedule, **keywords), right)
+        fault = difference(tw.matmul(a, b, text, **options(schedule)), right)
         backend.close()
     except (AssertionError, RuntimeError, tw.Error) as error:
         fault = f"{type(error).__name__}: {error}"

@@ -30,8 +30,9 @@ COMMON_SETTINGS = {
     "slab": [8, 16, 32, 64],
     "stages": [2, 3, 5],
     "stripe": [1, 3],
+    "claim": [1],
 }
-CHANCES = {"tile": 0.7, "split": 0.7, "cluster": 0.5, "teams": 0.4, "swap": 0.4}
+CHANCES = {"tile": 0.7, "split": 0.7, "cluster": 0.5, "teams": 0.4, "swap": 0.4, "claim": 0.6}
 OTHER_CHANCE = 0.2
 
 
@@ -72,7 +73,7 @@ def kinds_of(problem, plan, chooser):
         "shape": [problem.shape],
         "epilogue": [problem.epilogue],
         "option": list(problem.options),
-        "feature": problem.features,
+        "feature": [*problem.features, *["claims"] * plan["claims"]],
         "chooser": [chooser],
         "split": [f"by {settings['fixup']}" if split.isdecimal() else split],
         "store": [plan["store"].replace("plain stores to shared memory", "smem")],
