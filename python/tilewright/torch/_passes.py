@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.fx import Graph, GraphModule
 
-from tilewright.torch import _attention, _norms, _parts, _patches, _updates, _views
+from tilewright.torch import _attention, _norms, _parts, _patches, _updates, _variances, _views
 from tilewright.torch._fusion import choose, fuse, products_of, takes_all
 from tilewright.torch._log import log
 from tilewright.torch._lowering import FUSED
@@ -33,6 +33,7 @@ def _of_products(always: bool) -> dict[str, Rewrite]:
         "samples": partial(_views.batch_by_sample, takes_all=always),
         "updates": partial(_updates.rewrite, takes_all=always),
         "norms": partial(_norms.fold_norm, takes_all=always),
+        "variances": partial(_variances.split_variance, takes_all=always),
     }
 
 
