@@ -79,7 +79,7 @@ class Gpu:
                 peer = through(library, torch_peers.eager(problem, "cuda", fuse))
                 try:
                     peer(operands)
-                except RuntimeError as error:
+                except (RuntimeError, ValueError) as error:
                     reason = str(error).partition("\n")[0]
                     print(f"{problem.row.name}: {library} declines: {reason}")
                 else:

@@ -79,8 +79,11 @@ DEVICE void store_column_results(const Params *p, const DeviceTensor *to, int op
         const int half = COLUMNS >> (round + 1);
         const int other = lane_index() ^ 16 >> round;
         const int upper = other < lane_index();
+        // With a bound that depended on the round, the compiler would put `columns` in memory.
         UNROLL
-        for (int j = 0; j < (half > 0 ? half : 1); j++) {
+        for (int j = 0; j < COLUMNS / 2; j++) {
+            if (j > 0 && j >= half)
+                continue;
             const Total low = columns[j];
             const Total high = columns[j + half];
             columns[j] = total_combine(op, choose_total(upper, high, low),

@@ -6,21 +6,22 @@
 #include "plan/search.h"
 
 enum {
-    FEWEST_STAGES = 3,   // The stages that a step's length must leave room for.
-    MOST_STAGES = 6,     // The most stages, unless a schedule asks for more.
-    MOST_CTAS = 4,       // The most CTAs on an SM, unless a schedule asks for more.
-    FEW_WARPS = 4,       // Up to this many warps are doubled, if they have much to relay.
-    FEWEST_SPLITS = 4,   // The fewest warp splits that DEEP_MENU is offered with.
-    MOST_SPLITS = 8,     // The most warp splits that DEEP_MENU is offered with.
-    MOST_DEEP_WAVES = 4, // The most tiles on each SM for which DEEP_MENU is offered.
-    SLOT_BYTES = 2048,   // The shared memory that a warp's epilogue is likely to want.
-    LOOP_REGISTERS = 56, // What a thread needs beside its sums and fragments.
-    COPY_REGISTERS = 32, // What a thread needs to copy 8- or 16-bit elements of any strides.
-    MOST_RELAYED = 64,   // The most registers for elements on their way to shared memory.
-    MANY_SUMS = 64,      // From this many registers of sums in a thread, a tile is large.
-    STEP_OVERHEAD = 100, // The clocks that a step takes, however small it is.
-    SCALE_WAIT = 300,    // The clocks that a load of scales from L2 takes.
-    SHARED_RATE = 128    // The bytes that shared memory moves in a clock.
+    FEWEST_STAGES = 3,    // The stages that a step's length must leave room for.
+    MOST_STAGES = 6,      // The most stages, unless a schedule asks for more.
+    MOST_CTAS = 4,        // The most CTAs on an SM, unless a schedule asks for more.
+    MOST_LONE_WARPS = 16, // The same for CTAs of one warp.
+    FEW_WARPS = 4,        // Up to this many warps are doubled, if they have much to relay.
+    FEWEST_SPLITS = 4,    // The fewest warp splits that DEEP_MENU is offered with.
+    MOST_SPLITS = 8,      // The most warp splits that DEEP_MENU is offered with.
+    MOST_DEEP_WAVES = 4,  // The most tiles on each SM for which DEEP_MENU is offered.
+    SLOT_BYTES = 2048,    // The shared memory that a warp's epilogue is likely to want.
+    LOOP_REGISTERS = 56,  // What a thread needs beside its sums and fragments.
+    COPY_REGISTERS = 32,  // What a thread needs to copy 8- or 16-bit elements of any strides.
+    MOST_RELAYED = 64,    // The most registers for elements on their way to shared memory.
+    MANY_SUMS = 64,       // From this many registers of sums in a thread, a tile is large.
+    STEP_OVERHEAD = 100,  // The clocks that a step takes, however small it is.
+    SCALE_WAIT = 300,     // The clocks that a load of scales from L2 takes.
+    SHARED_RATE = 128     // The bytes that shared memory moves in a clock.
 };
 
 typedef struct {
@@ -34,6 +35,9 @@ static const Sides MENU[] = {{128, 256}, {128, 128}, {128, 64}, {64, 128}, {64, 
 // Tiles for a small result with a long K. Each warp is then a warp split: it computes the whole
 // tile for its own part of every step.
 static const Sides DEEP_MENU[] = {{32, 32}, {32, 16}, {16, 32}, {32, 8}, {16, 16}, {16, 8}};
+// Tiles for a large batch of tiny matrices. Nearly all of a matrix's time is spent waiting, so each
+// warp is a CTA with a matrix of its own, and an SM works on many at once.
+static const Sides TINY_MENU[] = {{16, 16}, {16, 8}};
 
 // ---- Factors ----
 
@@ -234,7 +238,7 @@ static int choose_ctas(const BlueprintSearch *search, const Micro *micro, const 
     const Variant *v = &b->variant;
     if (search->schedule->ctas > 0)
         return search->schedule->ctas;
-    int ctas = MOST_CTAS;
+    int ctas = v->threads == WARP_SIZE ? MOST_LONE_WARPS : MOST_CTAS;
     while (ctas > 1 &&
            (loop_registers(micro, b) > registers_for_warps(ctas * v->threads / WARP_SIZE) ||
             !stages_fit(search, micro, v, b->depth, ctas)))
@@ -243,7 +247,7 @@ static int choose_ctas(const BlueprintSearch *search, const Micro *micro, const 
 }
 
 static void choose_warps(Micro *micro, const Variant *v) {
-    if (v->warp_splits > 1)
+    if (v->warp_splits > 1 || (micro->tile_m == BLOCK_M && micro->tile_n <= BLOCK_M))
         return;
     micro_choose_warps(micro, other_registers(v));
     if (micro_warps(micro) <= FEW_WARPS && relay_registers(micro, v, 2) > MOST_RELAYED * 3 / 4)
@@ -369,6 +373,11 @@ static void offer_menus(BlueprintSearch *search, const Blueprint *prepared) {
     const int asked = search->schedule->groups;
     for (size_t i = 0; i < sizeof MENU / sizeof *MENU && asked <= 1 && !is_outclassed(search); i++)
         offer_tile(search, prepared, MENU[i], 1);
+    const Call *call = search->call;
+    const bool are_tiny = max64(call->m, call->n) <= 2LL * BLOCK_M && asked <= 1 &&
+                          call_batches(call) > search->task->gpu->sms;
+    for (size_t i = 0; i < sizeof TINY_MENU / sizeof *TINY_MENU && are_tiny; i++)
+        offer_tile(search, prepared, TINY_MENU[i], 1);
     for (size_t i = 0; i < sizeof DEEP_MENU / sizeof *DEEP_MENU; i++) {
         if (asked > 1)
             offer_tile(search, prepared, DEEP_MENU[i], asked);

@@ -5,6 +5,8 @@
 // slab at a time, and moves to or from global memory in whole lines.
 #include "plan/search.h"
 
+#include <stdlib.h>
+
 enum {
     MOST_STAGED = 4,     // The most staged outputs, or inputs. More would crowd out the stages.
     WIDEST_SLAB = 64,    // The most columns of a slab.
@@ -58,6 +60,12 @@ static Layout staged_layout(const BlueprintSearch *search, int index, bool has_t
     return is_output && layout_fits(search->call, index, LAYOUT_ROWS) ? LAYOUT_ROWS : LAYOUT_ANY;
 }
 
+// Whether a row has gaps so small that several of its elements share a sector.
+static bool lies_close(const BlueprintSearch *search, int index) {
+    const View *view = call_port(search->call, index);
+    return !search->task->any_layout && llabs(view->col) * view_size(view) < SECTOR_BYTES;
+}
+
 Refusal ports_route(const BlueprintSearch *search, Blueprint *blueprint) {
     Variant *v = &blueprint->variant;
     const bool has_tma = variant_uses_tma(v);
@@ -72,12 +80,13 @@ Refusal ports_route(const BlueprintSearch *search, Blueprint *blueprint) {
         const bool direct =
             is_output && (store == 1 + ROUTE_DIRECT || search->family->stores_directly ||
                           (port_is_scattered(v, i) && !port_uses_tma(port)));
-        // Staging gains nothing if no axis is contiguous, if rows are shorter than a sector, or for
-        // the few results of a kernel with warp splits. But a schedule may insist on it.
+        // Staging gains nothing if a row's elements lie far apart, if rows are shorter than a
+        // sector, or for the few results of a kernel with warp splits. But a schedule may insist.
         const bool is_small = !search->task->any_size &&
                               (v->warp_splits > 1 || search->call->n * port->size < SECTOR_BYTES);
+        const bool is_close = is_output && !is_small && lies_close(search, i);
         const bool pointless =
-            (port->layout == LAYOUT_ANY || (port_copies_rows(port) && is_small)) &&
+            (port->layout == LAYOUT_ANY ? !is_close : port_copies_rows(port) && is_small) &&
             (i > 0 || store == 0);
         const bool is_too_wide = least_slab(search) * port->size > SWIZZLE_BYTES;
         if (direct || pointless || is_too_wide || staged[is_output]++ >= MOST_STAGED) {
@@ -113,7 +122,7 @@ static int port_cost(const Variant *v, const PortInfo *port) {
         return port->layout == LAYOUT_PAIRS ? 8 : 16;
     if (port->layout == LAYOUT_VECTORS)
         return 3;
-    if (port->layout == LAYOUT_ROWS)
+    if (!port_uses_tma(port))
         return v->realigns ? 9 : 6;
     return port->route == ROUTE_STMATRIX ? 1 : 2;
 }
@@ -184,14 +193,15 @@ static bool choose_realigning(const BlueprintSearch *search, const Variant *v) {
     return has_rows && v->warp_n > NARROW_BAND && !is_hidden;
 }
 
-// A logsumexp or an argmax often runs along a whole vocabulary, where a pair for each slab would
-// fill hundreds of megabytes. But a warp of the finishing kernel sees only one slab, a warp's width
-// would show in an invariant result, and the partial results of groups are placed by slabs.
+// Joining a warp's slabs along a row saves shuffles, and partial results: over a whole vocabulary,
+// one for each slab would fill hundreds of megabytes. But a warp of the finishing kernel sees only
+// one slab, a warp's width would show in an invariant result, and the partial results of groups are
+// placed by slabs.
 static bool should_join_slabs(const BlueprintSearch *search, const Variant *v, bool finishing) {
-    bool has_pairs = false;
+    bool reduces_rows = false;
     for (int i = 0; i < v->output_count; i++)
-        has_pairs |= v->ports[i].reduction >= REDUCE_FIRST_PAIR && v->ports[i].axes == AXES_M;
-    return has_pairs && !finishing && !search->task->batch_invariant && v->ragged != RAGGED_N;
+        reduces_rows |= v->ports[i].reduction != REDUCE_NONE && v->ports[i].axes == AXES_M;
+    return reduces_rows && !finishing && !search->task->batch_invariant && v->ragged != RAGGED_N;
 }
 
 Refusal ports_choose_slab(const BlueprintSearch *search, int spare_registers, bool finishing,

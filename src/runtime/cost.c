@@ -47,11 +47,12 @@ static double store_waste(const Model *m) {
     if (result->axes != AXES_MN)
         return 1;
     if (result->route == ROUTE_DIRECT)
-        return r->direct_store;
+        return r->direct_store * w->result_spread;
     if (port_copies_rows(result) && v->realigns) // each row ends in a part of a sector
         return 1 + r->copied_ends / (v->tile_n * result->size);
-    if (result->layout == LAYOUT_ROWS)
-        return r->element_store + ends_waste(m, r->element_ends, v->tile_n, w->n);
+    if (!port_uses_tma(result))
+        return r->element_store * w->result_spread +
+               ends_waste(m, r->element_ends, v->tile_n, w->n);
     const bool by_columns = result->layout == LAYOUT_TMA_COLUMNS;
     const int line = (by_columns ? SLAB_M : v->slab_n) * result->size;
     const double pieces =

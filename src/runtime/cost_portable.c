@@ -19,6 +19,11 @@ static double copying_time(const Model *m, int operand) {
     return instructions * each + is_cut * v->step_k * r->cut_line;
 }
 
+// The CTAs that take turns at each of an SM's four schedulers. One of few warps uses only some.
+static double rivals(const Model *m) {
+    return larger(m->ctas_on_sm * lesser(m->v->threads / (4.0 * WARP_SIZE), 1), 1);
+}
+
 // The same warps load and multiply, and all meet at every step. Only aligned factors can be loaded
 // several steps ahead, by cp.async. The others' loads are waited for in every step.
 static double portable_step(const Model *m) {
@@ -26,7 +31,7 @@ static double portable_step(const Model *m) {
     const PortableRates *r = &m->rates->portable;
     const double warps = (double)v->threads / WARP_SIZE;
     const double copying = copying_time(m, 0) + copying_time(m, 1);
-    const double busy = m->ctas_on_sm * (v->step_clocks + copying);
+    const double busy = rivals(m) * (v->step_clocks + copying);
     // Without tensor cores, a warp waits for each value that it reads, unless another has work to
     // do.
     const bool stalls = factor_size(v, 0) == 4 && !v->tf32 && warps <= 4;
@@ -40,7 +45,7 @@ static double portable_step(const Model *m) {
 }
 
 static double portable_next_tile(const Model *m) {
-    return m->ctas_on_sm * m->rates->portable.next_tile;
+    return rivals(m) * m->rates->portable.next_tile;
 }
 
 static double portable_launch(const Model *m) {

@@ -56,8 +56,9 @@ typedef struct {
     bool skewed[2];                // What lines_are_skewed says of the factor.
     double straddling[2];          // The share of its boxes' lines that lie across two of L2's.
     double zeroed[2];              // The share of those lines that TMA pads or fills with zeros.
-    double queued[2];   // Its lines in a step that are cut short. Readers queue for those.
-    bool skewed_result; // What lines_are_skewed says of the main result.
+    double queued[2];     // Its lines in a step that are cut short. Readers queue for those.
+    double result_spread; // The bytes of sectors that are written for each byte of the main result.
+    bool skewed_result;   // What lines_are_skewed says of the main result.
 } Workload;
 
 // Each bit marks a tensor that will not be needed again, so that L2 evicts it first and keeps the

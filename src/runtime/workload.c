@@ -1,6 +1,8 @@
 // Measures a call against a variant: whether it fits, its tiles, and the workspace that it needs.
 #include "runtime/tactic.h"
 
+#include <stdlib.h>
+
 // A group can start in the middle of a slab's worth of rows, where the group before it ends. So
 // each group's partial results lie one row further on than the last one's.
 static int64_t slabs_along(const Call *call, Dim dim, int side) {
@@ -161,6 +163,9 @@ static bool measure_ports(const Variant *v, const Call *call, Workload *work) {
     const Lines result =
         lines_of(call, call_output(call, matrix), v->ports[matrix].layout == LAYOUT_TMA_COLUMNS);
     work->skewed_result = v->ports[matrix].axes == AXES_MN && lines_are_skewed(&result);
+    const int64_t gap = min64(llabs(result.element_stride), llabs(result.line_stride));
+    const bool has_gaps = v->ports[matrix].axes == AXES_MN && gap > 1;
+    work->result_spread = has_gaps ? (double)min64(gap, SECTOR_BYTES / result.size) : 1;
     // The kernel that finishes a reduction counts the partial results in 31 bits.
     return work->reductions / v->sum_size < INT32_MAX;
 }

@@ -24,6 +24,7 @@ FORCED = [
     ("--layout tt --dtype f16", "tile=128x128,cluster=2x2,store=direct", "acc"),
     ("--layout nn", "tile=192x128,teams=1,split=4,fixup=kernel", SQUARES),
     ("--batch 8", "tile=64x64,teams=2,ctas=2", "pre[m,n] = acc + bias[m]; silu(pre)"),
+    ("", "tile=128x128,teams=2,swap=0", "total[n] = sum(acc); acc"),
     ("--out-dtype f32", "tile=64x16,swap=1,depth=2", "top[n] = max(acc); tanh(acc)"),
     # Rolled epilogues with no fix-up, which are the first to have their wgmmas serialised.
     ("-n 4104 -k 64", "tile=128x256,realign=1", GELU),
@@ -96,6 +97,8 @@ def faults(report, cubin):
     spills = [int(count) for count in re.findall(r"(\d+) bytes spill stores", report)]
     assert spills, f"ptxas made no report:\n{report}"
     found = [sign for sign in ("warning", "(C75") if sign in report]
+    if re.search(r" [1-9]\d* bytes stack frame, 0 bytes spill stores", report):
+        found.append("an array in memory")
     if any(spills) and not found and not shutil.which("cuobjdump"):
         pytest.skip("it spills, and only the CUDA toolkit's cuobjdump can say where")
     if any(spills) and not found and re.search("LDL|STL", main_loop(cubin)):
