@@ -35,6 +35,7 @@ PRODUCTS = (
     "F.linear(x, w, bias) * residual[:, :1] + residual[0].detach()",
     "F.conv1d(x.view(-1, 1, T * K), w[:, None], bias, stride=K).mT.contiguous()",
     "F.linear(F.rms_norm(residual + F.linear(x, w), (N,), bias, 1e-5), square)",
+    "F.layer_norm(F.linear(x, w).repeat(1, 1, 48), (48 * N,))[..., :N]",
     "attention(F.linear(x, w), F.linear(x, w2))",
     "F.linear(x, w, bias) + F.linear(F.linear(x, w2[:4]), square[:, :4]) * 2",
     "F.linear(x, wide)[..., :N] - F.linear(x, wide2)[..., -N:]",

@@ -194,6 +194,18 @@ def test_the_norms_that_stay(randn, tally):
     assert not tally("norms")
 
 
+@either
+def test_a_long_layer_norm_takes_two_passes(randn, tally, dynamic):
+    def normed(x):
+        return F.layer_norm(x + 100, x.shape[-1:])
+
+    fused = checked(normed, randn(B, T, 1152, grad=True), dynamic=dynamic, tolerance=1e-4)
+    assert tally("variances") == "1 taken"
+    assert "var_mean" not in fused.left
+    for function in (lambda x: F.layer_norm(x[..., :64], (64,)), lambda x: torch.var_mean(x, -1)):
+        assert "var_mean" in checked(function, randn(B, T, 1152)).left
+
+
 # ---- Parts and updates ----
 
 
