@@ -24,7 +24,7 @@ typedef struct {
     char label[256];
     // What the trials have reached, so that a change in the planner cannot leave them hollow.
     struct {
-        int whole, stream_k, owned, finished, rotated, lapped, tight;
+        int whole, stream_k, owned, finished, rotated, lapped, tight, one_for_each;
     } seen;
 } Walk;
 
@@ -110,7 +110,10 @@ static void check_resources(Walk *w, const Tactic *tactic) {
     const Variant *v = w->variant;
     const int64_t ctas = (int64_t)tactic->pieces * variant_cluster(v);
     const WorkspaceMap map = workspace_map(v, &w->work, tactic->pieces);
-    CHECK(tactic->workspace == map.size && map.size <= w->limits.workspace);
+    const bool has_counter = tactic->claims && variant_uses_tma(v);
+    CHECK(has_counter ? tactic->workspace >= map.counter + (int64_t)sizeof(Counter)
+                      : tactic->workspace == map.size);
+    CHECK(tactic->workspace <= w->limits.workspace);
     CHECK(map.size - workspace_map(v, &w->work, 0).size <= SPLIT_WORKSPACE_LIMIT);
     CHECK(map.partials - map.flags >= ctas * v->tile_warps * (int64_t)sizeof(u64));
     CHECK(map.reductions - map.partials >= ctas * v->tile_m * v->tile_n * v->sets * v->sum_size);
@@ -132,7 +135,7 @@ static void walk_tactic(void *context, const Tactic *tactic) {
     const size_t steps = (size_t)(work->tiles * work->steps);
     if (steps > MOST_WALKED_STEPS)
         return;
-    w->partition = partition_of(&(Variant){0}, work, tactic);
+    w->partition = partition_of(&(Variant){.family = w->variant->family}, work, tactic);
     w->loads = test_calloc(steps, 1);
     w->epilogues = test_calloc((size_t)work->tiles, 1);
     w->slots = test_calloc(w->partition.pieces.value, sizeof(Slot));
@@ -150,6 +153,7 @@ static void walk_tactic(void *context, const Tactic *tactic) {
     test_free(w->loads);
     test_free(w->epilogues);
     test_free(w->slots);
+    w->seen.one_for_each += w->partition.clusters > (u32)tactic->clusters;
     w->seen.whole += tactic->pieces == 0;
     w->seen.stream_k += tactic->split == SPLIT_STREAM_K;
     w->seen.lapped += tactic->pieces > tactic->clusters;
@@ -168,6 +172,7 @@ static void sample_blueprint(void *context, const Blueprint *blueprint, const Ca
     w->limits.split = ONE_OF(SPLITS);
     w->limits.workspace = random_int(0, 2) > 0 ? UNLIMITED_WORKSPACE : random_size(26);
     w->limits.max_sms = random_int(0, 1) > 0 ? 0 : (int)random_size(7);
+    w->limits.claim = random_int(0, 2);
     w->limits.stripe = random_int(0, 2) > 0 ? 0 : random_int(1, 20);
     tactics_visit(w->gpu, v, &w->work, &w->limits, walk_tactic, w);
 }
@@ -182,12 +187,12 @@ static void test_each_step_of_each_tile_is_done_once(void **state) {
     }
     assert_true(walk.seen.whole > 1000 && walk.seen.stream_k > 1000);
     assert_true(walk.seen.owned > 1000 && walk.seen.finished > 1000 && walk.seen.rotated > 1000);
-    assert_true(walk.seen.lapped > 100 && walk.seen.tight > 10);
+    assert_true(walk.seen.lapped > 100 && walk.seen.tight > 10 && walk.seen.one_for_each > 50);
 }
 
 static void check_cuts(void *context, const Tactic *tactic) {
     Walk *w = context;
-    const Partition p = partition_of(&(Variant){0}, &w->work, tactic);
+    const Partition p = partition_of(w->variant, &w->work, tactic);
     const u64 steps = (u64)tactic->split_tiles * (u64)w->work.steps;
     check_resources(w, tactic);
     CHECK(steps <= INT32_MAX);
