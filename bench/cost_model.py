@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bench.problem import Problem
+from bench.shapes import Row
 from bench.timings import PROBLEM_COLUMNS, Race
 
 
@@ -20,6 +21,30 @@ class _Timed(ctypes.Structure):
     )
 
 
+RANKED = np.dtype([("stock", np.intc, 12), ("binary", np.uint64), ("clocks", np.double)])
+
+
+def _timed(row: Row, schedule: str) -> Any:
+    words = (row.dtype, row.out, row.layout, row.epilogue or "acc", Problem(row, {}).operand_dtype)
+    texts = [text.encode() for text in (*words, schedule, row.suite)]
+    return ctypes.byref(_Timed(row.batch, row.m, row.n, row.k, *texts, getattr(row, "groups", 1)))
+
+
+def _open(build: Path, arch: str) -> Any:
+    library = ctypes.CDLL(str(build / "libbench_fit.so"))
+    library.fit_begin.restype = library.fit_add.restype = ctypes.c_bool
+    library.fit_rate.restype = ctypes.c_char_p
+    if not library.fit_begin(arch.encode()):
+        raise ValueError(f"there is no architecture called {arch}")
+    return library
+
+
+def rankings(build: Path, arch: str, rows: list[Row], most: int) -> list[Any]:
+    """Return each row's best plans, with the planner's choice first."""
+    library, room = _open(build, arch), np.zeros(most, RANKED)
+    return [room[: library.fit_rank(_timed(row, ""), room.ctypes, most)].copy() for row in rows]
+
+
 class CostModel:
     """Arrays have an entry for each timed schedule that is still legal, race after race.
 
@@ -27,11 +52,7 @@ class CostModel:
     """
 
     def __init__(self, build: Path, arch: str, races: list[Race]) -> None:
-        self._library = ctypes.CDLL(str(build / "libbench_fit.so"))
-        self._library.fit_begin.restype = self._library.fit_add.restype = ctypes.c_bool
-        self._library.fit_rate.restype = ctypes.c_char_p
-        if not self._library.fit_begin(arch.encode()):
-            raise ValueError(f"there is no architecture called {arch}")
+        self._library = _open(build, arch)
         self.rates: dict[str, float] = {}
         for index in itertools.count():
             value = ctypes.c_double()
@@ -49,18 +70,8 @@ class CostModel:
         self.starts = np.cumsum([0, *counts[:-1]])
 
     def _add(self, race: Race) -> list[float]:
-        row = race.row
-        words = (row.dtype, row.out, row.layout, row.epilogue or "acc")
-        texts = [text.encode() for text in (*words, Problem(row, {}).operand_dtype)]
-        sizes, kind = (
-            (row.batch, row.m, row.n, row.k),
-            (row.suite.encode(), getattr(row, "groups", 1)),
-        )
-        return [
-            us
-            for schedule, us in race.times.items()
-            if self._library.fit_add(ctypes.byref(_Timed(*sizes, *texts, schedule.encode(), *kind)))
-        ]
+        times = race.times.items()
+        return [us for schedule, us in times if self._library.fit_add(_timed(race.row, schedule))]
 
     def predict(self, rates: Any) -> Any:
         """Return microseconds, for values in the order of `self.rates`."""

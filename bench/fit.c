@@ -1,7 +1,10 @@
-// For fit.py: plans each timed schedule, and then predicts their times under any other rates.
+// For fit.py, plans each timed schedule, and then predicts their times under any other rates. For
+// stock.py, ranks a problem's plans.
+#include "base/hash.h"
 #include "engine/request.h"
 #include "plan/gpus.h"
 #include "plan/plan.h"
+#include "plan/stock.h"
 #include "runtime/cost.h"
 
 #include <stdlib.h>
@@ -122,7 +125,7 @@ static tw_status add_factors(const Timed *t, StandIn held[5], tw_call *call) {
     return TW_OK;
 }
 
-static tw_status plan_timed(const Timed *t, const Epilogue *epilogue, Plan *plan) {
+static tw_status plan_with(const Timed *t, const Epilogue *epilogue, Plan *best, int *count) {
     const int64_t shape[] = {t->batch, t->m, t->n};
     const Signature *signature = &epilogue->programs[0]->signature;
     tw_tensor operands[MAX_INPUTS];
@@ -144,25 +147,47 @@ static tw_status plan_timed(const Timed *t, const Epilogue *epilogue, Plan *plan
                                 .precision = strcmp(t->dtype, "tf32") == 0 ? TW_PRECISION_TF32 : 0};
     Request request;
     Task task;
-    int count = 1;
     TRY(request_bind(&call, epilogue, BIND_TO_DESCRIBE, 0, &request, NULL));
     problem_fold_batch(&request.problem);
     TRY(request_task(&request, &options, &gpu, UNLIMITED_WORKSPACE, &task, NULL));
-    return plan_best(&task, plan, &count, NULL);
+    return plan_best(&task, best, count, NULL);
 }
 
-// Returns false, and adds nothing, if the schedule is no longer legal.
+// Returns the number of plans, which is 0 if the schedule is no longer legal.
+static int plan_timed(const Timed *timed, Plan *best, int room) {
+    const Epilogue *epilogue = NULL;
+    const tw_dtype arithmetic = dtype_arithmetic(dtype_named(timed->dtype));
+    const bool is_legal = epilogue_get(timed->epilogue, arithmetic, &epilogue, NULL) == TW_OK &&
+                          plan_with(timed, epilogue, best, &room) == TW_OK;
+    epilogue_release(epilogue);
+    return is_legal ? room : 0;
+}
+
+// Returns whether it added a plan.
 TW_API bool fit_add(const Timed *timed) {
     Plan *grown = realloc(plans, (size_t)(plan_count + 1) * sizeof *plans);
     plans = grown ? grown : plans;
-    const Epilogue *epilogue = NULL;
-    const tw_dtype arithmetic = dtype_arithmetic(dtype_named(timed->dtype));
-    const bool is_legal = grown &&
-                          epilogue_get(timed->epilogue, arithmetic, &epilogue, NULL) == TW_OK &&
-                          plan_timed(timed, epilogue, &plans[plan_count]) == TW_OK;
-    epilogue_release(epilogue);
-    plan_count += is_legal;
-    return is_legal;
+    const int added = grown ? plan_timed(timed, &plans[plan_count], 1) : 0;
+    plan_count += added;
+    return added;
+}
+
+typedef struct {
+    Stock stock;
+    uint64_t binary; // A hash.
+    double clocks;
+} Ranked;
+
+// Returns the number of plans, of which the planner's choice is first.
+TW_API int fit_rank(const Timed *timed, Ranked *ranked, int room) {
+    Plan *best = malloc((size_t)room * sizeof *best);
+    const int count = best ? plan_timed(timed, best, room) : 0;
+    for (int i = 0; i < count; i++)
+        ranked[i] =
+            (Ranked){stock_of(&best[i].blueprint.variant),
+                     hash_bytes(&best[i].blueprint, sizeof(Blueprint), 0), best[i].tactic.clocks};
+    free(best);
+    return count;
 }
 
 // `values` are the rates, in fit_rate's order. There is a time for each plan that was added.

@@ -117,6 +117,13 @@ def random_rows(count: int, seed: int, unaligned_share: float) -> list[Row]:
     return rows
 
 
+def arbitrary_rows(count: int, seed: int, layout: str = "nt") -> list[Row]:
+    """Sizes up to 8192, uniform in the logarithm, as a program with no fixed shapes has them."""
+    generator = random.Random(seed)
+    sizes = ([round(8192 ** generator.random()) for _ in "mnk"] for _ in range(count))
+    return [Row("any", f"any-{i}", 1, m, n, k, layout=layout) for i, (m, n, k) in enumerate(sizes)]
+
+
 def _draw_mixed(generator: random.Random, name: str) -> Row:
     def choose(weights: dict[str, int]) -> str:
         return generator.choices(list(weights), list(weights.values()))[0]
@@ -213,6 +220,7 @@ def main() -> None:
     parser.add_argument("--mixed", action="store_true", help="all dtypes, and epilogues too")
     parser.add_argument("--wide", action="store_true", help="those, strides, and odd shapes")
     parser.add_argument("--grouped", action="store_true", help="groups, scales and packed weights")
+    parser.add_argument("--arbitrary", choices=LAYOUTS, help="any sizes up to 8192, in this layout")
     arguments = parser.parse_args()
     writer = csv.writer(sys.stdout, lineterminator="\n")
     kind = GroupedRow if arguments.grouped else StridedRow if arguments.wide else Row
@@ -221,6 +229,8 @@ def main() -> None:
         rows = grouped_rows(arguments.count, arguments.seed)
     elif arguments.wide:
         rows = wide_rows(arguments.count, arguments.seed)
+    elif arguments.arbitrary:
+        rows = arbitrary_rows(arguments.count, arguments.seed, arguments.arbitrary)
     elif arguments.mixed:
         rows = mixed_rows(arguments.count, arguments.seed)
     else:

@@ -2,6 +2,7 @@
 #include "emit/report.h"
 
 #include "emit/emit.h"
+#include "plan/stock.h"
 #include "problem/packed.h"
 #include "runtime/cost.h"
 
@@ -157,11 +158,16 @@ static void plans_as_text(const Task *task, const Plan *plans, int count, Text *
     text_add(text, plans->tactic.claims ? "%; tiles go to whichever CTA is free" : "%");
     text_add(text, "\nsplit       ");
     describe_split(plans, text);
+    const int64_t *repacked = plans->work.repacked;
+    const bool has_copies = repacked[0] + repacked[1] + repacked[2] > 0;
     text_printf(text, "\nworkspace   %" PRId64 " bytes%s", plans->tactic.workspace,
                 v->limbs > 1 ? ", with copies of the inputs, each element as two TF32s"
-                : v->repacks ? ", with copies of inputs that TMA cannot read"
+                : has_copies ? ", with copies of inputs that TMA cannot read"
                              : "");
     describe_cost(task, plans, text);
+    if (count > 1 && plans[1].tactic.clocks < plans->tactic.clocks && is_in_stock(v))
+        text_add(text,
+                 "\nstock       odd sizes share this kernel, which saves compiling a quicker one");
     text_add(text, count > 1 ? "\nrunners-up, with predicted times\n" : "\n");
     for (int i = 1; i < count && i <= RUNNERS_UP_SHOWN; i++) {
         text_add(text, "  ");

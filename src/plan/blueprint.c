@@ -2,6 +2,7 @@
 // is, and for its transpose, in which A and B are swapped.
 #include "plan/gpus.h"
 #include "plan/search.h"
+#include "plan/stock.h"
 
 static PortInfo port_of(const Port *port, tw_dtype dtype) {
     return (PortInfo){.axes = port->axes,
@@ -150,8 +151,11 @@ tw_status blueprints_visit(const Task *task, BlueprintVisitor *visit, void *cont
                     MOST_GPU_GROUPS);
     if (task->call->ragged && schedule->limits.fixup == FIXUP_KERNEL)
         return FAIL(error, TW_ERROR_VALUE, "schedule: a grouped product has only fixup=owner");
-    BlueprintSearch search = {
-        .task = task, .schedule = schedule, .visit = visit, .context = context};
+    BlueprintSearch search = {.task = task,
+                              .schedule = schedule,
+                              .is_odd = has_odd_sizes(task),
+                              .visit = visit,
+                              .context = context};
     for (int family = FAMILY_ANY + 1; family < FAMILY_END; family++)
         if (setting_allows(schedule->family, family))
             offer_family(&search, family);

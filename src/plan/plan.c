@@ -1,20 +1,34 @@
 // The planner: picks the blueprint and tactic that the cost model expects to end soonest.
 #include "plan/plan.h"
 
+#include "plan/stock.h"
 #include "runtime/cost.h"
 
 #include <inttypes.h>
+#include <math.h>
+#include <string.h>
 
 typedef struct {
     const Task *task;
     Plan *plans; // The best so far, quickest first.
     int capacity;
     int count;
+    bool is_odd;
+    bool wants_stock;
+    Plan stock;                 // The quickest with a stock kernel, if its tactic has clusters.
     const Blueprint *blueprint; // The one being weighed.
     Workload work;
     int64_t least_workspace; // The least that a blueprint needs, or -1 if none takes the call.
     tw_error uncopyable;     // Why a factor could not be repacked, if one could not.
 } Ranking;
+
+// A plan that takes longer than this is of no use.
+static double longest_useful(const Ranking *r) {
+    if (r->count < r->capacity)
+        return INFINITY;
+    const double slack = r->wants_stock ? STOCK_SLACK : 1;
+    return fmax(r->plans[r->count - 1].tactic.clocks, slack * r->plans[0].tactic.clocks);
+}
 
 static void rank_tactic(void *context, const Tactic *tactic) {
     Ranking *r = context;
@@ -27,17 +41,39 @@ static void rank_tactic(void *context, const Tactic *tactic) {
     if (r->blueprint->variant.teams > 1 && r->task->schedule.teams == 0 && tactic->pieces == 0 &&
         r->work.most_tiles <= tactic->clusters && r->count > 0)
         return;
+    if (tactic->clocks > longest_useful(r))
+        return;
+    Plan plan = {*r->blueprint, r->work, *tactic};
+    Variant *v = &plan.blueprint.variant;
+    if (tactic->pieces == 0 && !r->task->any_size)
+        v->fixup = FIXUP_NONE;
+    // Then one binary serves both the odd sizes that need repacking and those that do not.
+    v->repacks |= r->is_odd && variant_uses_tma(v);
+    const bool beats_stock = !r->stock.tactic.clusters || tactic->clocks < r->stock.tactic.clocks;
+    if (r->wants_stock && beats_stock && is_in_stock(v))
+        r->stock = plan;
+
     int place = r->count;
     while (place > 0 && tactic->clocks < r->plans[place - 1].tactic.clocks)
         place--;
     if (place == r->capacity)
         return;
     r->count += r->count < r->capacity;
-    for (int i = r->count - 1; i > place; i--)
-        r->plans[i] = r->plans[i - 1];
-    r->plans[place] = (Plan){*r->blueprint, r->work, *tactic};
-    if (tactic->pieces == 0 && !r->task->any_size)
-        r->plans[place].blueprint.variant.fixup = FIXUP_NONE;
+    memmove(&r->plans[place + 1], &r->plans[place], (size_t)(r->count - 1 - place) * sizeof plan);
+    r->plans[place] = plan;
+}
+
+static void put_stock_first(Ranking *r) {
+    const Plan *stock = &r->stock;
+    if (!stock->tactic.clusters || stock->tactic.clocks > STOCK_SLACK * r->plans[0].tactic.clocks)
+        return;
+    // If it is in the ranking, it is the first there with its blueprint.
+    int place = 0;
+    while (place < r->count - 1 &&
+           memcmp(&r->plans[place].blueprint, &stock->blueprint, sizeof(Blueprint)) != 0)
+        place++;
+    memmove(&r->plans[1], &r->plans[0], (size_t)place * sizeof *stock);
+    r->plans[0] = *stock;
 }
 
 // A blueprint could not take the call. If a factor was the reason, this keeps it for the message.
@@ -73,8 +109,7 @@ static void rank_blueprint(void *context, const Blueprint *blueprint, const Call
     }
     const int64_t workspace = workspace_map(v, &r->work, 0).size;
     r->least_workspace = r->least_workspace < 0 ? workspace : min64(r->least_workspace, workspace);
-    if (r->count == r->capacity &&
-        least_clocks(r->task->gpu, v, &r->work) > r->plans[r->count - 1].tactic.clocks)
+    if (least_clocks(r->task->gpu, v, &r->work) > longest_useful(r))
         return;
     r->blueprint = blueprint;
     tactics_visit(r->task->gpu, v, &r->work, &r->task->schedule.limits, rank_tactic, r);
@@ -113,7 +148,10 @@ static tw_status plan_refuse(const Ranking *r, tw_error *error) {
 
 tw_status plan_best(const Task *task, Plan *plans, int *count, tw_error *error) {
     Ranking ranking = {.task = task, .plans = plans, .capacity = *count, .least_workspace = -1};
+    ranking.is_odd = has_odd_sizes(task);
+    ranking.wants_stock = ranking.is_odd && !task->schedule.is_given;
     TRY(blueprints_visit(task, rank_blueprint, &ranking, error));
+    put_stock_first(&ranking);
     *count = ranking.count;
     return ranking.count > 0 ? TW_OK : plan_refuse(&ranking, error);
 }

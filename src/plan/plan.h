@@ -10,8 +10,9 @@ typedef struct {
     Tactic tactic;
 } Plan;
 
-// Puts the best plans in `plans`, quickest first. *count is the room there on entry, and the number
-// of plans on return, which is at least 1 unless this fails.
+// Puts the planner's choice in `plans`, and after it the best other plans, quickest first. The
+// choice is the quickest of all, unless it is a stock kernel. *count is the room there on entry,
+// and the number of plans on return, which is at least 1 unless this fails.
 tw_status plan_best(const Task *task, Plan *plans, int *count, tw_error *error);
 
 #endif

@@ -70,7 +70,8 @@ static int choose_align(const BlueprintSearch *search, int operand, bool mn_majo
     if (!lines_are_contiguous(&lines) || lines.view->info.rows == DIM_SOURCE ||
         (lines.count > 1 && is_aligned(search, operand, mn_major)))
         return 0;
-    for (int align = VECTOR_BYTES / 2; align >= WORD_BYTES; align /= 2)
+    for (int align = search->is_odd ? WORD_BYTES : VECTOR_BYTES / 2; align >= WORD_BYTES;
+         align /= 2)
         if (lines_are_whole(search->call, &lines, align))
             return align;
     return lines.size;
@@ -94,6 +95,10 @@ static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
     v->factor_align[1] = choose_align(search, 1, v->b_mn_major);
     if (v->sets > 1)
         v->factor_align[1] = (int)min64(v->factor_align[1], choose_align(search, 2, v->b_mn_major));
+    // Odd sizes share a kernel that assumes the same of both factors.
+    const int least = (int)min64(v->factor_align[0], v->factor_align[1]);
+    if (search->is_odd && least > 0)
+        v->factor_align[0] = v->factor_align[1] = least;
     b->interleaved_warps = 1;
     return NULL;
 }

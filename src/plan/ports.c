@@ -91,7 +91,8 @@ Refusal ports_route(const BlueprintSearch *search, Blueprint *blueprint) {
         const bool is_too_wide = least_slab(search) * port->size > SWIZZLE_BYTES;
         if (direct || pointless || is_too_wide || staged[is_output]++ >= MOST_STAGED) {
             port->route = ROUTE_DIRECT;
-            port->layout = fits(search, i, LAYOUT_PAIRS) ? LAYOUT_PAIRS : LAYOUT_ANY;
+            const bool has_pairs = !search->is_odd && fits(search, i, LAYOUT_PAIRS);
+            port->layout = has_pairs ? LAYOUT_PAIRS : LAYOUT_ANY;
         } else {
             const bool has_stmatrix = search->task->gpu->capability >= 90;
             const bool plain =

@@ -154,6 +154,7 @@ tw_status schedule_parse(const char *text, Schedule *schedule, tw_error *error) 
         const Span item = trimmed(text, end);
         if (length(item) > 0)
             TRY(read_setting(item, schedule, error));
+        schedule->is_given |= length(item) > 0;
         text = *end ? end + 1 : end;
     }
     return TW_OK;

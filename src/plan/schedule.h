@@ -25,6 +25,7 @@ typedef struct {
     int realign; // One more than Variant.realigns.
     int ctas;
     Limits limits; // The settings that are about the launch.
+    bool is_given; // Whether there is any setting.
 } Schedule;
 
 // A NULL text is the empty schedule.

@@ -18,6 +18,7 @@ struct BlueprintSearch {
     const Program *program; // The epilogue, for this orientation.
     ExprCost cost;          // What that epilogue costs in instructions and registers.
     Blueprint base;         // What the task decides. A family fills in the rest.
+    bool is_odd;            // See has_odd_sizes().
     BlueprintVisitor *visit;
     void *context;
     int offered;           // The legal blueprints so far, from all families.
