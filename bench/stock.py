@@ -16,8 +16,8 @@ STOCK_FILE = ROOT / "src" / "plan" / "h100_stock.h"
 SLACK = float(re.findall(r"STOCK_SLACK (\S+)", STOCK_FILE.with_name("stock.h").read_text())[0])
 PROBLEMS = {"nt": 3000, "nn": 1500, "tn": 500, "tt": 200}
 PLANS = 500  # for each problem
-FAMILIES = ("", "FAMILY_HOPPER", "FAMILY_PORTABLE", "FAMILY_DOT")
-FIXUPS = ("FIXUP_NONE", "FIXUP_OWNER", "FIXUP_KERNEL")
+FAMILIES = ("", "HOPPER", "PORTABLE", "DOT")
+FIXUPS = ("NONE", "OWNER", "KERNEL")
 
 
 def choose(problems: list[Any], count: int) -> list[list[int]]:
@@ -64,8 +64,8 @@ def main() -> None:
         return
     rows = [row for x, count in PROBLEMS.items() for row in arbitrary_rows(count, -count, x)]
     chosen = choose(rankings(arguments.build, "sm_90a", rows, PLANS), arguments.entries)
-    cells = ([FAMILIES[family], *map(str, rest), FIXUPS[fixup]] for family, *rest, fixup in chosen)
-    lines = ["{" + ", ".join(each) + "}," for each in cells]
+    cells = ([FAMILIES[family], FIXUPS[fixup], *map(str, rest)] for family, fixup, *rest in chosen)
+    lines = [f"ENTRY({', '.join(each)})" for each in cells]
     arguments.o.write_text("\n".join([STOCK_FILE.read_text().splitlines()[0], *lines, ""]))
 
 

@@ -8,6 +8,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 // The number is the format's version.
@@ -158,6 +159,24 @@ tw_status record_write(const Text *key, const Record *record, tw_error *error) {
 static bool is_record_name(const char *name) {
     const char *dot = strrchr(name, '.');
     return dot && strcmp(dot, SUFFIX) == 0;
+}
+
+static int by_name(const void *a, const void *b) {
+    return strcmp(((const Listed *)a)->name, ((const Listed *)b)->name);
+}
+
+void records_visit(KeyVisitor *visit, void *context) {
+    Listing listing;
+    if (folder_list(RECORDS_FOLDER, is_record_name, &listing, NULL) == TW_OK && listing.count > 0)
+        qsort(listing.files, listing.count, sizeof *listing.files, by_name);
+    for (size_t i = 0; i < listing.count; i++) {
+        Text key = {0};
+        Record record;
+        if (read_file(listing.files[i].path, &key, &record))
+            visit(context, key.data);
+        text_free(&key);
+    }
+    listing_free(&listing);
 }
 
 static void describe_file(const Listed *file, Text *text) {

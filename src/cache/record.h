@@ -25,6 +25,11 @@ bool record_parse(const char *text, size_t size, Text *key, Record *record);
 bool record_read(const Text *key, Record *record);
 tw_status record_write(const Text *key, const Record *record, tw_error *error);
 
+typedef void KeyVisitor(void *context, const char *key);
+
+// Visits the key of each record in the folder, in an order that depends on the keys alone.
+void records_visit(KeyVisitor *visit, void *context);
+
 // Describes each record in the folder.
 tw_status records_list(Text *text, tw_error *error);
 

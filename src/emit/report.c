@@ -232,11 +232,16 @@ void report_set(const Task *task, const Domain *domain, const SetPlan *set, bool
     text_printf(text, "%" PRId64 "%s", set->workspace,
                 json ? ", \"efficiency\": " : " bytes at most\npredicted   ");
     text_add_fixed(text, set->efficiency, 3);
+    const int pins = (int)set->rules.pin_count;
     if (json)
-        text_add(text, ",\n \"kernels\": [");
+        text_printf(text, ", \"pinned\": %d,\n \"kernels\": [", pins);
     else
-        text_printf(text, " of the speed of planning each size alone\nkernels     %d\n",
-                    set->count);
+        text_add(text, " of the speed of planning each size alone\n");
+    if (!json && pins > 0)
+        text_printf(text, "pinned      %d size%s, whatever the cost model says\n", pins,
+                    pins > 1 ? "s" : "");
+    if (!json)
+        text_printf(text, "kernels     %d\n", set->count);
     for (int i = 0; i < set->count; i++) {
         text_add(text, !json ? "  " : i > 0 ? ",\n  {\"schedule\": \"" : "\n  {\"schedule\": \"");
         schedule_print(&set->blueprints[i].variant, NULL, text);

@@ -46,7 +46,7 @@ static tw_status plan_largest(Study *study, tw_error *error) {
     call_transpose(&study->call, &transposed);
     best->tactic.clusters = 0;
     for (const Blueprint *b = study->set.blueprints;
-         b < study->set.blueprints + study->set.scheduled; b++) {
+         b < study->set.blueprints + study->set.rules.scheduled; b++) {
         Plan plan = {.blueprint = *b};
         if (workload_measure(&b->variant, b->variant.swapped ? &transposed : &study->call,
                              &plan.work) &&
@@ -65,7 +65,7 @@ static tw_status explain_gpu(Study *study, const tw_options *options, tw_format 
     Request *request = &study->request;
     const bool json = format == TW_FORMAT_JSON;
     if (options_have_ranges(options)) {
-        TRY(plan_set(&study->task, &study->domain, &study->set, error));
+        TRY(tuned_set(request, options, &study->task, &study->domain, &study->set, error));
         if (is_report(format))
             report_set(&study->task, &study->domain, &study->set, json, text);
         else

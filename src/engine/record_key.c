@@ -231,6 +231,25 @@ void record_key(const Request *request, const tw_options *options, const Gpu *gp
     add_options(request, options, key);
 }
 
+static bool read_number(const char *key, const char *name, int64_t *number) {
+    const char *found = strstr(key, name);
+    if (found)
+        *number = strtoll(found + strlen(name), NULL, 10);
+    return found;
+}
+
+bool record_key_read(const char *key, Text *gpu_name, int64_t *sizes) {
+    const char *name = key + strcspn(key, " ");
+    name += strspn(name, " ");
+    text_add_bytes(gpu_name, name, strcspn(name, ",\n"));
+    const char *problem = strstr(key, "\nproblem ");
+    return problem && !gpu_name->failed && read_number(problem, " m=", &sizes[SIZE_M]) &&
+           read_number(problem, " n=", &sizes[SIZE_N]) &&
+           read_number(problem, " k=", &sizes[SIZE_K]) &&
+           (read_number(problem, " groups=", &sizes[SIZE_BATCH]) ||
+            read_number(problem, " batch=", &sizes[SIZE_BATCH]));
+}
+
 // ---- The log ----
 
 // An empty cell is the default.

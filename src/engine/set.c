@@ -4,6 +4,7 @@
 #include "engine/builds.h"
 #include "engine/engine.h"
 #include "engine/ranges.h"
+#include "engine/record_key.h"
 #include "engine/tuned.h"
 
 #include <stdlib.h>
@@ -13,7 +14,7 @@ static tw_status build_all(tw_kernels *set, const SetPlan *plan, tw_error *error
     for (int i = 0; i < plan->count; i++)
         set->variants[i] = plan->blueprints[i].variant;
     set->count = plan->count;
-    set->scheduled = plan->scheduled;
+    set->rules = plan->rules;
     set->workspace = plan->workspace;
     return builds_of_set(plan, set->epilogue, set->gpu.arch, set->kernels, error);
 }
@@ -45,16 +46,19 @@ static tw_status fill(tw_kernels *set, const tw_call *example, const tw_options 
     set->device = request.problem.device;
     set->options = *options;
     set->options.schedule = NULL;
-    set->limits = task.schedule.limits;
     memcpy(set->ranges, domain.ranges, sizeof set->ranges);
     if (set->device == TW_CPU)
         return TW_OK;
 
     TRY(request_gpu(&request, NULL, &set->gpu, error));
-    tuned_set(&request, options, &task);
-    set->limits = task.schedule.limits;
+    if (!domain_varies(&domain)) {
+        Request folded = request;
+        problem_fold_batch(&folded.problem);
+        shape_log(&folded, options);
+    }
     SetPlan *plan = malloc(sizeof *plan);
-    tw_status status = plan ? plan_set(&task, &domain, plan, error) : FAIL_MEMORY(error);
+    tw_status status =
+        plan ? tuned_set(&request, options, &task, &domain, plan, error) : FAIL_MEMORY(error);
     if (status == TW_OK)
         status = build_all(set, plan, error);
     free(plan);

@@ -13,10 +13,9 @@ struct tw_kernels {
     tw_options options; // without its schedule
     tw_range ranges[SIZE_COUNT];
     Gpu gpu;
-    Limits limits;
+    SetRules rules;
     int64_t workspace;
     int count;
-    int scheduled;
     Variant variants[MAX_SET_SIZE];
     Kernel *kernels[MAX_SET_SIZE];
 };

@@ -4,7 +4,6 @@
 #include "engine/ranges.h"
 #include "engine/set.h"
 #include "problem/packed.h"
-#include "runtime/choice.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -91,9 +90,7 @@ static tw_status bind(const tw_kernels *set, const tw_call *call, BindMode mode,
 }
 
 static int choose(const tw_kernels *set, const Call *call, int64_t workspace, Tactic *tactic) {
-    Limits limits = set->limits;
-    limits.workspace = workspace;
-    return set_choose(&set->gpu, set->variants, set->scheduled, set->count, call, &limits, tactic);
+    return set_choose(&set->gpu, set->variants, &set->rules, call, workspace, tactic);
 }
 
 static tw_status decide(const tw_kernels *set, const Request *request, int64_t workspace,
@@ -124,7 +121,7 @@ tw_status engine_workspace(const tw_kernels *kernels, const tw_call *call, size_
     if (call)
         TRY(bind(kernels, call, BIND_TO_DESCRIBE, &request, error));
     if (call && kernels->device != TW_CPU)
-        TRY(decide(kernels, &request, kernels->limits.workspace, &decision, error));
+        TRY(decide(kernels, &request, kernels->rules.limits.workspace, &decision, error));
     *bytes = (size_t)decision.tactic.workspace;
     return TW_OK;
 }

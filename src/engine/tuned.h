@@ -30,7 +30,8 @@ bool tuned_find(const Request *request, const tw_options *options, const Task *t
 // Adds the verdict to a finished report of `explain`.
 void tuned_report(const Tuned *tuned, bool json, Text *report);
 
-// If a set's sizes are all fixed, logs its shape, and gives its task the record's schedule.
-void tuned_set(const Request *request, const tw_options *options, Task *task);
+// Plans a set, in which each size that has a record runs as it does in tw_matmul.
+tw_status tuned_set(const Request *request, const tw_options *options, const Task *task,
+                    const Domain *domain, SetPlan *set, tw_error *error);
 
 #endif

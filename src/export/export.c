@@ -3,6 +3,7 @@
 
 #include "engine/builds.h"
 #include "engine/ranges.h"
+#include "engine/tuned.h"
 #include "export/parts.h"
 #include "problem/packed.h"
 
@@ -63,7 +64,7 @@ static tw_status write_target(Exporter *e, const Gpu *gpu, Text *source, tw_erro
     Kernel *kernels[MAX_SET_SIZE];
     TRY(request_task(&e->request, e->options, gpu,
                      workspace_at_hand(NULL, e->options, UNLIMITED_WORKSPACE), &task, error));
-    TRY(plan_set(&task, &e->domain, &e->set, error));
+    TRY(tuned_set(&e->request, e->options, &task, &e->domain, &e->set, error));
     TRY(builds_of_set(&e->set, e->request.epilogue, gpu->arch, kernels, error));
     target_write(&task, &e->set, kernels, source, &e->targets);
     text_printf(&e->summary,

@@ -53,7 +53,7 @@ void target_write(const Task *task, const SetPlan *set, Kernel *const *kernels, 
     text_printf(source, "\n// ==== The kernels for %s ====\n\n", arch);
     WRITE_STRUCT(arch, Gpu, 0, &gpu, source);
     WRITE_STRUCT(arch, Rates, 0, task->gpu->rates, source);
-    WRITE_STRUCT(arch, Limits, 0, &task->schedule.limits, source);
+    WRITE_STRUCT(arch, SetRules, 0, &set->rules, source);
     for (int i = 0; i < set->count; i++) {
         const Text *cubin = kernel_cubin(kernels[i]);
         text_add(source, "\n// ");
@@ -66,6 +66,6 @@ void target_write(const Task *task, const SetPlan *set, Kernel *const *kernels, 
     for (int i = 0; i < set->count; i++)
         write_kernel_row(arch, i, kernels[i], source);
     text_add(source, "};\n");
-    text_printf(row, "    {%s_Gpu0, %s_Rates0, %s_Limits0, %s_binaries, %d, %d, %" PRId64 "},\n",
-                arch, arch, arch, arch, set->count, set->scheduled, set->workspace);
+    text_printf(row, "    {%s_Gpu0, %s_Rates0, %s_SetRules0, %s_binaries, %d, %" PRId64 "},\n",
+                arch, arch, arch, arch, set->count, set->workspace);
 }

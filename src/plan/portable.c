@@ -321,8 +321,13 @@ static Refusal complete(const BlueprintSearch *search, Micro *micro, bool finish
     b->shared.b = v->tile_n * v->step_k * factor_size(v, 1);
     const int stage_bytes = b->shared.a + v->sets * b->shared.b;
     estimate_step(search->task->gpu, micro, &b->shared, v);
-    const int budget = shared_budget(search->task->gpu, v->ctas_per_sm);
-    return shared_divide(search, budget, stage_bytes, most_stages(v), finishing, b);
+    // choose_ctas() only guessed what the epilogue and a table of groups take.
+    for (;; v->ctas_per_sm /= 2) {
+        const int budget = shared_budget(search->task->gpu, v->ctas_per_sm);
+        refusal = shared_divide(search, budget, stage_bytes, most_stages(v), finishing, b);
+        if (!refusal || search->schedule->ctas > 0 || v->ctas_per_sm <= MOST_CTAS)
+            return refusal;
+    }
 }
 
 Micro portable_micro(const Blueprint *b) {

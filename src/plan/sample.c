@@ -43,7 +43,7 @@ static void resize_matrix(const Domain *domain, const Call *call, View *view) {
     }
 }
 
-static void resize(const Domain *domain, const int64_t *sizes, Call *call) {
+void sample_resize(const Domain *domain, const int64_t *sizes, Call *call) {
     Problem problem = *domain->example;
     Call *resized = &problem.call;
     resized->m = sizes[SIZE_M];
@@ -92,7 +92,7 @@ void sample_call(const Domain *domain, int index, Call *call) {
     int64_t sizes[SIZE_COUNT];
     for (int i = 0; i < SIZE_COUNT; i++)
         sizes[i] = index == 0 ? max64(domain->ranges[i].max, 1) : spread(domain, i, index);
-    resize(domain, sizes, call);
+    sample_resize(domain, sizes, call);
 }
 
 void sample_ragged_call(const Domain *domain, Call *call) {
@@ -100,7 +100,7 @@ void sample_ragged_call(const Domain *domain, Call *call) {
     for (int i = 0; i < SIZE_COUNT; i++)
         sizes[i] = varies(domain, i) ? max64(domain->ranges[i].max | 1, 3)
                                      : max64(domain->ranges[i].max, 1);
-    resize(domain, sizes, call);
+    sample_resize(domain, sizes, call);
 }
 
 void stand_in_for_empty(const Call *call, Call *filled) {

@@ -15,6 +15,9 @@ typedef struct {
     int max_kernels;             // The most kernels in the set, or 0 for the default.
 } Domain;
 
+// The example, with these sizes in the order of SizeIndex.
+void sample_resize(const Domain *domain, const int64_t *sizes, Call *call);
+
 // Sample 0 is the largest call, and the rest are spread over the ranges. They are the same on every
 // run.
 void sample_call(const Domain *domain, int index, Call *call);

@@ -10,7 +10,7 @@ enum {
     WINNERS = 2,       // The plans that each sample brings to the pool.
     ALL_ROUNDERS = 24, // The plans that one call of add_all_rounders brings.
     POOL_SIZE = SAMPLES * WINNERS + 2 * ALL_ROUNDERS,
-    DEFAULT_SET_SIZE = 16 // The most kernels in a set, unless max_kernels is given.
+    DEFAULT_SET_SIZE = 16 // The most kernels beside the pins', unless max_kernels is given.
 };
 
 // A slowdown is a kernel's predicted time on a sample, over the time of that sample's best plan.
@@ -34,7 +34,8 @@ typedef struct {
     Plan plans[ALL_ROUNDERS]; // Room for what plan_best returns.
     int count;                // The members so far.
     Member members[POOL_SIZE];
-    Call call; // What task.call points at. Each sample overwrites it.
+    SetPlan pinned; // The set as it came.
+    Call call;      // What task.call points at. Each sample overwrites it.
 } Pool;
 
 static void add_plans(Pool *pool, int count, bool takes_all) {
@@ -146,16 +147,44 @@ static int64_t workspace_bound(Pool *pool, const Variant *v) {
     return min64(split + rest, limits->workspace);
 }
 
-static tw_status fill_set(Pool *pool, SetPlan *set, tw_error *error) {
+static int most_kernels(const Domain *domain) {
+    return domain->max_kernels > 0 ? (int)min64(domain->max_kernels, MAX_SET_SIZE) : MAX_SET_SIZE;
+}
+
+static int place_of(const SetPlan *set, const Blueprint *blueprint) {
+    int place = 0;
+    while (place < set->count && memcmp(&set->blueprints[place], blueprint, sizeof *blueprint) != 0)
+        place++;
+    return place;
+}
+
+void set_pin(SetPlan *set, const Domain *domain, const Call *call, const Plan *plan,
+             const Limits *limits) {
+    const int place = place_of(set, &plan->blueprint);
+    // The other sizes of a range keep half of the places. A single size leaves one, for a kernel
+    // that takes any call.
+    const int most = most_kernels(domain);
+    const int room = domain_varies(domain) ? most / 2 : most - 1;
+    if (place >= room || set->rules.pin_count == MOST_PINS)
+        return;
+    set->count += place == set->count;
+    set->blueprints[place] = plan->blueprint;
+    set->workspace = max64(set->workspace, plan->tactic.workspace);
+    Pin *pin = &set->rules.pins[set->rules.pin_count++];
+    *pin = (Pin){{call->m, call->n, call->k, call_batches(call)}, place, *limits};
+    pin->limits.split = plan->tactic.split;
+    pin->limits.occupancy = plan->tactic.occupancy;
+}
+
+// Chooses at most `most` kernels that may run any size.
+static tw_status fill_set(Pool *pool, int most, SetPlan *set, tw_error *error) {
     const Domain *domain = pool->domain;
-    const int most =
-        domain->max_kernels > 0 ? (int)min64(domain->max_kernels, MAX_SET_SIZE) : DEFAULT_SET_SIZE;
     TRY(add_winners(pool, error));
     const bool covered = (domain->align >= VECTOR_BYTES && add_all_rounders(pool, false)) ||
                          add_all_rounders(pool, true);
     rate_members(pool);
     pick_members(pool, covered || most == 1 ? most : most - 1, covered, set);
-    set->scheduled = set->count;
+    set->rules.scheduled = set->count;
     // If nothing that keeps to the user's schedule can run every call, one more kernel ignores it.
     if (!covered && set->count < most) {
         const Limits limits = pool->task.schedule.limits;
@@ -165,9 +194,20 @@ static tw_status fill_set(Pool *pool, SetPlan *set, tw_error *error) {
             set->blueprints[set->count++] = pool->plans[0].blueprint;
         pool->task.schedule.limits = limits;
     }
+    set->rules.open = set->count;
     for (int i = 0; i < set->count; i++)
         set->workspace = max64(set->workspace, workspace_bound(pool, &set->blueprints[i].variant));
     return TW_OK;
+}
+
+static void append_pinned(const SetPlan *pinned, SetPlan *set) {
+    for (int i = 0; i < set->rules.pin_count; i++) {
+        Pin *pin = &set->rules.pins[i];
+        const Blueprint *blueprint = &pinned->blueprints[pin->variant];
+        pin->variant = place_of(set, blueprint);
+        set->count += pin->variant == set->count;
+        set->blueprints[pin->variant] = *blueprint;
+    }
 }
 
 tw_status plan_set(const Task *task, const Domain *domain, SetPlan *set, tw_error *error) {
@@ -180,9 +220,16 @@ tw_status plan_set(const Task *task, const Domain *domain, SetPlan *set, tw_erro
     pool->task.any_size = domain_varies(domain) && task->schedule.limits.split != SPLIT_NONE;
     pool->domain = domain;
     pool->samples = domain_varies(domain) ? SAMPLES : 1;
+    pool->pinned = *set;
+    int most = most_kernels(domain) - set->count;
+    if (set->count > 0 && !domain_varies(domain))
+        most = 1;
+    else if (domain->max_kernels == 0)
+        most = (int)min64(most, DEFAULT_SET_SIZE);
     set->count = 0;
-    set->workspace = 0;
-    const tw_status status = fill_set(pool, set, error);
+    set->rules.limits = task->schedule.limits;
+    const tw_status status = fill_set(pool, most, set, error);
+    append_pinned(&pool->pinned, set);
     free(pool);
     return status;
 }

@@ -6,11 +6,13 @@
 #include <string.h>
 
 static const Stock STOCK[] = {
+#define ENTRY(family, fixup, ...) {FAMILY_##family, FIXUP_##fixup, __VA_ARGS__},
 #include "plan/h100_stock.h"
 };
 
 Stock stock_of(const Variant *v) {
     return (Stock){.family = v->family,
+                   .fixup = v->fixup,
                    .swapped = v->swapped,
                    .rows = v->tile_m,
                    .columns = variant_columns(v),
@@ -20,8 +22,7 @@ Stock stock_of(const Variant *v) {
                    .teams = v->teams,
                    .ctas = variant_uses_tma(v) ? v->ctas_per_sm : 0,
                    .warps = v->threads / WARP_SIZE,
-                   .groups = greater(v->k_threads, v->warp_splits),
-                   .fixup = v->fixup};
+                   .groups = greater(v->k_threads, v->warp_splits)};
 }
 
 bool is_in_stock(const Variant *v) {

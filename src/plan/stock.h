@@ -12,6 +12,7 @@
 // The choices that the planner makes about a binary. The call's layouts and epilogue do the rest.
 typedef struct {
     int family;
+    int fixup;
     int swapped;
     int rows;
     int columns;
@@ -22,7 +23,6 @@ typedef struct {
     int ctas; // It is 0 where the planner simply takes as many as fit.
     int warps;
     int groups;
-    int fixup;
 } Stock;
 
 Stock stock_of(const Variant *v);

@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from support import data, packed, scaled
+from support import data, packed, reference, scaled
 from support.backend import output_of
 from support.command import command, environment, program, refusal
+from support.exports import Args, Export, linked, tensor
 
 # A call with a schedule uses no record.
 pytestmark = [pytest.mark.device, pytest.mark.unforced]
@@ -335,6 +336,37 @@ def test_where_a_record_is_used(backend, rng, records):
         assert "tuned" not in backend.plan(a, b, **options)
     assert "tuned" not in backend.plan(a, b, "relu(acc)")
     assert "tuned" not in backend.plan(a[:-1], b)
+
+
+def test_a_range_uses_the_records_of_its_sizes(backend, rng, records):
+    a, b = data.factors(rng, 60, 48, 128)
+    for m in (33, 47, 60):
+        plant(backend, records, SPLIT, a[:m], b)
+    plant(backend, records, SPLIT, a[:40], b, max_sms=2)
+    options = {"dynamic": {"m": (1, 50)}, "max_kernels": 2, "align": 16}
+    plan = backend.plan(a[:50], b, **options)
+    assert (plan["pinned"], len(plan["kernels"])) == (2, 2)
+    kernels = backend.call(tw.compile, a[:50], b, **options)
+    assert [m for m in (32, 33, 40, 47) if splits(backend, a[:m], b, kernels=kernels)] == [33, 47]
+    assert backend.plan(a[:50], b, **options | {"max_kernels": 1})["pinned"] == 0
+    assert backend.plan(a[:50], b, schedule="split=none", **options)["pinned"] == 0
+
+
+def test_an_export_uses_the_records_of_its_sizes(backend, rng, records, tmp_path):
+    a, b = data.factors(rng, 40, 48, 128)
+    plant(backend, records, SPLIT, a[:33], b)
+    problem = ["-m", "1..40", *PROBLEM[2:], "--max-kernels", 2, "--align", 16]
+    command("export", *problem, "--name", "tuned", "-o", tmp_path)
+    export = Export(ctypes.CDLL(linked(tmp_path, ["tuned"])), "tuned", backend)
+    needs = []
+    for m in (32, 33):
+        out = backend.upload(data.poisoned((m, 48), "bf16"), guarded=True)
+        args = Args((m, 0, 0, 0), tuple(map(tensor, (*backend.upload((a[:m], b)), out))))
+        needs.append(export.workspace(args))
+        assert export.launch(args) is None
+        reference.assert_matches(out.fetch(), a[:m], b, None, on_gpu=True)
+    export.unload()
+    assert needs[0] == 0 < needs[1]
 
 
 @pytest.mark.parametrize("schedule", ["tile=256x256", "kernel=hopper,novelty=1", SPLIT])

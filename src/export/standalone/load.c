@@ -100,7 +100,7 @@ static const char *export_describe_gpu(ExportState *state) {
     EXPORT_TRY(state->cuDeviceGetAttribute(&bits, ATTRIBUTE_MEMORY_BITS, state->device));
     gpu_set_speeds(&state->gpu, clock, memory_clock, bits);
     memcpy(&state->rates, state->target->rates, sizeof state->rates);
-    memcpy(&state->limits, state->target->limits, sizeof state->limits);
+    memcpy(&state->rules, state->target->rules, sizeof state->rules);
     state->gpu.l2_bytes = l2_bytes;
     state->gpu.rates = &state->rates;
     // Each further SM may hold a further piece of a split.
@@ -108,7 +108,7 @@ static const char *export_describe_gpu(ExportState *state) {
     const int64_t more = ceil_div(min64(typical, SPLIT_WORKSPACE_LIMIT), typical_sms) *
                          max64(state->gpu.sms - typical_sms, 0);
     state->workspace = min64(min64(typical + more, max64(typical, SPLIT_WORKSPACE_LIMIT)),
-                             state->limits.workspace);
+                             state->rules.limits.workspace);
     return NULL;
 }
 

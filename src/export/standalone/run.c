@@ -150,11 +150,9 @@ static ExportChoice export_choose(const ExportState *state, const ExportCall *bo
     if (call_is_empty(&bound->call))
         return (ExportChoice){0};
     if (choice->hash != hash) {
-        Limits limits = state->limits;
-        limits.workspace = workspace;
         choice->hash = hash;
-        choice->index = set_choose(&state->gpu, state->variants, state->target->scheduled,
-                                   state->target->count, &bound->call, &limits, &choice->tactic);
+        choice->index = set_choose(&state->gpu, state->variants, &state->rules, &bound->call,
+                                   workspace, &choice->tactic);
     }
     return *choice;
 }
@@ -164,7 +162,7 @@ size_t export_bytes(const ExportState *state, const ExportArgs *args) {
     // The launch will say what is wrong with arguments that do not bind.
     if (!args || export_bind(state, args, &bound))
         return (size_t)state->workspace;
-    const ExportChoice choice = export_choose(state, &bound, state->limits.workspace);
+    const ExportChoice choice = export_choose(state, &bound, state->rules.limits.workspace);
     return (size_t)(choice.index < 0 ? state->workspace : choice.tactic.workspace);
 }
 
@@ -172,7 +170,7 @@ size_t export_bytes(const ExportState *state, const ExportArgs *args) {
 static const char *export_refusal(const ExportState *state, ExportCall *bound,
                                   const void *workspace) {
     Call *call = &bound->call;
-    if (export_choose(state, bound, state->limits.workspace).index >= 0)
+    if (export_choose(state, bound, state->rules.limits.workspace).index >= 0)
         return workspace ? "workspace_size is too small for this call; the _workspace function "
                            "gives enough"
                          : "workspace is NULL, and this call needs one; the _workspace function "
@@ -206,9 +204,9 @@ const char *export_run(const ExportState *state, const ExportArgs *args, void *w
     const char *refusal = export_bind(state, args, &bound);
     if (refusal)
         return refusal;
-    const bool ample = workspace_size > (uint64_t)state->limits.workspace;
+    const bool ample = workspace_size > (uint64_t)state->rules.limits.workspace;
     const int64_t bytes = !workspace ? 0
-                          : ample    ? state->limits.workspace
+                          : ample    ? state->rules.limits.workspace
                                      : (int64_t)workspace_size;
     const ExportChoice choice = export_choose(state, &bound, bytes);
     if (choice.index < 0)

@@ -3,6 +3,7 @@
 #ifndef TW_EXPORT_STANDALONE_H
 #define TW_EXPORT_STANDALONE_H
 
+#include "runtime/choice.h"
 #include "runtime/launch.h"
 
 enum { EXPORT_SIZES = 4 }; // m, n, k, and the batch or the groups
@@ -53,10 +54,9 @@ typedef struct {
 typedef struct {
     const void *gpu;
     const void *rates;
-    const void *limits;
+    const void *rules;
     const ExportKernel *kernels;
     int count;
-    int scheduled; // how many keep to the schedule that was asked for
     int64_t workspace;
 } ExportTarget;
 
@@ -151,7 +151,7 @@ typedef struct {
     bool retained; // the context is the device's primary one, and is ours to release
     Gpu gpu;
     Rates rates;
-    Limits limits;
+    SetRules rules;
     int64_t workspace;
     Variant *variants;
     ExportModule *modules;
