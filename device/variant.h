@@ -129,6 +129,18 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 #define EACH_ROW_INPUT(step) do { } while (0)
 #define EACH_COLUMN_INPUT(step) do { WITH_PORT(1, step) } while (0)
 #define EACH_MATRIX_INPUT(step) do { } while (0)
+// Each output is in one of these, by how it leaves the registers.
+#define EACH_STMATRIX_OUTPUT(step) do { WITH_PORT(0, step) } while (0)
+#define EACH_SMEM_OUTPUT(step) do { } while (0)
+#define EACH_DIRECT_OUTPUT(step) do { } while (0)
+#define EACH_SCATTERED_OUTPUT(step) do { } while (0) // A direct one with out_rows.
+#define EACH_BLOCK_OUTPUT(step) do { } while (0)
+#define EACH_WHOLE_REDUCTION(step) do { } while (0)
+#define EACH_ROW_REDUCTION(step) do { } while (0) // It has a result for each row.
+#define EACH_COLUMN_REDUCTION(step) do { } while (0)
+// Each staged output is also in one of these, by how it leaves shared memory.
+#define EACH_TMA_OUTPUT(step) do { WITH_PORT(0, step) } while (0)
+#define EACH_COPIED_OUTPUT(step) do { } while (0)
 
 #define TMA_STORES 1    // 1 if any output leaves by TMA.
 #define TMA_LOADS 0     // 1 if any input comes by TMA.

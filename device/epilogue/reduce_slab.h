@@ -1,7 +1,7 @@
 // A slab's part in a reduction. A row or a column of the result spans many warps and CTAs. So each
 // slab reduces only its own values and leaves partial results, which reduce.h's kernel combines.
 //
-// This file offers store_reduction, which a whole warp calls. It needs the port's DeviceTensor to
+// This file offers reduce_slab, which a whole warp calls. It needs each port's DeviceTensor to
 // describe the partial results, in the workspace.
 #ifndef TW_DEVICE_EPILOGUE_REDUCE_SLAB_H
 #define TW_DEVICE_EPILOGUE_REDUCE_SLAB_H
@@ -121,26 +121,32 @@ DEVICE void store_row_results(const Params *p, const DeviceTensor *to, int op, S
     }
 }
 
-DEVICE void store_reduction(const Params *p, const DeviceTensor *to, PortInfo port, Staged slab,
-                            const real *values, Total *kept) {
-    const Place at = slab.at;
-    const int op = port.reduction;
-    real terms[SLAB_VALUES];
-    // A term past the edge has a greater index than any real one, so it never wins an argmax.
+DEVICE void store_whole_result(const DeviceTensor *to, int op, Place at, const real *terms) {
+    const Total own =
+        total_combine(op, reduce_own_row(op, at, terms, 0), reduce_own_row(op, at, terms, 1));
+    const Total all = reduce_lanes(op, own, 1, 16);
+    if (lane_index() == 0)
+        store_partial_result(to, op, at, at.row / SLAB_M, at.col / SLAB_N, all);
+}
+
+// Replaces the values past an edge with ones that change no total. Each has a greater index than
+// any real one, so it never wins an argmax.
+DEVICE void blank_past_edges(const Params *p, int op, Place at, real *values) {
     UNROLL
     for (int i = 0; i < SLAB_VALUES; i++)
-        terms[i] = value_in_range(p, at, i) ? values[i] : total_start(op).value;
-    if (port.axes == AXES_NONE) {
-        const Total own =
-            total_combine(op, reduce_own_row(op, at, terms, 0), reduce_own_row(op, at, terms, 1));
-        const Total all = reduce_lanes(op, own, 1, 16);
-        if (lane_index() == 0)
-            store_partial_result(to, op, at, at.row / SLAB_M, at.col / SLAB_N, all);
-    }
-    if (port.axes == AXES_M)
-        store_row_results(p, to, op, slab, terms, kept);
-    if (port.axes == AXES_N)
-        store_column_results(p, to, op, at, terms);
+        values[i] = value_in_range(p, at, i) ? values[i] : total_start(op).value;
+}
+
+DEVICE void reduce_slab(const Params *p, Staged slab, real values[][SLAB_VALUES],
+                        MAYBE_UNUSED Total kept[][2]) {
+    EACH_OUTPUT(if (port.reduction != REDUCE_NONE)
+                    blank_past_edges(p, port.reduction, slab.at, values[i]));
+    EACH_WHOLE_REDUCTION(
+        store_whole_result(&p->ports[i].tensor, port.reduction, slab.at, values[i]));
+    EACH_ROW_REDUCTION(
+        store_row_results(p, &p->ports[i].tensor, port.reduction, slab, values[i], kept[i]));
+    EACH_COLUMN_REDUCTION(
+        store_column_results(p, &p->ports[i].tensor, port.reduction, slab.at, values[i]));
 }
 
 #endif

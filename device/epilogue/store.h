@@ -174,37 +174,21 @@ DEVICE void drain_elements(const Params *p, const DeviceTensor *to, PortInfo por
     }
 }
 
-// ---- All of a slab's outputs ----
-
-DEVICE void store_output(const Params *p, int output, PortInfo port, Staged slab,
-                         const real *values, Total *kept) {
-    const DeviceTensor *to = &p->ports[output].tensor;
-    if (port.reduction != REDUCE_NONE)
-        store_reduction(p, to, port, slab, values, kept);
-    else if (port.shift > 0)
-        store_blocks(p, to, port, slab.at, values);
-    else if (port.route == ROUTE_STMATRIX)
-        stage_matrices(slab.slot, port, values);
-    else if (port.route == ROUTE_SMEM)
-        stage_values(slab.slot, port, values);
-    else if (is_scattered(output))
-        scatter_direct(p, port, slab.at, values);
+DEVICE void drain_by_lanes(const Params *p, const DeviceTensor *to, PortInfo port, Staged slab) {
+    if (REALIGNS && port.layout != LAYOUT_ANY)
+        drain_rows(p, to, port, slab);
     else
-        store_direct(p, to, port, slab.at, values);
+        drain_elements(p, to, port, slab);
 }
 
-DEVICE void drain_output(const Params *p, int output, PortInfo port, Staged slab) {
-    const DevicePort *to = &p->ports[output];
-    const int has_rows = port.layout == LAYOUT_ROWS || port.layout == LAYOUT_VECTORS;
-    if (port.route != ROUTE_DIRECT && has_rows && REALIGNS)
-        drain_rows(p, &to->tensor, port, slab);
-    else if (port.route != ROUTE_DIRECT && !uses_tma(port))
-        drain_elements(p, &to->tensor, port, slab);
-    else if (uses_tma(port) && (is_scattered(output) || !slab_is_in_one_group(slab.at)))
+DEVICE void drain_aligned(const Params *p, int output, PortInfo port, Staged slab) {
+    if ((RAGGED || OUT_ROWS_PORT) && (is_scattered(output) || !slab_is_in_one_group(slab.at)))
         drain_vectors(p, output, port, slab.at, slab.slot);
-    else if (uses_tma(port) && elect_one())
-        drain_by_tma(p, to, port, slab.at, slab.slot);
+    else if (elect_one())
+        drain_by_tma(p, &p->ports[output], port, slab.at, slab.slot);
 }
+
+// ---- All of a slab's outputs ----
 
 // First we wait until the slot's last slab has been read from it. Then every lane stages its
 // values, and only when all have done so may the slot be drained.
@@ -213,12 +197,18 @@ DEVICE void store_slab(const Params *p, Staged slab, real values[][SLAB_VALUES],
         tma_store_wait(STORE_SLOTS - 1);
     if (STORE_SLOT_BYTES > 0)
         sync_warp();
-    EACH_OUTPUT(store_output(p, i, port, slab, values[i], kept[i]));
+    EACH_STMATRIX_OUTPUT(stage_matrices(slab.slot, port, values[i]));
+    EACH_SMEM_OUTPUT(stage_values(slab.slot, port, values[i]));
+    EACH_DIRECT_OUTPUT(store_direct(p, &p->ports[i].tensor, port, slab.at, values[i]));
+    EACH_SCATTERED_OUTPUT(scatter_direct(p, port, slab.at, values[i]));
+    EACH_BLOCK_OUTPUT(store_blocks(p, &p->ports[i].tensor, port, slab.at, values[i]));
+    reduce_slab(p, slab, values, kept);
     if (TMA_STORES)
         fence_async_proxy();
     if (STORE_SLOT_BYTES > 0)
         sync_warp();
-    EACH_OUTPUT(drain_output(p, i, port, slab));
+    EACH_TMA_OUTPUT(drain_aligned(p, i, port, slab));
+    EACH_COPIED_OUTPUT(drain_by_lanes(p, &p->ports[i].tensor, port, slab));
     if (TMA_STORES && elect_one())
         tma_store_commit();
 }

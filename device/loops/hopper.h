@@ -340,9 +340,9 @@ KERNEL(MAIN_KERNEL, Params, CTA_THREADS, CTAS_PER_SM) {
         if (MOVE_REGISTERS)
             give_up_registers(PRODUCER_REGISTERS);
         const int helper = warp - CONSUMER_WARPS - 1;
-        if (helper >= 0 && helper < GATHERERS)
+        if (GATHERERS > 0 && helper >= 0 && helper < GATHERERS)
             gather_rows(&params, helper);
-        else if (helper >= GATHERERS && helper < GATHERERS + SCALE_WARPS)
+        else if (SCALED && helper >= GATHERERS && helper < GATHERERS + SCALE_WARPS)
             bring_scales(&params, helper - GATHERERS);
         else if (warp == CONSUMER_WARPS && elect_one())
             produce(&params);

@@ -20,14 +20,42 @@ static void write_descriptions(const Variant *v, Text *source) {
     }
 }
 
-// Lists the ports from `first` up to `end` that have these axes, or any if `axes` is negative.
-static void write_list(const Variant *v, const char *name, int first, int end, int axes,
-                       Text *source) {
-    text_printf(source, "#define EACH_%s(step) do {", name);
-    for (int i = first; i < end; i++)
-        if (axes < 0 || v->ports[i].axes == axes)
-            text_printf(source, " WITH_PORT(%d, step)", i);
-    text_add(source, " } while (0)\n");
+// The lists that device/variant.h explains. Those of inputs and of reductions are in the order of
+// Axes, and the first three of outputs in that of Route.
+static const char *const LISTS[] = {
+    "SCALAR_INPUT",     "ROW_INPUT",        "COLUMN_INPUT",  "MATRIX_INPUT",  "WHOLE_REDUCTION",
+    "ROW_REDUCTION",    "COLUMN_REDUCTION", "DIRECT_OUTPUT", "SMEM_OUTPUT",   "STMATRIX_OUTPUT",
+    "SCATTERED_OUTPUT", "BLOCK_OUTPUT",     "TMA_OUTPUT",    "COPIED_OUTPUT", "OUTPUT"};
+enum {
+    INPUTS = 0,
+    REDUCTIONS = 4,
+    ROUTED = 7,
+    SCATTERED = 10,
+    BLOCKS,
+    BY_TMA,
+    COPIED,
+    OUTPUTS,
+    LIST_COUNT
+};
+
+static int first_way(const Variant *v, int output) {
+    const PortInfo *port = &v->ports[output];
+    if (port->reduction != REDUCE_NONE)
+        return REDUCTIONS + port->axes;
+    if (port->shift > 0)
+        return BLOCKS;
+    if (port->route == ROUTE_DIRECT && port_is_scattered(v, output))
+        return SCATTERED;
+    return ROUTED + port->route;
+}
+
+static bool is_listed(const Variant *v, int index, int list) {
+    const PortInfo *port = &v->ports[index];
+    if (index >= v->output_count)
+        return list == INPUTS + port->axes;
+    const bool is_staged = port->route != ROUTE_DIRECT;
+    return list == OUTPUTS || list == first_way(v, index) ||
+           (is_staged && list == (port_uses_tma(port) ? BY_TMA : COPIED));
 }
 
 static bool any_uses_tma(const Variant *v, int first, int end) {
@@ -38,12 +66,14 @@ static bool any_uses_tma(const Variant *v, int first, int end) {
 }
 
 static void write_lists(const Variant *v, Text *source) {
-    static const char *const INPUTS[] = {"SCALAR_INPUT", "ROW_INPUT", "COLUMN_INPUT",
-                                         "MATRIX_INPUT"};
     const int ports = v->output_count + v->input_count;
-    write_list(v, "OUTPUT", !variant_has_result(v), v->output_count, -1, source);
-    for (int axes = AXES_NONE; axes <= AXES_MN; axes++)
-        write_list(v, INPUTS[axes], v->output_count, ports, axes, source);
+    for (int list = 0; list < LIST_COUNT; list++) {
+        text_printf(source, "#define EACH_%s(step) do {", LISTS[list]);
+        for (int i = !variant_has_result(v); i < ports; i++)
+            if (is_listed(v, i, list))
+                text_printf(source, " WITH_PORT(%d, step)", i);
+        text_add(source, " } while (0)\n");
+    }
     emit_constant("TMA_STORES", any_uses_tma(v, 0, v->output_count), source);
     emit_constant("TMA_LOADS", any_uses_tma(v, v->output_count, ports), source);
 }
