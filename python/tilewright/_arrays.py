@@ -49,6 +49,10 @@ class Example:
 
     description: Description
 
+    @property
+    def shape(self) -> Shape:
+        return self.description.shape
+
 
 class Library(NamedTuple):
     """What the extension needs of an array library. The later fields are shortcuts."""

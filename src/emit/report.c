@@ -158,8 +158,7 @@ static void plans_as_text(const Task *task, const Plan *plans, int count, Text *
     text_add(text, plans->tactic.claims ? "%; tiles go to whichever CTA is free" : "%");
     text_add(text, "\nsplit       ");
     describe_split(plans, text);
-    const int64_t *repacked = plans->work.repacked;
-    const bool has_copies = repacked[0] + repacked[1] + repacked[2] > 0;
+    const bool has_copies = workload_repacked(&plans->work) > 0;
     text_printf(text, "\nworkspace   %" PRId64 " bytes%s", plans->tactic.workspace,
                 v->limbs > 1 ? ", with copies of the inputs, each element as two TF32s"
                 : has_copies ? ", with copies of inputs that TMA cannot read"

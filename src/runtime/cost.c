@@ -196,8 +196,7 @@ static double fixup(const Model *m) {
 
 static double repacking(const Model *m) {
     const CommonRates *r = &m->rates->common;
-    const int64_t *repacked = m->work->repacked;
-    const double bytes = (double)(repacked[0] + repacked[1] + repacked[2]);
+    const double bytes = (double)workload_repacked(m->work);
     const double trips =
         bytes * r->repack_trips + (double)m->work->transposed * r->transposing_trips;
     return bytes > 0 ? r->repack + trips / m->gpu->dram_rate : 0;

@@ -60,7 +60,8 @@ static inline double launched_ctas(const Model *m) {
 // a launch's own CTAs would take the second place on an SM.
 static inline double start_time(const Model *m) {
     const CommonRates *r = &m->rates->common;
-    const double room = (double)m->gpu->sms * (m->v->repacks ? 1 : m->v->ctas_per_sm);
+    const double room =
+        (double)m->gpu->sms * (workload_repacked(m->work) > 0 ? 1 : m->v->ctas_per_sm);
     return r->launch + (2 * launched_ctas(m) > room) * r->late_launch +
            (m->v->ragged != RAGGED_NONE) * r->group_table;
 }

@@ -16,7 +16,10 @@ static double copying_time(const Model *m, int operand) {
     const bool mn_major = factor_is_mn_major(v, operand);
     const int side = factor_extent(v, operand);
     const bool is_cut = mn_major && side < (operand == 0 ? m->work->m : m->work->n);
-    return instructions * each + is_cut * v->step_k * r->cut_line;
+    const bool is_across = mn_major && (factor_size(v, operand) == 1 || v->tf32);
+    const double across = is_across * (operand == 0 ? r->across_a : r->across_b);
+    return instructions * each + is_cut * v->step_k * r->cut_line +
+           across * m->work->step_bytes[operand] / SWIZZLE_BYTES;
 }
 
 // The CTAs that take turns at each of an SM's four schedulers. One of few warps uses only some.

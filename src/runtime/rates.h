@@ -86,9 +86,10 @@ typedef struct {
     double promotion_wait; // Clocks that the tensor cores take to drain and fill again.
     double lone_friction;  // The friction between one warp's pace and the whole SM's.
     double piling; // The share of a step that it adds if a split launch's CTAs may share SMs.
-    double finish_piling; // The same share after the kernel that adds up split tiles.
-    double sparse_fours;  // The share of DRAM's time that clusters of four add on an empty chip.
-    double crowded_fours; // The share of DRAM's time that clusters of four add if they share SMs.
+    double split_unpacking; // The share of a step of packed weights that Stream-K adds to it.
+    double finish_piling;   // The same share after the kernel that adds up split tiles.
+    double sparse_fours;    // The share of DRAM's time that clusters of four add on an empty chip.
+    double crowded_fours;   // The share of DRAM's time that clusters of four add if they share SMs.
 } HopperRates;
 
 // The portable kernel.
@@ -105,6 +106,8 @@ typedef struct {
     double cut_line;      // Extra clocks for each line across K of which the tile has only a part.
     double queued_copy;   // Clocks for L2 to answer one reader of a line shorter than the stage's.
     double lone_copy;     // How many times longer those copies take if one warp makes them all.
+    double across_a;      // Clocks for 128 bytes of an A across K that ldmatrix cannot transpose.
+    double across_b;      // The same for a B.
     double friction;      // The friction between working and waiting, where CTAs share an SM.
     double next_tile;     // Clocks to go from one tile to the next.
     double dram;          // How many times longer its loads take DRAM than TMA's orderly ones do.

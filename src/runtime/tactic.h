@@ -61,6 +61,10 @@ typedef struct {
     bool skewed_result;   // What lines_are_skewed says of the main result.
 } Workload;
 
+static inline int64_t workload_repacked(const Workload *work) {
+    return work->repacked[0] + work->repacked[1] + work->repacked[2];
+}
+
 // Each bit marks a tensor that will not be needed again, so that L2 evicts it first and keeps the
 // others.
 enum { STREAM_A = 1, STREAM_B = 2, STREAM_RESULT = 4 };

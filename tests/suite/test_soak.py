@@ -26,6 +26,9 @@ class Case:
         k = 16 * int(rng.integers(*backend.pick((16, 24), (32, 160))))
         self.arguments, self.keywords = PATHS[name].problem(rng, m, n, k)
         self.keywords["max_sms"] = generate.choose(rng, backend.pick([None], [None, None, 24, 50]))
+        if PATHS[name].ragged == "m":
+            # Rows past the last end are cleared only in results that the library allocates.
+            self.keywords["offsets"][-1] = len(self.keywords.get("rows", self.arguments[0]))
         self.operands = backend.upload(self.arguments)
         self.options = {key: backend.upload(value) for key, value in self.keywords.items()}
 
@@ -36,7 +39,8 @@ class Case:
         results = backend.check(*self.arguments, **self.keywords)
         names = ["out", *reference.stored_names(self.arguments[2])]
         results = results if isinstance(results, tuple) else (results,)
-        self.results = dict(zip(names, results, strict=True))
+        # An epilogue may have no main result.
+        self.results = dict(zip(names[-len(results) :], map(np.array, results), strict=True))
         self.operands = (on_streams(self.operands[0]), *self.operands[1:])
 
 
@@ -68,7 +72,7 @@ class Outputs:
         if not np.array_equal(image, self.wanted):
             first = np.flatnonzero(image != self.wanted)[0]
             case, name = min(self.starts, key=lambda key: (first - self.starts[key]) % image.size)
-            shapes = [x.shape for x in (case.arguments[0], case.results["out"])]
+            shapes = [x.shape for x in (case.arguments[0], case.results[name])]
             pytest.fail(f"{case.name}: '{name}' changed; A and the result are {shapes}")
         self.buffer.library.memory.write(self.buffer.address, self.poison)
 
@@ -96,7 +100,7 @@ def test_soak(backend, rng, request):
             stream.matmul(square, square, out=out, max_sms=1, workspace_limit=0)
         for turn in zip(*(rng.permutation(cases) for _ in streams), strict=True):
             for stream, results, case in zip(streams, outputs, turn, strict=True):
-                stream.matmul(*case.operands, **case.options, **results.of[case])
+                stream.matmul(*case.operands, **case.options | results.of[case])
         for stream, results in zip(streams, outputs, strict=True):
             stream.wait()
             results.check_and_poison()

@@ -238,17 +238,19 @@ def test_cuda_graphs_with_a_workspace_and_dynamic_shapes(randn):
 
 
 @pytest.mark.real_gpu
-def test_kernels_compile_ahead_of_the_first_run(randn, monkeypatch):
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_kernels_compile_ahead_of_the_first_run(randn, monkeypatch, dynamic):
     from tilewright.torch import _kernels
 
     counts = []
 
-    def compile_now(*arguments):
+    def compile_now(key, *arguments):
         _kernels._fill_cache(*arguments)
         counts.append(tw.stats()["compiles"])
 
     monkeypatch.setattr(_kernels, "compile_ahead", compile_now)
-    compiled(lambda a, c: (a @ a.T + c) * 0.8125)(randn(264, K, dtype=BF16), randn(264, dtype=BF16))
+    fast = compiled(lambda a, c: (a @ a.T + c) * 0.8125, dynamic=dynamic)
+    fast(randn(264, K, dtype=BF16), randn(264, dtype=BF16))
     assert counts == [tw.stats()["compiles"]]
 
 

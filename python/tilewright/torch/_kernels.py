@@ -12,8 +12,10 @@ from tilewright._core import Kernels, compile, explain, matmul
 from tilewright._errors import ArgumentValueError, Error
 from tilewright.torch._log import log
 
+Names = tuple[str, ...]
+Keywords = dict[str, Any]
 # The epilogue, the dynamic sizes, the options, and a text that tells layouts apart.
-Site = tuple[str, tuple[str, ...], tuple[tuple[str, Any], ...], str]
+Site = tuple[str, Names, tuple[tuple[str, Any], ...], str]
 
 # A wider range would spend a set's few kernels on sizes that never come.
 _USUAL_LARGEST = {"batch": 1024, "m": 16384, "n": 16384, "k": 16384}
@@ -50,34 +52,36 @@ def reason_not_to_use(device: torch.device) -> str | None:
     return None
 
 
-def _fill_cache(a: Any, b: Any, epilogue: str, keywords: dict[str, Any]) -> None:
-    # The call itself will report what is wrong, where the user can see it.
-    with contextlib.suppress(Error):
-        explain(a, b, epilogue, format="cubin", **keywords)
-
-
-def compile_ahead(key: str, a: Any, b: Any, epilogue: str, keywords: dict[str, Any]) -> None:
-    """Compile into the disk cache while Inductor works, and not one by one in the first run."""
-    if key not in _started:
-        _started.add(key)
-        _pool.submit(_fill_cache, a, b, epilogue, keywords)
-
-
-def _compile_set(a: Any, b: Any, site: Site, keywords: dict[str, Any]) -> Kernels:
-    epilogue, dynamic, options, _ = site
+def _compile_set(a: Any, b: Any, epilogue: str, dynamic: Names, keywords: Keywords) -> Kernels:
     n = (b[0] if isinstance(b, tuple) else b).shape[-1]
     batch = keywords.get("offsets", a).shape[0]
     sizes = {"batch": batch, "m": a.shape[-2], "n": n, "k": a.shape[-1]}
     ranges = {name: (1, max(_USUAL_LARGEST[name], 2 * sizes[name])) for name in dynamic}
-    return _sets.setdefault(
-        site, compile(a, b, epilogue, dynamic=ranges, **dict(options), **keywords)
-    )
+    return compile(a, b, epilogue, dynamic=ranges, **keywords)
+
+
+def _fill_cache(a: Any, b: Any, epilogue: str, dynamic: Names, keywords: Keywords) -> None:
+    # The call itself will report what is wrong, where the user can see it.
+    with contextlib.suppress(Error):
+        if dynamic:
+            _compile_set(a, b, epilogue, dynamic, keywords)
+        else:
+            explain(a, b, epilogue, format="cubin", **keywords)
+
+
+def compile_ahead(key: str, *call: Any) -> None:
+    """Compile into the cache while Inductor works, and not one by one in the first run."""
+    if key not in _started:
+        _started.add(key)
+        _pool.submit(_fill_cache, *call)
 
 
 def dynamic_matmul(a: Any, b: Any, site: Site, /, **keywords: Any) -> Any:
     """The first call compiles a set of kernels for all sizes in a range, so no later one stalls."""
     try:
-        return (_sets.get(site) or _compile_set(a, b, site, keywords))(a, b, **keywords)
+        if not (kernels := _sets.get(site)):
+            kernels = _sets[site] = _compile_set(a, b, *site[:2], dict(site[2]) | keywords)
+        return kernels(a, b, **keywords)
     except ArgumentValueError:
         # Out of range, and nothing was written. This way may compile a kernel.
         return matmul(a, b, site[0], **dict(site[2]), **keywords)

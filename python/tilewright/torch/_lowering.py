@@ -17,7 +17,7 @@ from tilewright.torch._calls import DTYPE_NAMES
 from tilewright.torch._grouped import cut_dimension, padded_empty, shape_of_product, write_into
 from tilewright.torch._operators import define
 from tilewright.torch._packed import as_packed
-from tilewright.torch._private import extern_kernels, ir, lower_with, traced_strides
+from tilewright.torch._private import example_sizes, extern_kernels, ir, lower_with, traced_strides
 
 _DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 
@@ -175,21 +175,29 @@ def _is_static(numbers: Sequence[Any]) -> bool:
 
 def _example(x: Any) -> Example | None:
     layout = x.get_layout()
-    if not _is_static([*layout.size, *layout.stride, layout.offset]):
+    shape, strides, offset = (
+        example_sizes(list(each), -1) for each in (layout.size, layout.stride, [layout.offset])
+    )
+    if -1 in (*shape, *strides, *offset):
         return None
-    shape, strides = tuple(map(int, layout.size)), tuple(map(int, layout.stride))
-    return _kernels.example(layout.device, layout.dtype, shape, strides, int(layout.offset))
+    return _kernels.example(layout.device, layout.dtype, shape, strides, *offset)
 
 
 def _compile_ahead(
-    factors: list[Any], call: _Arguments, named: dict[str, Any], epilogue: str, **keywords: Any
+    factors: list[Any],
+    call: _Arguments,
+    named: dict[str, Any],
+    epilogue: str,
+    dynamic: tuple[str, ...],
+    **keywords: Any,
 ) -> None:
     a, *bs = examples = [_example(x) for x in factors]
     operands = {name: _example(x) for name, x in named.items()}
-    if None not in (*examples, *operands.values()):
-        b, parts = _factors(bs, call.forms, call.parts)
-        key = repr((examples, call.forms, call.parts, operands, epilogue, keywords))
-        _kernels.compile_ahead(key, a, b, epilogue, keywords | parts | _paired(operands))
+    if None in (*examples, *operands.values()):
+        return
+    b, parts = _factors(bs, call.forms, call.parts)
+    key = repr((examples, call.forms, call.parts, operands, epilogue, dynamic, keywords))
+    _kernels.compile_ahead(key, a, b, epilogue, dynamic, keywords | parts | _paired(operands))
 
 
 def _results(
@@ -270,8 +278,9 @@ def _lower(
     call, results = _results(layouts, inputs, callee, allocates)
     call.forms, call.parts = _forms(form, [x.get_size() for x in bs]), len(more)
     call.names, call.literals = list(named), literals
-    if device.type == "cuda" and not dynamic and not is_indirect:
-        _compile_ahead(factors, call, named, epilogue, **keywords | {"out_dtype": out_dtype})
+    if device.type == "cuda" and not is_indirect:
+        keywords["out_dtype"] = out_dtype
+        _compile_ahead(factors, call, named, epilogue, dynamic, **keywords)
     return [ir.TensorBox.create(result) for result in results]
 
 

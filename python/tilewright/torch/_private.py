@@ -34,7 +34,7 @@ try:
     from torch._inductor.fx_passes.post_grad import remove_assert_ops, remove_noop_ops
     from torch._inductor.lowering import add_needs_realized_inputs, register_lowering
     from torch._inductor.select_algorithm import ExternKernelChoice, extern_kernels
-    from torch._inductor.utils import convert_shape_to_inductor
+    from torch._inductor.utils import convert_shape_to_inductor, convert_shape_to_symint
     from torch._inductor.virtualized import V
     from torch._ops import HigherOrderOperator
     from torch.fx.experimental.symbolic_shapes import statically_known_true
@@ -121,6 +121,11 @@ def example_size(size: Any, otherwise: int) -> int:
     """A size as it was when traced, without a guard. One that depends on data has no such value."""
     hint = size if isinstance(size, int) else size.node.hint
     return otherwise if hint is None else int(hint)
+
+
+def example_sizes(expressions: list[Any], otherwise: int) -> tuple[int, ...]:
+    """The same, for sizes in the form that Inductor's layouts have."""
+    return tuple(example_size(size, otherwise) for size in convert_shape_to_symint(expressions))
 
 
 def reset_cuda_graphs() -> None:
