@@ -14,6 +14,7 @@ typedef struct {
     double group_table;   // Extra clocks to read the offsets of groups, and share out their tiles.
     double slab;          // Clocks for the fence and the barriers of one slab of the epilogue.
     double instruction;   // Clocks for an epilogue's instruction, in a warp alone on its scheduler.
+    double lone_f64;      // The same in f64.
     double issue;         // Clocks for such an instruction, for each warp that shares a scheduler.
     double store_burst;   // Bytes a clock at which one tile's results leave an SM.
     double store_rate;    // Bytes a clock at which results can keep leaving an SM.
