@@ -140,6 +140,13 @@ static int lane_values(const Blueprint *blueprint) {
     return blueprint->bands * SLAB_M * blueprint->variant.warp_n / WARP_SIZE;
 }
 
+// A reduction has one address at a time, and TMA needs none.
+static int address_registers(const PortInfo *port) {
+    if (port->reduction != REDUCE_NONE)
+        return 2;
+    return port->route == ROUTE_DIRECT || port_copies_rows(port) ? 12 : 0;
+}
+
 int ports_registers(const BlueprintSearch *search, const Blueprint *blueprint) {
     const Variant *v = &blueprint->variant;
     const int words = v->sum_size / 4;
@@ -157,7 +164,7 @@ int ports_registers(const BlueprintSearch *search, const Blueprint *blueprint) {
             registers += 4 + (values >> (port->shift - 1)) / 4;
         else if (port->axes == AXES_MN || !is_input)
             registers += (i > 0 ? values / 2 * reduction_numbers(port->reduction) : 4) +
-                         (port->route == ROUTE_DIRECT || port_copies_rows(port) ? 12 : 0);
+                         address_registers(port);
         else if (port->axes == AXES_N)
             registers += (int)ceil_div(v->warp_n, WARP_SIZE);
         else if (port->axes == AXES_M)
