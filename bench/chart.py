@@ -1,4 +1,4 @@
-"""Draws the results that `python -m bench --json` saved as one SVG: each suite over its peers."""
+"""Draws what `bench` and `bench.models` saved with --json as one SVG: each suite over its peers."""
 
 import argparse
 import json
@@ -7,7 +7,7 @@ import statistics
 import sys
 from html import escape
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 WIDTH = 840
 LEFT = 110  # the suites' names
@@ -31,7 +31,9 @@ class Series(NamedTuple):
 PLANNED = Series("untuned, over {peer}", "#2b7de9")
 TUNED = Series("tuned, over the best of cuBLASLt's first eight", "#c26a00", filled=False)
 INDUCTOR = Series("over Inductor's max-autotune", "#a05ce0")
-SERIES = (PLANNED, TUNED, INDUCTOR)
+GROUPED = Series("untuned, over PyTorch's best for groups, scales or narrow weights", "#1a9a6c")
+MODELS = Series("whole models, over default torch.compile", "#c2408f")
+SERIES = (PLANNED, TUNED, INDUCTOR, GROUPED, MODELS)
 
 
 class Results:
@@ -43,20 +45,43 @@ class Results:
         machines = set()
         for path in paths:
             saved = json.loads(path.read_text())
+            if isinstance(saved, list):
+                self._add_models(saved)
+                continue
             machines.add((saved["machine"], saved.get("peer", "cuBLAS")))
             for row in saved["rows"]:
                 if "error" in row:
                     self.failed.add(row["name"])
-                keys = {TUNED if "tuning" in row else PLANNED: "ratio", INDUCTOR: "over_inductor"}
-                for series, key in keys.items():
+                ours = TUNED if "tuning" in row else GROUPED if "groups" in row else PLANNED
+                for series, key in ((ours, "ratio"), (INDUCTOR, "over_inductor")):
                     if key in row:
-                        suite = self.ratios.setdefault(row["suite"], {})
-                        suite.setdefault(series, {}).setdefault(row["name"], row[key])
+                        self._add(row["suite"], series, row["name"], row[key])
         if len(machines) > 1:
             raise ValueError("the files are from different machines")
         if not self.ratios:
             raise ValueError("no row has a ratio")
+        if not machines:
+            raise ValueError("one file must be from `python -m bench`, which names the machine")
         self.machine, self.peer = machines.pop()
+        self.failed -= self.ratios.get("models", {}).get(MODELS, {}).keys()
+
+    def _add(self, suite: str, series: Series, name: str, ratio: float) -> None:
+        self.ratios.setdefault(suite, {}).setdefault(series, {}).setdefault(name, ratio)
+
+    def _add_models(self, rows: list[dict[str, Any]]) -> None:
+        """A case counts only if both modes ran, and their values were checked."""
+        steps = {
+            (row["case"], row["mode"]): statistics.median(row["step_seconds"])
+            for row in rows
+            if row["error"] is not None and not row["failure"]
+        }
+        for case in dict.fromkeys(row["case"] for row in rows):
+            if {(case, "default"), (case, "tilewright")} <= steps.keys():
+                self._add(
+                    "models", MODELS, case, steps[case, "default"] / steps[case, "tilewright"]
+                )
+            else:
+                self.failed.add(case)
 
 
 def _text(x: float, y: float, words: str, anchor: str = "start", style: str = "") -> str:

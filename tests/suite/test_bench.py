@@ -267,11 +267,18 @@ def test_the_chart_shows_every_row_on_a_log_scale(tmp_path):
     rows.append({"suite": "a<b", "name": "lost", "error": "it hung"})
     path = tmp_path / "rows.json"
     path.write_text(json.dumps({"machine": "a GPU", "rows": rows}))
-    picture = ElementTree.fromstring(chart.Chart(chart.Results([path])).svg())
+    steps = {("m", "default"): 6, ("m", "tilewright"): 1.5, ("lost", "default"): 1}
+    models = [
+        {"case": case, "mode": mode, "step_seconds": [seconds], "error": 0.4, "failure": None}
+        for (case, mode), seconds in steps.items()
+    ]
+    (tmp_path / "models.json").write_text(json.dumps(models))
+    results = chart.Results([path, tmp_path / "models.json"])
+    picture = ElementTree.fromstring(chart.Chart(results).svg())
     dots = {dot[0].text: float(dot.get("cx")) for dot in picture.findall("{*}circle")}
     half, one, two, sixteen = (dots[f"r{ratio}: {ratio:.2f}"] for ratio in (0.5, 1, 2, 16))
     assert [two - one, sixteen - two] == pytest.approx([one - half, 3 * (one - half)], abs=0.5)
-    assert two < dots["r1: 3.00"] < dots["r1: 5.00"] < sixteen < chart.WIDTH
+    assert two < dots["r1: 3.00"] < dots["m: 4.00"] < dots["r1: 5.00"] < sixteen < chart.WIDTH
     texts = [text.text for text in picture.findall("{*}text")]
     assert {"a<b", "2.00", "0.50", chart.TUNED.label, chart.INDUCTOR.label} <= set(texts)
     assert "Rows that failed: 1" in texts[-1]

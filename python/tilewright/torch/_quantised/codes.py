@@ -34,7 +34,7 @@ class Codes(NamedTuple):
 
 def fields(words: Tensor, bits: int, dimension: int) -> Tensor:
     """Spreads each word along a dimension, into a byte for each field, the lowest first."""
-    spread = words.movedim(dimension, -1).contiguous().view(torch.uint8)
+    spread = words.movedim(dimension, -1).unsqueeze(-1).contiguous().view(torch.uint8).flatten(-2)
     if bits == 4:
         spread = torch.stack([spread & 15, spread >> 4], -1).flatten(-2)
     return spread.movedim(-1, dimension)

@@ -64,6 +64,16 @@ def _setting(config: Config, name: str, allowed: tuple[Any, ...], default: Any =
     return value
 
 
+def _part(config: Config, name: str, kind: Any = dict) -> Any:
+    """A dict or a list inside the config, which is empty if it is absent."""
+    value = config.get(name) or kind()
+    if not isinstance(value, Mapping if kind is dict else list | tuple):
+        raise ArgumentValueError(
+            f"the quantization_config's '{name}' is {value!r}, not a {kind.__name__}"
+        )
+    return value
+
+
 def _blocks(size: int, side: Any, name: str) -> int:
     """The packer finds a block's side from this count, which only a power of two allows."""
     if not isinstance(side, int):
@@ -100,7 +110,7 @@ def _sorted_by_group(read: Codes, tensors: Tensors, name: str, side: Any) -> Cod
     k = read.codes.shape[0]
     groups, order = _take(tensors, name, _WHOLE_NUMBERS, k).sort(stable=True)
     places = torch.arange(k, device=order.device)
-    if not torch.equal(groups.long(), places // (k if side == _WHOLE else side)):
+    if not torch.equal(groups.long(), places // (k if side == _WHOLE else min(side, k))):
         raise ArgumentValueError(
             f"'{name}' must put {side} rows in each of the groups 0 to {read.scale.shape[0] - 1}"
         )
@@ -170,20 +180,24 @@ def _mxfp4(tensors: Tensors, _config: Config, _name: str | None) -> Codes:
 # ---- compressed-tensors ----
 
 
-def _names(target: str, name: str) -> bool:
-    return bool(re.match(target[3:], name)) if target.startswith("re:") else target == name
+def _names(target: Any, name: str) -> bool:
+    try:
+        return bool(re.match(target[3:], name)) if str(target)[:3] == "re:" else target == name
+    except re.error as error:
+        raise ArgumentValueError(f"the target {target!r} is no pattern: {error}") from error
 
 
 def _scheme(config: Config, name: str | None) -> dict[str, Any]:
     """A group that names the layer comes before one that names its class."""
     if config.get("transform_config"):
         raise UnsupportedError("tilewright does not apply a 'transform_config'")
-    _setting(config.get("sparsity_config") or {}, "format", ("dense",), "dense")
-    groups = [x for x in (config.get("config_groups") or {}).values() if x.get("weights")]
+    _setting(_part(config, "sparsity_config"), "format", ("dense",), "dense")
+    listed = _part(config, "config_groups")
+    groups = [listed[key] for key in listed if _part(_part(listed, key), "weights")]
     if name is not None:
-        named = [x for x in groups if any(_names(each, name) for each in x.get("targets", ()))]
-        groups = named or [x for x in groups if "Linear" in x.get("targets", ())] or groups
-    schemes = [x["weights"] | {"format": x.get("format") or config.get("format")} for x in groups]
+        named = [x for x in groups if any(_names(t, name) for t in _part(x, "targets", list))]
+        groups = named or [x for x in groups if "Linear" in _part(x, "targets", list)] or groups
+    schemes = [{**x["weights"], "format": x.get("format") or config.get("format")} for x in groups]
     if not schemes or any(each != schemes[0] for each in schemes):
         raise ArgumentValueError(
             f"'config_groups' must have one scheme of weights for this layer, not {len(schemes)}"
