@@ -200,7 +200,7 @@ TW_API void fit_predict(const double *values, double *microseconds) {
     for (int i = 0; i < plan_count; i++) {
         const Plan *plan = &plans[i];
         const double clocks =
-            predict_clocks(&trial, &plan->blueprint.variant, &plan->work, &plan->tactic);
+            predict_cost(&trial, &plan->blueprint.variant, &plan->work, &plan->tactic).total;
         microseconds[i] = clocks / trial.gigahertz / 1000;
     }
 }

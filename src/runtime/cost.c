@@ -267,8 +267,3 @@ Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const 
                  cost.reductions;
     return cost;
 }
-
-double predict_clocks(const Gpu *gpu, const Variant *v, const Workload *work,
-                      const Tactic *tactic) {
-    return predict_cost(gpu, v, work, tactic).total;
-}

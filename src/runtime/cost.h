@@ -24,6 +24,5 @@ int64_t busiest_steps(const Workload *work, const Tactic *tactic);
 double least_clocks(const Gpu *gpu, const Variant *v, const Workload *work);
 
 Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const Tactic *tactic);
-double predict_clocks(const Gpu *gpu, const Variant *v, const Workload *work, const Tactic *tactic);
 
 #endif

@@ -184,7 +184,9 @@ static int launch_part(const Job *job, int64_t part) {
     const int cluster = variant_cluster(v);
     const Grid grid = {KERNEL_MAIN, (int64_t)params->partition.clusters * cluster, v->threads,
                        cluster, v->shared_bytes};
-    PROPAGATE(launch_kernel(launch, &grid, params));
+    Launch first = *launch;
+    first.overlap &= !tactic->starts_late;
+    PROPAGATE(launch_kernel(&first, &grid, params));
     if (v->fixup != FIXUP_KERNEL || tactic->pieces == 0)
         return 0;
     const Grid finish = {KERNEL_FINISH, (int64_t)tactic->clusters * cluster,

@@ -82,6 +82,16 @@ static bool wants_claims(const Search *s, const Tactic *t, int64_t whole_tiles) 
     return t->clocks / (is_hopper ? 1 : (double)s->work->tiles / t->clusters) > LONG_ENOUGH;
 }
 
+// A kernel that starts early takes whatever room it finds, so its CTAs pile up on the SMs that the
+// previous kernel leaves first. If arithmetic is the limit, that can double its time. On an idle
+// GPU they spread evenly, and waiting for that costs only a microsecond or two.
+static bool should_start_late(const Search *s, const Tactic *t, const Cost *cost) {
+    enum { LONG_ENOUGH = 35000 }; // In clocks.
+    const bool has_room = (t->occupancy + 1) * s->v->shared_bytes <= s->gpu->shared_per_sm;
+    return family_model(s->v->family)->has_small_ctas && has_room && !t->claims &&
+           cost->busiest_sm > LONG_ENOUGH && cost->busiest_sm > 2 * cost->dram;
+}
+
 static void offer(const Search *s, int split, int64_t split_tiles, int64_t pieces) {
     if (pieces > 0 && !can_split(s, split, split_tiles, pieces))
         return;
@@ -98,12 +108,14 @@ static void offer(const Search *s, int split, int64_t split_tiles, int64_t piece
     if (s->limits->occupancy == 0 && tactic.occupancy > 1 &&
         tactic.clusters <= s->slots / tactic.occupancy)
         return;
-    tactic.clocks = predict_clocks(s->gpu, s->v, s->work, &tactic);
+    const Cost cost = predict_cost(s->gpu, s->v, s->work, &tactic);
+    tactic.clocks = cost.total;
     const WorkspaceMap map = workspace_map(s->v, s->work, tactic.pieces);
     const int64_t with_counter =
         variant_uses_tma(s->v) ? map.counter + 2LL * L2_LINE_BYTES : map.size;
     tactic.claims = wants_claims(s, &tactic, whole) && with_counter <= s->limits->workspace;
     tactic.workspace = tactic.claims ? with_counter : map.size;
+    tactic.starts_late = should_start_late(s, &tactic, &cost);
     s->visit(s->context, &tactic);
 }
 

@@ -78,6 +78,7 @@ typedef struct {
     int stripe;        // The rows of tiles that are walked together, to share A and B in L2.
     int hints;         // STREAM_ bits.
     int claims;        // 1 if whole tiles go to whichever cluster is free, and 0 if they are fixed.
+    int starts_late;   // 1 if the main kernel starts only once the previous one has ended.
     int64_t workspace; // The bytes that the launch needs.
     double clocks;     // The time that the cost model predicts.
 } Tactic;

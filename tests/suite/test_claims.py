@@ -57,3 +57,14 @@ def test_the_portable_kernel_launches_a_cta_for_each_tile(backend, rng):
     schedule = "kernel=portable,tile=16x16,ctas=2,occupancy=2,claim=1"
     assert plan(*backend.upload((a, b)), schedule=schedule)["claims"]
     backend.check(a, b, schedule=schedule)
+
+
+@pytest.mark.parametrize(("k", "occupancy", "is_early"), [(64, 1, 1), (4096, 1, 0), (4096, 2, 1)])
+def test_ctas_that_could_pile_up_start_late(backend, monkeypatch, tmp_path, k, occupancy, is_early):
+    if backend.name != "emulator":
+        pytest.skip("only the emulator logs its launches")
+    monkeypatch.setenv("TILEWRIGHT_EMULATOR_LOG", str(tmp_path / "log"))
+    a = backend.upload(np.zeros((256, k), np.float32))
+    b = backend.upload(np.zeros((k, 384), np.float32))
+    tw.matmul(a, b, schedule=f"tile=128x64,ctas=2,occupancy={occupancy},split=none,claim=0")
+    assert ("started early" in (tmp_path / "log").read_text()) == is_early
