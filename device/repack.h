@@ -2,9 +2,11 @@
 // other factor into the workspace in that form, which costs one pass over memory and lets the
 // Hopper kernel multiply it.
 //
-// It also lets the tensor cores multiply f32. TF32 keeps only 11 of an f32's 24 bits, so where
-// LIMBS is 2, each element becomes a high limb and a low one, whose sum has 22. A layer of high
-// limbs is followed by the layer of their low ones. loops/stage_product.h multiplies them.
+// It also lets the tensor cores multiply f32. A bf16 has 8 of an f32's 24 bits, so with LIMBS each
+// element becomes three bf16 limbs, whose sum is exact. loops/stage_product.h multiplies them.
+// Every 32 elements of a line take two layers, since a stage is made of whole ones:
+//
+//     | 32 high limbs | 32 middle limbs |   | 32 low limbs | unused |
 //
 // This file offers REPACK_KERNEL, which the host launches before the main kernel. It needs a
 // RepackParams, and a thread for each 16-byte vector of the factors.
@@ -39,30 +41,38 @@ DEVICE Vector gather(const char *from, s64 stride, int count) {
     return vector;
 }
 
-enum { F32_INFINITY = 0x7F800000, TF32_UNIT = 0x2000 }; // The second is TF32's last bit.
+enum { F32_INFINITY = 0x7F800000, BF16_UNIT = 0x10000 }; // The second is a bf16's last bit.
 
-// A low limb may be 0 where its element is not, and infinity times 0 is NaN. So an infinity goes in
-// the low limb, which only ever meets high ones, and those are 0 only for an element of 0.
-DEVICE void split_element(u32 bits, u32 *high, u32 *low) {
+// A lower limb may be 0 where its element is not, and infinity times 0 is NaN. So an infinity goes
+// in the low limb, which only ever meets high ones, and those are 0 only for an element of 0.
+// Each limb is given as the bits of an f32.
+DEVICE void split_element(u32 bits, u32 *limbs) {
     const u32 sign = bits & 0x80000000U;
     const int size = (int)(bits - sign);
-    const int rounded = (smaller(size, F32_INFINITY - TF32_UNIT) + TF32_UNIT / 2) & -TF32_UNIT;
+    const int is_finite = size < F32_INFINITY;
+    const int rounded = (smaller(size, F32_INFINITY - BF16_UNIT) + BF16_UNIT / 2) & -BF16_UNIT;
     const float one = 1;
-    *high = sign | (size >= F32_INFINITY ? f32_bits(one)
-                                         : (u32)greater(rounded, size > 0 ? TF32_UNIT : 0));
-    *low = tf32_bits(f32_bits(f32_from_bits(bits) - f32_from_bits(*high)));
+    limbs[0] = sign | (is_finite ? (u32)greater(rounded, size > 0 ? BF16_UNIT : 0) : f32_bits(one));
+    const float rest = f32_from_bits(bits) - f32_from_bits(limbs[0]);
+    limbs[1] = is_finite ? pack_bf16(0, rest) : 0;
+    limbs[2] = pack_bf16(0, rest - f32_from_bits(limbs[1]));
 }
 
 // `to` is the start of the line.
 DEVICE void store_limbs(char *to, u32 first, Vector vector) {
-    Vector high;
-    Vector low;
+    u64 words[3] = {0, 0, 0};
     UNROLL
-    for (int i = 0; i < 4; i++)
-        split_element(vector.word[i], &high.word[i], &low.word[i]);
-    to += (s64)(2 * first - first % LAYER_K) * FACTOR_SIZE;
-    global_store_vector(to, high);
-    global_store_vector(to + SWIZZLE_BYTES, low);
+    for (int i = 0; i < 4; i++) {
+        u32 limbs[3];
+        split_element(vector.word[i], limbs);
+        UNROLL
+        for (int j = 0; j < 3; j++)
+            words[j] |= (u64)(limbs[j] >> 16) << 16 * i;
+    }
+    to += (s64)(first / LAYER_K) * 2 * SWIZZLE_BYTES + first % LAYER_K * 2;
+    UNROLL
+    for (int j = 0; j < 3; j++)
+        global_store(to + j * SWIZZLE_BYTES / 2, words[j], sizeof words[j]);
 }
 
 DEVICE void repack_vector(const Repack *copy, u32 index) {
@@ -72,7 +82,7 @@ DEVICE void repack_vector(const Repack *copy, u32 index) {
     const u32 in_run = take_digit(&index, copy->run);
     const u32 line = take_digit(&index, copy->lines);
     const u32 first = (take_digit(&index, copy->runs) * copy->run.value + in_run) * VECTOR_ELEMENTS;
-    if (LIMBS == 1 && first >= copy->length)
+    if (!LIMBS && first >= copy->length)
         return;
 
     char *to = copy->to + ((s64)index * copy->lines.value + line) * copy->pitch;
@@ -85,14 +95,14 @@ DEVICE void repack_vector(const Repack *copy, u32 index) {
     const int contiguous = copy->element_stride == FACTOR_SIZE;
     Vector vector;
     // Only limbs are made from lines that are aligned already.
-    if (LIMBS > 1 && contiguous && (u64)from % VECTOR_BYTES == 0 && left >= VECTOR_ELEMENTS)
+    if (LIMBS && contiguous && (u64)from % VECTOR_BYTES == 0 && left >= VECTOR_ELEMENTS)
         vector = global_load_vector(from);
     // Near a line's ends, the two aligned vectors could reach outside the factor.
     else if (contiguous && first > 0 && left >= 2 * VECTOR_ELEMENTS)
         vector = load_unaligned(from);
     else
         vector = gather(from, copy->element_stride, left);
-    if (LIMBS > 1)
+    if (LIMBS)
         store_limbs(to, first, vector);
     else
         global_store_vector(to + (s64)first * FACTOR_SIZE, vector);

@@ -158,7 +158,7 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 
 #define TEAMS 1                  // The teams of consumers. Two take tiles in turn: ping-pong.
 #define LAYERS 1                 // The layers in a stage.
-#define LIMBS 1                  // 2 if each f32 is repacked as two TF32s, and a stage is a layer of each.
+#define LIMBS 0                  // 1 if each f32 is repacked as three bf16s: see repack.h.
 #define PROMOTE 0                // 1 if each run of K is summed alone, and then added in f32.
 #define SCALE_WARPS 0            // The warps that bring the scales.
 #define ROW_SCALE_LINES 0        // The rows of a tile that are sure to share a scale, or 0 with none.

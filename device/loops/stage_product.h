@@ -23,22 +23,28 @@ DEVICE Layers stage_b(u32 units) {
     return b;
 }
 
-// With limbs, a stage is a layer of high ones and a layer of low ones. Low times low is too small
-// to matter. The tensor cores cut every sum short, so the two small products come first.
-DEVICE void multiply_limbs(accum *sums, Layers a, Layers b, int first_band, int bands,
-                           int accumulate) {
-    const Layers a_low = {a.units + LAYER_BYTES / 16, LAYER_BYTES, 0};
-    const Layers b_low = {b.units + LAYER_BYTES / 16, LAYER_BYTES, 0};
-    start_slices(sums, a_low, b, first_band, bands, 0, SLICES, accumulate);
-    start_slices(sums, a, b_low, first_band, bands, 0, SLICES, 1);
-    start_slices(sums, a, b, first_band, bands, 0, SLICES, 1);
+// A stage has two slices of high limbs, then two of middle ones and two of low ones: see repack.h.
+// Of the nine products of limbs, the three smallest are below an f32's last bit. The tensor cores
+// cut every sum short, so the other six go from small to large.
+DEVICE void multiply_limbs(accum *sums, Layers a, Layers b, int band) {
+    wgmma_fence();
+    UNROLL
+    for (int depth = 2; depth >= 0; depth--) {
+        UNROLL
+        for (int slice = 0; slice < 2 * (depth + 1); slice++) {
+            const int other = 2 * (depth - slice / 2) + slice % 2;
+            wgmma(sums, descriptor(a, band, slice), descriptor(b, 0, other), depth < 2 ? 1 : slice);
+        }
+    }
+    wgmma_commit();
 }
 
+// Limbs are promoted, so they come one band at a time, and never accumulate.
 DEVICE void multiply_slices(accum *sums, u32 units, int first_band, int bands, int first_slice,
                             int slices, int accumulate) {
     const Layers a = {units, LAYER_BYTES, A_MN_MAJOR};
-    if (LIMBS > 1)
-        multiply_limbs(sums, a, stage_b(units), first_band, bands, accumulate);
+    if (LIMBS)
+        multiply_limbs(sums, a, stage_b(units), first_band);
     else
         start_slices(sums, a, stage_b(units), first_band, bands, first_slice, slices, accumulate);
 }

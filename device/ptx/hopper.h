@@ -230,7 +230,8 @@ DEVICE void wgmma_fence(void) {
 
 // Starts acc = A B, or acc += A B if `accumulate`, for 64 rows, MMA_N columns and 32 bytes of K.
 // `a` and `b` are descriptors: see micro/wgmma.h. The generator spells the instruction out, from
-// MMA_N, A_DTYPE, B_DTYPE (F32 is read as TF32), A_MN_MAJOR and B_MN_MAJOR.
+// MMA_N, the factors' dtypes (F32 is read as TF32, or with LIMBS as BF16), A_MN_MAJOR and
+// B_MN_MAJOR.
 #define wgmma(acc, a, b, accumulate) \
     asm volatile(WGMMA_INSTRUCTION : WGMMA_ACCUMULATORS(acc) : "l"(a), "l"(b), "r"(accumulate))
 

@@ -22,8 +22,8 @@ static void write_constants(const Blueprint *b, Text *source) {
     emit_constant("EMPTY_BARRIERS_OFFSET", b->shared.empty_barriers, source);
     emit_constant("TURN_BARRIERS_OFFSET", b->shared.turn_barriers, source);
     emit_constant("MAILBOXES_OFFSET", b->shared.mailboxes, source);
-    const Micro micro = {.a_dtype = b->a_dtype,
-                         .b_dtype = b->b_dtype,
+    const Micro micro = {.a_dtype = v->limbs ? TW_BF16 : b->a_dtype,
+                         .b_dtype = v->limbs ? TW_BF16 : b->b_dtype,
                          .tf32 = v->tf32,
                          .a_mn_major = v->a_mn_major,
                          .b_mn_major = v->b_mn_major,

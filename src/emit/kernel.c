@@ -9,9 +9,9 @@
 void emit_name(const Blueprint *b, const Program *program, Text *name) {
     const Variant *v = &b->variant;
     text_printf(name, "tilewright_%s_%s_%c%c_%dx%dx%d", family_name(v->family),
-                v->limbs > 1 ? "tf32x3"
-                : v->tf32    ? "tf32"
-                             : DTYPES[b->a_dtype].name,
+                v->limbs  ? "bf16x6"
+                : v->tf32 ? "tf32"
+                          : DTYPES[b->a_dtype].name,
                 v->a_mn_major ? 't' : 'n', v->b_mn_major ? 'n' : 't', v->tile_m, variant_columns(v),
                 v->step_k);
     if (variant_cluster(v) > 1)

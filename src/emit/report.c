@@ -160,7 +160,7 @@ static void plans_as_text(const Task *task, const Plan *plans, int count, Text *
     describe_split(plans, text);
     const bool has_copies = workload_repacked(&plans->work) > 0;
     text_printf(text, "\nworkspace   %" PRId64 " bytes%s", plans->tactic.workspace,
-                v->limbs > 1 ? ", with copies of the inputs, each element as two TF32s"
+                v->limbs     ? ", with copies of the inputs, each element as three bf16s"
                 : has_copies ? ", with copies of inputs that TMA cannot read"
                              : "");
     describe_cost(task, plans, text);

@@ -50,7 +50,7 @@ static Blueprint base_blueprint(const Task *task, const Call *call, bool swapped
     v->tf32 = task->precision == TW_PRECISION_TF32 && a_dtype == TW_F32;
     v->sets = signature->b_count;
     v->invariant = task->batch_invariant;
-    v->cluster_m = v->cluster_n = v->teams = v->warp_splits = v->limbs = 1;
+    v->cluster_m = v->cluster_n = v->teams = v->warp_splits = 1;
     v->output_count = signature->output_count;
     v->input_count = signature->input_count;
     for (int i = 0; i < v->output_count; i++)

@@ -40,16 +40,15 @@ static bool choose_major(const BlueprintSearch *search, int operand) {
     return tma_can_read(search->call, &across_k) || across_k.element_stride == 1;
 }
 
-// With precision split, the repacking kernel writes each f32 as two limbs: device/repack.h.
+// With precision split, the repacking kernel writes each f32 as three limbs: device/repack.h.
 static Refusal use_limbs(const BlueprintSearch *search, Variant *v) {
     if (search->task->batch_invariant || v->ragged == RAGGED_K || v->extra_ports[TENSOR_ROWS] ||
         call_is_scaled(search->call) || search->call->k < SHORTEST_LIMB_K)
         return "precision split needs a K of 128 or more, and has no ragged K, rows, scales or "
                "batch_invariant";
-    if (!setting_allows(search->schedule->depth, 2))
+    if (!setting_allows(search->schedule->depth, LIMB_LAYERS))
         return "with precision split, the Hopper kernel has only depth=2";
-    v->limbs = 2;
-    v->tf32 = v->repacks = 1;
+    v->limbs = v->repacks = 1;
     return NULL;
 }
 
@@ -81,7 +80,7 @@ static Refusal prepare(const BlueprintSearch *search, Blueprint *b) {
         const Lines lines = factor_lines(search->call, i, factor_is_mn_major(v, i));
         v->repacks |= !lines.view->info.coding && !hopper_can_read(search->call, &lines);
     }
-    v->promote = v->limbs > 1 || (dtype_is_fp8((tw_dtype)b->a_dtype) && !search->task->fast_accum);
+    v->promote = v->limbs || (dtype_is_fp8((tw_dtype)b->a_dtype) && !search->task->fast_accum);
     if (call_is_scaled(search->call)) {
         v->promote = 1;
         // They take steps in turn, and the ring must have a stage for each.
@@ -195,8 +194,8 @@ static void estimate_step(Blueprint *b) {
     Variant *v = &b->variant;
     const int mma_n = v->tile_n * v->sets;
     // This counts products of 64 rows by one layer. Each is four wgmmas, of mma_n / 2 clocks each.
-    // Two limbs make three such products.
-    const int mmas = v->tile_m / MMA_M * (v->limbs > 1 ? 3 : b->depth);
+    // Limbs make six products of half a layer.
+    const int mmas = v->tile_m / MMA_M * (v->limbs ? 3 : b->depth);
     v->step_traffic = mmas * (MMA_M + mma_n) * SWIZZLE_BYTES;
     v->step_clocks = 2 * mmas * mma_n;
     if (!v->promote)
@@ -239,10 +238,10 @@ static Refusal complete(const BlueprintSearch *search, const Choice *c, Blueprin
     const bool thin =
         layer <= THIN_LAYER && search->call->k >= LONG_K && (!v->promote || v->scale_k > 0);
     b->depth = v->coding                     ? BRICK_LAYERS
-               : v->limbs > 1                ? v->limbs
+               : v->limbs                    ? LIMB_LAYERS
                : search->schedule->depth > 0 ? search->schedule->depth
                                              : 1 + thin;
-    v->step_k = b->depth / v->limbs * SWIZZLE_BYTES / factor_size(v, 0);
+    v->step_k = b->depth / variant_growth(v) * SWIZZLE_BYTES / factor_size(v, 0);
     if (v->scale_k > 0)
         b->shared.stage_extras = v->step_k / v->scale_k *
                                  (int)round_up(run_scales(v, 0) + run_scales(v, 1), 2) * WORD_BYTES;
@@ -281,7 +280,7 @@ static void offer_choice(BlueprintSearch *search, const Blueprint *prepared, Cho
     // Few stages hide too little of a load's latency, so the menu has nothing with three or fewer,
     // unless they are long ones, of bricks or of limbs.
     const bool is_asked_for = schedule->tile_m > 0 || schedule->stages > 0 || schedule->ctas > 0;
-    const bool has_enough = b.variant.stages > (b.variant.coding || b.variant.limbs > 1 ? 2 : 3);
+    const bool has_enough = b.variant.stages > (b.variant.coding || b.variant.limbs ? 2 : 3);
     for (size_t i = 0; i < sizeof CLUSTERS / sizeof CLUSTERS[0] && (has_enough || is_asked_for);
          i++) {
         c.cluster_m = CLUSTERS[i][0];

@@ -75,7 +75,7 @@ int64_t distinct_entries(const Call *call, const View *view) {
 }
 
 int64_t repacked_length(const Variant *v, const Lines *lines) {
-    return v->limbs > 1 ? v->limbs * round_up(lines->length, v->step_k) : lines->length;
+    return v->limbs ? LIMB_LAYERS * round_up(lines->length, v->step_k) : lines->length;
 }
 
 // A box's line is 128 bytes long, so it touches two of L2's lines unless it starts where one does.

@@ -8,7 +8,8 @@ static Repack plan_copy(const Variant *v, const Call *call, const Lines *lines, 
     const int size = lines->size;
     const bool transposes = lines->element_stride != 1 && lines->line_stride == 1;
     // A run is the vectors of a line that neighbouring threads copy. See repack_vector.
-    const int64_t vectors = ceil_div(repacked_length(v, lines) / v->limbs * size, VECTOR_BYTES);
+    const int64_t vectors =
+        ceil_div(repacked_length(v, lines) / variant_growth(v) * size, VECTOR_BYTES);
     const int64_t run = transposes && vectors >= 8 * size ? 2 * size : transposes ? 1 : vectors;
     const int64_t runs = ceil_div(vectors, run);
     Repack copy = {

@@ -9,8 +9,9 @@
 
 _Static_assert((int)MAX_PORTS == (int)PORT_CAPACITY, "Params must hold every port");
 
-// Limbs err a little more than f32 does in one product, and a little less in a long sum.
+// The tensor cores cut each sum short, so limbs err more than f32 does unless the sum is long.
 enum { SHORTEST_LIMB_K = 128 };
+enum { LIMB_LAYERS = 2 }; // The layers that the limbs of one layer of f32 take.
 
 // Every field is made of ints, so that two variants can be compared as bytes. docs/glossary.md
 // defines the words.
@@ -27,7 +28,7 @@ typedef struct {
     int coding;         // That of the caller's Bs, if they are packed. They unpack to that width.
     int sum_size;       // The bytes of an accumulator, and so of the epilogue's values.
     int tf32;           // 1 if f32 factors are rounded to TF32, which the tensor cores take.
-    int limbs;          // 2 if each f32 is repacked as the sum of two TF32s, and else 1.
+    int limbs;          // 1 if each f32 is repacked as the sum of three bf16s.
     int promote;        // 1 if each step of fp8 or of limbs is summed alone, and then added in f32.
     int scale_k;        // The elements of K that are sure to share their scales, or 0 with none.
     int scale_lines[2]; // The rows of A, and the columns of B, that are sure to; or 0 with none.
@@ -97,6 +98,11 @@ static inline int factor_size(const Variant *v, int factor) {
     return v->factor_bits[factor > 0] / 8;
 }
 
+// How many times longer a factor's lines are once they are repacked.
+static inline int variant_growth(const Variant *v) {
+    return v->limbs ? LIMB_LAYERS : 1;
+}
+
 // The factors on A's side of the product (0), or on B's (1). The caller's Bs may have been swapped.
 static inline int side_factors(const Variant *v, int side) {
     return side == v->swapped ? 1 : v->sets;
@@ -111,7 +117,7 @@ static inline bool side_is_packed(const Variant *v, int side) {
 static inline double side_bytes(const Variant *v, int side) {
     const double each = side_is_packed(v, side)
                             ? (double)brick_bytes(coding_from(v->coding)) / (BRICK_N * BRICK_K)
-                            : factor_size(v, side) * v->limbs;
+                            : factor_size(v, side) * variant_growth(v);
     return each * side_factors(v, side);
 }
 

@@ -107,7 +107,7 @@ static double brought_bytes(const Variant *v, const Workload *work, int factor) 
 
 // Measures the factors. Returns false if the variant can neither read nor repack one of them.
 static bool measure_factors(const Variant *v, const Call *call, Workload *work) {
-    if (v->limbs > 1 && (call->k < SHORTEST_LIMB_K || call->k > GPU_SIZE_LIMIT / 4))
+    if (v->limbs && (call->k < SHORTEST_LIMB_K || call->k > GPU_SIZE_LIMIT / 4))
         return false;
     for (int i = 0; i <= call->b_count && call->k > 0; i++) {
         const bool mn_major = factor_is_mn_major(v, i);
@@ -130,7 +130,7 @@ static bool measure_factors(const Variant *v, const Call *call, Workload *work) 
         // The repacking kernel's copy has aligned lines, but groups would cut them all the same.
         if (variant_uses_tma(v) && lines.along != DIM_K && lines_are_cut(call, &lines))
             return false;
-        if (v->limbs > 1 || (variant_uses_tma(v) && !hopper_can_read(call, &lines))) {
+        if (v->limbs || (variant_uses_tma(v) && !hopper_can_read(call, &lines))) {
             work->repacked[i] = repacked_size(v, call, &lines);
             if (!v->repacks || work->repacked[i] < 0)
                 return false;

@@ -188,7 +188,9 @@ void wgmma_wait(int pending);
     wgmma_start(acc, 0, a, b, accumulate, WGMMA_SHAPE(p, p##A_MN_MAJOR))
 #define wgmma_from_registers_of(p, acc, a, b, accumulate) \
     wgmma_start(acc, a, 0, b, accumulate, WGMMA_SHAPE(p, 0))
-#define wgmma(...) wgmma_of(, __VA_ARGS__)
+#define wgmma(acc, a, b, accumulate)                                                             \
+    (LIMBS ? wgmma_start(acc, 0, a, b, accumulate, &(const WgmmaShape){MMA_N, BF16, BF16, 0, 0}) \
+           : wgmma_of(, acc, a, b, accumulate))
 #define wgmma_from_registers(...) wgmma_from_registers_of(, __VA_ARGS__)
 #define wgmma_pin(acc) ((void)(acc))
 

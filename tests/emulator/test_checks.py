@@ -7,7 +7,7 @@ from standin import Buffer, DriverError, run, tensor_map
 SEEDS = 12
 
 CONSTANTS = """
-enum { MMA_N = 8, A_DTYPE = BF16, B_DTYPE = BF16, A_MN_MAJOR = 0, B_MN_MAJOR = 0 };
+enum { LIMBS = 0, MMA_N = 8, A_DTYPE = BF16, B_DTYPE = BF16, A_MN_MAJOR = 0, B_MN_MAJOR = 0 };
 #define BAR (s + 16376)
 #define TILE (0x4000004000010000ULL | (s & 0x3FFFF) >> 4)
 #define INIT(count) if (t == 0) { barrier_init(BAR, count); fence_barrier_init(); } sync_block();

@@ -113,7 +113,7 @@ def multiply_twice(a, b, names, mn_major=(0, 0), span=128, wait=0):
     image = np.zeros(16384, np.uint8)
     a_descriptor = place_operand(image, 0, a, mn_major[0], span)
     b_descriptor = place_operand(image, 8192, b, mn_major[1], span)
-    constants = f"""enum {{ MMA_N = {n}, A_DTYPE = {names[0]}, B_DTYPE = {names[1]},
+    constants = f"""enum {{ LIMBS = 0, MMA_N = {n}, A_DTYPE = {names[0]}, B_DTYPE = {names[1]},
                             A_MN_MAJOR = {mn_major[0]}, B_MN_MAJOR = {mn_major[1]} }};"""
     body = f"""
         u32 acc[MMA_N / 2];

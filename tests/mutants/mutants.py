@@ -264,11 +264,8 @@ MUTANTS = {
         "schedule/fixup_kernel.h", "done + j < count", "done + j <= count", DEEP
     ),
     # ---- Limbs, and functions of f32 ----
-    "low-limb-of-b-unused": Mutant(
-        "loops/stage_product.h",
-        "start_slices(sums, a, b_low,",
-        "start_slices(sums, a_low, b_low,",
-        LIMBS,
+    "low-limbs-of-b-unused": Mutant(
+        "loops/stage_product.h", "2 * (depth - slice / 2) +", "2 * (depth - slice / 2) % 3 +", LIMBS
     ),
     "infinite-high-limb": Mutant(
         "repack.h", "const float one = 1;", "const float one = 1e30F * 1e30F;", LIMBS

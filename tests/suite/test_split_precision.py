@@ -38,6 +38,30 @@ def test_the_error_is_within_its_bound(backend, rng, kind, layout, k):
     assert (abs(product(backend, a, b) - x @ y) < 4 * k**0.5 * 2**-24 * abs(x) @ abs(y)).all()
 
 
+@pytest.mark.real_gpu
+@pytest.mark.parametrize("kind", ["normal", "positive", "cancelling", "wide"])
+def test_the_error_is_no_larger_than_that_of_true_f32(backend, rng, kind):
+    """The emulator does not cut sums short as the tensor cores do. `-s` prints the errors."""
+    for k in (128, 768, 4096):
+        a, b = draw(rng, kind, (1024, k), True), draw(rng, kind, (k, 1024), False)
+        x, y = a.astype(np.float64), b.astype(np.float64)
+        results = product(backend, a, b), backend.run(a, b, schedule="split=none,groups=1")
+        errors = (np.array(results) - x @ y) / (abs(x) @ abs(y)) * 2**24
+        ours, true = np.sqrt(np.mean(errors**2, (1, 2)))
+        print(f"{kind}, K = {k}: {ours:.3f}, and {true:.3f} in true f32")
+        # Where one term outweighs the rest of a short sum, cutting it errs more than rounding.
+        assert ours < true * (1.15 if (kind, k) == ("wide", 128) else 1)
+
+
+def test_each_of_the_six_products_counts(backend, rng):
+    full = rng.integers(2**23, 2**24, 40)
+    half = rng.integers(2**11, 2**12, 40)
+    for x, y in ((full, np.ones(40)), (np.ones(40), full), (half, half)):
+        a, b = np.zeros((40, 128), np.float32), np.zeros((128, 40), np.float32)
+        a[:, 37], b[37] = x, y
+        assert np.array_equal(product(backend, a, b), np.outer(x, y))
+
+
 def test_special_values_come_out_as_in_f32(backend):
     bits = np.array([0x7F800001, 0xFFFFFFFF, 1], np.uint32).view(np.float32)
     values = [0, 1, -2, 1 + 2**-20, 1 - 2**-20, np.inf, -np.inf, *bits]
@@ -54,11 +78,11 @@ def test_special_values_come_out_as_in_f32(backend):
 
 
 def test_two_bs_a_batch_and_groups(backend, rng):
-    def needs_low_limbs(*shape):
+    def needs_two_limbs(*shape):
         return rng.integers(-(2**13), 2**13, shape).astype(np.float32)
 
     b, b2 = (data.integers(rng, (3, 130, 40), "f32") for _ in range(2))
-    a = needs_low_limbs(3, 50, 130)
+    a = needs_two_limbs(3, 50, 130)
     assert np.array_equal(product(backend, a, (b, b2), "acc - acc2"), a @ b - a @ b2)
     offsets = np.array([20, 20, 150], np.int32)
     rows = a.reshape(150, 130)
@@ -82,4 +106,4 @@ def test_elsewhere_it_is_true_f32(k, keywords, splits):
     a = np.empty((2048, k), np.float32)
     options = {"precision": "split", "arch": "sm_90a", "format": "json"} | keywords
     kernel = json.loads(tw.explain(a, a.T, **options))["kernel"]
-    assert ("_tf32x3_" if splits else "_f32_") in kernel
+    assert ("_bf16x6_" if splits else "_f32_") in kernel

@@ -291,7 +291,7 @@ class Problem:
         b_batch = (entries,) if cuts_m else () if cuts_k or self.shares_b else batch
         bs = [whole((*b_batch, k, n), self._largest_factor()) for _ in range(1 + ("acc2" in text))]
         if self.dtype == "split" and self._largest_factor() > SMALL_WHOLE:
-            # A few elements need their low limbs. Two such may not meet: that product is left out.
+            # A few elements need a second limb. Two such may not meet, or a sum would not be exact.
             a, bs = a.clip(-3, 3), [b.clip(-3, 3) for b in bs]
             for x in (a[..., :: k // 8 + 2], *(b[..., 1 :: k // 8 + 2, :] for b in bs)):
                 x += whole(x.shape, 2**14)
