@@ -49,7 +49,7 @@ class Gpu:
     def random(self, shape: tuple[int, ...], dtype: str) -> Any:
         if dtype in torch_peers.FP8:
             return self.random(shape, "f16").to(torch_peers.DTYPES[dtype])
-        if dtype == "s8":
+        if dtype in ("s8", "s32"):
             wide = self.random(shape, "f32") * INTEGER_DEVIATION
             return wide.round().clamp(-127, 127).to(torch.int8)
         return self.empty(shape, dtype).normal_()

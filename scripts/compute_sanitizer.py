@@ -27,6 +27,8 @@ SELECTION = [
     "tests/suite/test_micro.py::test_gemm_example",
     "tests/suite/test_micro.py::test_chain_example",
 ]
+# racecheck does not see that one lane arrives at an mbarrier for its whole warp: docs/development.md.
+RACECHECKED = "not (hopper and (scaled or u4 or e2m1 or packed or along-k))"
 # Each tool's flags, and its share of the processes.
 TOOLS = {
     "racecheck": ([], 2),
@@ -110,7 +112,8 @@ def main() -> int:
             old.unlink()
 
     def run_job(job: Job) -> Outcome:
-        return run(job, program, tests or SELECTION, arguments.logs, arguments.seconds)
+        usual = SELECTION + ["-k", RACECHECKED] * (job.tool == "racecheck")
+        return run(job, program, tests or usual, arguments.logs, arguments.seconds)
 
     with ThreadPoolExecutor(arguments.jobs) as pool:
         outcomes = list(pool.map(run_job, jobs_for(arguments.tool or [*TOOLS], arguments.jobs)))

@@ -400,11 +400,16 @@ static void offer_menus(BlueprintSearch *search, const Blueprint *prepared) {
 
 static void offer(BlueprintSearch *search) {
     const Schedule *schedule = search->schedule;
-    // The menu has both tall and wide tiles, so a swap gains nothing unless it makes the result's
-    // rows contiguous, and so quick to store. A swap that scatters them is left out.
-    const View *out = call_output(search->call, 0);
-    const bool rows_are_scattered = search->call->n > 1 && out->col != 1 && out->row == 1;
-    if (search->base.variant.swapped && schedule->swap == 0 && rows_are_scattered)
+    // The menu has both tall and wide tiles, so a swap gains little unless it makes the result's
+    // rows contiguous, and so quick to store. A swap that scatters them is left out. But FMA is so
+    // slow that stores hardly count, and is quickest with A along K and B across it.
+    const Call *call = search->call;
+    const View *out = call_output(call, 0);
+    const bool rows_are_scattered = call->n > 1 && out->col != 1 && out->row == 1;
+    const bool suits_fma = search->base.a_dtype == TW_F32 && !search->base.variant.tf32 &&
+                           !view_runs_across_k(call_factor(call, 0)) &&
+                           view_runs_across_k(call_factor(call, 1));
+    if (search->base.variant.swapped && schedule->swap == 0 && rows_are_scattered && !suits_fma)
         return;
     Blueprint prepared = search->base;
     const Refusal refusal = would_change_bits(search)

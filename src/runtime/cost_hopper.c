@@ -51,9 +51,7 @@ static double multiplying_time(const Model *m) {
     // idle.
     const bool may_pile = v->ctas_per_sm > m->ctas_on_sm && m->tactic->pieces > 0;
     const double piling = may_pile * (v->fixup == FIXUP_KERNEL ? r->finish_piling : r->piling);
-    const double split = (v->coding && m->tactic->split == SPLIT_STREAM_K) * r->split_unpacking;
-    return (1 + piling + split) *
-           overlapped_time(r->lone_friction, both, lone_time(m) / m->ctas_on_sm);
+    return (1 + piling) * overlapped_time(r->lone_friction, both, lone_time(m) / m->ctas_on_sm);
 }
 
 // CTAs on one SM share its tensor cores, its shared memory and its port to L2.

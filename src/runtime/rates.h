@@ -87,10 +87,9 @@ typedef struct {
     double promotion_wait; // Clocks that the tensor cores take to drain and fill again.
     double lone_friction;  // The friction between one warp's pace and the whole SM's.
     double piling; // The share of a step that it adds if a split launch's CTAs may share SMs.
-    double split_unpacking; // The share of a step of packed weights that Stream-K adds to it.
-    double finish_piling;   // The same share after the kernel that adds up split tiles.
-    double sparse_fours;    // The share of DRAM's time that clusters of four add on an empty chip.
-    double crowded_fours;   // The share of DRAM's time that clusters of four add if they share SMs.
+    double finish_piling; // The same share after the kernel that adds up split tiles.
+    double sparse_fours;  // The share of DRAM's time that clusters of four add on an empty chip.
+    double crowded_fours; // The share of DRAM's time that clusters of four add if they share SMs.
 } HopperRates;
 
 // The portable kernel.

@@ -31,6 +31,7 @@ FORCED = [
     ("--batch 3", "tile=128x208,teams=2,swap=1,split=none", "acc"),
     ("--layout tn", "tile=64x176,teams=1,swap=0,split=none", "s[m] = sum(acc * acc); acc"),
     ("--dtype e4m3,e5m2", "tile=128x128", AMAX),
+    ("--dtype f32 --precision split --layout nn", "kernel=hopper", "acc + bias[n]"),
     ("--dtype e4m3 --fast-accum", "tile=128x256", "acc"),
     ("--dtype s8 --out-dtype s8", "tile=128x128,teams=2", "acc * sb[n]"),
     ("--groups 8 --gather 512", "tile=128x128,teams=1,split=stream-k", "silu(acc) * acc2"),

@@ -200,3 +200,16 @@ def test_scaled_grouped_mm(randn, device, ranks, recipe):
     result, epilogues = through_pass(lambda *x: finish(product(*x)), a, b.mT, *scales, ends)
     assert len(epilogues) == 1
     assert_close(result, finish(expected))
+
+
+@pytest.mark.real_gpu
+@pytest.mark.parametrize(("m", "k"), [(16, 512), (256, 7168), (2048, 16384)])
+def test_the_error_is_no_larger_than_cublass(factor, m, k):
+    """Both sum each 128 elements of K on the tensor cores, so they should nearly tie."""
+    (a, scale_a, exact_a), (b, scale_b, exact_b) = factor(m, 1, k), factor(1024, 128, k)
+    scales = laid_out_by_recipe(scale_a, 1), scale_b.T
+    ours = tw.matmul(a, b.T, a_scale=scales[0], b_scale=scales[1], out_dtype=torch.float32)
+    theirs = torch._scaled_mm(a, b.T, *scales, out_dtype=torch.float32)
+    ours, theirs = (float((x - exact_a @ exact_b.T).norm()) for x in (ours, theirs))
+    print(f"M = {m}, K = {k}: {ours / theirs:.4f} of cuBLAS's error")
+    assert ours < 1.01 * theirs

@@ -8,7 +8,7 @@ import operator
 
 from torch.fx import Node
 
-from tilewright.torch._nodes import aten, append, erase_unused, example, is_row_major
+from tilewright.torch._nodes import append, aten, erase_unused, example, is_row_major
 from tilewright.torch._private import statically_known_true
 
 LONGEST_IN_REGISTERS = 1024
