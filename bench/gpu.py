@@ -51,7 +51,7 @@ class Gpu:
             return self.random(shape, "f16").to(torch_peers.DTYPES[dtype])
         if dtype in ("s8", "s32"):
             wide = self.random(shape, "f32") * INTEGER_DEVIATION
-            return wide.round().clamp(-127, 127).to(torch.int8)
+            return wide.round().clamp(-127, 127).to(torch_peers.DTYPES[dtype])
         return self.empty(shape, dtype).normal_()
 
     def widen(self, array: Any) -> Any:

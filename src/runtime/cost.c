@@ -204,7 +204,8 @@ static double repacking(const Model *m) {
 
 static double reductions(const Model *m) {
     const CommonRates *r = &m->rates->common;
-    return m->work->reduce_launches * r->reduce + m->work->reduce_trips * r->reduce_trip;
+    return m->work->reduce_launches * r->reduce + m->work->reduce_trips * r->reduce_trip +
+           m->work->reduce_lines * r->reduce_line;
 }
 
 // ---- The whole ----

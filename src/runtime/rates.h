@@ -47,6 +47,7 @@ typedef struct {
     double transposing_trips; // What such a byte costs more if its lines are not contiguous.
     double reduce;            // Clocks to start the kernel that finishes a reduction.
     double reduce_trip;       // Clocks for a thread of that kernel to load one partial result.
+    double reduce_line;       // Clocks for a CTA of that kernel to read one line of L2.
     double partial_result;    // Clocks for a warp to store one slab's partial results.
     double idle_energy;       // The energy of one clock of the whole chip, whatever it does.
     double multiply_energy;   // The energy of one clock of an SM's tensor cores.

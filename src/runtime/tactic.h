@@ -49,6 +49,7 @@ typedef struct {
     int64_t reductions;            // The bytes of the reductions' partial results.
     int reduce_launches;           // One for each reduction.
     double reduce_trips;           // The loads that a thread makes in turn, in all those launches.
+    double reduce_lines;           // The lines of L2 that a CTA of those launches reads apart.
     double a_bytes;                // The size of A in one launch.
     double b_bytes;                // The size of all the Bs in one launch.
     double epilogue_bytes;         // The size of the matrices that the epilogue reads or writes.

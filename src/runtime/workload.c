@@ -56,6 +56,8 @@ static void measure_reduction(const Variant *v, const Call *call, int port, Work
     work->reduce_launches++;
     const ReduceShape shape = reduction_shape(v, port, results, terms);
     work->reduce_trips += (double)ceil_div(terms, shape.threads >> shape.width_shift);
+    // A column's partial results lie a row apart, so no two share a line.
+    work->reduce_lines += axes == AXES_N ? (double)terms : 0;
 }
 
 // The share of a box's lines that lie across two of L2's. A box's line starts at a multiple of the
