@@ -27,7 +27,7 @@ SELECTION = [
     "tests/suite/test_micro.py::test_gemm_example",
     "tests/suite/test_micro.py::test_chain_example",
 ]
-# racecheck does not see that one lane arrives at an mbarrier for its whole warp: docs/development.md.
+# racecheck does not see one lane arrive at an mbarrier for its whole warp: docs/development.md.
 RACECHECKED = "not (hopper and (scaled or u4 or e2m1 or packed or along-k))"
 # Each tool's flags, and its share of the processes.
 TOOLS = {
