@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+import tilewright as tw
 from bench.check import Reference
 from bench.gpu import Gpu
 from bench.measure import OURS, Settings, checked, precompile
@@ -77,7 +78,7 @@ def main() -> None:
             with holder.holding(sms):
                 times = next(race)
                 gpu.poison(result)
-                ours(sets[0], out=result)
+                problem.call(tw.matmul, sets[0], out=result)
             if not torch.equal(result, alone):
                 raise RuntimeError(f"{problem.row.name} has other bits with {sms} SMs held")
             peer = min(times[name] for name in peers)
