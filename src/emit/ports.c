@@ -20,22 +20,35 @@ static void write_descriptions(const Variant *v, Text *source) {
     }
 }
 
-// The lists that device/variant.h explains. Those of inputs and of reductions are in the order of
-// Axes, and the first three of outputs in that of Route.
-static const char *const LISTS[] = {
-    "SCALAR_INPUT",     "ROW_INPUT",        "COLUMN_INPUT",  "MATRIX_INPUT",  "WHOLE_REDUCTION",
-    "ROW_REDUCTION",    "COLUMN_REDUCTION", "DIRECT_OUTPUT", "SMEM_OUTPUT",   "STMATRIX_OUTPUT",
-    "SCATTERED_OUTPUT", "BLOCK_OUTPUT",     "TMA_OUTPUT",    "COPIED_OUTPUT", "OUTPUT"};
+// The lists that device/variant.h explains. Inputs and reductions have one for each of their Axes,
+// and the other outputs one for each Route.
 enum {
     INPUTS = 0,
-    REDUCTIONS = 4,
-    ROUTED = 7,
-    SCATTERED = 10,
+    REDUCTIONS = INPUTS + AXES_MN + 1,
+    ROUTED = REDUCTIONS + AXES_N + 1,
+    SCATTERED = ROUTED + ROUTE_STMATRIX + 1,
     BLOCKS,
     BY_TMA,
     COPIED,
     OUTPUTS,
     LIST_COUNT
+};
+static const char *const LISTS[LIST_COUNT] = {
+    [INPUTS + AXES_NONE] = "SCALAR_INPUT",
+    [INPUTS + AXES_M] = "ROW_INPUT",
+    [INPUTS + AXES_N] = "COLUMN_INPUT",
+    [INPUTS + AXES_MN] = "MATRIX_INPUT",
+    [REDUCTIONS + AXES_NONE] = "WHOLE_REDUCTION",
+    [REDUCTIONS + AXES_M] = "ROW_REDUCTION",
+    [REDUCTIONS + AXES_N] = "COLUMN_REDUCTION",
+    [ROUTED + ROUTE_DIRECT] = "DIRECT_OUTPUT",
+    [ROUTED + ROUTE_SMEM] = "SMEM_OUTPUT",
+    [ROUTED + ROUTE_STMATRIX] = "STMATRIX_OUTPUT",
+    [SCATTERED] = "SCATTERED_OUTPUT",
+    [BLOCKS] = "BLOCK_OUTPUT",
+    [BY_TMA] = "TMA_OUTPUT",
+    [COPIED] = "COPIED_OUTPUT",
+    [OUTPUTS] = "OUTPUT",
 };
 
 static int first_way(const Variant *v, int output) {

@@ -164,7 +164,8 @@ static void plans_as_text(const Task *task, const Plan *plans, int count, Text *
                 : has_copies ? ", with copies of inputs that TMA cannot read"
                              : "");
     describe_cost(task, plans, text);
-    if (count > 1 && plans[1].tactic.clocks < plans->tactic.clocks && is_in_stock(v))
+    if (has_odd_sizes(task) && is_in_stock(v) && count > 1 &&
+        plans[1].tactic.clocks < plans->tactic.clocks)
         text_add(text,
                  "\nstock       odd sizes share this kernel, which saves compiling a quicker one");
     text_add(text, count > 1 ? "\nrunners-up, with predicted times\n" : "\n");
