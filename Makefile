@@ -63,7 +63,7 @@ test-gpu: gpu-build
 	$(PYTEST) tests/suite --backend gpu --maxschedchunk 1 $(ARGS)
 
 sweep: gpu-build
-	PYTHONPATH="$(TILEWRIGHT_BUILD)/python:tests/suite" $(PREPARE) --need pytest -- \
+	PYTHONPATH="$(TILEWRIGHT_BUILD)/python:tests/suite:." $(PREPARE) --need pytest -- \
 		{python} -m sweep --jobs $(JOBS) $(ARGS)
 
 test-sanitizer: gpu-build

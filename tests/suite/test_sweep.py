@@ -9,6 +9,7 @@ import pytest
 
 import tilewright as tw
 from sweep import draws
+from sweep.problems import FACTORS
 
 pytestmark = [pytest.mark.device, pytest.mark.unforced]
 
@@ -19,8 +20,13 @@ def test_the_sweep_passes_and_reports_what_it_covered(backend, seed):
     done = subprocess.run([sys.executable, *map(str, words)], env=settings, capture_output=True)
     report = done.stdout.decode()
     assert done.returncode == 0, report + done.stderr.decode()
-    assert report.endswith("64 passed, 0 failed\n")
+    assert report.endswith("58 passed, 0 failed\n")
     assert all(f"\nlayout    {layout}" in report for layout in ("nn", "nt", "tn", "tt"))
+
+
+def test_every_dtype_meets_every_layout_in_both_kinds_of_draw():
+    met = {(draws.dtype_of(i), draws.layout_of(i), draws.is_ordinary(i)) for i in range(300)}
+    assert len(met) == len(FACTORS) * 4 * 2
 
 
 def test_one_wrong_bit_is_found(backend, monkeypatch):

@@ -27,10 +27,16 @@ def tilewright(*words, **settings):
     )
 
 
+class RefusedError(Exception):
+    """No such micro-kernel can work."""
+
+
 def micro(flags, arch):
     """The header's text, and its description."""
     with tempfile.NamedTemporaryFile("r") as file:
         done = tilewright("micro", "--arch", arch, *flags.split(), "--json", "-o", file.name)
+        if done.returncode == 2:
+            raise RefusedError(done.stderr)
         assert done.returncode == 0, done.stderr
         return Path(file.name).read_text(), json.loads(done.stdout)
 

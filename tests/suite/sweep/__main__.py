@@ -14,22 +14,22 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from sweep.draws import dtype_of, run_draw
 from sweep.problems import FACTORS
-from sweep.schedules import SETTINGS, kinds_of
+from sweep.schedules import SETTINGS
 
+FAMILIES = (*SETTINGS, "micro")
 SILENT_SECONDS = 120  # after which a kernel is taken to hang
 
 
 def print_coverage(outcomes):
     counts = collections.defaultdict(lambda: collections.defaultdict(collections.Counter))
     for outcome in outcomes:
-        family, kinds = kinds_of(outcome.problem, outcome.plan, outcome.chooser)
-        for heading, values in kinds.items():
+        for heading, values in outcome.kinds.items():
             for value in values:
-                counts[heading][value][family] += 1
-    print(f"{'Problems of each kind':44}", *(f"{family:>8}" for family in SETTINGS))
+                counts[heading][value][outcome.family] += 1
+    print(f"{'Problems of each kind':44}", *(f"{family:>8}" for family in FAMILIES))
     for heading, values in counts.items():
         for value, families in sorted(values.items()):
-            print(f"{heading:10}{value:34}", *(f"{families[each] or '':8}" for each in SETTINGS))
+            print(f"{heading:10}{value:34}", *(f"{families[each] or '':8}" for each in FAMILIES))
 
 
 def sweep(arguments, draws):
@@ -69,7 +69,7 @@ def main():
             outcomes.append(outcome)
             if outcome.fault:
                 print(f"WRONG: --seed {arguments.seed} --draw {outcome.draw}: {outcome.fault}")
-                print(f"  {outcome.problem}\n  {outcome.plan['asked'] or outcome.plan['schedule']}")
+                print(f"  {outcome.problem}\n  {outcome.schedule}")
                 sys.stdout.flush()
         kernels = sum(len(files) for _, _, files in os.walk(cache))
     print_coverage(outcomes)

@@ -2,6 +2,7 @@
 
 Most draws are one problem of any kind, and then its schedule again at other sizes, which needs no
 second compile. The rest are several ordinary problems, whose kernels most users will meet.
+Some draws try micro-kernels too.
 """
 
 import dataclasses
@@ -13,19 +14,23 @@ import numpy as np
 import tilewright as tw
 from support import data
 from support.backend import Backend
+from sweep.micro import run_micro
 from sweep.problems import FACTORS, Problem
-from sweep.schedules import draw_schedule
+from sweep.schedules import draw_schedule, kinds_of
 
-ORDINARY_PERIOD = 5  # which shares no factor with the counts of dtypes and layouts
+# These share no factor with each other, or with the count of layouts.
+ORDINARY_PERIOD = 5
+MICRO_PERIOD = 7
 ORDINARY_PROBLEMS = 10
 
 
 @dataclasses.dataclass
 class Outcome:
     draw: int
-    problem: Problem
-    chooser: str
-    plan: dict
+    problem: object
+    schedule: str
+    family: str
+    kinds: dict
     fault: str | None
 
 
@@ -74,17 +79,39 @@ def dtype_of(draw):
     return list(FACTORS)[draw % len(FACTORS)]
 
 
+def turn_of(draw):
+    """Counts the draws of one dtype, from a start of its own."""
+    return sum(divmod(draw, len(FACTORS)))
+
+
+def layout_of(draw):
+    return data.LAYOUTS[turn_of(draw) % len(data.LAYOUTS)]
+
+
+def is_ordinary(draw):
+    return turn_of(draw) % ORDINARY_PERIOD == 0
+
+
 def run_draw(backend_name, seed, draw):
     """Draws go round the dtypes and layouts, so that any few hundred have them all alike."""
     rng = np.random.default_rng([seed, draw])
     backend = Backend(backend_name, draw)
-    layout = data.LAYOUTS[draw % len(data.LAYOUTS)]
-    kind = (rng, dtype_of(draw), layout, backend_name == "emulator")
+    outcomes = _run_products(backend, rng, draw)
+    if turn_of(draw) % MICRO_PERIOD == 0:
+        case, kinds, fault = run_micro(backend, rng, dtype_of(draw), layout_of(draw))
+        outcomes.append(Outcome(draw, case, "", "micro", kinds, fault))
+    return outcomes
+
+
+def _run_products(backend, rng, draw):
+    kind = (rng, dtype_of(draw), layout_of(draw), backend.name == "emulator")
 
     def attempt(problem, choose):
-        return Outcome(draw, problem, *run_problem(backend, rng, problem, choose))
+        chooser, plan, fault = run_problem(backend, rng, problem, choose)
+        schedule = plan["asked"] or plan["schedule"]
+        return Outcome(draw, problem, schedule, *kinds_of(problem, plan, chooser), fault)
 
-    if draw % ORDINARY_PERIOD == 0:
+    if is_ordinary(draw):
         problems = [Problem.ordinary(*kind) for _ in range(ORDINARY_PROBLEMS)]
         return [attempt(problem, lambda _: ("planner", None)) for problem in problems]
 
@@ -97,5 +124,5 @@ def run_draw(backend_name, seed, draw):
 
     fresh = functools.partial(draw_schedule, rng)
     first = attempt_or_redraw(Problem.varied(*kind), fresh)
-    same = first.plan["asked"] or first.plan["schedule"]
-    return [first, attempt_or_redraw(first.problem.resized(rng), lambda _: ("reused", same))]
+    resized = first.problem.resized(rng)
+    return [first, attempt_or_redraw(resized, lambda _: ("reused", first.schedule))]

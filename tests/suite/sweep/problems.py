@@ -231,6 +231,8 @@ class Problem:
             alignments[1] = alignments[1].replace(GAPPED, "dense")
         if dtype not in ("f64", "s8") and rng.random() < 0.15:
             features.append("update")
+        if sizes[3] > 1 and "ragged M" not in features and rng.random() < 0.5:
+            features.append("batch innermost")
         described = (tuple(alignments), shares_b, epilogue, options, tuple(features))
         return Problem(shape, tuple(sizes), dtype, out, layout, *described)
 
@@ -367,6 +369,8 @@ class Problem:
         # What the call does not write keeps its poison.
         out = data.poisoned((*batch, m + 3 * ("scatter" in self.features), n), self.out)
         keywords["out"] = laid_out(out, self.layout[2], self.alignments[2])
+        if "batch innermost" in self.features:
+            keywords["out"] = data.batch_innermost(out)
         targets = np.arange(m)
         if "scatter" in self.features:
             targets = keywords["out_rows"] = (rng.permutation(m + 5)[:m] - 2).astype(index_dtype)

@@ -73,7 +73,7 @@ def kinds_of(problem, plan, chooser):
         "shape": [problem.shape],
         "epilogue": [problem.epilogue],
         "option": list(problem.options),
-        "feature": [*problem.features, *["claims"] * plan["claims"]],
+        "feature": [*problem.features, *(x for x in ("claims", "repacks", "drafts") if plan[x])],
         "chooser": [chooser],
         "split": [f"by {settings['fixup']}" if split.isdecimal() else split],
         "store": [plan["store"].replace("plain stores to shared memory", "smem")],
