@@ -131,9 +131,9 @@ typedef struct {
         ports[PORT_CAPACITY]; // The outputs come first, then the epilogue's inputs, then the rest.
 } Params;
 
-// ---- The kernel that copies A or B into the workspace, in a form that TMA can read ----
+// ---- The kernel that copies A or B into the workspace, with aligned lines ----
 
-enum { REPACK_THREADS = 256 };
+enum { COPY_THREADS = 256 }; // Those of a CTA, here and in the next kernel.
 
 // One factor's copy: `lines` lines of `length` elements become lines of aligned vectors, `pitch`
 // bytes apart. Threads count through a run of a line's vectors, then the lines, then the runs.
@@ -156,6 +156,18 @@ typedef struct {
 typedef struct {
     Repack copies[MAX_FACTORS];
 } RepackParams;
+
+// ---- The kernel that moves a draft of the result to where the result lies ----
+
+// Threads count through the batch, then the vectors of a row, then the rows.
+typedef struct {
+    DeviceTensor from;
+    DeviceTensor to;
+    Divisor batch[BATCH_DIMS];
+    Divisor row_vectors;
+    int m;
+    int n;
+} DraftParams;
 
 // ---- The kernel that turns a reduction's partial results into its output ----
 

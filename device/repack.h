@@ -1,6 +1,6 @@
 // TMA can read only contiguous lines that start at multiples of 16 bytes. This kernel copies any
 // other factor into the workspace in that form, which costs one pass over memory and lets the
-// Hopper kernel multiply it.
+// Hopper kernel multiply it. The portable kernel, too, copies aligned lines of f32 much sooner.
 //
 // It also lets the tensor cores multiply f32. A bf16 has 8 of an f32's 24 bits, so with LIMBS each
 // element becomes three bf16 limbs, whose sum is exact. loops/stage_product.h multiplies them.
@@ -109,12 +109,12 @@ DEVICE void repack_vector(const Repack *copy, u32 index) {
 }
 
 // Each thread copies only one vector, since in a loop its second load would wait for its first.
-KERNEL(REPACK_KERNEL, RepackParams, REPACK_THREADS, 8) {
+KERNEL(REPACK_KERNEL, RepackParams, COPY_THREADS, 8) {
     const Repack *copy = params.copies;
     u32 first_block = 0;
     for (; (u32)block_index() >= copy->end_block; copy++)
         first_block = copy->end_block;
-    const u32 index = ((u32)block_index() - first_block) * REPACK_THREADS + (u32)thread_index();
+    const u32 index = ((u32)block_index() - first_block) * COPY_THREADS + (u32)thread_index();
 
     wait_for_previous_kernel();
     let_next_kernel_start();

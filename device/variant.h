@@ -22,8 +22,10 @@
 #define MAIN_KERNEL tilewright_hopper_bf16_nt_128x32x64_cluster2x1_fused
 // The kernel that adds up split tiles, if FIXUP is FIXUP_KERNEL.
 #define FINISH_KERNEL tilewright_hopper_bf16_nt_128x32x64_cluster2x1_fused_finish
-// The kernel that copies a factor which TMA cannot read.
+// The kernel that copies a factor whose lines are not aligned.
 #define REPACK_KERNEL tilewright_hopper_bf16_nt_128x32x64_cluster2x1_fused_repack
+// The kernel that moves a draft of the result.
+#define DRAFT_KERNEL tilewright_hopper_bf16_nt_128x32x64_cluster2x1_fused_draft
 // The kernel that finishes reductions.
 #define REDUCE_KERNEL tilewright_hopper_bf16_nt_128x32x64_cluster2x1_fused_reduce
 
@@ -46,6 +48,7 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 
 #define A_MN_MAJOR 0      // 1 if A's lines in a stage run along M, and 0 if they run along K.
 #define B_MN_MAJOR 0      // 1 if B's lines in a stage run along N, and 0 if they run along K.
+#define LIMBS 0                  // 1 if each f32 is repacked as three bf16s: see repack.h.
 #define BATCHED 0         // 1 if the kernel takes a batch of products.
 #define SWAPPED 0         // 1 if the kernel's A is the caller's B, so that its columns are their rows.
 #define ACC_SETS 1        // The number of Bs, each of which has its own set of sums.
@@ -158,7 +161,6 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 
 #define TEAMS 1                  // The teams of consumers. Two take tiles in turn: ping-pong.
 #define LAYERS 1                 // The layers in a stage.
-#define LIMBS 0                  // 1 if each f32 is repacked as three bf16s: see repack.h.
 #define PROMOTE 0                // 1 if each run of K is summed alone, and then added in f32.
 #define SCALE_WARPS 0            // The warps that bring the scales.
 #define ROW_SCALE_LINES 0        // The rows of a tile that are sure to share a scale, or 0 with none.

@@ -13,6 +13,7 @@ void emit_name(const Blueprint *blueprint, const Program *program, Text *name);
 
 #define FINISH_SUFFIX "_finish"
 #define REPACK_SUFFIX "_repack"
+#define DRAFT_SUFFIX "_draft"
 #define REDUCE_SUFFIX "_reduce"
 
 #endif

@@ -6,7 +6,6 @@ static void write_constants(const Blueprint *b, Text *source) {
     const Variant *v = &b->variant;
     emit_constant("TEAMS", v->teams, source);
     emit_constant("LAYERS", b->depth, source);
-    emit_constant("LIMBS", v->limbs, source);
     emit_constant("PROMOTE", v->promote, source);
     emit_constant("SCALE_WARPS", b->scale_warps, source);
     emit_constant("ROW_SCALE_LINES", v->scale_lines[0], source);

@@ -31,6 +31,7 @@ static void emit_names(const Blueprint *b, const Program *program, Text *source)
     static const char *const NAMES[][2] = {{"MAIN", ""},
                                            {"FINISH", FINISH_SUFFIX},
                                            {"REPACK", REPACK_SUFFIX},
+                                           {"DRAFT", DRAFT_SUFFIX},
                                            {"REDUCE", REDUCE_SUFFIX}};
     for (size_t i = 0; i < sizeof NAMES / sizeof NAMES[0]; i++) {
         text_printf(source, "#define %s_KERNEL ", NAMES[i][0]);
@@ -75,6 +76,7 @@ static void emit_geometry(const Blueprint *b, Text *source) {
     const Variant *v = &b->variant;
     emit_constant("A_MN_MAJOR", v->a_mn_major, source);
     emit_constant("B_MN_MAJOR", v->b_mn_major, source);
+    emit_constant("LIMBS", v->limbs, source);
     emit_constant("BATCHED", v->batched, source);
     emit_constant("SWAPPED", v->swapped, source);
     static const char *const RAGGEDS[] = {"NONE", "M", "N", [RAGGED_K] = "K"};
@@ -145,6 +147,8 @@ void emit_kernel(const Blueprint *b, const Program *program, Text *source) {
         amalgam_add(&files, "device/schedule/fixup_kernel.h");
     if (v->repacks)
         amalgam_add(&files, "device/repack.h");
+    if (v->drafts)
+        amalgam_add(&files, "device/draft.h");
     if (variant_reduces(v))
         amalgam_add(&files, "device/epilogue/reduce.h");
 }

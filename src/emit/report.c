@@ -161,8 +161,9 @@ static void plans_as_text(const Task *task, const Plan *plans, int count, Text *
     const bool has_copies = workload_repacked(&plans->work) > 0;
     text_printf(text, "\nworkspace   %" PRId64 " bytes%s", plans->tactic.workspace,
                 v->limbs     ? ", with copies of the inputs, each element as three bf16s"
-                : has_copies ? ", with copies of inputs that TMA cannot read"
+                : has_copies ? ", with aligned copies of inputs"
                              : "");
+    text_add(text, v->drafts ? ", with a draft of the result" : "");
     describe_cost(task, plans, text);
     if (has_odd_sizes(task) && is_in_stock(v) && count > 1 &&
         plans[1].tactic.clocks < plans->tactic.clocks)
@@ -194,9 +195,10 @@ static void plans_as_json(const Task *task, const Plan *plans, int count, Text *
     add_name(task, &plans->blueprint, text);
     text_printf(text,
                 "\", \"ctas\": %d, \"threads\": %d, \"stages\": %d, \"shared_bytes\": %d, "
-                "\"store\": \"%s\", \"claims\": %d,\n ",
+                "\"store\": \"%s\", \"claims\": %d, \"repacks\": %d, \"drafts\": %d,\n ",
                 plans->tactic.clusters * variant_cluster(v), v->threads, v->stages, v->shared_bytes,
-                route_text(v), plans->tactic.claims);
+                route_text(v), plans->tactic.claims, workload_repacked(&plans->work) > 0,
+                v->drafts);
     plan_as_json(task, plans, text);
     text_add(text, ",\n \"candidates\": [");
     for (int i = 0; i < count; i++) {

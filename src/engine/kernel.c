@@ -183,6 +183,7 @@ bool kernel_function_name(const Kernel *kernel, KernelRole role, Text *name, int
         [KERNEL_MAIN] = {"", true, v->shared_bytes},
         [KERNEL_FINISH] = {FINISH_SUFFIX, v->fixup == FIXUP_KERNEL, v->shared_bytes},
         [KERNEL_REPACK] = {REPACK_SUFFIX, v->repacks, 0},
+        [KERNEL_DRAFT] = {DRAFT_SUFFIX, v->drafts, 0},
         [KERNEL_REDUCE] = {REDUCE_SUFFIX, variant_reduces(v), REDUCE_SHARED_BYTES},
     };
     if (!roles[role].present)

@@ -114,6 +114,29 @@ static tw_dtype newest_dtype(const Task *task) {
     return newest;
 }
 
+// Whether the result's elements share sectors only with those of other entries of the batch.
+static bool might_draft(const Task *task) {
+    const Call *call = task->call;
+    const View *out = call_output(call, 0);
+    const int64_t close = SECTOR_BYTES / max64(view_size(out), 1);
+    return call_has_result(call) && call->batch_rank > 0 && llabs(out->batch[0]) < close &&
+           (call->m == 1 || llabs(out->row) > 1) && (call->n == 1 || llabs(out->col) > 1) &&
+           !(call->ragged & AXES_MN) && !call_extra(call, TENSOR_OUT_ROWS) && !task->any_size &&
+           !task->any_layout && draft_size(call) > 0;
+}
+
+static void offer_call(BlueprintSearch *search, int family, const Call *call, bool swapped,
+                       bool drafts) {
+    search->call = call;
+    search->program = search->task->programs[swapped];
+    search->base = base_blueprint(search->task, call, swapped);
+    search->base.variant.family = family;
+    search->base.variant.drafts = drafts;
+    search->cost = expr_cost(search->program, search->base.precise);
+    search->family->offer(search);
+    search->call = NULL;
+}
+
 static void offer_family(BlueprintSearch *search, int family) {
     const Task *task = search->task;
     search->family = family_planner(family);
@@ -129,14 +152,14 @@ static void offer_family(BlueprintSearch *search, int family) {
             search_offer(search, NULL, refusal);
             continue;
         }
-        search->call = swapped ? &transposed : task->call;
-        search->program = task->programs[swapped];
-        search->base = base_blueprint(task, search->call, swapped);
-        search->base.variant.family = family;
-        search->cost = expr_cost(search->program, search->base.precise);
-        search->family->offer(search);
+        const Call *call = swapped ? &transposed : task->call;
+        offer_call(search, family, call, swapped, false);
+        if (might_draft(task)) {
+            Call drafted;
+            call_draft(call, NULL, &drafted);
+            offer_call(search, family, &drafted, swapped, true);
+        }
     }
-    search->call = NULL;
 }
 
 tw_status blueprints_visit(const Task *task, BlueprintVisitor *visit, void *context,

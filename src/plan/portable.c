@@ -398,6 +398,21 @@ static void offer_menus(BlueprintSearch *search, const Blueprint *prepared) {
     }
 }
 
+static void offer_tiles(BlueprintSearch *search, const Blueprint *prepared) {
+    const Schedule *schedule = search->schedule;
+    if (schedule->tile_m == 0)
+        offer_menus(search, prepared);
+    else if (!search->offered_in_place)
+        offer_tile(search, prepared, (Sides){schedule->tile_m, schedule->tile_n},
+                   (int)max64(schedule->groups, 1));
+}
+
+// Narrow copies take their turns from FMA in every step, so one pass that aligns the lines may pay.
+static bool might_repack(const BlueprintSearch *search, const Variant *v) {
+    return min64(v->factor_align[0], v->factor_align[1]) < VECTOR_BYTES && !v->ragged &&
+           !v->extra_ports[TENSOR_ROWS] && !search->task->any_layout;
+}
+
 static void offer(BlueprintSearch *search) {
     const Schedule *schedule = search->schedule;
     // The menu has both tall and wide tiles, so a swap gains little unless it makes the result's
@@ -406,8 +421,8 @@ static void offer(BlueprintSearch *search) {
     const Call *call = search->call;
     const View *out = call_output(call, 0);
     const bool rows_are_scattered = call->n > 1 && out->col != 1 && out->row == 1;
-    const bool suits_fma = search->base.a_dtype == TW_F32 && !search->base.variant.tf32 &&
-                           !view_runs_across_k(call_factor(call, 0)) &&
+    const bool is_fma = variant_uses_fma(&search->base.variant);
+    const bool suits_fma = is_fma && !view_runs_across_k(call_factor(call, 0)) &&
                            view_runs_across_k(call_factor(call, 1));
     if (search->base.variant.swapped && schedule->swap == 0 && rows_are_scattered && !suits_fma)
         return;
@@ -415,13 +430,17 @@ static void offer(BlueprintSearch *search) {
     const Refusal refusal = would_change_bits(search)
                                 ? "batch_invariant with fp8 or scales needs the Hopper kernel"
                                 : prepare(search, &prepared);
-    if (refusal)
+    if (refusal) {
         search_offer(search, NULL, refusal);
-    else if (schedule->tile_m == 0)
-        offer_menus(search, &prepared);
-    else if (!search->offered_in_place)
-        offer_tile(search, &prepared, (Sides){schedule->tile_m, schedule->tile_n},
-                   (int)max64(schedule->groups, 1));
+        return;
+    }
+    offer_tiles(search, &prepared);
+    Variant *v = &prepared.variant;
+    if (is_fma && might_repack(search, v)) {
+        v->repacks = 1;
+        v->factor_align[0] = v->factor_align[1] = VECTOR_BYTES;
+        offer_tiles(search, &prepared);
+    }
 }
 
 static void print_settings(const Variant *v, Text *schedule) {

@@ -149,9 +149,12 @@ static double dram_reads(const Model *m, int operand) {
     return reads + (drifts ? stream_k_rereads(m, in, reads) : 0);
 }
 
-// The clocks that the launch takes if the power limit alone holds it back.
-static double power(const Model *m, double l2, double dram) {
+// The clocks that the launch takes if the power limit alone holds it back. `busy` is the busiest
+// SM's time. True f32 and f64 are so slow that they stay under that limit.
+static double power(const Model *m, double busy, double l2, double dram) {
     const Variant *v = m->v;
+    if (variant_uses_fma(v) || v->sum_size == 8)
+        return 0;
     const CommonRates *r = &m->rates->common;
     const Workload *w = m->work;
     // Multiplying the zeros past an edge takes time, but little energy.
@@ -160,7 +163,8 @@ static double power(const Model *m, double l2, double dram) {
     const double step = v->step_clocks * r->multiply_energy + shared * r->shared_energy +
                         v->step_instructions * r->issue_energy;
     return (tiles * (double)w->steps * step + l2 * r->l2_energy + dram * r->dram_energy) /
-           m->gpu->sms;
+               m->gpu->sms +
+           r->idle_energy * busy;
 }
 
 // ---- Before and after the main loop ----
@@ -185,8 +189,9 @@ static double fixup(const Model *m) {
                rounds * larger(trips, 1) * r->round_trip;
     }
     // If pieces are a tile long or more, a partial sum is written long before its owner needs it.
+    // A second team multiplies meanwhile.
     if (t->pieces <= t->split_tiles)
-        return larger(one, all) + one + r->flag / 2;
+        return (larger(one, all) + one + r->flag / 2) * (m->v->teams > 1 ? r->shown_fixup : 1);
     const double others = t->pieces % t->split_tiles == 0 ? peers - 1 : peers;
     const int vectors = m->v->tile_m * m->v->tile_n * m->v->sets * m->v->sum_size /
                         (m->v->tile_warps * WARP_SIZE * VECTOR_BYTES);
@@ -199,7 +204,8 @@ static double repacking(const Model *m) {
     const double bytes = (double)workload_repacked(m->work);
     const double trips =
         bytes * r->repack_trips + (double)m->work->transposed * r->transposing_trips;
-    return bytes > 0 ? r->repack + trips / m->gpu->dram_rate : 0;
+    const double draft = (double)m->work->draft * (r->repack_trips + r->transposing_trips);
+    return ((bytes > 0) + (draft > 0)) * r->repack + (trips + draft) / m->gpu->dram_rate;
 }
 
 static double reductions(const Model *m) {
@@ -218,8 +224,7 @@ double least_clocks(const Gpu *gpu, const Variant *v, const Workload *work) {
     const double step = larger(v->step_clocks, step_bytes(&m) / r->sm_rate);
     const double busy =
         (double)work->tiles * (double)work->steps * variant_cluster(v) * step / gpu->sms;
-    return larger(busy, power(&m, 0, 0) + r->idle_energy * busy) +
-           family_model(v->family)->launch_time(&m);
+    return larger(busy, power(&m, busy, 0, 0)) + family_model(v->family)->launch_time(&m);
 }
 
 Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const Tactic *tactic) {
@@ -255,13 +260,12 @@ Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const 
         .busiest_sm = busiest_sm(&m),
         .l2 = l2 / (r->l2_rate * gpu->sms),
         .dram = dram / gpu->dram_rate * m.family->dram_slowdown(&m),
-        .power = power(&m, l2, dram),
         .fixup = fixup(&m),
         .repacking = repacking(&m),
         .reductions = reductions(&m),
         .launch = m.family->launch_time(&m),
     };
-    cost.power += r->idle_energy * cost.busiest_sm;
+    cost.power = power(&m, cost.busiest_sm, l2, dram);
     const double body = overlapped_time(r->memory_friction, larger(cost.busiest_sm, cost.power),
                                         larger(cost.l2, cost.dram));
     cost.total = (body + cost.fixup + cost.repacking + cost.launch) * (double)work->launches +

@@ -9,10 +9,11 @@ static double copying_time(const Model *m, int operand) {
     const int align = v->factor_align[operand];
     const double instructions =
         m->work->step_bytes[operand] / (align > 0 ? align : factor_size(v, operand)) / WARP_SIZE;
-    const double each = align == 0             ? r->gathered_copy
-                        : align < WORD_BYTES   ? r->relayed_copy
-                        : align < VECTOR_BYTES ? r->narrow_copy
-                                               : 0;
+    const double each = align == 0           ? r->gathered_copy
+                        : align < WORD_BYTES ? r->relayed_copy
+                        : align < VECTOR_BYTES
+                            ? (variant_uses_fma(v) ? r->narrow_fma : r->narrow_copy)
+                            : 0;
     const bool mn_major = factor_is_mn_major(v, operand);
     const int side = factor_extent(v, operand);
     const bool is_cut = mn_major && side < (operand == 0 ? m->work->m : m->work->n);
@@ -37,7 +38,7 @@ static double portable_step(const Model *m) {
     const double busy = rivals(m) * (v->step_clocks + copying);
     // Without tensor cores, a warp waits for each value that it reads, unless another has work to
     // do.
-    const bool stalls = factor_size(v, 0) == 4 && !v->tf32 && warps <= 4;
+    const bool stalls = variant_uses_fma(v) && warps <= 4;
     const double multiplying = v->step_clocks * (stalls ? r->lone_fma : 1);
     const double alone = multiplying + r->lone_step + copying * r->lone_copy / warps;
     const bool runs_ahead = min64(v->factor_align[0], v->factor_align[1]) >= WORD_BYTES;

@@ -1,6 +1,6 @@
-// The launcher queues up to four kinds of kernel, in this order: one that repacks factors which TMA
-// cannot read, the main kernel, one that adds up split tiles, and one that finishes a reduction. A
-// call gets only those that it needs.
+// The launcher queues up to five kinds of kernel, in this order: one that repacks factors, the main
+// kernel, one that adds up split tiles, one that moves a draft of the result, and one that finishes
+// a reduction. A call gets only those that it needs.
 #include "runtime/launch.h"
 
 #define PROPAGATE(call)             \
@@ -220,8 +220,15 @@ int launch_call(const Launch *launch, const Call *call) {
     if (!job.is_prepared)
         prepared->map = workspace_map(v, job.work, empty ? 0 : launch->tactic->pieces);
 
+    Call drafted;
+    if (job.work->draft > 0) {
+        call_draft(call, job.workspace + job.map->draft, &drafted);
+        job.call = &drafted;
+    }
     for (int64_t part = 0; part < job.work->launches; part++)
         PROPAGATE(launch_part(&job, part));
+    if (job.call != call)
+        PROPAGATE(launch_draft(launch, call, job.call));
     for (int i = 0; i < v->output_count; i++) {
         if (v->ports[i].reduction == REDUCE_NONE)
             continue;

@@ -5,7 +5,14 @@
 #include "runtime/driver.h"
 #include "runtime/tactic.h"
 
-typedef enum { KERNEL_MAIN, KERNEL_FINISH, KERNEL_REPACK, KERNEL_REDUCE, KERNEL_COUNT } KernelRole;
+typedef enum {
+    KERNEL_MAIN,
+    KERNEL_FINISH,
+    KERNEL_REPACK,
+    KERNEL_DRAFT,
+    KERNEL_REDUCE,
+    KERNEL_COUNT
+} KernelRole;
 
 // The kernel that finishes a reduction keeps one total for each thread in shared memory.
 enum { REDUCE_SHARED_BYTES = 2 * REDUCE_THREADS * sizeof(double) };
@@ -73,9 +80,12 @@ typedef struct {
 int encode_map(const Launch *launch, const Call *call, const Lines *lines, Box box, TensorMap *map);
 
 // `factors` holds the factors. This copies each factor i that `work` marks for repacking to to[i],
-// and makes inputs[i] a view of the copy.
+// and makes factors[i] a view of the copy.
 int launch_repack(const Launch *launch, const Call *call, const Workload *work, char *const *to,
                   View *factors);
+
+// Queues the kernel that moves the main result of `drafted` to that of `call`.
+int launch_draft(const Launch *launch, const Call *call, const Call *drafted);
 
 // The view of a reduction's partial results, if they start at `memory`.
 View reduction_partials(const Variant *v, const Call *call, int port, char *memory);

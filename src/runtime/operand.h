@@ -51,14 +51,19 @@ bool lines_are_skewed(const Lines *lines);
 // How many different matrices the tensor has among the batch entries of one launch.
 int64_t distinct_entries(const Call *call, const View *view);
 
-// A factor that TMA cannot read is repacked: copied to the workspace with aligned lines. This is
-// the number of elements in a line of the copy. Limbs come in whole layers.
+// A factor that a kernel cannot read is repacked: copied to the workspace with aligned lines. This
+// is the number of elements in a line of the copy. Limbs come in whole layers.
 int64_t repacked_length(const Variant *v, const Lines *lines);
 // The distance in bytes from one line of the copy to the next.
 int64_t repacked_pitch(const Variant *v, const Lines *lines);
 // The bytes of that copy. It is -1 if the copy would reach 32 GiB, if the factor overlaps itself
 // so much that the copy would be far bigger than it, or if it is in parts.
 int64_t repacked_size(const Variant *v, const Call *call, const Lines *lines);
+
+// The bytes of a draft of the main result, or -1 if it can have none.
+int64_t draft_size(const Call *call);
+// The same call, but with a draft at `memory` as its main result.
+void call_draft(const Call *call, char *memory, Call *drafted);
 
 // Whether a kernel that assumes `layout` for this port is right for the call.
 bool layout_fits(const Call *call, int port, Layout layout);

@@ -40,6 +40,7 @@ typedef struct {
     double partials_rate; // Bytes a clock of partial sums for each SM, when all of them move some.
     double flag;          // Clocks from publishing a partial sum until another SM knows of it.
     double round_trip;    // Clocks for a load of partial sums to go to L2 and back.
+    double shown_fixup;   // The share of an early fix-up that a second team does not hide.
     double finish;        // Clocks to start the kernel that adds up split tiles.
     double finish_reads;  // What that kernel's reading costs, as a share of the writing before it.
     double repack;        // Clocks to start the repacking kernel.
@@ -102,6 +103,7 @@ typedef struct {
     double lone_fma;    // How many times longer true f32 takes if each scheduler has only one warp.
     double latency;     // Clocks from asking for a stage until it has come.
     double narrow_copy; // Extra clocks for a warp to copy only 4 or 8 bytes in each lane.
+    double narrow_fma;  // The same in true f32, where each such copy takes a turn from the FMAs.
     double relayed_copy;  // Clocks for a warp to copy an element in each lane through registers.
     double gathered_copy; // Clocks for a warp to copy an element in each lane, with any strides.
     double cut_line;      // Extra clocks for each line across K of which the tile has only a part.

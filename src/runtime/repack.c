@@ -1,5 +1,5 @@
-// Launches the kernel that repacks factors: it copies those that TMA cannot read to the workspace,
-// with each line contiguous and aligned.
+// Launches the kernel that repacks factors: it copies those that the main kernel cannot read to the
+// workspace, with each line contiguous and aligned.
 #include "runtime/launch.h"
 
 // Describes the copy, and turns *view into a view of it.
@@ -44,7 +44,7 @@ int launch_repack(const Launch *launch, const Call *call, const Workload *work, 
                   View *factors) {
     const Variant *v = launch->variant;
     RepackParams params = {0};
-    Grid grid = {.role = KERNEL_REPACK, .threads = REPACK_THREADS, .cluster = 1};
+    Grid grid = {.role = KERNEL_REPACK, .threads = COPY_THREADS, .cluster = 1};
     Repack *copy = params.copies;
     for (int i = 0; i <= call->b_count; i++) {
         if (work->repacked[i] == 0)
@@ -52,7 +52,7 @@ int launch_repack(const Launch *launch, const Call *call, const Workload *work, 
         const bool mn_major = factor_is_mn_major(v, i);
         const Lines lines = factor_lines(call, i, mn_major);
         *copy = plan_copy(v, call, &lines, mn_major, to[i], &factors[i]);
-        grid.blocks += ceil_div(copy->threads, REPACK_THREADS);
+        grid.blocks += ceil_div(copy->threads, COPY_THREADS);
         copy->end_block = (u32)grid.blocks;
         copy++;
     }

@@ -46,6 +46,7 @@ typedef struct {
     int64_t longest_steps;         // The steps that the longest tile is likely to have.
     int64_t repacked[MAX_FACTORS]; // The bytes of each factor's copy, or 0 if it needs none.
     int64_t transposed;            // Those of the bytes that come from lines with gaps.
+    int64_t draft;                 // The bytes of the result's draft, or 0 if it has none.
     int64_t reductions;            // The bytes of the reductions' partial results.
     int reduce_launches;           // One for each reduction.
     double reduce_trips;           // The loads that a thread makes in turn, in all those launches.
@@ -113,6 +114,7 @@ typedef struct {
     int64_t partials;              // The partial sums of split tiles.
     int64_t reductions;            // The partial results of reductions.
     int64_t repacked[MAX_FACTORS]; // Each factor's aligned copy.
+    int64_t draft;                 // The draft of the result.
     int64_t counter;               // The Counter of claims, which `size` does not include.
     int64_t size;                  // The total, with room to reach that boundary, or 0 for none.
 } WorkspaceMap;

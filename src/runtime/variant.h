@@ -64,6 +64,7 @@ typedef struct {
     int fixup;     // A Fixup: the code that the binary has for adding up split tiles.
     int invariant; // 1 if a row's bits must not depend on the other rows.
     int repacks;   // 1 if the binary has the kernel that repacks factors.
+    int drafts;    // 1 if the main result goes to the workspace, and another kernel moves it.
 
     // The planner's estimates, from which the cost model starts.
     int step_clocks;           // A step's time, with an SM to itself and no wait for loads.
@@ -132,6 +133,11 @@ static inline int factor_extent(const Variant *v, int factor) {
 
 static inline bool variant_uses_tma(const Variant *v) {
     return family_model(v->family)->uses_tma;
+}
+
+// Whether it multiplies true f32, which the tensor cores cannot.
+static inline bool variant_uses_fma(const Variant *v) {
+    return factor_size(v, 0) == 4 && !v->tf32 && !v->limbs;
 }
 
 // The CTAs in a cluster.

@@ -127,12 +127,13 @@ static bool measure_factors(const Variant *v, const Call *call, Workload *work) 
         if (lines.view->info.coding)
             continue;
         const int align = v->factor_align[i > 0];
-        if (align > 0 && !lines_are_whole(call, &lines, align))
-            return false;
+        const bool is_readable = variant_uses_tma(v)
+                                     ? !v->limbs && hopper_can_read(call, &lines)
+                                     : align == 0 || lines_are_whole(call, &lines, align);
         // The repacking kernel's copy has aligned lines, but groups would cut them all the same.
         if (variant_uses_tma(v) && lines.along != DIM_K && lines_are_cut(call, &lines))
             return false;
-        if (v->limbs || (variant_uses_tma(v) && !hopper_can_read(call, &lines))) {
+        if (!is_readable) {
             work->repacked[i] = repacked_size(v, call, &lines);
             if (!v->repacks || work->repacked[i] < 0)
                 return false;
@@ -174,6 +175,14 @@ static bool measure_ports(const Variant *v, const Call *call, Workload *work) {
 
 bool workload_measure(const Variant *v, const Call *call, Workload *work) {
     *work = (Workload){.m = call->m, .n = call->n, .entries = 1, .launches = 1};
+    Call drafted;
+    if (v->drafts) {
+        work->draft = draft_size(call);
+        if (work->draft < 0)
+            return false;
+        call_draft(call, NULL, &drafted);
+        call = &drafted;
+    }
     for (int i = 0; i < call->batch_rank; i++)
         *(i < BATCH_DIMS ? &work->entries : &work->launches) *= call->batch[i];
     if (call_largest_size(call) > GPU_SIZE_LIMIT || (v->ragged && work->entries > v->most_groups))
@@ -206,6 +215,8 @@ WorkspaceMap workspace_map(const Variant *v, const Workload *work, int pieces) {
         map.repacked[i] = end;
         end += work->repacked[i];
     }
+    map.draft = end;
+    end += work->draft;
     map.counter = end;
     map.size = end > 0 ? end + L2_LINE_BYTES : 0;
     return map;

@@ -11,7 +11,7 @@
 #include "memory.h"
 
 static bool has_token(const char *name) {
-    return !strstr(name, "_repack") && !strstr(name, "_reduce");
+    return !strstr(name, "_repack") && !strstr(name, "_draft") && !strstr(name, "_reduce");
 }
 
 // An address is given as the size of its allocation and its offset in that.

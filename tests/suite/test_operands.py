@@ -95,6 +95,33 @@ def test_random_strides(backend, rng, trial):
         backend.check(inputs.pop("a"), inputs.pop("b"), EVERY_KIND, out=out, **inputs)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "out", "batch"),
+    [("bf16", "bf16", (16,)), ("s8", "s8", (2, 17)), ("f16", "f32", (9,)), ("f64", "f64", (16,))],
+)
+def test_a_result_whose_batch_is_innermost(backend, rng, dtype, out, batch):
+    m, n = backend.pick((70, 61), (210, 301))
+    a, b = data.integers(rng, (*batch, m, 16), dtype), data.integers(rng, (16, n), dtype)
+    c = data.batch_innermost(data.integers(rng, (*batch, m, n), out))
+    call = a, b, "rows[m] = sum(acc); acc + c[m,n]"
+    backend.check(*call, c=c, out=c)
+    if backend.on_gpu:
+        plan = backend.plan(*call, c=c, out=c)
+        assert plan["drafts"] and plan["workspace"] > c.nbytes
+        backend.check(a, b, out=c, workspace_limit=0)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("layout", ["nn", "nt", "tn"])
+def test_unaligned_f32_is_repacked_if_that_pays(backend, rng, layout):
+    m, n, k = backend.pick((257, 515, 203), (1847, 1325, 1203))
+    shapes = zip([(m, k), (k, n)], layout, strict=True)
+    a, b = (data.laid_out(data.normal(rng, x, "f32"), letter, 1) for x, letter in shapes)
+    assert backend.plan(a, b, max_sms=1)["repacks"]
+    backend.check(a, b, max_sms=1)
+    assert not backend.plan(a[:3], b)["repacks"]
+
+
 @pytest.mark.parametrize("dtype", ["bf16", "f32"])
 @pytest.mark.parametrize("schedule", [None, "tile=128x128,split=3"])
 def test_accumulating_in_place(backend, rng, dtype, schedule):

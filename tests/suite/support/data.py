@@ -92,6 +92,11 @@ def ones(*shape, dtype="bf16"):
     return laid_out(np.ones(shape).astype(DTYPES[dtype]), multiple=16)
 
 
+def batch_innermost(values):
+    """The same values, with those of neighbouring entries side by side."""
+    return np.moveaxis(laid_out(np.moveaxis(values, -3, -1)), -1, -3)
+
+
 def output(shape, dtype="bf16", letter="n", multiple=16, offset=0):
     return laid_out(poisoned(shape, dtype), letter, multiple, offset)
 
