@@ -241,7 +241,8 @@ tw_status job_bind(Job *job, int device, tw_error *error) {
 tw_status job_list_epilogue(Job *job, char **listing, tw_error *error) {
     TRY(job_bind(job, TW_CPU, error));
     TRY(tw_explain(&job->call, NULL, TW_FORMAT_IR, listing, NULL, error));
-    job->first_output = !strstr(*listing, TW_RESULT "[");
+    // The space keeps a name such as row_result from matching.
+    job->first_output = !strstr(*listing, " " TW_RESULT "[");
     return TW_OK;
 }
 

@@ -306,6 +306,15 @@ def test_choices_with_no_main_result_pass_the_check(on_device, words):
     assert made["checked"] > 2 * 40 + 100
 
 
+def test_a_name_may_end_like_that_of_the_main_result():
+    a, b = save("a.npy", (5, 9)), save("b.npy", (9, 30))
+    words = ["--device", "cpu", "--epilogue", "row_result[m] = sum(acc)"]
+    made = report("run", *SIZES, *words)
+    assert (made["wrong"], made["checked"], made["out_dtype"]) == (0, 70, "none")
+    command(*FILES, *words)
+    assert np.array_equal(np.load("d.row_result.npy"), (a @ b).sum(1))
+
+
 def test_the_check_knows_blocks(on_device):
     text = "s[m,n/16] = block_max(acc * q[m,n/4], 16); r[n] = sum(s); acc - block_sum(acc, 32)"
     made = report("run", *SIZES, *on_device, "--epilogue", text)
