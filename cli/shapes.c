@@ -28,6 +28,7 @@ static bool read_size(const char *text, void *field) {
 }
 
 static bool read_max_sms(const char *text, void *field) {
+    *(int32_t *)field = 0;
     return strcmp(text, "0") == 0 || VALUE_COUNT.read(text, field);
 }
 
