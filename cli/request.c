@@ -190,13 +190,13 @@ static const char *form_name(Form form) {
 }
 
 static tw_status check_sizes(const Request *request, tw_error *error) {
-    if (request->m.min == UNSET || request->n.min == UNSET || request->k.min == UNSET) {
-        const char *missing = request->m.min == UNSET   ? "-m"
-                              : request->n.min == UNSET ? "-n"
-                                                        : "-k";
+    const char *missing = request->m.min == UNSET   ? "-m"
+                          : request->n.min == UNSET ? "-n"
+                          : request->k.min == UNSET ? "-k"
+                                                    : NULL;
+    if (missing)
         return WRONG_CALL(error, "%s is missing; a problem needs -m M -n N -k K%s", missing,
                           request->form & TUNE ? ", or a shapes file" : "");
-    }
     return TW_OK;
 }
 

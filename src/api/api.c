@@ -241,7 +241,7 @@ tw_status tw_epilogue_gradient(const char *epilogue, tw_dtype dtype, const char 
     TRY(require(given, "given", error));
     TRY(require(wanted, "wanted", error));
     const Epilogue *compiled = NULL;
-    TRY(epilogue_get(epilogue, dtype == TW_F64 ? TW_F64 : TW_F32, &compiled, error));
+    TRY(epilogue_get(epilogue, dtype_arithmetic(dtype), &compiled, error));
     Text made = {0};
     const tw_status status = expr_derive(compiled->programs[0], given, wanted, &made, error);
     epilogue_release(compiled);

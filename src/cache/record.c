@@ -93,7 +93,7 @@ static bool read_time(const char *value, double *microseconds) {
 }
 
 static bool parse_lines(char *rest, Text *key, Record *record) {
-    if (strncmp(rest, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+    if (starts_with(rest, BYTE_ORDER_MARK))
         rest += strlen(BYTE_ORDER_MARK);
     const char *line = take_line(&rest);
     if (!line || strcmp(line, MAGIC) != 0)

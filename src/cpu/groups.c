@@ -3,17 +3,18 @@
 
 #include <string.h>
 
+// It is 0 for a tensor that lacks the size.
+static int64_t stride_along(const View *view, Dim dim) {
+    return view->info.rows == dim ? view->row : view->info.cols == dim ? view->col : 0;
+}
+
 View group_view(const Call *whole, const View *view, int64_t group, int64_t start) {
-    const int64_t stride = call_cuts(whole, view->info.rows)   ? view->row
-                           : call_cuts(whole, view->info.cols) ? view->col
-                                                               : 0;
+    // A group may start inside a block, so a scale is not cut. The problem says where it starts.
+    const int64_t cut =
+        role_is_scale(view->info.role) ? 0 : start * stride_along(view, call_ragged_dim(whole));
     View part = *view;
-    // A group may start inside a block, so a scale is not cut, and the problem says where it
-    // starts.
-    if (role_is_scale(view->info.role))
-        start = 0;
     if (part.data)
-        part.data += (call_batch_offset(whole, view, group) + start * stride) * view_size(view);
+        part.data += (call_batch_offset(whole, view, group) + cut) * view_size(view);
     return part;
 }
 
@@ -39,11 +40,8 @@ void groups_clear_rest(const Call *call, int64_t end) {
 
 View part_view(const View *view, int64_t start) {
     View part = *view;
-    const int64_t stride = view->info.rows == DIM_N   ? view->row
-                           : view->info.cols == DIM_N ? view->col
-                                                      : 0;
     if (part.data)
-        part.data += start * stride * view_size(view);
+        part.data += start * stride_along(view, DIM_N) * view_size(view);
     return part;
 }
 

@@ -140,12 +140,9 @@ static bool fetch(NvrtcProgram program, unsigned (*get_size)(NvrtcProgram, size_
 }
 
 static void log_report(const char *report) {
-    while (*report) {
-        size_t length = strcspn(report, "\n");
-        if (length > 0)
-            log_line("%.*s", (int)length, report);
-        report += length + (report[length] == '\n');
-    }
+    for (const char *line = report; *line; line = next_line(line))
+        if (*line != '\n')
+            log_line("%.*s", (int)strcspn(line, "\n"), line);
 }
 
 // Warnings may come first, and a message has room for only a few lines.

@@ -19,9 +19,9 @@
 #define PLAIN_COLUMNS                                                                \
     "batch,m,n,k,dtype,out,layout,epilogue,out_layout,lda,ldb,ldd,shared,precision," \
     "batch_invariant,fast_accum,max_sms,workspace_limit"
-#define LATER_COLUMNS                                                                           \
-    "groups,ragged,gather,scatter,a_block,b_block,a_scale,b_scale,b2_scale,unaligned,packed,b_" \
-    "zero"
+#define LATER_COLUMNS                                                        \
+    "groups,ragged,gather,scatter,a_block,b_block,a_scale,b_scale,b2_scale," \
+    "unaligned,packed,b_zero"
 #define COLUMNS PLAIN_COLUMNS "," LATER_COLUMNS "\n"
 
 enum { MATRIX_A, MATRIX_B, MATRIX_OUT, MATRIX_COUNT };
@@ -40,8 +40,7 @@ static int alignment_of(int64_t bytes) {
                                        : 1;
 }
 
-static Storage storage_of(const Problem *problem, int matrix) {
-    const Call *call = &problem->call;
+static Storage storage_of(const Call *call, int matrix) {
     if (matrix == MATRIX_OUT ? !call_has_result(call) : call_factor(call, matrix)->info.coding != 0)
         return (Storage){'n', L2_LINE_BYTES, 0, false};
     const View *view = matrix == MATRIX_OUT ? call_output(call, 0) : call_factor(call, matrix);
@@ -205,11 +204,10 @@ static const char *result_dtype(const Call *call) {
 }
 
 void record_key(const Request *request, const tw_options *options, const Gpu *gpu, Text *key) {
-    const Problem *problem = &request->problem;
-    const Call *call = &problem->call;
-    const Storage a = storage_of(problem, MATRIX_A);
-    const Storage b = storage_of(problem, MATRIX_B);
-    const Storage out = storage_of(problem, MATRIX_OUT);
+    const Call *call = &request->problem.call;
+    const Storage a = storage_of(call, MATRIX_A);
+    const Storage b = storage_of(call, MATRIX_B);
+    const Storage out = storage_of(call, MATRIX_OUT);
     record_add_name("gpu", key);
     text_printf(key, "%s, %s, %d SMs\n", gpu->name, gpu->arch, gpu->sms);
     record_add_name("problem", key);
@@ -293,11 +291,10 @@ static void add_packing_cells(const Call *call, Text *row) {
 
 // Returns whether the row has nothing beyond PLAIN_COLUMNS.
 static bool print_row(const Request *request, const tw_options *options, Text *row) {
-    const Problem *problem = &request->problem;
-    const Call *call = &problem->call;
+    const Call *call = &request->problem.call;
     Storage storages[MATRIX_COUNT];
     for (int i = 0; i < MATRIX_COUNT; i++)
-        storages[i] = storage_of(problem, i);
+        storages[i] = storage_of(call, i);
     const char *quote = factors_differ(call) ? "\"" : "";
     text_printf(row, "%" PRId64 ",%" PRId64 ",%" PRId64 ",%" PRId64 ",%s", batch_of(call), call->m,
                 call->n, call->k, quote);
@@ -310,7 +307,7 @@ static bool print_row(const Request *request, const tw_options *options, Text *r
     for (int i = 0; i < MATRIX_COUNT; i++)
         add_count(storages[i].pitch, row);
     text_printf(row, ",%s,%s", shared_text(call), precision_name(request, options));
-    add_count(options->batch_invariant != 0, row);
+    add_count(options->batch_invariant, row);
     add_count(uses_fast_accum(request, options), row);
     add_count(options->max_sms, row);
     text_add(row, ",");
@@ -370,7 +367,7 @@ void shape_log(const Request *request, const tw_options *options) {
     const char *path = setting_text("TILEWRIGHT_LOG_SHAPES");
     const Call *call = &request->problem.call;
     // A call with a schedule uses no record, and a row cannot describe parts or an update.
-    if (!path || request_is_empty(request) || (options->schedule && *options->schedule) ||
+    if (!path || request_is_empty(request) || options_have_schedule(options) ||
         call_factor(call, 1)->has_parts || call_extra(call, TENSOR_A_UPDATE))
         return;
     Text text = {0};

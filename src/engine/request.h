@@ -20,6 +20,10 @@ tw_status request_bind(const tw_call *call, const Epilogue *epilogue, BindMode m
 
 bool request_is_empty(const Request *request);
 
+static inline bool options_have_schedule(const tw_options *options) {
+    return options->schedule && *options->schedule;
+}
+
 // The GPU that `arch` names, or else the one that the request's tensors are on.
 tw_status request_gpu(const Request *request, const char *arch, Gpu *gpu, tw_error *error);
 

@@ -16,7 +16,7 @@ tw_status task_reschedule(const Request *request, const tw_options *options, con
 
 bool tuned_find(const Request *request, const tw_options *options, const Task *task, Tuned *tuned) {
     tuned->verdict = TUNED_NOT;
-    if ((options->schedule && *options->schedule) || request_is_empty(request))
+    if (options_have_schedule(options) || request_is_empty(request))
         return false;
     Text key = {0};
     record_key(request, options, task->gpu, &key);

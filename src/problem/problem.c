@@ -167,7 +167,7 @@ static tw_status check_factor_dtypes(const tw_call *call, tw_error *error) {
         return FAIL(error, TW_ERROR_TYPE,
                     "'a' is %s, but 'b' is %s; they must have one dtype, or both be fp8",
                     DTYPES[a].name, DTYPES[b].name);
-    if (!DTYPES[a].accumulator)
+    if (!dtype_is_multiplied(a))
         return FAIL(error, TW_ERROR_TYPE, "'a' and 'b' are %s; they may be %s", DTYPES[a].name,
                     phrase_dtypes(dtype_is_multiplied).text);
     if (call->b2 && call->b2->dtype != b)

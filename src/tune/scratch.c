@@ -133,9 +133,9 @@ static unsigned fill_input(const Scratch *scratch, int index) {
     const Buffer *buffer = &scratch->buffers[index];
     const int size = dtype_size(buffer->dtype);
     const bool is_integer = dtype_is_integer(buffer->dtype);
-    const bool is_factor = call->tensors[index].info.role == TENSOR_FACTOR ||
-                           call->tensors[index].info.role >= TENSOR_B_PART1;
-    const bool is_block_scale = role_is_scale(call->tensors[index].info.role);
+    const TensorRole role = call->tensors[index].info.role;
+    const bool is_factor = role == TENSOR_FACTOR || role_is_part(role) || role_is_update(role);
+    const bool is_block_scale = role_is_scale(role);
     const double scale = is_factor && !is_integer ? factor_size_for(call->k) : 1;
     const double integer_deviation = 32;
     char palette[PALETTE_SIZE * sizeof(double)];

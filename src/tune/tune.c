@@ -153,12 +153,11 @@ static void fill_results(const Record *record, tw_tuning *tuning) {
 }
 
 static tw_status keep(Tuner *t, const Runner *winner, tw_error *error) {
-    const char *narrowed = t->options->schedule;
     Record record = {
         .tuned_us = winner->median,
         .planned_us = t->runners[0].median,
-        .complete =
-            t->count + t->tuning->rejected >= t->candidates.count && !(narrowed && *narrowed),
+        .complete = t->count + t->tuning->rejected >= t->candidates.count &&
+                    !options_have_schedule(t->options),
     };
     snprintf(record.schedule, sizeof record.schedule, "%s", winner->schedule);
     t->tuning->raced = t->count;
@@ -222,7 +221,7 @@ static tw_status tune(Tuner *t, const tw_call *call, tw_error *error) {
     Tuned tuned;
     tuned_find(request, &plain, &t->task, &tuned);
     const bool has_record = tuned.verdict == TUNED_BETTER || tuned.verdict == TUNED_CONFIRMED;
-    const bool asks_for_more = t->tuning->retune || (options->schedule && *options->schedule);
+    const bool asks_for_more = t->tuning->retune || options_have_schedule(options);
     if (has_record && tuned.record.complete && !asks_for_more) {
         fill_results(&tuned.record, t->tuning);
         return TW_OK;
