@@ -1,4 +1,4 @@
-// On the CPU each group is a dense product of its own, which is planned for its own size.
+// On the CPU each group, or each part of B, is a plain product that is planned for its own size.
 #ifndef TW_CPU_GROUPS_H
 #define TW_CPU_GROUPS_H
 
@@ -13,8 +13,10 @@ void group_problem(const Problem *whole, int64_t group, int64_t start, int64_t e
 // Zeroes the rows from `end` on, in each output that was allocated for the call.
 void groups_clear_rest(const Call *call, int64_t end);
 
-// The same two for a part of B, which starts at the column `start`. The first has the index 0.
+// A view of the whole call's, from the column `start` on.
 View part_view(const View *view, int64_t start);
+
+// The problem of one part of B. The first part has the index 0.
 void part_problem(const Problem *whole, int index, Problem *part);
 
 #endif

@@ -1,4 +1,4 @@
-// Block scales on the CPU. A scaled factor is always packed, and its scales are applied as it is.
+// Block scales on the CPU. A scaled factor is always copied, and the copy is multiplied by them.
 #ifndef TW_CPU_SCALES_H
 #define TW_CPU_SCALES_H
 

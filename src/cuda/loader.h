@@ -1,4 +1,5 @@
-// Loading and starting the driver, once. All but the tuner use it through driver.h.
+// Loading and starting the driver, once. A launch needs only driver.h. The tuner and the packing of
+// weights call the driver's functions themselves.
 #ifndef TW_CUDA_LOADER_H
 #define TW_CUDA_LOADER_H
 

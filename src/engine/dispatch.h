@@ -5,8 +5,8 @@
 #include "engine/memo.h"
 #include "engine/request.h"
 
-// Whether the call needs workspace that it neither brings nor can allocate. That comes from the
-// driver.
+// Whether the call must borrow its workspace from the driver, since it needs one and brings neither
+// that nor an allocator.
 bool dispatch_borrows(const Decision *decision, const Request *request, const tw_call *call);
 
 tw_status dispatch(const CudaScope *scope, const Decision *decision, const Request *request,

@@ -27,8 +27,8 @@ typedef struct {
 struct Kernel {
     Entry entry;
     Key key;
-    pthread_mutex_t
-        lock; // held while it is built or loaded, so that others wait and do not repeat it
+    // It is held while the kernel is built or loaded, so that others wait and do not repeat that.
+    pthread_mutex_t lock;
     Text cubin;
     _Atomic(Loaded *) loaded;
 };

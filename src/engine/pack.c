@@ -9,9 +9,12 @@
 
 enum { MOST_UNPACKING_CTAS = 1 << 16 };
 
+// The places of the two functions in their kernel, as kernel.c names them.
+static const KernelRole PACK_FUNCTION = 0;
+static const KernelRole UNPACK_FUNCTION = 1;
+
 #define PACKING "packing the weights"
 
-// `grid` names the function by its place among the two.
 static tw_status launch_job(const CudaScope *scope, Grid grid, void *job, void *stream,
                             tw_error *error) {
     static const Blueprint BLANK;
@@ -26,7 +29,7 @@ static tw_status launch_job(const CudaScope *scope, Grid grid, void *job, void *
 
 static tw_status pack_and_wait(const CudaScope *scope, PackJob *job, void *stream, uint64_t *fault,
                                tw_error *error) {
-    const Grid grid = {0, job->entries * job_courses(job), BRICK_N, 1, 0};
+    const Grid grid = {PACK_FUNCTION, job->entries * job_courses(job), BRICK_N, 1, 0};
     const uintptr_t place = (uintptr_t)job->fault;
     TRY(cuda_check((int)cuda.cuMemsetD8Async(place, 0, sizeof *fault, stream), PACKING, error));
     TRY(cuda_check(
@@ -78,7 +81,7 @@ tw_status engine_unpack(const tw_tensor *packed, int part, const tw_tensor *out,
     if (ctas == 0 || packed->device == TW_CPU)
         return cpu_unpack(&job, error);
     TRY(cuda_enter(packed->device - TW_CUDA(0), &scope, error));
-    const Grid grid = {1, min64(ctas, MOST_UNPACKING_CTAS), UNPACK_THREADS, 1, 0};
+    const Grid grid = {UNPACK_FUNCTION, min64(ctas, MOST_UNPACKING_CTAS), UNPACK_THREADS, 1, 0};
     const tw_status status = launch_job(&scope, grid, &job, stream, error);
     cuda_leave(&scope);
     return status;

@@ -35,8 +35,8 @@ typedef struct {
     int batch_rank;
     int64_t batch[MAX_RANK]; // broadcast but not merged; outermost first
 
-    PackedBytes
-        packed[1 + LATER_PARTS]; // what the Bs or B's parts are bound as, if they are packed
+    // What the Bs, or B's parts, are bound as if they are packed.
+    PackedBytes packed[1 + LATER_PARTS];
 
     // Descriptions of the outputs that were not supplied.
     tw_tensor wanted[MAX_OUTPUTS];

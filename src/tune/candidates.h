@@ -4,7 +4,7 @@
 
 #include "engine/tuned.h"
 
-// Plans that differ only in their split share a binary, and cost no compile.
+// Plans that differ only in their tactic share a binary, and cost no further compile.
 enum { MAX_CANDIDATES = 40, MAX_BINARIES = 16 };
 
 typedef struct {

@@ -1,4 +1,4 @@
-// What AVX2 does that C's vector extensions cannot say. isa_portable.h defines each function.
+// What AVX2 does that C's vector extensions cannot say. isa_portable.h explains the functions.
 #ifndef TW_CPU_SIMD_ISA_AVX2_H
 #define TW_CPU_SIMD_ISA_AVX2_H
 
@@ -74,6 +74,7 @@ INLINE Ints load_signed_8_bit(const void *from) {
     return (Ints)_mm256_cvtepi8_epi32(_mm_loadu_si64(from));
 }
 
+// It extends their signs. Only an instruction set with LOADS_F16 needs it.
 INLINE Shorts load_bytes_as_shorts(const void *from) {
     return (Shorts)_mm_cvtepi8_epi16(_mm_loadu_si64(from));
 }

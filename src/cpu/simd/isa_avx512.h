@@ -1,4 +1,4 @@
-// What AVX-512 does that C's vector extensions cannot say. isa_portable.h defines each function.
+// What AVX-512 does that C's vector extensions cannot say. isa_portable.h explains the functions.
 #ifndef TW_CPU_SIMD_ISA_AVX512_H
 #define TW_CPU_SIMD_ISA_AVX512_H
 

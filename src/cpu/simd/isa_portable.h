@@ -80,7 +80,7 @@ INLINE void store_narrowed(float *to, Doubles x) {
     to[1] = (float)x[1];
 }
 
-// These four move one unsigned element for each word. What is stored must fit.
+// These three widen one element into each word.
 INLINE Words load_16_bit(const void *from) {
     uint16_t x[WORD_LANES];
     memcpy(x, from, sizeof x);
@@ -102,6 +102,7 @@ INLINE Floats pick(const float *from, Words indices) {
     return (Floats){from[indices[0]], from[indices[1]], from[indices[2]], from[indices[3]]};
 }
 
+// These two narrow each word to an unsigned element, which it must fit.
 INLINE void store_16_bit(void *to, Words x) {
     uint16_t elements[] = {(uint16_t)x[0], (uint16_t)x[1], (uint16_t)x[2], (uint16_t)x[3]};
     memcpy(to, elements, sizeof elements);
