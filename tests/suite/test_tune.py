@@ -106,6 +106,13 @@ def tune_logged(backend, records, tmp_path, monkeypatch, calls, rival):
     return "".join(path.read_text() for path in records.iterdir())
 
 
+def test_a_cell_of_no_limit_overrules_the_flag(records):
+    shapes = b"m,n,k,layout,max_sms\n40,48,128,nt,0\n40,48,128,nt,\n"
+    command("tune", "-", "--device", "cuda", "--max-sms", 2, "--schedule", NARROW, input=shapes)
+    options = [re.search(r"options +(.*)", path.read_text())[1] for path in records.iterdir()]
+    assert sorted(options) == ["max_sms=2", "none"]
+
+
 def routed_calls(rng):
     """Arguments and keywords of a product with groups of rows, and of one with a ragged K."""
     a, b = data.factors(rng, 20, 48, 128, batch=(3,))
