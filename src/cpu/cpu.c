@@ -131,7 +131,7 @@ static tw_status run_group(const Machine *machine, const Problem *whole, const P
 
 static tw_status run_groups(const Machine *machine, const Problem *problem, const Program *program,
                             const tw_options *options, tw_error *error) {
-    // A B in parts has two or three of them.
+    // The parts of B, of which there are two or three, count as groups.
     const int64_t groups = problem->call.ragged ? call_batches(&problem->call)
                                                 : 2 + (problem->call.part_starts[1] > 0);
     Problem live = *problem;
