@@ -142,10 +142,29 @@ def test_packed_weights_pass_gradients_to_a(randn):
     assert_close(with_gradients(lambda x: twt.matmul(x, w, "tanh(acc)"), x), theirs)
 
 
+@pytest.mark.parametrize("squares", [False, True])
+def test_an_update_is_part_of_the_sums_in_both_passes(randn, squares):
+    arguments = randn(M, K, grad=True), randn(K, N, grad=True), randn(N, grad=True)
+    u, v = randn(M, 8, dtype=BF16), randn(8, N, dtype=BF16)
+    text = "acc * acc + bias[n]" if squares else "acc + bias[n]"
+
+    def ours(a, b, bias):
+        return twt.matmul(a, b, text, bias=bias, a_update=u, b_update=v)
+
+    def theirs(a, b, bias):
+        return (a @ b + u.float() @ v.float()) ** (1 + squares) + bias
+
+    traced = torch.compile(ours, backend="aot_eager", fullgraph=True)
+    for function in (ours, traced):
+        assert_close(with_gradients(function, *arguments), with_gradients(theirs, *arguments))
+
+
 def test_what_has_no_derivative_is_an_error(randn, device):
     a, b, bias = randn(M, 32, grad=True), randn(32, N), randn(N, grad=True)
     rows, scale = torch.arange(M, device=device), randn(M, 1, grad=True)
+    update = {"a_update": randn(M, 8, dtype=BF16), "b_update": randn(8, N, dtype=BF16, grad=True)}
     for message, result in {
+        "'b_update' has no": twt.matmul(a, b, **update),
         "cast to s8": twt.matmul(a, b, "2 * s8(acc)"),
         "with rows": twt.matmul(a, b, rows=rows),
         "'a_scale' has no": twt.matmul(a.detach(), b, a_scale=scale),
@@ -164,6 +183,7 @@ def test_wrong_calls(randn):
     for message, call in {
         "takes no 'out'": lambda: twt.matmul(a, b, out=randn(M, N)),
         "takes no 'pre'": lambda: twt.matmul(a, b, "pre[m,n] = acc", pre=randn(M, N)),
+        "takes no 'b_more'": lambda: twt.matmul(a, b, b_more=(b,)),
         "missing operand 'bias'": lambda: twt.matmul(a, b, "acc + bias[n]"),
         "column 1: unknown function": lambda: twt.matmul(a, b, "gleu(acc)"),
         "one or two tensors": lambda: twt.matmul(a, (b, b, b)),

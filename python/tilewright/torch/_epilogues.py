@@ -26,9 +26,11 @@ from tilewright.torch._packed import TRANSPOSED_MM, as_packed
 A, B, B2, RESULT = "_a", "_b", "_b2", "_result"
 _M, _N, _MN = 1, 2, 3
 _MOST_STORED = 7
-# Keywords that shape the sums, and so belong to the call that computes them anew too.
 _SCALES = ("a_scale", "b_scale", "_b2_scale")
-_OF_SUMS = ("offsets", "rows", *_SCALES, "a_block", "b_block", "_form", "precision", "fast_accum")
+# These tensors enter the sums, but get no gradient.
+_CONSTANT = (*_SCALES, "a_update", "b_update")
+# Keywords that shape the sums, and so belong to the call that computes them anew too.
+_OF_SUMS = ("offsets", "rows", *_CONSTANT, "a_block", "b_block", "_form", "precision", "fast_accum")
 
 Named = dict[str, Any]
 
@@ -84,6 +86,8 @@ def flattened(a: Tensor, b: Any, keywords: Named) -> Named:
         raise ArgumentTypeError(
             "'a' must be a tensor, and 'b' one or two tensors or packed weights"
         )
+    if isinstance(named.get("b_more"), tuple | list):
+        raise ArgumentTypeError("an operator takes no 'b_more'; tilewright.matmul does")
     if isinstance(named.get("b_scale"), tuple | list):
         named["b_scale"], named["_b2_scale"] = named["b_scale"]
     for name, x in keywords.items():
@@ -302,8 +306,8 @@ class Derivation:
         return whole.squeeze(-1) if b.dim() == 1 else whole.sum_to_size(b.shape)
 
     def _check(self, needed: list[str]) -> None:
-        if scales := set(needed) & self.extras.keys() & set(_SCALES):
-            raise UnsupportedError(f"the block scale '{min(scales)}' has no derivative")
+        if constant := set(needed) & self.extras.keys() & set(_CONSTANT):
+            raise UnsupportedError(f"'{min(constant)}' has no derivative")
         hidden = self.extras.keys() & {"rows", *_SCALES}
         if "_form" in self.extras and len(self.b_shape) == 3 and "offsets" not in self.extras:
             hidden.add("a batch of packed weights")
