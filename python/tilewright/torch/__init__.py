@@ -13,6 +13,7 @@ from torch import Tensor
 
 from tilewright._errors import ArgumentTypeError, ArgumentValueError
 from tilewright.torch import _epilogues, _flops, _gradients, _sharding
+from tilewright.torch._calls import autocast_dtype
 from tilewright.torch._operators import ops
 from tilewright.torch._quantised.layers import quantize
 from tilewright.torch._quantised.linear import QuantLinear
@@ -157,10 +158,8 @@ def linear_cross_entropy(
     rows = input.reshape(target.numel(), input.shape[-1])
     options = ignore_index, label_smoothing, softcap
     needs = [torch.is_grad_enabled() and x.requires_grad for x in (input, weight)]
-    device = input.device.type
-    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else input.dtype
     # Gradients in f16 need the scale that comes back to them, and an export may never want any.
-    must_wait = dtype == torch.float16 or torch.compiler.is_exporting()
+    must_wait = autocast_dtype(input) == torch.float16 or torch.compiler.is_exporting()
     if reduction != "none" and any(needs) and not must_wait and not _gradients.is_transformed():
         is_mean = reduction == "mean"
         return ops._summed_loss.default(rows, weight, target.flatten(), is_mean, *options, needs)[0]

@@ -245,14 +245,9 @@ def _map_activated(
 
 def _autocast(operator: Any, device_type: str, *arguments: Any) -> Any:
     """torch.library.register_autocast fixes one dtype, and this follows the current one."""
-    dtype = torch.get_autocast_dtype(device_type)
-
-    def lower(x: Any) -> Any:
-        is_eligible = isinstance(x, Tensor) and x.dtype in (torch.float32, *HALVES)
-        return x.to(dtype) if is_eligible and x.device.type == device_type else x
-
+    lowered = [x.to(_calls.autocast_dtype(x)) if isinstance(x, Tensor) else x for x in arguments]
     with torch.autocast(device_type, enabled=False):
-        return operator(*map(lower, arguments))
+        return operator(*lowered)
 
 
 def define(schema: str, kernel: Callable[..., Any], *bound: Any, autocasts: bool = True) -> Any:
