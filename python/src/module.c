@@ -1,4 +1,4 @@
-// The module tilewright._core: matmul, compile, explain and tune.
+// The module tilewright._core: its functions and their docstrings.
 #include "arguments.h"
 #include "kernels.h"
 #include "names.h"
@@ -72,9 +72,8 @@ static const char MATMUL_DOC[] =
     "b may be a pair, whose products the epilogue reads as acc and acc2. A keyword that the\n"
     "epilogue names is an operand, or the buffer of a stored output. Stored outputs follow the\n"
     "result in a tuple.\n\n"
-    "offsets holds the ends of groups, of a's rows if b is (G, K, N), and of K if b is (K, N). Row "
-    "i\n"
-    "reads a[rows[i]], and goes to out[out_rows[i]].\n\n"
+    "offsets holds the ends of groups, of a's rows if b is (G, K, N), and of K if b is (K, N).\n"
+    "Row i reads a[rows[i]], and goes to out[out_rows[i]].\n\n"
     "a_scale and b_scale multiply blocks of a and b, whose sides a_block and b_block may state.\n"
     "b_more holds further columns of b, and a_update @ b_update is added to the product.\n"
     "b may also be quantised weights from tilewright.pack.\n\n"

@@ -59,8 +59,7 @@ PyObject *core_names(PyObject *Py_UNUSED(module), PyObject *epilogue) {
     const char *text = NULL;
     tw_error error;
     PyObject *list = read_text(epilogue, "epilogue", &text) ? PyList_New(0) : NULL;
-    if (list && (!check_status(tw_epilogue_names(text, append_name, list, &error), &error) ||
-                 PyErr_Occurred()))
+    if (list && !check_status(tw_epilogue_names(text, append_name, list, &error), &error))
         Py_CLEAR(list);
     return list;
 }

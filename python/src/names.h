@@ -12,7 +12,10 @@ bool names_init(void);
 // Returns a new reference to a dict from name to role. Recent epilogues are remembered.
 PyObject *names_of(PyObject *epilogue, const char *text);
 
+// Gives a list of (name, axes, columns in a block, is_output), as tw_epilogue_names visits them.
 PyObject *core_names(PyObject *module, PyObject *epilogue);
+
+// (epilogue, dtype, given, wanted) gives the statements of tw_epilogue_gradient.
 PyObject *core_gradient(PyObject *module, PyObject *arguments);
 
 #endif

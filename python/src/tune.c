@@ -19,7 +19,7 @@ PyObject *tune_request(Request *request) {
     request_release_gil(request);
     tw_status status = tw_tune(&request->call, &request->options.library, &tuning, &error);
     request_acquire_gil(request);
-    if (!check_status(status, &error) || PyErr_Occurred())
+    if (!check_status(status, &error))
         return NULL;
     if (tuning.tuned_us == 0)
         return Py_NewRef(Py_None);

@@ -16,6 +16,7 @@ from tilewright.torch._private import statically_known_true
 
 _CONVOLUTIONS = (torch.conv1d, torch.conv2d, torch.conv3d)
 _PARAMETERS = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
+_PLAIN = {"padding": 0, "dilation": 1, "groups": 1}
 # With more, a convolution's own loads are as good as a product's, and it needs no copy.
 _MOST_CHANNELS = 16
 
@@ -40,25 +41,16 @@ def multiply_patches(node: Node) -> bool:
 
     def setting(name: str, default: int) -> list[Any]:
         given = named.get(name, default)
-        given = (
-            list(given)
-            if isinstance(given, list | tuple)
-            else [default if given == "valid" else given]
-        )
-        return given * (len(kernel) // len(given))
+        if not isinstance(given, list | tuple):
+            given = [default if given == "valid" else given]
+        return list(given) * (len(kernel) // len(given))
 
     if not all(type(size) is int for size in (channels, *kernel)) or max(kernel) == 1:
         return False
-    is_plain = {*setting("padding", 0)} == {0} and {
-        *setting("dilation", 1),
-        *setting("groups", 1),
-    } == {1}
-    if (
-        setting("stride", 1) != kernel
-        or not is_plain
-        or x.dim() != weight.dim()
-        or x.dtype not in FLOATS
-    ):
+    is_plain = all({*setting(name, default)} == {default} for name, default in _PLAIN.items())
+    if setting("stride", 1) != kernel or not is_plain:
+        return False
+    if x.dim() != weight.dim() or x.dtype not in FLOATS:
         return False
     if channels > _MOST_CHANNELS:
         raise DeclinedError(f"it has over {_MOST_CHANNELS} channels")

@@ -19,7 +19,7 @@ from tilewright.torch._nodes import (
     same_sizes,
 )
 from tilewright.torch._pointwise import RULES
-from tilewright.torch._private import example_size
+from tilewright.torch._private import example_size, named_arguments
 from tilewright.torch._products import Product, read_product
 from tilewright.torch._region import MOST_NODES
 from tilewright.torch._repeats import is_pinned
@@ -81,13 +81,8 @@ def _columns(part: Node, view: Node) -> tuple[int, int] | None:
     """Those of `view` that a slice, or a piece of a split, takes."""
     width, last = example(view).shape[-1], (-1, example(view).dim() - 1)
     if part.target is aten.slice.Tensor:
-        axis, start, end, *step = [*part.args[1:], None, None, None][:3] + list(part.args[4:])
-        if (
-            axis in last
-            and step in ([], [1])
-            and not isinstance(start, Node)
-            and not isinstance(end, Node)
-        ):
+        _, axis, start, end, step = named_arguments(part).values()
+        if axis in last and step == 1 and not any(isinstance(x, Node) for x in (start, end)):
             return slice(start, end).indices(width)[:2]
     elif part.target is operator.getitem and part.args[0].args[2:] in ((last[0],), (last[1],)):
         sizes = [piece.shape[-1] for piece in part.args[0].meta["val"]]

@@ -15,6 +15,8 @@ CODE_DTYPES = {
     "s8": torch.int8,
     "e4m3": torch.float8_e4m3fn,
 }
+# In the MX formats, this many weights along K share a scale.
+MX_BLOCK = 32
 
 
 class Codes(NamedTuple):

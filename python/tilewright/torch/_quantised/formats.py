@@ -12,7 +12,7 @@ from torch import Tensor
 
 from tilewright._errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from tilewright.torch._calls import FLOATS, block_count
-from tilewright.torch._quantised.codes import CODE_DTYPES, Codes, fields
+from tilewright.torch._quantised.codes import CODE_DTYPES, MX_BLOCK, Codes, fields
 
 Config = Mapping[str, Any]
 Tensors = Mapping[str, Tensor]
@@ -28,7 +28,6 @@ _E4M3, _E8M0 = torch.float8_e4m3fn, torch.float8_e8m0fnu
 _SCALES = (*FLOATS, _E4M3, _E8M0)
 # Stands for a block as long as the weight.
 _WHOLE = -1
-_MX_BLOCK = 32
 # Column 8j + i of an AWQ weight is in this nibble of word j.
 _AWQ_NIBBLES = [0, 4, 1, 5, 2, 6, 3, 7]
 
@@ -172,7 +171,7 @@ def _fp8(tensors: Tensors, config: Config, _name: str | None) -> Codes:
 
 def _mxfp4(tensors: Tensors, _config: Config, _name: str | None) -> Codes:
     experts = [None] * (getattr(tensors.get("blocks"), "ndim", 0) == 4)
-    blocks = _take(tensors, "blocks", _BYTE, *experts, None, None, _MX_BLOCK // 2)
+    blocks = _take(tensors, "blocks", _BYTE, *experts, None, None, MX_BLOCK // 2)
     scale = _scale(tensors, "scales", *blocks.shape[:-1])
     return Codes("e2m1", fields(blocks.flatten(-2), 4, -1).mT, scale)
 

@@ -5,10 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from tilewright.torch._quantised.codes import Codes, stacked
+from tilewright.torch._quantised.codes import MX_BLOCK, Codes, stacked
 
 _INT4_BLOCK = 128
-_MX_BLOCK = 32
 _E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 _E2M1_SIGN = 8
 _E8M0_BIAS = 127
@@ -56,7 +55,7 @@ def _fp8(weight: Tensor) -> Codes:
 
 def _mxfp4(weight: Tensor) -> Codes:
     """The scale is rounded up, so no weight is clipped."""
-    blocks = _in_blocks(weight, _MX_BLOCK)
+    blocks = _in_blocks(weight, MX_BLOCK)
     largest = blocks.abs().amax(2, keepdim=True)
     exponent = (largest / _E2M1[-1]).log2().ceil().clamp(1 - _E8M0_BIAS, _E8M0_BIAS)
     levels = blocks.new_tensor(_E2M1)
