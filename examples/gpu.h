@@ -16,10 +16,11 @@ static inline void check(const char *failure) {
 }
 
 static inline void cuda(CUresult result) {
-    const char *words = "the CUDA driver failed";
-    if (result != CUDA_SUCCESS)
-        cuGetErrorString(result, &words);
-    check(result == CUDA_SUCCESS ? NULL : words ? words : "the CUDA driver failed");
+    if (result == CUDA_SUCCESS)
+        return;
+    const char *words = NULL;
+    cuGetErrorString(result, &words);
+    check(words ? words : "the CUDA driver failed");
 }
 
 static inline void open_gpu(void) {

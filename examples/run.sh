@@ -1,7 +1,7 @@
 #!/bin/sh
 # Usage: examples/run.sh [BUILD [M]...]
-# Builds the C examples against a build folder, and runs them. All but the first two need a GPU, and
-# the CUDA toolkit's cuda.h. Each M is a size for the exported kernel.
+# Builds the C examples but llama.c against a build folder, and runs them. The last two need a GPU,
+# and the CUDA toolkit's cuda.h. Each M is a size for the exported kernel.
 set -eu
 here=$(dirname "$(realpath "$0")")
 build=$(realpath "${1:-$here/../build}")

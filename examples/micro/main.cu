@@ -1,4 +1,4 @@
-// Runs both examples on the GPU, checks every element against cuBLAS, and times them beside it.
+// Runs gemm.cu and chain.cu, checks every element against cuBLAS, and times them beside it.
 #include <cublas_v2.h>
 #include <cuda_fp16.h>
 

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Usage: run.sh [ARCH [TILE]]
-# Builds the two examples with nvcc, and runs them on the GPU. TILE is the f64 GEMM's.
+# Builds gemm.cu and chain.cu with nvcc, and runs them on the GPU. TILE is the f64 GEMM's.
 set -eu
 here=$(dirname "$0")
 tilewright=${TILEWRIGHT_BUILD:-$here/../../build}/tilewright
