@@ -1,9 +1,8 @@
 // Y = relu(X U) V in one kernel: a small MLP whose hidden layer never leaves the SM. All are
 // row-major, and f16 but for Y, which is f32. X and Y have `width` columns, up to 128.
 //
-//     tilewright micro --arch sm_90a --dtype f16 --tile 128x64x128 --warps 4x2 --name up -o up.h
-//     tilewright micro --arch sm_90a --dtype f16 --tile 128x128x64 --warps 4x2
-//         --name down -o down.h
+//     tilewright micro --arch sm_90a --dtype f16 --tile 128x64x128 --warps 4x2 --name up > up.h
+//     tilewright micro --arch sm_90a --dtype f16 --tile 128x128x64 --warps 4x2 --name down > down.h
 //
 // Launch one block of up_THREADS for each up_TILE_M rows, with CHAIN_SHARED_BYTES of shared memory.
 #include "down.h"
