@@ -1,8 +1,9 @@
-"""What statistics and quantising add to a product on a GPU, and the cost of the loss."""
+"""What statistics and quantising add to a product on a GPU, and what the loss and packing take."""
 
 import argparse
 import functools
 import statistics
+import time
 from typing import Any
 
 import torch
@@ -28,6 +29,8 @@ CASES = [
 ]
 LOSS_TOKENS = 8192
 LOSS_TURNS = 7
+# The weights of Llama 2 7B, as N and K.
+LAYERS_OF_7B = 32 * [*4 * [(4096, 4096)], *2 * [(11008, 4096)], (4096, 11008)]
 
 
 def _check(name: str, results: Any, plain: Any, target: Any) -> None:
@@ -90,12 +93,29 @@ def time_loss(gpu: Gpu) -> str:
     )
 
 
+def time_packing() -> str:
+    """From codes and scales on the GPU to u4 weights, with any compile."""
+    seconds = 0.0
+    for n, k in LAYERS_OF_7B:
+        codes = torch.randint(16, (n, k), dtype=torch.uint8, device="cuda").T
+        scale = torch.ones((n, k // 128), dtype=torch.bfloat16, device="cuda").T
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        weights = tw.pack(codes, "u4", scale=scale, zero=8, block=(128, 1))
+        torch.cuda.synchronize()
+        seconds += time.perf_counter() - start
+        if not torch.equal(weights.unpack("bf16"), codes.bfloat16() - 8):
+            raise RuntimeError("the packed weights are wrong")
+    return f"{'packing':12}{seconds:10.2f} s for the layers of a 7B model"
+
+
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     gpu = Gpu()
     for case in CASES:
         print(time_case(gpu, *case), flush=True)
-    print(time_loss(gpu))
+    print(time_loss(gpu), flush=True)
+    print(time_packing())
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ SHAPES = {
     "llama-int4-decode": (1, 1024),
     "llama-lora": (1, 4096),
     "qwen3-decode": (4, 512),
+    "phi3-prefill": (1, 4096),
     "moe-prefill": (1, 4096),
     "moe-our-experts": (1, 4096),
     "vit-forward": (128, 196),
@@ -29,6 +30,7 @@ LORA_RANK = 16
 # A vocabulary is cut with the layers, so that the head keeps its share, and then kept aligned.
 LLAMA_VOCABULARY_PER_LAYER = 4008  # 128,256 over 32
 QWEN3_VOCABULARY_PER_LAYER = 5424  # 151,936 over 28
+PHI3_VOCABULARY_PER_LAYER = 1000  # 32,064 over 32
 MOE_VOCABULARY_PER_LAYER = 3168  # 151,936 over 48
 
 # Takes the model, compiled or not, and returns the tensors to check, by name.
@@ -68,6 +70,10 @@ def _model(case: str, layers: int, small: bool) -> Any:
             **common | (toy if small else sizes),
         )
         return transformers.Qwen3MoeForCausalLM(config)
+    if case.startswith("phi3"):  # Mini, whose gate and up weights are merged
+        sizes = narrow if small else {"num_key_value_heads": 32}
+        tokens = {"vocab_size": PHI3_VOCABULARY_PER_LAYER * depth, "pad_token_id": 0}
+        return transformers.Phi3ForCausalLM(transformers.Phi3Config(**common | sizes | tokens))
     if case.startswith("qwen3"):  # 0.6B
         sizes = {"hidden_size": 1024, "intermediate_size": 3072, "num_attention_heads": 16}
         config = transformers.Qwen3Config(

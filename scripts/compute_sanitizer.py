@@ -18,6 +18,7 @@ from typing import NamedTuple
 SELECTION = [
     "tests/suite/test_paths.py",
     "tests/suite/test_operands.py::test_unaligned_results",
+    "tests/suite/test_operands.py::test_a_result_whose_batch_is_innermost",
     "tests/suite/test_operands.py::test_negative_strides",
     "tests/suite/test_operands.py::test_overlapping_and_repeated_inputs",
     "tests/suite/test_values.py::test_the_epilogue_runs_when_k_is_zero",

@@ -259,7 +259,9 @@ static int choose_run(const BlueprintSearch *search, const Variant *v, int slabs
     const int each = element_cost(search, v) * SLAB_M * v->slab_n / WARP_SIZE +
                      SLAB_OVERHEAD * v->output_count * (v->ragged & AXES_MN ? 2 : 1) +
                      v->realigns * COPY_CODE;
-    const int budget = search->family->unroll_budget;
+    // If another team's main loop hides the epilogue well, a quick compile matters more.
+    const bool is_hidden = v->teams > 1 && search->call->k >= 3LL * HIDING_K && !search->is_odd;
+    const int budget = search->family->unroll_budget / (is_hidden ? 3 : 1);
     int run = (int)max64(budget / each, 1);
     // Unrolling a whole band makes its columns and its ends constants, which is worth going over
     // the budget by half.

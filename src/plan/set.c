@@ -2,6 +2,7 @@
 // winners, and then keeps taking whichever does most for the sizes that are served worst.
 #include "plan/set.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,8 +17,11 @@ enum {
 // A slowdown is a kernel's predicted time on a sample, over the time of that sample's best plan.
 // This one stands for a call that the kernel cannot run.
 #define UNSERVED 100.0
-// A kernel joins the set only if it lowers the mean slowdown by more than this.
+// A kernel joins the set only if it lowers the mean loss by more than this.
 #define WORTH_A_KERNEL 0.001
+// A few very slow sizes are worse than many slightly slow ones, so a loss counts once, and its
+// square this many times.
+#define CLIFF 20
 
 // A blueprint that might join the set.
 typedef struct {
@@ -87,21 +91,23 @@ static void rate_members(Pool *pool) {
     }
 }
 
-// The set's mean slowdown if `member` joined it. `slowdown` has each sample's best so far.
+// The set's mean loss if `member` joined it. `slowdown` has each sample's best so far.
 static double mean_with(const Pool *pool, const double *slowdown, const Member *member) {
     double sum = 0;
-    for (int i = 0; i < pool->samples; i++)
-        sum += member->slowdown[i] < slowdown[i] ? member->slowdown[i] : slowdown[i];
+    for (int i = 0; i < pool->samples; i++) {
+        const double loss = fmax(fmin(member->slowdown[i], slowdown[i]) - 1, 0);
+        sum += loss + CLIFF * loss * loss;
+    }
     return sum / pool->samples;
 }
 
-// Keeps adding the member that lowers the mean slowdown most. If `cover` is true, some member can
+// Keeps adding the member that lowers the mean loss most. If `cover` is true, some member can
 // run every call, and the first pick is such a one.
 static void pick_members(const Pool *pool, int most, bool cover, SetPlan *set) {
     double slowdown[SAMPLES];
     for (int i = 0; i < pool->samples; i++)
         slowdown[i] = UNSERVED;
-    double mean = 2 * UNSERVED;
+    double mean = INFINITY;
     while (set->count < most) {
         const Member *pick = NULL;
         double goal = mean - WORTH_A_KERNEL;
@@ -116,10 +122,13 @@ static void pick_members(const Pool *pool, int most, bool cover, SetPlan *set) {
             break;
         mean = goal;
         for (int i = 0; i < pool->samples; i++)
-            slowdown[i] = pick->slowdown[i] < slowdown[i] ? pick->slowdown[i] : slowdown[i];
+            slowdown[i] = fmin(pick->slowdown[i], slowdown[i]);
         set->blueprints[set->count++] = pick->blueprint;
     }
-    set->efficiency = 1 / mean;
+    double sum = 0;
+    for (int i = 0; i < pool->samples; i++)
+        sum += slowdown[i];
+    set->efficiency = pool->samples / sum;
 }
 
 // The most workspace that any tactic of this variant asks for, in bytes. The need grows with the

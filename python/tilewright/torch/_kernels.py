@@ -19,6 +19,8 @@ Site = tuple[str, Names, tuple[tuple[str, Any], ...], str]
 
 # A wider range would spend a set's few kernels on sizes that never come.
 _USUAL_LARGEST = {"batch": 1024, "m": 16384, "n": 16384, "k": 16384}
+# A model has many sets to compile, and a larger set would gain only about 1%.
+_USUAL_KERNELS = 8
 _ALLOCATION_ALIGNMENT = 512
 
 _sets: dict[Site, Kernels] = {}
@@ -57,7 +59,7 @@ def _compile_set(a: Any, b: Any, epilogue: str, dynamic: Names, keywords: Keywor
     batch = keywords.get("offsets", a).shape[0]
     sizes = {"batch": batch, "m": a.shape[-2], "n": n, "k": a.shape[-1]}
     ranges = {name: (1, max(_USUAL_LARGEST[name], 2 * sizes[name])) for name in dynamic}
-    return compile(a, b, epilogue, dynamic=ranges, **keywords)
+    return compile(a, b, epilogue, dynamic=ranges, **{"max_kernels": _USUAL_KERNELS} | keywords)
 
 
 def _fill_cache(a: Any, b: Any, epilogue: str, dynamic: Names, keywords: Keywords) -> None:
