@@ -53,7 +53,9 @@ def sum_by_token(scatter: Callable[[bool], Tensor], routes: Routes) -> Tensor:
     terms = torch.where(routes.choices[..., None] < routes.ends.shape[0], terms, 0)
     # Inductor's reduction over a few rows takes four times as long as adding them one by one.
     wide = terms.to(torch.promote_types(terms.dtype, torch.float32))
-    return functools.reduce(torch.add, wide.unbind(1)).to(terms.dtype)
+    # If a compiled autograd.Function ends in a cast that does nothing, PyTorch 2.11 gives it
+    # gradients of zero.
+    return functools.reduce(torch.add, wide.unbind(1)).to(terms.dtype, copy=True)
 
 
 def _down(rows: Tensor, weight: Tensor, bias: Any, scale: Any, routes: Routes) -> Tensor:
