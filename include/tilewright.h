@@ -17,7 +17,7 @@ extern "C" {
 #define TW_API
 #endif
 
-#define TW_VERSION "0.1.0"
+#define TW_VERSION "0.2.0"
 
 // A later release may add constants of any kind, and fields at the end of a struct that starts with
 // its size. So the types of constants are integers: in C++ an enum could not hold the new values.

@@ -1,10 +1,13 @@
 """A B whose columns lie in several matrices, and an update of low rank."""
 
+import ctypes
+import subprocess
+
 import numpy as np
 import pytest
 
 import tilewright as tw
-from support import data, grouped, packed, paths
+from support import command, data, exports, grouped, kernels, packed, parts, paths, reference
 
 M, K = 37, 104
 WIDTHS = (128, 64, 192)
@@ -133,6 +136,41 @@ def test_a_set_takes_any_rank(backend, rng):
     kernels = backend.call(tw.compile, a, b, **update(rng, M, 64, 16))
     for rank in (8, 32):
         backend.check(a, b, kernels=kernels, **update(rng, M, 64, rank))
+
+
+EXPORTER = """
+#include <stdio.h>
+#include <tilewright.h>
+#define MATRIX(...) &(tw_tensor){NULL, TW_BF16, 2, (int64_t[]){__VA_ARGS__}, NULL, TW_CPU}
+int main(int count, char **words) {
+    const tw_call call = {.size = sizeof call, .a = MATRIX(50, 104), .b = MATRIX(104, 64),
+                          .a_update = MATRIX(50, 16), .b_update = MATRIX(16, 64)};
+    const tw_options options = {
+        .size = sizeof options, .arch = words[count - 1], .m = {1, 50}, .max_kernels = 1};
+    char *header, *source;
+    if (tw_export(&call, &options, "lora", &header, &source, NULL) != TW_OK)
+        return 1;
+    fputs(header, fopen("lora.h", "w"));
+    fputs(source, fopen("lora.c", "w"));
+    tw_free(header);
+    tw_free(source);
+}
+"""
+
+
+@pytest.mark.device
+@pytest.mark.unforced
+def test_an_export_with_an_update(backend, rng, tmp_path):
+    words = command.built(tmp_path, EXPORTER), kernels.device_arch(backend)
+    subprocess.run(words, cwd=tmp_path, env=command.environment(), check=True)
+    assert "a_update; // bf16, stored as [m, rank]" in (tmp_path / "lora.h").read_text()
+    export = exports.Export(ctypes.CDLL(exports.linked(tmp_path, ["lora"])), "lora", backend)
+    shapes = (M, K), (K, 64), (M, 16), (16, 64)
+    a, b, u, v = (data.normal(rng, shape, "bf16") for shape in shapes)
+    there = [backend.upload(x, guarded=True) for x in (a, b, data.poisoned((M, 64), "bf16"), u, v)]
+    assert export.launch(exports.Args((M,), tuple(map(exports.tensor, there)))) is None
+    reference.assert_matches(there[2].fetch(), a, b, None, parts.expected, a_update=u, b_update=v)
+    export.unload()
 
 
 @pytest.mark.host

@@ -171,6 +171,10 @@ def test_a_faulty_checkpoint_is_named(tmp_path):
     os.truncate(tmp_path / "part-1.safetensors", 100)
     with pytest.raises(OSError, match=r"cannot read .*part-1"):
         twt.load_model(tmp_path)
+    for text in ("{", "[]", "{}", '{"weight_map": 1}'):
+        (tmp_path / "model.safetensors.index.json").write_text(text)
+        with pytest.raises(OSError, match=r"index\.json has no 'weight_map'"):
+            twt.load_model(tmp_path)
     with pytest.raises(OSError, match=r"not a folder with a config\.json"):
         twt.load_model(tmp_path / "nowhere")
 

@@ -66,8 +66,11 @@ def _opened(folder: Path) -> Iterator[Files]:
         files: Files = {}
         paths = sorted(folder.glob("*.safetensors"))
         if index.exists():
-            shards = set(json.loads(index.read_bytes())["weight_map"].values())
-            paths = [folder / name for name in sorted(shards)]
+            try:
+                shards = set(json.loads(index.read_bytes())["weight_map"].values())
+                paths = [folder / name for name in sorted(shards)]
+            except (ValueError, LookupError, TypeError, AttributeError) as error:
+                raise FileError(f"{index} has no 'weight_map' of files: {error!r}") from error
         if not paths:
             raise FileError(f"{folder} has no .safetensors file")
         for path in paths:
