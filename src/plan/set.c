@@ -42,6 +42,11 @@ typedef struct {
     Call call;      // What task.call points at. Each sample overwrites it.
 } Pool;
 
+// Such a kernel needs a workspace, and cannot copy every tensor, so it cannot run every call.
+static bool makes_copies(const Plan *plan) {
+    return plan->blueprint.variant.repacks || plan->blueprint.variant.drafts;
+}
+
 static void add_plans(Pool *pool, int count, bool takes_all) {
     for (const Plan *plan = pool->plans; plan < pool->plans + count; plan++) {
         Member *member = pool->members;
@@ -50,7 +55,7 @@ static void add_plans(Pool *pool, int count, bool takes_all) {
             member++;
         pool->count += member == pool->members + pool->count;
         member->blueprint = plan->blueprint;
-        member->takes_all |= takes_all && !plan->blueprint.variant.repacks;
+        member->takes_all |= takes_all && !makes_copies(plan);
     }
 }
 
@@ -66,7 +71,7 @@ static tw_status add_winners(Pool *pool, tw_error *error) {
 }
 
 // Adds kernels that can run any call in the domain, by planning for the one that is worst aligned.
-// Returns whether the best of them can do so without repacking.
+// Returns whether the best of them can do so without copies.
 static bool add_all_rounders(Pool *pool, bool any_layout) {
     Task task = pool->task;
     task.any_layout = any_layout;
@@ -75,7 +80,7 @@ static bool add_all_rounders(Pool *pool, bool any_layout) {
     if (plan_best(&task, pool->plans, &count, NULL) != TW_OK)
         return false;
     add_plans(pool, count, true);
-    return !pool->plans[0].blueprint.variant.repacks;
+    return !makes_copies(&pool->plans[0]);
 }
 
 static void rate_members(Pool *pool) {

@@ -54,6 +54,18 @@ def test_a_set_takes_any_alignment_unless_promised(backend, rng):
     assert tw.stats()["compiles"] == before
 
 
+@pytest.mark.device
+def test_a_set_can_do_without_a_draft(backend, rng):
+    """A draft needs a workspace, and a batch of at most three dimensions."""
+    a, b = data.integers(rng, (16, 72, 16)), data.integers(rng, (16, 16, 64))
+    out = data.batch_innermost(data.poisoned((16 * 8, 72, 64), "bf16"))[::8]
+    assert backend.plan(a, b, out=out)["drafts"]
+    kernels = backend.call(tw.compile, a, b, out=out, align=16)
+    backend.check(a, b, None, kernels, out=out)
+    a, b = a[:4].reshape(2, 1, 2, 1, 72, 16), b[:4].reshape(1, 2, 1, 2, 16, 64)
+    backend.check(a, b, None, kernels)
+
+
 def test_a_call_outside_the_promise_is_refused_before_a_write(backend, rng):
     options = {"dynamic": {"m": (8, 100)}, "max_kernels": 1, "align": 16}
     kernels = backend.call(tw.compile, *data.factors(rng, 72, 80, 88), **options)
