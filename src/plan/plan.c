@@ -78,6 +78,9 @@ static void put_stock_first(Ranking *r) {
 
 // A blueprint could not take the call. If a factor was the reason, this keeps it for the message.
 static void note_uncopyable(Ranking *r, const Variant *v, const Call *call) {
+    // A portable kernel that copies is also offered in a form that reads the factor in place.
+    if (!variant_uses_tma(v))
+        return;
     for (int i = 0; i <= call->b_count && !r->uncopyable.message[0]; i++) {
         if (r->work.repacked[i] >= 0)
             continue;

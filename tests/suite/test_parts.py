@@ -90,6 +90,10 @@ def test_mistakes_with_parts(rng):
             tw.matmul(a, first, b_more=more, **keywords)
     with pytest.raises(tw.Error, match="a whole number of tiles"):
         tw.explain(a, b, b_more=(other,), arch="sm_90a", schedule="tile=64x128,swap=0")
+    # The portable kernel may copy f32, but need not, so this A is not at fault.
+    row, wide = np.broadcast_to(np.float32(1), (M, K)), np.zeros((64, K), "f4").T
+    with pytest.raises(tw.Error, match="a whole number of tiles"):
+        tw.explain(row, wide, b_more=(wide,), arch="sm_80", schedule="tile=64x128,swap=0")
     memory = np.zeros((64, K), "f4")
     with pytest.raises(tw.Error, match=r"'out' overlaps 'b_more\[0\]'"):
         out = memory.reshape(-1)[:128].reshape(1, 128)
