@@ -39,7 +39,6 @@ enum {
 // values that the instruction `createpolicy` makes.
 #define POLICY_NORMAL 0x1000000000000000ULL
 #define POLICY_EVICT_FIRST 0x12F0000000000000ULL
-#define POLICY_EVICT_LAST 0x14F0000000000000ULL
 
 // The VECTOR_BYTES that a thread moves at once.
 typedef struct {

@@ -19,14 +19,18 @@ static int warp_n(const Micro *micro) {
     return micro->tile_n / micro->warps_n;
 }
 
+// Whether device/micro/mma.h multiplies it. f64 and true f32 have files of their own.
+static bool uses_mma(const Micro *micro) {
+    return micro_uses_tensor_cores(micro) && micro->a_dtype != TW_F64;
+}
+
 void emit_micro_constants(const Micro *micro, Text *source) {
     const DtypeInfo *a = &DTYPES[micro->a_dtype];
     const char *sum = DTYPES[a->accumulator].name;
-    const bool has_mma = micro_uses_tensor_cores(micro) && micro->a_dtype != TW_F64;
     text_printf(source, "enum { TILE_K = %d };\n", micro->tile_k);
     emit_constant("TENSOR_CORES", micro_uses_tensor_cores(micro), source);
     text_add(source, "#define MMA_INSTRUCTION \"");
-    if (has_mma)
+    if (uses_mma(micro))
         text_printf(source, "mma.sync.aligned.m16n8k%d.row.col.%s.%s.%s.%s", micro_slice_k(micro),
                     sum, micro_dtype_name(micro, micro->a_dtype),
                     micro_dtype_name(micro, micro->b_dtype), sum);
@@ -97,7 +101,7 @@ static void add_functions(const Micro *micro, Amalgam *files) {
     if (micro->warps_n > 1)
         return;
     amalgam_add(files, "device/micro/rows.h");
-    if (micro_uses_tensor_cores(micro) && micro->a_dtype != TW_F64)
+    if (uses_mma(micro))
         amalgam_add(files, "device/micro/block_held.h");
 }
 

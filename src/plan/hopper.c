@@ -2,6 +2,7 @@
 // producer thread loads stages by TMA, and consumer warps multiply them with wgmma, an instruction
 // that a warpgroup of four warps issues together.
 #include "plan/gpus.h"
+#include "plan/micro.h"
 #include "plan/search.h"
 
 enum {
@@ -130,11 +131,9 @@ static Refusal set_cluster(const Choice *c, Variant *v) {
     return divides ? NULL : "the tile's width must be a multiple of 8 for each row of the cluster";
 }
 
-// The registers that each thread starts with. An SM has four schedulers, and each has 512 registers
-// for each lane, to share among its warps. A thread gets a multiple of 8, but 255 at most.
+// The registers that each thread starts with.
 static int launch_registers(const Variant *v) {
-    const int64_t warps = ceil_div((int64_t)v->threads / WARP_SIZE * v->ctas_per_sm, 4);
-    return (int)min64(512 / warps / 8 * 8, 255);
+    return registers_for_warps(v->threads / WARP_SIZE * v->ctas_per_sm);
 }
 
 // Sets the CTA's threads, and returns the registers of a consumer thread that holds `sums` sums.

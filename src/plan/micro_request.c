@@ -72,7 +72,7 @@ static tw_status read_instruction(const tw_micro_spec *spec, MicroPlan *plan, tw
     micro->wgmma = spec->instruction == TW_INSTRUCTION_WGMMA;
     if (!micro->wgmma)
         return TW_OK;
-    if (plan->gpu.capability != 90)
+    if (plan->gpu.capability != HOPPER)
         return FAIL(error, TW_ERROR_UNSUPPORTED, "%s has no wgmma; only sm_90a has",
                     plan->gpu.arch);
     if (micro->a_dtype == TW_F64 || !micro_uses_tensor_cores(micro))

@@ -3,6 +3,7 @@
 // A lane holds only a few neighbouring sums of each row, so storing straight from registers writes
 // short, scattered pieces. A matrix is therefore usually staged: it passes through shared memory a
 // slab at a time, and moves to or from global memory in whole lines.
+#include "plan/gpus.h"
 #include "plan/search.h"
 
 #include <stdlib.h>
@@ -94,7 +95,7 @@ Refusal ports_route(const BlueprintSearch *search, Blueprint *blueprint) {
             const bool has_pairs = !search->is_odd && fits(search, i, LAYOUT_PAIRS);
             port->layout = has_pairs ? LAYOUT_PAIRS : LAYOUT_ANY;
         } else {
-            const bool has_stmatrix = search->task->gpu->capability >= 90;
+            const bool has_stmatrix = search->task->gpu->capability >= HOPPER;
             const bool plain =
                 !is_output || !has_stmatrix || port->size != 2 || store == 1 + ROUTE_SMEM;
             port->route = plain ? ROUTE_SMEM : ROUTE_STMATRIX;

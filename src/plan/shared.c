@@ -64,12 +64,12 @@ typedef struct {
 
 // Raises *count towards `goal` as far as the budget allows.
 static void grow(const Division *d, int *count, int64_t goal) {
-    for (; *count < goal; ++*count) {
+    while (*count < goal) {
         ++*count;
-        const bool fits = lay_out(d->blueprint, d->stage_bytes) <= d->budget;
-        --*count;
-        if (!fits)
-            break;
+        if (lay_out(d->blueprint, d->stage_bytes) > d->budget) {
+            --*count;
+            return;
+        }
     }
 }
 

@@ -142,7 +142,7 @@ static bool measure_factors(const Variant *v, const Call *call, Workload *work) 
             lines.length = repacked_length(v, &lines);
         }
         work->skewed[i > 0] = lines_are_skewed(&lines);
-        const int step = mn_major ? factor_extent(v, i) : v->step_k;
+        const int step = mn_major ? extent : v->step_k;
         work->straddling[i > 0] = straddling(&lines, step * lines.size);
         work->zeroed[i > 0] = zeroed(&lines, mn_major, step, v->step_k);
         work->queued[i > 0] = queued(v, &lines, mn_major, i > 0) / (double)work->steps;
