@@ -127,8 +127,8 @@ typedef struct {
     Counter *counter; // It is null if the schedule is fixed.
     // The value of a raised flag. It is random, so that garbage in the workspace does not match it.
     u64 token;
-    DevicePort
-        ports[PORT_CAPACITY]; // The outputs come first, then the epilogue's inputs, then the rest.
+    // The outputs come first, then the epilogue's inputs, then the rest.
+    DevicePort ports[PORT_CAPACITY];
 } Params;
 
 // ---- The kernel that copies A or B into the workspace, with aligned lines ----

@@ -1,6 +1,7 @@
 // TMA can read only contiguous lines that start at multiples of 16 bytes. This kernel copies any
 // other factor into the workspace in that form, which costs one pass over memory and lets the
-// Hopper kernel multiply it. The portable kernel, too, copies aligned lines of f32 much sooner.
+// Hopper kernel multiply it. True f32 may be repacked too, since the portable kernel then copies it
+// to its stages with fewer instructions.
 //
 // It also lets the tensor cores multiply f32. A bf16 has 8 of an f32's 24 bits, so with LIMBS each
 // element becomes three bf16 limbs, whose sum is exact. loops/stage_product.h multiplies them.

@@ -48,7 +48,7 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 
 #define A_MN_MAJOR 0      // 1 if A's lines in a stage run along M, and 0 if they run along K.
 #define B_MN_MAJOR 0      // 1 if B's lines in a stage run along N, and 0 if they run along K.
-#define LIMBS 0                  // 1 if each f32 is repacked as three bf16s: see repack.h.
+#define LIMBS 0           // 1 if each f32 is repacked as three bf16s: see repack.h.
 #define BATCHED 0         // 1 if the kernel takes a batch of products.
 #define SWAPPED 0         // 1 if the kernel's A is the caller's B, so that its columns are their rows.
 #define ACC_SETS 1        // The number of Bs, each of which has its own set of sums.
@@ -94,7 +94,7 @@ typedef unsigned short element; // An element of A. Only a micro-kernel's header
 
 #define SLAB_N 32                // The columns of a slab.
 #define RUN_SLABS 1              // The slabs that one turn of the epilogue's loop handles.
-#define JOINS_SLABS 0 // 1 if a row has a partial result for each warp, not each slab.
+#define JOINS_SLABS 0            // 1 if a row has a partial result for each warp, not each slab.
 #define REALIGNS 0               // 1 if rows that TMA does not store leave as aligned vectors.
 #define SLOTS_OFFSET 1024        // Where the first warp's slots lie.
 #define WARP_SLOTS_BYTES 3072    // The size of all one warp's slots.

@@ -15,8 +15,8 @@
 
 enum {
     LINE_LANES = SWIZZLE_BYTES / VECTOR_BYTES, // The lanes that copy one line of a layer.
-    PASS_LINES =
-        GATHER_WARPS * WARP_SIZE / LINE_LANES, // The lines that all the warps copy at once.
+    // The lines that all the warps copy at once.
+    PASS_LINES = GATHER_WARPS * WARP_SIZE / LINE_LANES,
     GATHER_PASSES = (SWAPPED ? TILE_N : TILE_M) / PASS_LINES,
     // A producer has few registers. So the lanes that share a line also share the passes' indices
     // out among them, and pass them round by shuffles.
@@ -90,8 +90,7 @@ DEVICE void hand_over(u32 stage, u32 back, int line) {
 DEVICE void gather_rows(const Params *p, int warp) {
     const int line = (warp * WARP_SIZE + lane_index()) / LINE_LANES;
     Ring ring = {0, 1};
-    u32 travelling =
-        0; // The stages whose copies have started, but which have not been handed over.
+    u32 travelling = 0; // The stages that are being copied, and have not been handed over.
     Cursor cursor = first_cursor(p);
     Work work;
     wait_for_previous_kernel();

@@ -1,6 +1,6 @@
 // Copies from global memory into a tile in shared memory.
 //
-//     copy_tile    takes any source, and finds the widest copies that it allows
+//     copy_tile      takes any source, and finds the widest copies that it allows
 //     copy_portions  is for a source whose alignment is known when the kernel is compiled
 //
 // All TILE_THREADS threads call these, and each copies its own share. The copies run in the

@@ -193,6 +193,6 @@ DEVICE float approx_divide(float a, float b) {
     return a;
 }
 
-// The f64 functions exp, log, sqrt, tanh, erf, erfc, fabs and fma are called by their names in C.
+// The f64 functions exp, log, sqrt, fabs and fma are called by their names in C.
 
 #endif

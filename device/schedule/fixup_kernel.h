@@ -14,9 +14,9 @@ enum {
     FINISH_THREADS = EPILOGUE_WARPS * WARP_SIZE,
     SLAB_VECTORS = SLAB_VALUES / VECTOR_SUMS,
     // This kernel's time is nearly all spent waiting for loads. So a lane starts the loads of
-    // several pieces before it adds any, and their waits overlap.
+    // FINISH_PIECES pieces before it adds any, and their waits overlap.
     VECTORS_AT_ONCE = FINISH_THREADS > 384 ? 16 : 32,
-    PIECES_AT_ONCE = (VECTORS_AT_ONCE + ACC_SETS * SLAB_VECTORS - 1) / (ACC_SETS * SLAB_VECTORS)
+    FINISH_PIECES = (VECTORS_AT_ONCE + ACC_SETS * SLAB_VECTORS - 1) / (ACC_SETS * SLAB_VECTORS)
 };
 
 // Adds up one slab over all of a tile's pieces. `rank` and `warp` say who held it in the main
@@ -29,10 +29,10 @@ DEVICE void sum_pieces(const Params *p, u32 tile, int rank, int warp, int slab, 
     for (int i = 0; i < ACC_SETS * SLAB_VALUES; i++)
         sums[i] = 0;
     NO_UNROLL
-    for (u32 done = 0; done < count; done += PIECES_AT_ONCE) {
-        Vector vectors[PIECES_AT_ONCE][ACC_SETS * SLAB_VECTORS];
+    for (u32 done = 0; done < count; done += FINISH_PIECES) {
+        Vector vectors[FINISH_PIECES][ACC_SETS * SLAB_VECTORS];
         UNROLL
-        for (u32 j = 0; j < PIECES_AT_ONCE; j++) {
+        for (u32 j = 0; j < FINISH_PIECES; j++) {
             const u32 slot = partial_slot(tile * count + done + j, rank, warp);
             UNROLL
             for (int i = 0; i < ACC_SETS * SLAB_VECTORS; i++) {
@@ -46,7 +46,7 @@ DEVICE void sum_pieces(const Params *p, u32 tile, int rank, int warp, int slab, 
             }
         }
         UNROLL
-        for (int j = 0; j < PIECES_AT_ONCE; j++) {
+        for (int j = 0; j < FINISH_PIECES; j++) {
             UNROLL
             for (int i = 0; i < ACC_SETS * SLAB_VECTORS; i++)
                 add_vector(sums + i * VECTOR_SUMS, vectors[j][i]);

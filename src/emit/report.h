@@ -8,7 +8,7 @@
 void report_plans(const Task *task, const Plan *plans, int count, bool json, Text *text);
 void report_set(const Task *task, const Domain *domain, const SetPlan *set, bool json, Text *text);
 
-// Draws each unit's work against time.
+// Draws each cluster's work against time.
 void report_svg(const Plan *chosen, Text *text);
 
 #endif

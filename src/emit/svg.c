@@ -1,4 +1,4 @@
-// Draws a launch as units against time, by walking the same scheduler as the kernel does.
+// Draws a launch as clusters against time, by walking the same scheduler as the kernel does.
 #include "emit/report.h"
 #include "runtime/cost.h"
 
@@ -29,10 +29,10 @@ static BarKind kind_of(const Plan *plan, const Work *work) {
     return ends && plan->blueprint.variant.fixup == FIXUP_OWNER ? BAR_OWNER : BAR_PARTIAL;
 }
 
-static void draw_unit(const Plan *plan, const Partition *partition, u32 unit, Text *text) {
+static void draw_cluster(const Plan *plan, const Partition *partition, u32 cluster, Text *text) {
     const double scale = WIDTH / (double)busiest_steps(&plan->work, &plan->tactic);
     const double height = (double)HEIGHT / partition->clusters;
-    Cursor cursor = first_work(partition, unit);
+    Cursor cursor = first_work(partition, cluster);
     Work work;
     double x = LEFT;
     for (int bars = 0; next_work(partition, &cursor, &work); bars++) {
@@ -43,7 +43,7 @@ static void draw_unit(const Plan *plan, const Partition *partition, u32 unit, Te
             cursor.next_tile = partition->tiles;
         }
         const int64_t group = work.tile * plan->work.entries / plan->work.tiles;
-        add_bar(x, TOP + unit * height, steps * scale, height, kind_of(plan, &work),
+        add_bar(x, TOP + cluster * height, steps * scale, height, kind_of(plan, &work),
                 plan->blueprint.variant.ragged && group % 2, text);
         x += steps * scale;
     }
@@ -76,8 +76,8 @@ void report_svg(const Plan *chosen, Text *text) {
             "<text x=\"%d\" y=\"48\">%lld groups of average size; every other one is pale</text>\n",
             LEFT + 160 * BAR_KINDS, (long long)plan->work.entries);
     const Partition partition = partition_of(v, &plan->work, &plan->tactic);
-    for (u32 unit = 0; unit < partition.clusters; unit++)
-        draw_unit(plan, &partition, unit, text);
+    for (u32 cluster = 0; cluster < partition.clusters; cluster++)
+        draw_cluster(plan, &partition, cluster, text);
     text_printf(
         text,
         "<text transform=\"translate(26 %d) rotate(-90)\" text-anchor=\"middle\">%d CTAs%s</text>\n"

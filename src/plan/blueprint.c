@@ -1,5 +1,6 @@
-// Draws up the blueprints for a task. Each family of kernels is asked twice: for the product as it
-// is, and for its transpose, in which A and B are swapped.
+// Draws up the blueprints for a task. Each family of kernels is asked about the product as it is,
+// and about its transpose, in which A and B are swapped. Where a draft of the result might pay, it
+// is asked about both again, with the draft in the result's place.
 #include "plan/gpus.h"
 #include "plan/search.h"
 #include "plan/stock.h"
@@ -114,7 +115,8 @@ static tw_dtype newest_dtype(const Task *task) {
     return newest;
 }
 
-// Whether the result's elements share sectors only with those of other entries of the batch.
+// A draft can pay only if an element's neighbours in memory belong to other entries of the batch.
+// It is moved whole, so the product must write every row of it.
 static bool might_draft(const Task *task) {
     const Call *call = task->call;
     const View *out = call_output(call, 0);

@@ -362,7 +362,6 @@ static void offer_tile(BlueprintSearch *search, const Blueprint *prepared, Sides
 }
 
 // Warp splits are for a result with few tiles, and a K long enough to give most of them work.
-// `groups` is their number.
 static bool splits_wanted(const BlueprintSearch *search, Sides tile, int warp_splits) {
     const Call *call = search->call;
     const double tiles = (double)call_batches(call) * (double)ceil_div(call->m, tile.rows) *
@@ -407,7 +406,8 @@ static void offer_tiles(BlueprintSearch *search, const Blueprint *prepared) {
                    (int)max64(schedule->groups, 1));
 }
 
-// Narrow copies take their turns from FMA in every step, so one pass that aligns the lines may pay.
+// Unaligned lines are copied to a stage in small pieces, and each copy takes an instruction's turn
+// from the FMAs, for every tile that reads the line. So it may pay to align the lines first, once.
 static bool might_repack(const BlueprintSearch *search, const Variant *v) {
     return min64(v->factor_align[0], v->factor_align[1]) < VECTOR_BYTES && !v->ragged &&
            !v->extra_ports[TENSOR_ROWS] && !search->task->any_layout;

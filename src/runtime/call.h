@@ -26,8 +26,8 @@ typedef enum {
     TENSOR_B2_SCALE,
     TENSOR_B_PART1, // The caller's B goes on in these, from Call.part_starts on.
     TENSOR_B_PART2,
-    TENSOR_A_UPDATE, // The factors of a thin product that is added to the sums: m and n rows of
-                     // rank.
+    // The factors of a thin product that is added to the sums. They are m and n rows of `rank`.
+    TENSOR_A_UPDATE,
     TENSOR_B_UPDATE,
     ROLE_COUNT,
     FIRST_EXTRA = TENSOR_OFFSETS

@@ -11,7 +11,7 @@ typedef struct {
     double dram;
     double power;
     double fixup;
-    double repacking;
+    double repacking; // This includes moving a draft.
     double reductions;
     double launch;
     double total;

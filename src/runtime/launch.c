@@ -153,7 +153,7 @@ static void set_sizes(const Job *job, Params *params) {
     params->result_policy = tactic->hints & STREAM_RESULT ? POLICY_EVICT_FIRST : POLICY_NORMAL;
 }
 
-// Queues one turn of the host's loop over the batch: every kernel but the reductions'.
+// Queues one turn of the host's loop over the batch: the repacking, main and finishing kernels.
 static int launch_part(const Job *job, int64_t part) {
     const Launch *launch = job->launch;
     const Variant *v = launch->variant;

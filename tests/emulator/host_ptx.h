@@ -104,8 +104,7 @@ float approx_rsqrt(float x);
 float approx_divide(float a, float b);
 
 #ifdef EMULATED_CAPABILITY
-double exp(double), log(double), sqrt(double), tanh(double), erf(double), erfc(double);
-double fabs(double), fma(double, double, double);
+double exp(double), log(double), sqrt(double), fabs(double), fma(double, double, double);
 #endif
 
 // ---- device/ptx/copy.h ----
