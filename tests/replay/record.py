@@ -15,10 +15,10 @@ import tilewright as tw
 from bench.problem import Problem as BenchProblem
 from bench.shapes import read_shapes
 from bench.stand_ins import stand_in
-from support import data, kernels
+from support import kernels
 from support.backend import Backend
 from support.paths import PATHS, SIZES, SMS
-from sweep.draws import dtype_of, run_draw
+from sweep.draws import dtype_of, layout_of, run_draw, turn_of
 from sweep.problems import Problem
 
 RANDOM_PLANS = 400
@@ -42,8 +42,9 @@ def plans():
         found[row.name] = problem.call(tw.explain, operands, arch="sm_90a", format="json")
     for index in range(RANDOM_PLANS):
         rng = np.random.default_rng(index)
-        problem = Problem.varied(rng, dtype_of(index), data.LAYOUTS[index % 4], is_emulated=False)
-        arch = "sm_90a" if index % 5 else OTHER_ARCHS[index % len(OTHER_ARCHS)]
+        problem = Problem.varied(rng, dtype_of(index), layout_of(index), is_emulated=False)
+        turn = turn_of(index)
+        arch = "sm_90a" if turn % 5 else OTHER_ARCHS[turn % len(OTHER_ARCHS)]
         found[f"{arch} {problem}"] = explain(*problem.make(rng)[:2], arch=arch, format="json")
     return found
 
