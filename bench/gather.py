@@ -16,7 +16,7 @@ import tilewright as tw
 from bench import timings
 from bench.measure import problem_of
 from bench.problem import Operands, Problem
-from bench.shapes import Row, read_shapes
+from bench.shapes import Row, StridedRow, read_shapes
 
 FAVOURITES = 2
 # The model errs most between kinds of plan, so the best of each kind races too.
@@ -76,6 +76,8 @@ def main() -> None:
     deadline = time.monotonic() + arguments.seconds
     # A layer of experts is two products, which other rows time one by one.
     rows = [x for x in dict.fromkeys(read_shapes(arguments.shapes)) if "top" not in x.layout]
+    # A file of timings has no strides, so such a row would be fitted as if it were dense.
+    rows = [x for x in rows if not isinstance(x, StridedRow)]
     # Kernels compile on the other cores while this one times those that are ready.
     workers = max(len(os.sched_getaffinity(0)) - 1, 1)
     with multiprocessing.Pool(workers) as pool:

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bench.problem import Problem
-from bench.shapes import Row
+from bench.shapes import StridedRow
 
 MOST_PROCESSES = 8
 MOST_SECONDS = 180
@@ -58,7 +58,7 @@ def main() -> None:
     from bench import torch_peers
 
     fields, options, device = json.loads(sys.argv[1])
-    problem = Problem(Row(**fields), options)
+    problem = Problem(StridedRow(**fields), options)
     torch_peers.set_precision(problem)
     operands = problem.operands(
         lambda shape, dtype: torch.zeros(shape, dtype=torch_peers.DTYPES[dtype], device=device)
