@@ -8,6 +8,7 @@
 #ifndef TW_DEVICE_DRAFT_H
 #define TW_DEVICE_DRAFT_H
 
+#include "device/constants.h"
 #include "device/tensor.h"
 
 KERNEL(DRAFT_KERNEL, DraftParams, COPY_THREADS, 8) {
