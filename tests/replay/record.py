@@ -15,7 +15,7 @@ import tilewright as tw
 from bench.problem import Problem as BenchProblem
 from bench.shapes import read_shapes
 from bench.stand_ins import stand_in
-from support import kernels
+from support import kernels, packed
 from support.backend import Backend
 from support.paths import PATHS, SIZES, SMS
 from sweep.draws import dtype_of, layout_of, run_draw, turn_of
@@ -27,9 +27,18 @@ OTHER_ARCHS = ("sm_80", "sm_89", "sm_120")
 HEADERS = ("bf16", "f64", "f32", "tf32", "s8", "e4m3")
 
 
+def pack_weights(value):
+    if isinstance(value, tuple | list):
+        return tuple(map(pack_weights, value))
+    if isinstance(value, packed.Weights):
+        return tw.pack(value.codes, value.format, **value.keywords())
+    return value
+
+
 def explain(arguments, keywords, **options):
+    keywords = {name: pack_weights(value) for name, value in keywords.items()}
     try:
-        return tw.explain(*arguments, **keywords, **options)
+        return tw.explain(*pack_weights(arguments), **keywords, **options)
     except tw.Error as error:
         return str(error)
 
