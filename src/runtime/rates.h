@@ -43,7 +43,7 @@ typedef struct {
     double shown_fixup;   // The share of an early fix-up that a second team does not hide.
     double finish;        // Clocks to start the kernel that adds up split tiles.
     double finish_reads;  // What that kernel's reading costs, as a share of the writing before it.
-    double repack;        // Clocks to start the repacking kernel.
+    double repack;        // Clocks to start the repacking kernel, or the one that moves a draft.
     double repack_trips;  // What a byte that it copies costs, in bytes read from DRAM.
     double transposing_trips; // What such a byte costs more if its lines are not contiguous.
     double reduce;            // Clocks to start the kernel that finishes a reduction.
