@@ -260,9 +260,12 @@ static int choose_run(const BlueprintSearch *search, const Variant *v, int slabs
     const int each = element_cost(search, v) * SLAB_M * v->slab_n / WARP_SIZE +
                      SLAB_OVERHEAD * v->output_count * (v->ragged & AXES_MN ? 2 : 1) +
                      v->realigns * COPY_CODE;
-    // If another team's main loop hides the epilogue well, a quick compile matters more.
-    const bool is_hidden = v->teams > 1 && search->call->k >= 3LL * HIDING_K && !search->is_odd;
-    const int budget = search->family->unroll_budget / (is_hidden ? 3 : 1);
+    int budget = search->family->unroll_budget;
+    // If the epilogue is a loop anyway, and another team's main loop hides it well, a quick compile
+    // matters more.
+    if (slabs * each > budget && v->teams > 1 && search->call->k >= 3LL * HIDING_K &&
+        !search->is_odd)
+        budget /= 3;
     int run = (int)max64(budget / each, 1);
     // Unrolling a whole band makes its columns and its ends constants, which is worth going over
     // the budget by half.

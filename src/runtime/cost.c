@@ -191,7 +191,8 @@ static double fixup(const Model *m) {
     // If pieces are a tile long or more, a partial sum is written long before its owner needs it.
     // A second team multiplies meanwhile.
     if (t->pieces <= t->split_tiles)
-        return (larger(one, all) + one + r->flag / 2) * (m->v->teams > 1 ? r->shown_fixup : 1);
+        return (larger(one, all) + one + r->flag / 2) *
+               (m->v->teams > 1 && !m->v->ragged ? r->shown_fixup : 1);
     const double others = t->pieces % t->split_tiles == 0 ? peers - 1 : peers;
     const int vectors = m->v->tile_m * m->v->tile_n * m->v->sets * m->v->sum_size /
                         (m->v->tile_warps * WARP_SIZE * VECTOR_BYTES);
