@@ -127,11 +127,17 @@ static bool might_draft(const Task *task) {
            !task->any_layout && draft_size(call) > 0;
 }
 
-static void offer_call(BlueprintSearch *search, int family, const Call *call, bool swapped,
-                       bool drafts) {
-    search->call = call;
+static void offer_call(BlueprintSearch *search, int family, bool swapped, bool drafts) {
+    Call call;
+    if (swapped)
+        call_transpose(search->task->call, &call);
+    else
+        call = *search->task->call;
+    if (drafts)
+        call_draft(&call, NULL);
+    search->call = &call;
     search->program = search->task->programs[swapped];
-    search->base = base_blueprint(search->task, call, swapped);
+    search->base = base_blueprint(search->task, &call, swapped);
     search->base.variant.family = family;
     search->base.variant.drafts = drafts;
     search->cost = expr_cost(search->program, search->base.precise);
@@ -142,8 +148,6 @@ static void offer_call(BlueprintSearch *search, int family, const Call *call, bo
 static void offer_family(BlueprintSearch *search, int family) {
     const Task *task = search->task;
     search->family = family_planner(family);
-    Call transposed;
-    call_transpose(task->call, &transposed);
     for (int swapped = 0; swapped < 2; swapped++) {
         if (!setting_allows(search->schedule->swap, 1 + swapped))
             continue;
@@ -154,13 +158,9 @@ static void offer_family(BlueprintSearch *search, int family) {
             search_offer(search, NULL, refusal);
             continue;
         }
-        const Call *call = swapped ? &transposed : task->call;
-        offer_call(search, family, call, swapped, false);
-        if (might_draft(task)) {
-            Call drafted;
-            call_draft(call, NULL, &drafted);
-            offer_call(search, family, &drafted, swapped, true);
-        }
+        offer_call(search, family, swapped, false);
+        if (might_draft(task))
+            offer_call(search, family, swapped, true);
     }
 }
 

@@ -30,12 +30,35 @@ static double longest_useful(const Ranking *r) {
     return fmax(r->plans[r->count - 1].tactic.clocks, slack * r->plans[0].tactic.clocks);
 }
 
+// A schedule does not say whether to repack f32 or to write a draft, and means whichever is
+// quicker. So of two plans that differ only there, the ranking keeps one. Returns whether that is
+// `plan`.
+static bool beats_its_twin(Ranking *r, const Plan *plan) {
+    const Variant *v = &plan->blueprint.variant;
+    const Stock stock = stock_of(v);
+    for (Plan *twin = r->plans; twin < r->plans + r->count; twin++) {
+        const Variant *other = &twin->blueprint.variant;
+        const Stock theirs = stock_of(other);
+        if ((other->repacks == v->repacks && other->drafts == v->drafts) ||
+            twin->tactic.split != plan->tactic.split ||
+            twin->tactic.occupancy != plan->tactic.occupancy ||
+            memcmp(&stock, &theirs, sizeof stock) != 0)
+            continue;
+        if (twin->tactic.clocks <= plan->tactic.clocks)
+            return false;
+        r->count--;
+        memmove(twin, twin + 1, (size_t)(r->plans + r->count - twin) * sizeof *twin);
+        break;
+    }
+    return true;
+}
+
 static void rank_tactic(void *context, const Tactic *tactic) {
     Ranking *r = context;
     // With no split the finishing kernel is unused, and the same variant is also offered without
     // it.
-    const bool has_twin = r->task->schedule.limits.fixup != FIXUP_KERNEL;
-    if (r->blueprint->variant.fixup == FIXUP_KERNEL && tactic->pieces == 0 && has_twin)
+    const bool is_also_offered = r->task->schedule.limits.fixup != FIXUP_KERNEL;
+    if (r->blueprint->variant.fixup == FIXUP_KERNEL && tactic->pieces == 0 && is_also_offered)
         return;
     // Two teams take tiles in turn, so with one tile for each cluster the second would stand idle.
     if (r->blueprint->variant.teams > 1 && r->task->schedule.teams == 0 && tactic->pieces == 0 &&
@@ -49,6 +72,8 @@ static void rank_tactic(void *context, const Tactic *tactic) {
         v->fixup = FIXUP_NONE;
     // Then one binary serves both the odd sizes that need repacking and those that do not.
     v->repacks |= r->is_odd && variant_uses_tma(v);
+    if (!beats_its_twin(r, &plan))
+        return;
     const bool beats_stock = !r->stock.tactic.clusters || tactic->clocks < r->stock.tactic.clocks;
     if (r->wants_stock && beats_stock && is_in_stock(v))
         r->stock = plan;

@@ -1,8 +1,6 @@
 // A draft is a dense copy of the main result, in the workspace. device/draft.h says why.
 #include "runtime/launch.h"
 
-#include <string.h>
-
 static int64_t row_vectors(const Call *call) {
     return ceil_div(call->n * view_size(call_output(call, 0)), VECTOR_BYTES);
 }
@@ -15,11 +13,8 @@ int64_t draft_size(const Call *call) {
     return round_up((int64_t)vectors * VECTOR_BYTES, L2_LINE_BYTES);
 }
 
-void call_draft(const Call *call, char *memory, Call *drafted) {
-    // Most of a Call is room for tensors that it does not have.
-    memcpy(drafted, call,
-           (size_t)((const char *)&call->tensors[call->tensor_count] - (const char *)call));
-    View *draft = &drafted->tensors[call_port_index(call, 0)];
+void call_draft(Call *call, char *memory) {
+    View *draft = &call->tensors[call_port_index(call, 0)];
     draft->data = memory;
     draft->col = 1;
     draft->row = row_vectors(call) * VECTOR_BYTES / view_size(draft);
@@ -27,10 +22,10 @@ void call_draft(const Call *call, char *memory, Call *drafted) {
         draft->batch[i] = i == 0 ? call->m * draft->row : call->batch[i - 1] * draft->batch[i - 1];
 }
 
-int launch_draft(const Launch *launch, const Call *call, const Call *drafted) {
+int launch_draft(const Launch *launch, const Call *call, const View *result) {
     DraftParams params = {
-        .from = device_tensor(drafted, call_output(drafted, 0)),
-        .to = device_tensor(call, call_output(call, 0)),
+        .from = device_tensor(call, call_output(call, 0)),
+        .to = device_tensor(call, result),
         .row_vectors = divisor_of(row_vectors(call)),
         .m = (int)call->m,
         .n = (int)call->n,

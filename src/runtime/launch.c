@@ -196,11 +196,12 @@ static int launch_part(const Job *job, int64_t part) {
 
 int launch_call(const Launch *launch, const Call *call) {
     const Variant *v = launch->variant;
-    Call transposed;
-    if (v->swapped) {
-        call_transpose(call, &transposed);
-        call = &transposed;
-    }
+    Call changed;
+    if (v->swapped)
+        call_transpose(call, &changed);
+    else if (v->drafts)
+        changed = *call;
+    call = v->swapped || v->drafts ? &changed : call;
     PreparedLaunch *prepared = launch->prepared;
     Job job;
     job.launch = launch;
@@ -220,15 +221,13 @@ int launch_call(const Launch *launch, const Call *call) {
     if (!job.is_prepared)
         prepared->map = workspace_map(v, job.work, empty ? 0 : launch->tactic->pieces);
 
-    Call drafted;
-    if (job.work->draft > 0) {
-        call_draft(call, job.workspace + job.map->draft, &drafted);
-        job.call = &drafted;
-    }
+    const View result = *call_output(call, 0);
+    if (job.work->draft > 0)
+        call_draft(&changed, job.workspace + job.map->draft);
     for (int64_t part = 0; part < job.work->launches; part++)
         PROPAGATE(launch_part(&job, part));
-    if (job.call != call)
-        PROPAGATE(launch_draft(launch, call, job.call));
+    if (job.work->draft > 0)
+        PROPAGATE(launch_draft(launch, call, &result));
     for (int i = 0; i < v->output_count; i++) {
         if (v->ports[i].reduction == REDUCE_NONE)
             continue;

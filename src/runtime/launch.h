@@ -84,8 +84,8 @@ int encode_map(const Launch *launch, const Call *call, const Lines *lines, Box b
 int launch_repack(const Launch *launch, const Call *call, const Workload *work, char *const *to,
                   View *factors);
 
-// Queues the kernel that moves the main result of `drafted` to that of `call`.
-int launch_draft(const Launch *launch, const Call *call, const Call *drafted);
+// Queues the kernel that moves the call's draft to `result`.
+int launch_draft(const Launch *launch, const Call *call, const View *result);
 
 // The view of a reduction's partial results, if they start at `memory`.
 View reduction_partials(const Variant *v, const Call *call, int port, char *memory);

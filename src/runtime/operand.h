@@ -62,8 +62,8 @@ int64_t repacked_size(const Variant *v, const Call *call, const Lines *lines);
 
 // The bytes of a draft of the main result, or -1 if it can have none.
 int64_t draft_size(const Call *call);
-// The same call, but with a draft at `memory` as its main result.
-void call_draft(const Call *call, char *memory, Call *drafted);
+// Puts a draft at `memory` in the place of the call's main result.
+void call_draft(Call *call, char *memory);
 
 // Whether a kernel that assumes `layout` for this port is right for the call.
 bool layout_fits(const Call *call, int port, Layout layout);

@@ -153,7 +153,8 @@ static bool measure_factors(const Variant *v, const Call *call, Workload *work) 
 static bool measure_ports(const Variant *v, const Call *call, Workload *work) {
     for (int i = 0; i < v->port_count; i++) {
         const PortInfo *port = &v->ports[i];
-        if (!layout_fits(call, i, (Layout)port->layout))
+        // A draft is laid out as its kernel expects.
+        if ((i > 0 || !v->drafts) && !layout_fits(call, i, (Layout)port->layout))
             return false;
         if (port->reduction != REDUCE_NONE)
             measure_reduction(v, call, i, work);
@@ -165,24 +166,18 @@ static bool measure_ports(const Variant *v, const Call *call, Workload *work) {
     const int matrix = variant_first_matrix(v);
     const Lines result =
         lines_of(call, call_output(call, matrix), v->ports[matrix].layout == LAYOUT_TMA_COLUMNS);
-    work->skewed_result = v->ports[matrix].axes == AXES_MN && lines_are_skewed(&result);
+    const bool is_in_place = v->ports[matrix].axes == AXES_MN && !v->drafts;
+    work->skewed_result = is_in_place && lines_are_skewed(&result);
     const int64_t gap = min64(llabs(result.element_stride), llabs(result.line_stride));
-    const bool has_gaps = v->ports[matrix].axes == AXES_MN && gap > 1;
-    work->result_spread = has_gaps ? (double)min64(gap, SECTOR_BYTES / result.size) : 1;
+    work->result_spread =
+        is_in_place && gap > 1 ? (double)min64(gap, SECTOR_BYTES / result.size) : 1;
     // The kernel that finishes a reduction counts the partial results in 31 bits.
     return work->reductions / v->sum_size < INT32_MAX;
 }
 
 bool workload_measure(const Variant *v, const Call *call, Workload *work) {
     *work = (Workload){.m = call->m, .n = call->n, .entries = 1, .launches = 1};
-    Call drafted;
-    if (v->drafts) {
-        work->draft = draft_size(call);
-        if (work->draft < 0)
-            return false;
-        call_draft(call, NULL, &drafted);
-        call = &drafted;
-    }
+    work->draft = v->drafts ? draft_size(call) : 0;
     for (int i = 0; i < call->batch_rank; i++)
         *(i < BATCH_DIMS ? &work->entries : &work->launches) *= call->batch[i];
     if (call_largest_size(call) > GPU_SIZE_LIMIT || (v->ragged && work->entries > v->most_groups))
@@ -200,8 +195,9 @@ bool workload_measure(const Variant *v, const Call *call, Workload *work) {
     for (int i = 0; i < 2; i++)
         work->step_bytes[i] = brought_bytes(v, work, i);
 
-    return work->most_tiles <= GPU_SIZE_LIMIT && (v->batched || call->batch_rank == 0) &&
-           measure_factors(v, call, work) && measure_ports(v, call, work);
+    return work->draft >= 0 && work->most_tiles <= GPU_SIZE_LIMIT &&
+           (v->batched || call->batch_rank == 0) && measure_factors(v, call, work) &&
+           measure_ports(v, call, work);
 }
 
 WorkspaceMap workspace_map(const Variant *v, const Workload *work, int pieces) {
