@@ -58,7 +58,7 @@ def held_out_model():
 def test_the_choice_is_near_the_best_on_held_out_problems(held_out):
     regrets = held_out.regrets(list(held_out.rates.values()))
     assert regrets.mean() < 1.038
-    assert regrets.max() < 1.4
+    assert regrets.max() < 1.35
 
 
 def test_the_chosen_schedule_takes_about_its_predicted_time(held_out):
