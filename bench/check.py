@@ -55,7 +55,10 @@ class Reference:
         error = sum_error(problem)
         self._slack: list[Any] = [0.0 if problem.row.epilogue else error] * len(self._values)
         for name in products if problem.row.epilogue else ():
-            for shift in (-error, error):
+            # In a sum of squares, equal shifts would cancel. So a reduction also gets ones away from 0.
+            away = error * (2.0 * (known[name] >= 0) - 1)
+            reduces = any(axes != "mn" for axes in problem.epilogue.stored.values())
+            for shift in (-error, error, *[away] * reduces):
                 moved = problem.epilogue.run(machine.functions, known | {name: known[name] + shift})
                 for index, value in enumerate(self._values):
                     self._slack[index] = self._slack[index] + abs(moved[index] - value)

@@ -29,7 +29,10 @@ SELECTION = [
     "tests/suite/test_micro.py::test_chain_example",
 ]
 # racecheck does not see one lane arrive at an mbarrier for its whole warp: docs/development.md.
-RACECHECKED = "not (hopper and (scaled or u4 or e2m1 or packed or along-k))"
+RACECHECKED = (
+    "not (hopper and (scaled or u4 or e2m1 or packed or along-k))"
+    " and not (wrong_values and (hopper or swapped))"
+)
 # Each tool's flags, and its share of the processes.
 TOOLS = {
     "racecheck": ([], 2),

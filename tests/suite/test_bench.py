@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 import tilewright as tw
@@ -87,6 +88,20 @@ def test_the_check_passes_a_right_result_and_fails_a_wrong_one(row):
     for rounds_midway in (False, True):
         with pytest.raises(WrongResultError, match="at row 5"):
             checker.check((problem.call(tw.matmul, operands),), rounds_midway)
+
+
+@pytest.mark.host
+def test_the_check_allows_a_sum_of_squares_the_rounding_of_tf32():
+    text = "total[m] = sum(acc * acc); acc"
+    machine, problem = Cpu(), problem_of(Row("", "", 5000, 7, 3, 10, "tf32", "f32", "nt", text), {})
+    operands = problem.operands(machine.random)
+    # f16 has as many bits as TF32.
+    a, b = (x.astype(np.float16).astype(np.float32) for x in (operands.a, operands.b))
+    acc = a @ b
+    checker = Reference(machine, problem, operands)
+    checker.check((acc, (acc * acc).sum(-1)))
+    with pytest.raises(WrongResultError, match="of total"):
+        checker.check((acc, (acc * acc)[..., 1:].sum(-1)))
 
 
 @pytest.mark.host
