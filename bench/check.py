@@ -55,7 +55,7 @@ class Reference:
         error = sum_error(problem)
         self._slack: list[Any] = [0.0 if problem.row.epilogue else error] * len(self._values)
         for name in products if problem.row.epilogue else ():
-            # In a sum of squares, equal shifts would cancel. So a reduction also gets ones away from 0.
+            # Equal shifts would cancel in a sum of squares, so a reduction also gets outward ones.
             away = error * (2.0 * (known[name] >= 0) - 1)
             reduces = any(axes != "mn" for axes in problem.epilogue.stored.values())
             for shift in (-error, error, *[away] * reduces):
