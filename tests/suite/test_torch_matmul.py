@@ -142,29 +142,105 @@ def test_packed_weights_pass_gradients_to_a(randn):
     assert_close(with_gradients(lambda x: twt.matmul(x, w, "tanh(acc)"), x), theirs)
 
 
-@pytest.mark.parametrize("squares", [False, True])
-def test_an_update_is_part_of_the_sums_in_both_passes(randn, squares):
-    arguments = randn(M, K, grad=True), randn(K, N, grad=True), randn(N, grad=True)
-    u, v = randn(M, 8, dtype=BF16), randn(8, N, dtype=BF16)
-    text = "acc * acc + bias[n]" if squares else "acc + bias[n]"
-
-    def ours(a, b, bias):
-        return twt.matmul(a, b, text, bias=bias, a_update=u, b_update=v)
-
-    def theirs(a, b, bias):
-        return (a @ b + u.float() @ v.float()) ** (1 + squares) + bias
-
+def assert_same_gradients(ours, theirs, arguments, tolerance=2e-2):
+    right = with_gradients(theirs, *arguments)
     traced = torch.compile(ours, backend="aot_eager", fullgraph=True)
     for function in (ours, traced):
-        assert_close(with_gradients(function, *arguments), with_gradients(theirs, *arguments))
+        assert_close(with_gradients(function, *arguments), right, tolerance)
+
+
+@pytest.mark.parametrize("squares", [False, True])
+@pytest.mark.parametrize(
+    ("a", "b", "u", "v"),
+    [
+        ((M, K), (K, N), (M, 8), (8, N)),
+        ((2, M, K), (K, N), (2, M, 8), (8, N)),
+        ((2, M, K), (2, K, N), (M, 8), (8, N)),
+        ((M, K), (2, K, N), (M, 8), (2, 8, N)),
+    ],
+    ids=str,
+)
+def test_an_update_has_gradients(randn, squares, a, b, u, v):
+    arguments = [randn(*x, grad=True) for x in (a, b, (N,))]
+    arguments += [randn(*x, dtype=BF16, grad=True) for x in (u, v)]
+    text = "acc * acc + bias[n]" if squares else "acc + bias[n]"
+
+    def ours(a, b, bias, u, v):
+        return twt.matmul(a, b, text, bias=bias, a_update=u, b_update=v)
+
+    def theirs(a, b, bias, u, v):
+        return (a @ b + u.float() @ v.float()) ** (1 + squares) + bias
+
+    assert_same_gradients(ours, theirs, arguments)
+
+
+@pytest.mark.parametrize("own", [(), (3,)], ids=["shared", "own"])
+@pytest.mark.parametrize("cuts", ["rows", "k"])
+def test_an_update_of_groups_has_gradients(randn, device, cuts, own):
+    ends = torch.tensor([2, 2, 4], device=device)
+    member = torch.tensor([[1, 1, 0, 0, 0], [0] * 5, [0, 0, 1, 1, 0]], device=device).float()
+    shapes = (M, M), (3, M, N) if cuts == "rows" else (M, N), (M, 8), (*own, 8, N)
+    arguments = [randn(*x, dtype=BF16, grad=True) for x in shapes]
+
+    def ours(a, b, u, v):
+        return twt.matmul(a, b, "tanh(acc / 8)", offsets=ends, a_update=u, b_update=v)
+
+    def theirs(*factors):
+        a, b, u, v = (x.float() for x in factors)
+        if cuts == "k":
+            return (((a * member[:, None]) @ b + u @ v) / 8).tanh().bfloat16()
+        return (((a @ b + u @ v) / 8).tanh() * member[..., None]).sum(0).bfloat16()
+
+    assert_same_gradients(ours, theirs, arguments)
+
+
+@pytest.mark.parametrize("main", ["packed", "fp8"])
+def test_an_update_is_trained_beside_narrow_weights(randn, device, main):
+    codes, x = (randn(64, 24) * 3).round(), randn(M, 64, dtype=BF16)
+    if main == "packed":
+        w = tw.pack(codes.to(torch.int8), "s8")
+    else:
+        x, w = x.to(torch.float8_e4m3fn), codes.T.contiguous().to(torch.float8_e4m3fn).T
+
+    def ours(u, v):
+        return twt.matmul(x, w, "tanh(acc / 32)", a_update=u, b_update=v, out_dtype=BF16)
+
+    def theirs(u, v):
+        return ((x.float() @ codes + u.float() @ v.float()) / 32).tanh().bfloat16()
+
+    arguments = [randn(*x, dtype=BF16, grad=True) for x in ((M, 8), (8, 24))]
+    assert_close(with_gradients(ours, *arguments), with_gradients(theirs, *arguments), 2e-2)
+
+
+@pytest.mark.parametrize("text", ["acc + bias[n]", "tanh(acc + bias[n])"])
+@pytest.mark.parametrize("widths", [(64, 128), (128, 64, 64)], ids=str)
+def test_each_part_of_b_has_its_gradient(randn, widths, text):
+    shapes = (2, M, K), (sum(widths),), *((n, K) for n in widths)
+
+    def ours(x, bias, first, *more):
+        return twt.matmul(x, first.T, text, bias=bias, b_more=[w.T for w in more])
+
+    def theirs(x, bias, *weights):
+        y = F.linear(x, torch.cat(weights), bias)
+        return y.tanh() if "tanh" in text else y
+
+    assert_same_gradients(ours, theirs, [randn(*x, grad=True) for x in shapes], 1e-4)
+
+
+def test_packed_parts_pass_gradients_to_a(randn):
+    first, *more = parts = [tw.pack((randn(32, n) * 9).to(torch.int8), "s8") for n in (128, 64, 64)]
+    whole = torch.cat([w.unpack() for w in parts], 1)
+    assert_same_gradients(
+        lambda x: twt.matmul(x, first, "tanh(acc / 64)", b_more=more),
+        lambda x: (x.float() @ whole / 64).tanh().bfloat16(),
+        [randn(M, 32, dtype=BF16, grad=True)],
+    )
 
 
 def test_what_has_no_derivative_is_an_error(randn, device):
     a, b, bias = randn(M, 32, grad=True), randn(32, N), randn(N, grad=True)
     rows, scale = torch.arange(M, device=device), randn(M, 1, grad=True)
-    update = {"a_update": randn(M, 8, dtype=BF16), "b_update": randn(8, N, dtype=BF16, grad=True)}
     for message, result in {
-        "'b_update' has no": twt.matmul(a, b, **update),
         "cast to s8": twt.matmul(a, b, "2 * s8(acc)"),
         "with rows": twt.matmul(a, b, rows=rows),
         "'a_scale' has no": twt.matmul(a.detach(), b, a_scale=scale),
@@ -183,7 +259,8 @@ def test_wrong_calls(randn):
     for message, call in {
         "takes no 'out'": lambda: twt.matmul(a, b, out=randn(M, N)),
         "takes no 'pre'": lambda: twt.matmul(a, b, "pre[m,n] = acc", pre=randn(M, N)),
-        "takes no 'b_more'": lambda: twt.matmul(a, b, b_more=(b,)),
+        "'b_more' two at most": lambda: twt.matmul(a, b, b_more=(b, b, b)),
+        "all tensors or all packed": lambda: twt.matmul(a, b, b_more=(1,)),
         "missing operand 'bias'": lambda: twt.matmul(a, b, "acc + bias[n]"),
         "column 1: unknown function": lambda: twt.matmul(a, b, "gleu(acc)"),
         "one or two tensors": lambda: twt.matmul(a, (b, b, b)),
@@ -233,6 +310,12 @@ def test_autocast_lowers_only_the_factors(randn, device):
         result = twt.matmul(x, w.T, "acc * 0 + (c[n] - 1) * 1024", c=randn(N) * 0 + 1 + 2**-10)
     assert (result.dtype, result.unique().tolist()) == (BF16, [1])
     assert torch.autograd.grad(result.sum(), x)[0].dtype == torch.float32
+
+
+def test_autocast_lowers_an_update(randn, device):
+    a, b, u, v = (torch.ones(x, device=device) for x in ((M, K), (K, N), (M, 8), (8, N)))
+    with torch.autocast(device, BF16):
+        assert twt.matmul(a, b, a_update=u, b_update=v).unique().tolist() == [K + 8]
 
 
 def test_gradients_for_each_sample(randn):

@@ -14,7 +14,8 @@ from torch.autograd import forward_ad
 from torch.autograd.function import Function, _SingleLevelFunction
 
 from tilewright._errors import UnsupportedError
-from tilewright.torch._epilogues import MATMUL, Derivation, reductions
+from tilewright.torch._derivation import Derivation
+from tilewright.torch._epilogues import MATMUL, reductions
 from tilewright.torch._grouped import GROUPED_MM
 from tilewright.torch._loss import LOSS_GRADIENTS, SUMMED_LOSS, TOKEN_LOSSES
 from tilewright.torch._operators import library, ops
