@@ -63,8 +63,8 @@ DEVICE void store_share(const Share *share, Tile to, u32 line, u32 lane, u32 k) 
     for (int pair = 0; pair < SPAN_PAIRS; pair++) {
         const int run = 8 * pair >> c.k_shift;
         const int word = pair / word_pairs(c);
-        const Block block =
-            open_block(share->scales[run], share->zeros[run], column_lift(share->exponent));
+        const Block block = open_block(
+            lifted_scale(share->scales[run], column_lift(share->exponent)), share->zeros[run]);
         const u32 weights = unpack_pair((u32)(share->codes[word / 2] >> word % 2 * 32),
                                         pair % word_pairs(c), &block);
         shared_store(to.address + element_offset(to, line, k + 8 * (u32)pair + 2 * lane), weights,

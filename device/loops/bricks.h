@@ -65,17 +65,33 @@ typedef struct {
     int exponent;
     Power lift;
     Vector codes;
-    u32 scales; // A word of the row's scales, and one of its zeros.
-    u32 zeros;
+    u32 scale; // The last that this lane lifted.
+    u32 zeros; // A word of the row's.
     Block block;
 } BrickRow;
 
-// Returns a row's scale or zero for a run. `held` keeps a word of them from one run to the next.
-DEVICE u32 next_number(u32 *held, u32 first, int dtype, int runs, int run) {
-    const int byte = run % runs * stored_size(dtype);
+// Four lanes have each row, and all need all its scales. Where it has many, each lane lifts one in
+// four, and passes that to the others.
+DEVICE u32 next_scale(BrickRow *row, u32 brick, int line, int run) {
+    const Coding c = coding();
+    const int sharers = brick_runs(c) >= 4 ? 4 : 1;
+    const int index = scale_index(c, line, 0) + run + lane_index() % sharers;
+    const int size = stored_size(c.scale_dtype);
+    if (run % sharers == 0)
+        row->scale = lifted_scale(
+            (u32)shared_load(brick + (u32)(scales_offset(c) + index * size), size), row->lift);
+    return sharers > 1 ? shuffle_in_fours(row->scale, run % 4) : row->scale;
+}
+
+DEVICE u32 next_zero(BrickRow *row, u32 brick, int line, int run) {
+    const Coding c = coding();
+    const int runs = c.zero ? 1 : brick_runs(c);
+    const int size = stored_size(c.zero_dtype);
+    const int byte = run % runs * size;
+    const u32 from = brick + (u32)(zeros_offset(c) + zero_index(c, line, 0) * size + byte);
     if (byte % WORD_BYTES == 0 && run < runs)
-        *held = (u32)shared_load(first + (u32)byte, smaller(runs * stored_size(dtype), WORD_BYTES));
-    return *held >> byte % WORD_BYTES * 8;
+        row->zeros = (u32)shared_load(from, smaller(runs * size, WORD_BYTES));
+    return row->zeros >> byte % WORD_BYTES * 8;
 }
 
 // Loads what a row needs from the slice that starts at `k` on, unless it has that already.
@@ -86,16 +102,8 @@ DEVICE void reach_slice(BrickRow *row, u32 brick, int line, int k) {
         row->codes = shared_load_vector(brick + (u32)word_offset(line, lane_index() % 4, word));
     if (k % (1 << c.k_shift) != 0)
         return;
-    const u32 scales =
-        brick + (u32)(scales_offset(c) + scale_index(c, line, 0) * stored_size(c.scale_dtype));
-    const u32 zeros =
-        brick + (u32)(zeros_offset(c) + zero_index(c, line, 0) * stored_size(c.zero_dtype));
-    const int run = k >> c.k_shift;
-    const u32 scale = next_number(&row->scales, scales, c.scale_dtype, brick_runs(c), run);
-    const u32 zero = c.zero_dtype ? next_number(&row->zeros, zeros, c.zero_dtype,
-                                                c.zero ? 1 : brick_runs(c), run)
-                                  : 0;
-    row->block = open_block(scale, zero, row->lift);
+    const u32 scale = next_scale(row, brick, line, k >> c.k_shift);
+    row->block = open_block(scale, c.zero_dtype ? next_zero(row, brick, line, k >> c.k_shift) : 0);
 }
 
 // Makes the four registers that are a lane's part of one wgmma's A: the upper row's pair and the

@@ -144,11 +144,31 @@ DEVICE int field_k(Coding c, int lane, int word, int field) {
     return (word * word_pairs(c) + field % word_pairs(c)) * 8 + 2 * lane + field / word_pairs(c);
 }
 
-// The reverse: the bit of a brick at which a code starts.
-DEVICE int code_place(Coding c, int column, int k) {
-    const int pair = k / 8;
-    return word_offset(column, k / 2 % 4, pair / word_pairs(c)) * 8 + k % 2 * 16 +
-           pair % word_pairs(c) * code_bits(c);
+// The reverse: where the half of a word lies that has this element's code.
+DEVICE int half_offset(Coding c, int column, int k) {
+    return word_offset(column, k / 2 % 4, k / 8 / word_pairs(c)) + k % 2 * 2;
+}
+
+enum { BOTH_HALVES = 0x10001 }; // Times this, a half's bits are in both.
+
+// A code lies in its half as two pieces, each shifted up by its own count.
+typedef struct {
+    u32 low_bits; // Which bits of the code are the low piece.
+    int low;
+    int high;
+} Pieces;
+
+// Most codes stay whole, one after another. But a bf16 wants an e2m1's sign seven bits above its
+// magnitude, and moving it there would cost more than all the rest of unpacking. So three codes are
+// stored that way already, and the fourth fills the gaps. This half has codes A to D, with their
+// signs in lower case:
+//
+//     a D D b d D c A A A B B B C C C
+DEVICE Pieces code_pieces(Coding c, int index) {
+    const Pieces whole = {0xFF, index * code_bits(c), index * code_bits(c)};
+    const Pieces apart = {7, 6 - 3 * index, 12 - 3 * index};
+    const Pieces last = {3, 13, 8};
+    return c.format != CODES_E2M1 ? whole : index < 3 ? apart : last;
 }
 
 #endif

@@ -113,8 +113,10 @@ DEVICE double code_value(Coding c, u32 code) {
 // ---- Reading ----
 
 DEVICE u32 stored_code(Coding c, const char *brick, int column, int k) {
-    const int place = code_place(c, column, k);
-    return (brick[place / 8] & 0xFFU) >> place % 8 & ((1U << code_bits(c)) - 1);
+    const u32 half = *(const unsigned short *)(brick + half_offset(c, column, k));
+    const Pieces p = code_pieces(c, k / 8 % word_pairs(c));
+    return ((half >> p.low & p.low_bits) | (half >> p.high & ~p.low_bits)) &
+           ((1U << code_bits(c)) - 1);
 }
 
 // The address of an element's scale or zero.
@@ -168,6 +170,18 @@ DEVICE s64 inside(s64 index, s64 size) {
     return index < size ? index : size - 1;
 }
 
+// `word` has eight whole codes.
+DEVICE u32 in_pieces(Coding c, u32 word) {
+    u32 pieces = 0;
+    for (int i = 0; i < 4; i++) {
+        const Pieces p = code_pieces(c, i);
+        const u32 pair = word >> 4 * i & 0xF * BOTH_HALVES;
+        const u32 low = pair & p.low_bits * BOTH_HALVES;
+        pieces |= low << p.low | (pair - low) << p.high;
+    }
+    return pieces;
+}
+
 // Packs one column's part of the brick that starts at `first_k`.
 DEVICE void pack_brick(const PackJob *job, s64 entry, s64 column, s64 first_k, char *brick,
                        Survey *survey) {
@@ -203,7 +217,8 @@ DEVICE void pack_brick(const PackJob *job, s64 entry, s64 column, s64 first_k, c
                 survey->fault = FAULT_CODE;
             word |= code << field * code_bits(c);
         }
-        *(u32 *)(brick + word_offset(own, i % 4, i / 4)) = word;
+        *(u32 *)(brick + word_offset(own, i % 4, i / 4)) =
+            c.format == CODES_E2M1 ? in_pieces(c, word) : word;
     }
 }
 

@@ -1,9 +1,9 @@
 // Turns codes into the f16 or bf16 weights that the tensor cores take, two at a time, in registers.
 //
-//     column_lift  is called once for each column and tile
-//     open_block   once for each scale
-//     unpack_pair  for each pair of codes
-//     column_drop  gives what the column's finished sums must be multiplied by
+//     column_lift   is called once for each column and tile
+//     lifted_scale  once for each scale, and open_block by each thread that needs that scale
+//     unpack_pair   for each pair of codes
+//     column_drop   gives what the column's finished sums must be multiplied by
 //
 // An SM can read about 13 pairs of 4-bit codes from DRAM in a clock, and run 128 instructions. A
 // conversion instruction is too slow for that, so a code becomes a float by masks: its bits are put
@@ -19,7 +19,7 @@
 #include "device/convert.h"
 #include "device/packed/brick.h"
 
-enum { BOTH_HALVES = 0x10001, HALF_SIGN = 0x8000 };
+enum { HALF_SIGN = 0x8000 };
 
 DEVICE Coding coding(void) {
     const Coding c = CODING;
@@ -100,11 +100,10 @@ DEVICE Power column_drop(int exponent) {
 
 // ---- Blocks ----
 
-// A block's scale and zero, in every form. The compiler keeps only those that are used.
+// A block's zero is here in every form. The compiler keeps only the one that is used.
 typedef struct {
-    u32 scale_pair;
+    u32 scale; // As lifted_scale gives it.
     u32 minus_zero_pair;
-    float scale;
     float zero;
 } Block;
 
@@ -119,41 +118,53 @@ DEVICE u32 counting_base(void) {
     return code_dtype() == F16 ? 0x6400 : 0;
 }
 
-// The scale and the zero are in the low bits. A block of zero weights may have any scale, so a
-// lifted scale saturates: infinity times 0 would be NaN.
-DEVICE Block open_block(u32 scale_bits, u32 zero_bits, Power lift) {
-    const Coding c = coding();
+// Returns an f32 if scales_in_f32(), and otherwise a pair. A block of zero weights may have any
+// scale, so a lifted scale saturates: infinity times 0 would be NaN.
+DEVICE u32 lifted_scale(u32 bits, Power lift) {
     const float largest = f32_from_bits(0x7F7FFFFF);
-    const float scale = times_power((float)decode(scale_bits, c.scale_dtype), lift);
+    const float scale = times_power((float)decode(bits, coding().scale_dtype), lift);
+    if (scales_in_f32())
+        return f32_bits(f32_min(f32_max(scale, -largest), largest));
+    // MXFP4 has a scale for every 32 weights, and that scale is only a bf16's exponent.
+    const int exponent = greater(smaller((int)bits + lift.exponent, 254), 0);
+    return coding().scale_dtype == E8M0 && A_DTYPE == BF16 ? (u32)exponent * (BOTH_HALVES << 7)
+                                                           : saturated_pair(scale, A_DTYPE);
+}
+
+// The zero is in the low bits.
+DEVICE Block open_block(u32 scale, u32 zero_bits) {
+    const Coding c = coding();
     const u32 whole_zero = c.zero_dtype == 0  ? (u32)c.zero
                            : zero_needs_f32() ? (u32)code_bias(c)
                                               : (zero_bits & 0xFF) ^ (u32)code_bias(c);
-    Block block;
-    // MXFP4 has a scale for every 32 weights, and that scale is only a bf16's exponent.
-    const int exponent = greater(smaller((int)(scale_bits & 0xFF) + lift.exponent, 254), 0);
-    block.scale_pair = c.scale_dtype == E8M0 && A_DTYPE == BF16 ? (u32)exponent * (BOTH_HALVES << 7)
-                                                                : saturated_pair(scale, A_DTYPE);
-    block.minus_zero_pair = whole_zero * BOTH_HALVES + (HALF_SIGN | counting_base()) * BOTH_HALVES;
-    block.scale = f32_min(f32_max(scale, -largest), largest);
-    block.zero = times_power((float)decode(zero_bits, c.zero_dtype), power_of(-code_power()));
+    const Block block = {
+        scale, whole_zero * BOTH_HALVES + (HALF_SIGN | counting_base()) * BOTH_HALVES,
+        times_power((float)decode(zero_bits, c.zero_dtype), power_of(-code_power()))};
     return block;
 }
 
 // ---- Pairs ----
 
-// Moves two float codes to where their exponents end as a half's does. Their sign bits then lie too
-// low. If there is room, the same multiplication puts a second copy of each code at the top.
-// Otherwise we add a row of ones, through which a sign carries there.
-DEVICE u32 placed_floats(u32 word, int index) {
-    const int bits = code_bits(coding());
-    const int place = (code_dtype() == F16 ? 10 : 7) - (coding().format == CODES_E2M1 ? 1 : 3);
-    const int low = index * bits % 8;
-    const u32 codes = word >> index * bits / 8 * 8 & (((1U << bits) - 1) << low) * BOTH_HALVES;
-    const u32 sign = 1U << (place + bits - 1);
-    const u32 moved = place + 2 * bits <= 16
-                          ? codes * ((1U << place | 1U << (16 - bits)) >> low)
-                          : (codes << (place - low)) + (HALF_SIGN - sign) * BOTH_HALVES;
-    return moved & (HALF_SIGN | (sign - 1)) * BOTH_HALVES;
+// A float code goes where its exponent ends as a half's does, and its sign goes to the top.
+//
+// An e4m3's sign then lies too low. So we add a row of ones, through which it carries up.
+DEVICE u32 placed_e4m3(u32 word, int index) {
+    const int place = code_dtype() == F16 ? 7 : 4;
+    const u32 sign = 0x80U << place;
+    const u32 codes = word >> 8 * index & 0xFF * BOTH_HALVES;
+    return ((codes << place) + (HALF_SIGN - sign) * BOTH_HALVES) &
+           (HALF_SIGN | (sign - 1)) * BOTH_HALVES;
+}
+
+// code_pieces has three e2m1s ready for a bf16. One multiplication moves all the fourth's bits,
+// since its three shifted copies do not meet. An f16 has its exponent three bits higher.
+DEVICE u32 placed_e2m1(u32 word, int index) {
+    const u32 moved =
+        index < 3 ? word << 3 * index : (word >> 7 & 0xD8 * BOTH_HALVES) * (1 | 1 << 5 | 1 << 11);
+    const u32 sizes = (7 << 6) * BOTH_HALVES;
+    const u32 signs = (u32)HALF_SIGN * BOTH_HALVES;
+    return code_dtype() == F16 ? mask_and_set(moved << 3, sizes << 3, moved & signs)
+                               : moved & (signs | sizes);
 }
 
 // The upper code of a byte needs no shift of its own: left where it is, it counts sixteens.
@@ -181,27 +192,29 @@ DEVICE u32 centred_pair(u32 word, int index, const Block *block) {
         return pair_fma(counted_pair(word, index), power_pair(-4 * counts_sixteens(index), dtype),
                         minus_zero, dtype);
     }
-    // An e2m1 is then 2^-14 of its value, for which no f16 scale could make up.
-    if (dtype == F16 && coding().format == CODES_E2M1)
-        return pair_product(placed_floats(word, index), power_pair(15, F16), F16);
-    return placed_floats(word, index);
+    if (coding().format == CODES_E4M3)
+        return placed_e4m3(word, index);
+    // In f16 an e2m1 is then 2^-14 of its value, for which no f16 scale could make up.
+    const u32 pair = placed_e2m1(word, index);
+    return dtype == F16 ? pair_product(pair, power_pair(15, F16), F16) : pair;
 }
 
 DEVICE float scaled_in_f32(u32 half, const Block *block) {
-    return (zero_needs_f32() ? f16_value(half) - block->zero : f16_value(half)) * block->scale;
+    const float code = f16_value(half);
+    return (zero_needs_f32() ? code - block->zero : code) * f32_from_bits(block->scale);
 }
 
 // What depends only on the block is worked out once, since the compiler sees that it recurs.
 DEVICE u32 unpack_pair(u32 word, int index, const Block *block) {
     if (zero_joins_scale()) {
-        const u32 sixteenth = pair_product(block->scale_pair, power_pair(-4, BF16), BF16);
+        const u32 sixteenth = pair_product(block->scale, power_pair(-4, BF16), BF16);
         return pair_fma(counted_pair(word, index),
-                        counts_sixteens(index) ? sixteenth : block->scale_pair,
-                        pair_product(block->scale_pair, block->minus_zero_pair, BF16), BF16);
+                        counts_sixteens(index) ? sixteenth : block->scale,
+                        pair_product(block->scale, block->minus_zero_pair, BF16), BF16);
     }
     const u32 pair = centred_pair(word, index, block);
     if (!scales_in_f32())
-        return pair_product(pair, block->scale_pair, A_DTYPE);
+        return pair_product(pair, block->scale, A_DTYPE);
     const float low = scaled_in_f32(pair, block);
     const float high = scaled_in_f32(pair >> 16, block);
     return A_DTYPE == F16 ? pack_f16(low, high) : pack_bf16(low, high);

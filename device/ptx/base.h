@@ -77,6 +77,11 @@ DEVICE u32 shuffle(u32 value, int from_lane) {
     return __shfl_sync(~0U, value, from_lane);
 }
 
+// The same within each four lanes, where `from_lane` counts from their first.
+DEVICE u32 shuffle_in_fours(u32 value, int from_lane) {
+    return __shfl_sync(~0U, value, from_lane, 4);
+}
+
 // To hide the time that a launch takes, a kernel may start before the previous one in its stream
 // has ended. CUDA calls that programmatic dependent launch. The kernel must read or write no global
 // memory until this returns. Before sm_90 no kernel starts early, so there is nothing to wait for.

@@ -48,6 +48,7 @@ void sync_warp(void);
 void sync_named(int barrier, int threads);
 void arrive_named(int barrier, int threads);
 u32 shuffle(u32 value, int from_lane);
+u32 shuffle_in_fours(u32 value, int from_lane);
 void wait_for_previous_kernel(void);
 void let_next_kernel_start(void);
 

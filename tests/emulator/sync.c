@@ -76,6 +76,10 @@ u32 shuffle(u32 value, int from_lane) {
     return operands.result;
 }
 
+u32 shuffle_in_fours(u32 value, int from_lane) {
+    return shuffle(value, thread_index() % WARP_SIZE / 4 * 4 + from_lane % 4);
+}
+
 static void execute_elect(void *const operands[WARP_SIZE]) {
     // PTX promises the same lane each time, and not that it is lane 0.
     *(int *)operands[scramble(launch.seed + launch.number) % WARP_SIZE] = 1;

@@ -57,6 +57,17 @@ FUNCTION void open_brick(Course *course) {
         store(course->zeros + i, load(course->zeros + i) + (float)code_bias(c));
 }
 
+// Brings one field of every word to the bottom, and leaves other bits above it.
+INLINE Words field_of(int format, Words words, int field) {
+    const Coding c = {.format = format};
+    const Pieces p = code_pieces(c, field % word_pairs(c));
+    const uint32_t low_bits = p.low_bits * BOTH_HALVES;
+    const Words pair = p.low == p.high
+                           ? words >> p.low
+                           : (words >> p.low & low_bits) | (words >> p.high & ~low_bits);
+    return pair >> field / word_pairs(c) * 16;
+}
+
 // Each code is in the low bits of its word.
 INLINE Floats code_values(int format, Words codes) {
     if (format == CODES_E4M3)
@@ -152,7 +163,7 @@ INLINE void use_column(const Course *course, Form form, const char *brick, int c
             const int place = (sheet * fields + field) * SHEET_WORDS + word;
             const Floats weights =
                 weights_of(&decoders[bits == 4 && !form.has_one_run && field % 4 >= 2], form,
-                           words >> field * bits);
+                           field_of(form.format, words, field));
             if (form.rows == 0)
                 store(use.to + place, weights);
             UNROLL
