@@ -176,8 +176,9 @@ static int unpacking_instructions(const Blueprint *b) {
     const bool has_float_zeros = c.zero_dtype && !dtype_is_integer(c.zero_dtype);
     const bool scales_in_f32 = has_float_zeros || (b->a_dtype == TW_F16 && code_bits(c) == 8);
     const bool takes_one_fma = b->a_dtype == TW_BF16 && !c.zero_dtype;
-    const int each = scales_in_f32 ? 7 : !codes_are_whole(c) ? 4 : takes_one_fma ? 2 : 3;
-    return 32 * each + 2 * code_bits(c) + 10 * brick_runs(c) + 16;
+    const bool is_ready = c.format == CODES_E2M1 && b->a_dtype == TW_BF16;
+    const int each = scales_in_f32 ? 9 : codes_are_whole(c) ? 3 - takes_one_fma : is_ready ? 3 : 5;
+    return 32 * each + 2 * code_bits(c) + 6 * brick_runs(c) + 64;
 }
 
 // Each of an SM's schedulers has one warp of every warpgroup, and so a quarter of every brick.

@@ -46,7 +46,8 @@ static double multiplying_time(const Model *m) {
     if (v->step_instructions == 0)
         return product;
     const double both =
-        overlapped_time(r->issue_friction, product, v->step_instructions * r->issue);
+        overlapped_time(v->coding ? r->unpacking_friction : r->promotion_friction, product,
+                        v->step_instructions * (v->coding ? r->unpacking : r->promotion));
     // A CTA that starts early goes wherever there is room, and so may share an SM while others
     // idle.
     const bool may_pile = v->ctas_per_sm > m->ctas_on_sm && m->tactic->pieces > 0;
@@ -77,7 +78,8 @@ static double hopper_next_tile(const Model *m) {
 
 static double hopper_launch(const Model *m) {
     const HopperRates *r = &m->rates->hopper;
-    return start_time(m) + launched_ctas(m) * r->cta_launch + m->doublings * r->cluster_launch;
+    return start_time(m) + launched_ctas(m) * r->cta_launch + m->doublings * r->cluster_launch +
+           (m->v->coding && m->tactic->split == SPLIT_STREAM_K) * r->unpacking_pieces;
 }
 
 // The SMs lie in a few neighbourhoods, each with only so much of DRAM's rate, and a cluster stays

@@ -80,14 +80,18 @@ typedef struct {
     double queued_line;   // Clocks for L2 to answer one reader of a line that ends inside a sector.
     double load_friction; // The friction between multiplying and loading.
     double next_tile;     // Clocks to go from one tile to the next.
-    double next_group_tile; // Extra clocks to find that tile among groups.
-    double issue; // Clocks for an instruction that unpacks or promotes, on a busy scheduler.
-    double issue_friction; // The friction between those instructions and the tensor cores.
-    double lone_unpacking; // Clocks for an instruction that unpacks, in a warp that is alone.
-    double unpacking_wait; // Clocks in a step for which that warp waits.
-    double lone_promotion; // Clocks for an instruction that promotes, in a warp that is alone.
-    double promotion_wait; // Clocks that the tensor cores take to drain and fill again.
-    double lone_friction;  // The friction between one warp's pace and the whole SM's.
+    double next_group_tile;    // Extra clocks to find that tile among groups.
+    double promotion;          // Clocks for an instruction that promotes, on a busy scheduler.
+    double promotion_friction; // The friction between those instructions and the tensor cores.
+    double unpacking;          // These two are the same for instructions that unpack.
+    double unpacking_friction;
+    double unpacking_pieces; // Clocks that Stream-K adds, since each piece starts by reading
+                             // exponents.
+    double lone_unpacking;   // Clocks for an instruction that unpacks, in a warp that is alone.
+    double unpacking_wait;   // Clocks in a step for which that warp waits.
+    double lone_promotion;   // Clocks for an instruction that promotes, in a warp that is alone.
+    double promotion_wait;   // Clocks that the tensor cores take to drain and fill again.
+    double lone_friction;    // The friction between one warp's pace and the whole SM's.
     double piling; // The share of a step that it adds if a split launch's CTAs may share SMs.
     double finish_piling; // The same share after the kernel that adds up split tiles.
     double sparse_fours;  // The share of DRAM's time that clusters of four add on an empty chip.
