@@ -78,8 +78,8 @@ DEVICE void store_limbs(char *to, u32 first, Vector vector) {
 
 DEVICE void repack_vector(const Repack *copy, u32 index) {
     // Memory is quickest when neighbouring threads use neighbouring addresses. So a run is a whole
-    // line, unless the source is contiguous across the lines. Then it is short, and a warp takes a
-    // patch of several lines, which is some way contiguous on both sides.
+    // line, unless the source's neighbours lie across the lines. Then it is short, and a warp takes
+    // a patch of several lines, which is close together on both sides.
     const u32 in_run = take_digit(&index, copy->run);
     const u32 line = take_digit(&index, copy->lines);
     const u32 first = (take_digit(&index, copy->runs) * copy->run.value + in_run) * VECTOR_ELEMENTS;

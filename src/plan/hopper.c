@@ -38,7 +38,7 @@ static bool choose_major(const BlueprintSearch *search, int operand) {
     if (along_k.size != 2 || search->call->k == 0 || tma_can_read(search->call, &along_k) ||
         lines_are_cut(search->call, &across_k))
         return false;
-    return tma_can_read(search->call, &across_k) || across_k.element_stride == 1;
+    return tma_can_read(search->call, &across_k) || view_runs_across_k(across_k.view);
 }
 
 // With precision split, the repacking kernel writes each f32 as three limbs: device/repack.h.

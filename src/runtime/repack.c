@@ -2,11 +2,14 @@
 // workspace, with each line contiguous and aligned.
 #include "runtime/launch.h"
 
+#include <stdlib.h>
+
 // Describes the copy, and turns *view into a view of it.
 static Repack plan_copy(const Variant *v, const Call *call, const Lines *lines, bool mn_major,
                         char *to, View *view) {
     const int size = lines->size;
-    const bool transposes = lines->element_stride != 1 && lines->line_stride == 1;
+    const bool transposes =
+        lines->line_stride != 0 && llabs(lines->line_stride) < llabs(lines->element_stride);
     // A run is the vectors of a line that neighbouring threads copy. See repack_vector.
     const int64_t vectors =
         ceil_div(repacked_length(v, lines) / variant_growth(v) * size, VECTOR_BYTES);

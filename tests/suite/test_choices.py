@@ -39,6 +39,14 @@ def test_a_k_far_shorter_than_a_line_goes_to_the_portable_kernel():
     assert plan["schedule"].startswith("kernel=portable")
 
 
+@pytest.mark.parametrize("layout", ["nn", "tt"])
+def test_factors_with_gaps_are_repacked_the_way_that_they_lie(layout):
+    a, b = (np.empty((512, 1024), np.float16)[:, ::2] for _ in range(2))
+    factors = (a, b) if layout == "nn" else (a.T, b.T)
+    plan = tw.explain(*factors, arch="sm_90a", schedule="kernel=hopper,swap=0")
+    assert f"tilewright_hopper_f16_{layout}_" in plan
+
+
 NARROW = "swap=1,teams=1,tile="
 PORTABLE = "kernel=portable,tile=128x64,swap=0,split="
 
