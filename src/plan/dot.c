@@ -28,6 +28,9 @@ static const Grid MENUS[2][6] = {
     {{16, 8, 16}, {64, 16, 16}, {64, 8, 8}, {64, 4, 4}, {256, 4, 2}, {256, 4, 1}},
 };
 
+// The same two, for a batch of tiny matrices. More warps would each repeat a tile's bookkeeping.
+static const Grid LONE_WARPS[2] = {{16, 1, 4}, {16, 1, 2}};
+
 static bool is_power_of_two(int x) {
     return x > 0 && (x & (x - 1)) == 0;
 }
@@ -146,7 +149,7 @@ static Refusal complete(const BlueprintSearch *search, Grid grid, bool finishing
     if (refusal)
         return refusal;
     const int64_t needed = max64(loop_registers(v), epilogue_registers(search, b));
-    int ctas = (int)min64(MOST_SM_WARPS / grid.warps, MOST_CTAS);
+    int ctas = (int)min64(MOST_SM_WARPS / grid.warps, grid.warps > 1 ? MOST_CTAS : MOST_LONE_WARPS);
     while (ctas > 1 && needed > registers_for_warps(ctas * grid.warps))
         ctas--;
     v->ctas_per_sm = search->schedule->ctas > 0 ? search->schedule->ctas : ctas;
@@ -202,6 +205,9 @@ static void offer(BlueprintSearch *search) {
                            or_else(schedule->groups, menu[i].k_threads)};
         offer_grid(search, &prepared, grid);
     }
+    if (search_has_tiny_matrices(search) && !schedule->tile_m && !schedule->warps &&
+        !schedule->groups)
+        offer_grid(search, &prepared, LONE_WARPS[prepared.variant.a_mn_major]);
 }
 
 static void print_settings(const Variant *v, Text *schedule) {

@@ -6,22 +6,21 @@
 #include "plan/search.h"
 
 enum {
-    FEWEST_STAGES = 3,    // The stages that a step's length must leave room for.
-    MOST_STAGES = 6,      // The most stages, unless a schedule asks for more.
-    MOST_CTAS = 4,        // The most CTAs on an SM, unless a schedule asks for more.
-    MOST_LONE_WARPS = 16, // The same for CTAs of one warp.
-    FEW_WARPS = 4,        // Up to this many warps are doubled, if they have much to relay.
-    FEWEST_SPLITS = 4,    // The fewest warp splits that DEEP_MENU is offered with.
-    MOST_SPLITS = 8,      // The most warp splits that DEEP_MENU is offered with.
-    MOST_DEEP_WAVES = 4,  // The most tiles on each SM for which DEEP_MENU is offered.
-    SLOT_BYTES = 2048,    // The shared memory that a warp's epilogue is likely to want.
-    LOOP_REGISTERS = 56,  // What a thread needs beside its sums and fragments.
-    COPY_REGISTERS = 32,  // What a thread needs to copy 8- or 16-bit elements of any strides.
-    MOST_RELAYED = 64,    // The most registers for elements on their way to shared memory.
-    MANY_SUMS = 64,       // From this many registers of sums in a thread, a tile is large.
-    STEP_OVERHEAD = 100,  // The clocks that a step takes, however small it is.
-    SCALE_WAIT = 300,     // The clocks that a load of scales from L2 takes.
-    SHARED_RATE = 128     // The bytes that shared memory moves in a clock.
+    FEWEST_STAGES = 3,   // The stages that a step's length must leave room for.
+    MOST_STAGES = 6,     // The most stages, unless a schedule asks for more.
+    MOST_CTAS = 4,       // The most CTAs on an SM, unless a schedule asks for more.
+    FEW_WARPS = 4,       // Up to this many warps are doubled, if they have much to relay.
+    FEWEST_SPLITS = 4,   // The fewest warp splits that DEEP_MENU is offered with.
+    MOST_SPLITS = 8,     // The most warp splits that DEEP_MENU is offered with.
+    MOST_DEEP_WAVES = 4, // The most tiles on each SM for which DEEP_MENU is offered.
+    SLOT_BYTES = 2048,   // The shared memory that a warp's epilogue is likely to want.
+    LOOP_REGISTERS = 56, // What a thread needs beside its sums and fragments.
+    COPY_REGISTERS = 32, // What a thread needs to copy 8- or 16-bit elements of any strides.
+    MOST_RELAYED = 64,   // The most registers for elements on their way to shared memory.
+    MANY_SUMS = 64,      // From this many registers of sums in a thread, a tile is large.
+    STEP_OVERHEAD = 100, // The clocks that a step takes, however small it is.
+    SCALE_WAIT = 300,    // The clocks that a load of scales from L2 takes.
+    SHARED_RATE = 128    // The bytes that shared memory moves in a clock.
 };
 
 typedef struct {
@@ -382,9 +381,7 @@ static void offer_menus(BlueprintSearch *search, const Blueprint *prepared) {
     const int asked = search->schedule->groups;
     for (size_t i = 0; i < sizeof MENU / sizeof *MENU && asked <= 1 && !is_outclassed(search); i++)
         offer_tile(search, prepared, MENU[i], 1);
-    const Call *call = search->call;
-    const bool are_tiny = max64(call->m, call->n) <= 2LL * BLOCK_M && asked <= 1 &&
-                          call_batches(call) > search->task->gpu->sms;
+    const bool are_tiny = search_has_tiny_matrices(search) && asked <= 1;
     for (size_t i = 0; i < sizeof TINY_MENU / sizeof *TINY_MENU && are_tiny; i++)
         offer_tile(search, prepared, TINY_MENU[i], 1);
     for (size_t i = 0; i < sizeof DEEP_MENU / sizeof *DEEP_MENU; i++) {

@@ -39,6 +39,14 @@ static inline bool view_runs_across_k(const View *view) {
     return view->row != 0 && (view->col == 0 || llabs(view->row) < llabs(view->col));
 }
 
+// Such a batch is given CTAs of one warp, of which an SM runs up to MOST_LONE_WARPS.
+enum { TINY_SIDE = 32, MOST_LONE_WARPS = 16 };
+
+static inline bool search_has_tiny_matrices(const BlueprintSearch *search) {
+    const Call *call = search->call;
+    return max64(call->m, call->n) <= TINY_SIDE && call_batches(call) > search->task->gpu->sms;
+}
+
 // Sets which elements the kernel may take to share their scales, for a tile whose steps are cut
 // into runs of at most `most_k`. It does nothing if the call has no scales.
 void search_set_scales(const BlueprintSearch *search, int most_k, Variant *v);

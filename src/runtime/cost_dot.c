@@ -6,15 +6,17 @@ static double dot_step(const Model *m) {
     const Variant *v = m->v;
     const DotRates *r = &m->rates->dot;
     const double passes = (double)ceil_div(min64(m->work->n, v->tile_n), v->dot_columns);
-    const double own = v->step_clocks * r->issue + v->step_traffic * r->line / L2_LINE_BYTES;
-    return passes * overlapped_time(r->friction, m->ctas_on_sm * own, own + r->latency);
+    const double issuing = v->step_clocks * r->issue;
+    const double loading = v->step_traffic * r->line / L2_LINE_BYTES;
+    return passes * overlapped_time(r->friction, rivals(m) * issuing + m->ctas_on_sm * loading,
+                                    issuing + loading + r->latency);
 }
 
 // The main loop keeps the schedulers busy, so no epilogue hides behind it.
 static double dot_next_tile(const Model *m) {
     const DotRates *r = &m->rates->dot;
     const double warps = (double)ceil_div(m->v->threads, 4LL * WARP_SIZE);
-    return m->ctas_on_sm * (warps * r->next_tile + m->v->epilogue_instructions * r->epilogue);
+    return rivals(m) * (warps * r->next_tile + m->v->epilogue_instructions * r->epilogue);
 }
 
 static double dot_launch(const Model *m) {

@@ -51,6 +51,11 @@ static inline double queueing_time(const Model *m, double each) {
                          m->work->queued[1] * (double)m->factors[1].concurrent_readers);
 }
 
+// The CTAs that take turns at each of an SM's four schedulers. One of few warps uses only some.
+static inline double rivals(const Model *m) {
+    return larger(m->ctas_on_sm * lesser(m->v->threads / (4.0 * WARP_SIZE), 1), 1);
+}
+
 static inline double launched_ctas(const Model *m) {
     return (double)m->tactic->clusters * variant_cluster(m->v);
 }

@@ -23,11 +23,6 @@ static double copying_time(const Model *m, int operand) {
            across * m->work->step_bytes[operand] / SWIZZLE_BYTES;
 }
 
-// The CTAs that take turns at each of an SM's four schedulers. One of few warps uses only some.
-static double rivals(const Model *m) {
-    return larger(m->ctas_on_sm * lesser(m->v->threads / (4.0 * WARP_SIZE), 1), 1);
-}
-
 // The same warps load and multiply, and all meet at every step. Only aligned factors can be loaded
 // several steps ahead, by cp.async. The others' loads are waited for in every step.
 static double portable_step(const Model *m) {

@@ -67,6 +67,15 @@ def test_the_planner_takes_it_for_unaligned_vectors(backend, rng, epilogue):
 
 
 @pytest.mark.device
+@pytest.mark.parametrize("layout", ["nt", "nn"])
+def test_a_batch_of_tiny_matrices_gives_each_a_warp(backend, rng, layout):
+    a, b = data.factors(rng, 1, 7, 40, "f32", layout, (2500,), data.integers, multiple=1)
+    backend.check(a, b, schedule="kernel=dot")
+    plan = json.loads(tw.explain(a, b, arch="sm_90a", format="json", schedule="kernel=dot"))
+    assert "warps=1," in plan["schedule"]
+
+
+@pytest.mark.device
 def test_integer_sums_are_exact_past_f32(backend):
     a = np.full((3, 1101), 127, np.int8)
     assert (backend.run(a, a[:1].T, schedule="kernel=dot") == 1101 * 127 * 127).all()

@@ -19,7 +19,7 @@ SETTINGS = {
         "groups": [1, 2, 4, 8],
         "depth": [1, 2, 4],
     },
-    "dot": {"warps": [4, 8], "depth": [1, 2]},
+    "dot": {"warps": [1, 4, 8], "depth": [1, 2]},
 }
 COMMON_SETTINGS = {
     "split": ["none", "stream-k", "stream-k", 2, 3, 7, 40],
