@@ -377,10 +377,23 @@ static bool is_outclassed(const BlueprintSearch *search) {
     return search->offered_in_place && (search->task->any_size || !is_short);
 }
 
+// f64 is so slow that padding a few dozen rows to 128 costs much, and with several smaller tiles
+// each would read all of B. So this offers one that is just as tall as the result, or as wide.
+static void offer_fitted_tiles(BlueprintSearch *search, const Blueprint *prepared) {
+    const int64_t sizes[] = {search->call->m, search->call->n};
+    for (int i = 0; i < 2; i++) {
+        const int side = (int)round_up(min64(sizes[i], 128), BLOCK_M);
+        if (side & (side - 1))
+            offer_tile(search, prepared, i == 0 ? (Sides){side, 128} : (Sides){128, side}, 1);
+    }
+}
+
 static void offer_menus(BlueprintSearch *search, const Blueprint *prepared) {
     const int asked = search->schedule->groups;
     for (size_t i = 0; i < sizeof MENU / sizeof *MENU && asked <= 1 && !is_outclassed(search); i++)
         offer_tile(search, prepared, MENU[i], 1);
+    if (search->base.a_dtype == TW_F64 && asked <= 1)
+        offer_fitted_tiles(search, prepared);
     const bool are_tiny = search_has_tiny_matrices(search) && asked <= 1;
     for (size_t i = 0; i < sizeof TINY_MENU / sizeof *TINY_MENU && are_tiny; i++)
         offer_tile(search, prepared, TINY_MENU[i], 1);

@@ -47,6 +47,11 @@ def test_factors_with_gaps_are_repacked_the_way_that_they_lie(layout):
     assert f"tilewright_hopper_f16_{layout}_" in plan
 
 
+@pytest.mark.parametrize(("m", "n", "tile"), [(74, 9216, "80x128"), (20000, 41, "128x48")])
+def test_f64_with_a_few_dozen_lines_reads_the_other_factor_once(m, n, tile):
+    assert f"tile={tile}," in tw.explain(np.empty((m, 3584)), np.empty((3584, n)), arch="sm_90a")
+
+
 NARROW = "swap=1,teams=1,tile="
 PORTABLE = "kernel=portable,tile=128x64,swap=0,split="
 

@@ -17,6 +17,7 @@ KERNELS = [
     ("--arch sm_90a --layout tn -k 4095", "tile=32x16,swap=0,warps=4,split=stream-k"),
     ("--arch sm_90a --layout nt", "tile=128x64,split=none"),
     ("--arch sm_90a --layout nn --epilogue acc*acc2", "tile=64x32,split=3,fixup=kernel"),
+    ("--arch sm_90a --layout tn", "tile=80x128,split=stream-k"),
     ("--arch sm_80 --layout tn", ONE_BLOCK),
     ("--arch sm_86 --layout nn", "tile=64x64"),
     ("--arch sm_100 --layout tt", ONE_BLOCK),

@@ -14,7 +14,9 @@ SETTINGS = {
         "depth": [1, 2],
     },
     "portable": {
-        "tile": [f"{m}x{n}" for m in (16, 32, 48, 64, 128) for n in (8, 16, 24, 32, 64, 128)],
+        "tile": [
+            f"{m}x{n}" for m in (16, 32, 48, 64, 80, 128) for n in (8, 16, 24, 32, 64, 80, 128)
+        ],
         "warps": [1, 2, 4, 8],
         "groups": [1, 2, 4, 8],
         "depth": [1, 2, 4],
