@@ -18,5 +18,6 @@ def test_path(backend, rng, name):
     report = backend.call(tw.explain, *arguments, max_sms=SMS, **keywords)
     assert bool(re.search(r"cut into \d+ pieces", report)) != ("split=none" in path.schedule)
     assert ("a second kernel" in report) == ("fixup=kernel" in path.schedule)
-    if name.startswith("hopper") and not path.aligned:
+    if (name.startswith("hopper") and not path.aligned) or name.endswith("f32-unaligned"):
         assert "copies of inputs" in report
+    assert backend.plan(*arguments, max_sms=SMS, **keywords)["drafts"] == path.drafts

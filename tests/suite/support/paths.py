@@ -36,6 +36,7 @@ class Path(NamedTuple):
     packing: tuple = ()  # packed.draw's arguments, from the format on
     parts: bool = False  # B has two more, and each of the three has 64 columns
     rank: int = 0  # of an update
+    drafts: bool = False  # the result's batch is innermost
 
     def problem(self, rng, m, n, k):
         """tw.matmul's arguments and keywords. The sizes are multiples of 16."""
@@ -80,6 +81,8 @@ class Path(NamedTuple):
         if self.scatters:
             keywords["out_rows"] = (rng.permutation(m + 9)[:m] - 4).astype("int32")
             keywords["out"] = data.output((*batch, m + 5, n), self.out or "bf16", multiple=multiple)
+        if self.drafts:
+            keywords["out"] = data.batch_innermost(data.poisoned((*batch, m, n), "bf16"))
         return (a, (b, b2) if "acc2" in self.epilogue else b, self.epilogue), keywords
 
 
@@ -134,6 +137,7 @@ _SHARED = {
     "e2m1": Path(
         f"tile=64x8,{WHOLE}", GATED, ragged="m", gathers=True, packing=("e2m1", (32, 1), "e8m0")
     ),
+    "e2m1-nv": Path(f"tile=64x16,{STREAM_K}", dtype="f16", packing=("e2m1", (16, 1), "e4m3")),
     "packed-s8": Path(
         f"tile=64x32,{FINISH}", REDUCTIONS, aligned=False, packing=("s8", (1024, 1), "f32")
     ),
@@ -159,6 +163,7 @@ _HOPPER = {
     "gather-tf32": Path(f"tile=64x32,cluster=2x1,depth=2,{STREAM_K}", dtype="tf32", gathers=True),
     "u4-large": Path(f"tile=256x64,cluster=2x1,{STREAM_K}", packing=("u4", (128, 1), "f16", "u8")),
     "u4-ping-pong": Path(f"tile=64x64,teams=2,{WHOLE}", packing=("u4", (16, 4), "e4m3", "f32")),
+    "draft": Path(f"tile=128x128,cluster=1,{WHOLE}", GELU, batch=(16,), drafts=True),
     "256-rows": Path(f"tile=256x128,cluster=1,{WHOLE}", SECOND_OUTPUT),
 }
 _PORTABLE = {
@@ -166,11 +171,14 @@ _PORTABLE = {
     "words": Path(f"tile=64x32,{WHOLE}", dtype="tf32", aligned=False),
     "f32": Path(f"tile=64x64,{STREAM_K}", dtype="f32", layout="nn"),
     "f64": Path(f"tile=64x64,{FINISH}", REDUCTIONS, "f64"),
+    "f32-unaligned": Path(f"tile=32x32,{WHOLE}", dtype="f32", aligned=False),
+    "f64-fitted": Path(f"tile=80x128,{STREAM_K}", REDUCTIONS, "f64", "tn"),
     "f64-unaligned": Path(f"tile=64x32,{WHOLE}", dtype="f64", layout="tn", aligned=False),
     "fp8-unaligned": Path(f"tile=64x64,{WHOLE}", dtype="e5m2", layout="tt", aligned=False),
 }
 _DOT = {
     "along-k": Path(f"tile=16x4,warps=4,groups=64,depth=1,swap=0,{STREAM_K}", GELU, aligned=False),
+    "one-warp": Path(f"tile=16x2,warps=1,groups=4,depth=3,swap=0,{WHOLE}", GELU, "f32"),
     "across-k": Path(f"tile=32x8,warps=4,groups=8,depth=2,swap=0,{WHOLE}", GATED, "f32", "tn"),
 }
 PATHS = (
