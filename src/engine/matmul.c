@@ -3,7 +3,7 @@
 #include "engine/dispatch.h"
 #include "engine/engine.h"
 #include "engine/ranges.h"
-#include "engine/record_key.h"
+#include "engine/shape_log.h"
 #include "engine/stats.h"
 #include "engine/tuned.h"
 

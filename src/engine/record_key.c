@@ -1,28 +1,12 @@
 // What tuning tells one problem from another by: a record's key, and a row of a shapes file.
 #include "engine/record_key.h"
 
-#include "base/hash.h"
-#include "base/setting.h"
 #include "cache/record.h"
 #include "problem/packed.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-// New columns go last, so that a row of a plain product also suits a log that an older version
-// began.
-#define PLAIN_COLUMNS                                                                \
-    "batch,m,n,k,dtype,out,layout,epilogue,out_layout,lda,ldb,ldd,shared,precision," \
-    "batch_invariant,fast_accum,max_sms,workspace_limit"
-#define LATER_COLUMNS                                                        \
-    "groups,ragged,gather,scatter,a_block,b_block,a_scale,b_scale,b2_scale," \
-    "unaligned,packed,b_zero"
-#define COLUMNS PLAIN_COLUMNS "," LATER_COLUMNS "\n"
 
 enum { MATRIX_A, MATRIX_B, MATRIX_OUT, MATRIX_COUNT };
 
@@ -248,7 +232,7 @@ bool record_key_read(const char *key, Text *gpu_name, int64_t *sizes) {
             read_number(problem, " batch=", &sizes[SIZE_BATCH]));
 }
 
-// ---- The log ----
+// ---- The row ----
 
 // An empty cell is the default.
 static void add_count(int64_t count, Text *row) {
@@ -289,8 +273,7 @@ static void add_packing_cells(const Call *call, Text *row) {
         add_zero(coding, row);
 }
 
-// Returns whether the row has nothing beyond PLAIN_COLUMNS.
-static bool print_row(const Request *request, const tw_options *options, Text *row) {
+bool record_row(const Request *request, const tw_options *options, Text *row) {
     const Call *call = &request->problem.call;
     Storage storages[MATRIX_COUNT];
     for (int i = 0; i < MATRIX_COUNT; i++)
@@ -323,58 +306,4 @@ static bool print_row(const Request *request, const tw_options *options, Text *r
     add_packing_cells(call, row);
     text_add(row, "\n");
     return !row->failed && row->data[plain_size + strspn(row->data + plain_size, ",")] == '\n';
-}
-
-static bool is_any(const Entry *entry, const void *key) {
-    (void)entry;
-    (void)key;
-    return true;
-}
-
-static bool is_first_of(uint64_t hash) {
-    static Registry logged = {.matches = is_any};
-    Entry *entry = calloc(1, sizeof *entry);
-    if (entry && registry_add(&logged, hash, NULL, entry) == entry)
-        return true;
-    free(entry);
-    return false;
-}
-
-static bool file_starts_with(const char *path, const char *columns) {
-    char start[sizeof COLUMNS] = {0};
-    const int file = open(path, O_RDONLY | O_CLOEXEC);
-    const bool is_read = file >= 0 && read(file, start, strlen(columns)) > 0;
-    if (file >= 0)
-        close(file);
-    return is_read && strcmp(start, columns) == 0;
-}
-
-// One write, so that the rows of several processes do not mix. The reader allows a header on any
-// line, so a row brings its own unless the file starts with the `columns` that it needs.
-static void append(const char *path, const char *columns, const Text *text) {
-    const int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, DEFFILEMODE);
-    struct stat found;
-    const bool opened = file >= 0 && fstat(file, &found) == 0;
-    const bool has_header = opened && found.st_size > 0 && file_starts_with(path, columns);
-    const size_t skipped = has_header ? strlen(COLUMNS) : 0;
-    if (!opened || write(file, text->data + skipped, text->size - skipped) < 0)
-        log_line("cannot log shapes to '%s': %s", path, strerror(errno));
-    if (file >= 0)
-        close(file);
-}
-
-void shape_log(const Request *request, const tw_options *options) {
-    const char *path = setting_text("TILEWRIGHT_LOG_SHAPES");
-    const Call *call = &request->problem.call;
-    // A call with a schedule uses no record, and a row cannot describe parts or an update.
-    if (!path || request_is_empty(request) || options_have_schedule(options) ||
-        call_factor(call, 1)->has_parts || call_extra(call, TENSOR_A_UPDATE))
-        return;
-    Text text = {0};
-    text_add(&text, COLUMNS);
-    const bool is_plain = print_row(request, options, &text);
-    const uint64_t path_hash = hash_bytes(path, strlen(path), 0);
-    if (!text.failed && is_first_of(hash_bytes(text.data, text.size, path_hash)))
-        append(path, is_plain ? PLAIN_COLUMNS : COLUMNS, &text);
-    text_free(&text);
 }

@@ -4,7 +4,7 @@
 #include "engine/builds.h"
 #include "engine/engine.h"
 #include "engine/ranges.h"
-#include "engine/record_key.h"
+#include "engine/shape_log.h"
 #include "engine/tuned.h"
 
 #include <stdlib.h>
