@@ -151,23 +151,23 @@ DEVICE int half_offset(Coding c, int column, int k) {
 
 enum { BOTH_HALVES = 0x10001 }; // Times this, a half's bits are in both.
 
-// A code lies in its half as two pieces, each shifted up by its own count.
+// A code's low bits and its other bits are each shifted up by their own count.
 typedef struct {
-    u32 low_bits; // Which bits of the code are the low piece.
+    u32 low_bits;
     int low;
     int high;
-} Pieces;
+} Shifts;
 
 // Most codes stay whole, one after another. But a bf16 wants an e2m1's sign seven bits above its
-// magnitude, and moving it there would cost more than all the rest of unpacking. So three codes are
-// stored that way already, and the fourth fills the gaps. This half has codes A to D, with their
-// signs in lower case:
+// magnitude, and moving it there would take time at every use. So three codes are stored that way
+// already, and the fourth fills the gaps. This half has codes A to D, with their signs in lower
+// case:
 //
 //     a D D b d D c A A A B B B C C C
-DEVICE Pieces code_pieces(Coding c, int index) {
-    const Pieces whole = {0xFF, index * code_bits(c), index * code_bits(c)};
-    const Pieces apart = {7, 6 - 3 * index, 12 - 3 * index};
-    const Pieces last = {3, 13, 8};
+DEVICE Shifts code_shifts(Coding c, int index) {
+    const Shifts whole = {0xFF, index * code_bits(c), index * code_bits(c)};
+    const Shifts apart = {7, 6 - 3 * index, 12 - 3 * index};
+    const Shifts last = {3, 13, 8};
     return c.format != CODES_E2M1 ? whole : index < 3 ? apart : last;
 }
 

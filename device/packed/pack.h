@@ -114,7 +114,7 @@ DEVICE double code_value(Coding c, u32 code) {
 
 DEVICE u32 stored_code(Coding c, const char *brick, int column, int k) {
     const u32 half = *(const unsigned short *)(brick + half_offset(c, column, k));
-    const Pieces p = code_pieces(c, k / 8 % word_pairs(c));
+    const Shifts p = code_shifts(c, k / 8 % word_pairs(c));
     return ((half >> p.low & p.low_bits) | (half >> p.high & ~p.low_bits)) &
            ((1U << code_bits(c)) - 1);
 }
@@ -171,15 +171,15 @@ DEVICE s64 inside(s64 index, s64 size) {
 }
 
 // `word` has eight whole codes.
-DEVICE u32 in_pieces(Coding c, u32 word) {
-    u32 pieces = 0;
+DEVICE u32 spread_codes(Coding c, u32 word) {
+    u32 spread = 0;
     for (int i = 0; i < 4; i++) {
-        const Pieces p = code_pieces(c, i);
+        const Shifts p = code_shifts(c, i);
         const u32 pair = word >> 4 * i & 0xF * BOTH_HALVES;
         const u32 low = pair & p.low_bits * BOTH_HALVES;
-        pieces |= low << p.low | (pair - low) << p.high;
+        spread |= low << p.low | (pair - low) << p.high;
     }
-    return pieces;
+    return spread;
 }
 
 // Packs one column's part of the brick that starts at `first_k`.
@@ -218,7 +218,7 @@ DEVICE void pack_brick(const PackJob *job, s64 entry, s64 column, s64 first_k, c
             word |= code << field * code_bits(c);
         }
         *(u32 *)(brick + word_offset(own, i % 4, i / 4)) =
-            c.format == CODES_E2M1 ? in_pieces(c, word) : word;
+            c.format == CODES_E2M1 ? spread_codes(c, word) : word;
     }
 }
 

@@ -156,7 +156,7 @@ DEVICE u32 placed_e4m3(u32 word, int index) {
            (HALF_SIGN | (sign - 1)) * BOTH_HALVES;
 }
 
-// code_pieces has three e2m1s ready for a bf16. One multiplication moves all the fourth's bits,
+// code_shifts has three e2m1s ready for a bf16. One multiplication moves all the fourth's bits,
 // since its three shifted copies do not meet. An f16 has its exponent three bits higher.
 DEVICE u32 placed_e2m1(u32 word, int index) {
     const u32 moved =

@@ -60,7 +60,7 @@ FUNCTION void open_brick(Course *course) {
 // Brings one field of every word to the bottom, and leaves other bits above it.
 INLINE Words field_of(int format, Words words, int field) {
     const Coding c = {.format = format};
-    const Pieces p = code_pieces(c, field % word_pairs(c));
+    const Shifts p = code_shifts(c, field % word_pairs(c));
     const uint32_t low_bits = p.low_bits * BOTH_HALVES;
     const Words pair = p.low == p.high
                            ? words >> p.low
