@@ -22,9 +22,9 @@ PARTS = (B, "_b_more", "_b_last")
 M, N, MN = 1, 2, 3
 SCALES = ("a_scale", "b_scale", "_b2_scale")
 UPDATE = ("a_update", "b_update")
+_OPTIONS = ("a_block", "b_block", "_forms", "precision", "fast_accum")
 # Keywords that shape the sums, and nothing after them.
-OF_SUMS = (*PARTS[1:], *SCALES, *UPDATE, "offsets", "rows", "a_block", "b_block", "_forms")
-OF_SUMS += ("precision", "fast_accum")
+OF_SUMS = (*PARTS[1:], *SCALES, *UPDATE, "offsets", "rows", *_OPTIONS)
 
 Named = dict[str, Any]
 
