@@ -152,8 +152,7 @@ class Derivation:
     def _multiply(self, x: Tensor, y: Tensor, offsets: Any) -> Tensor:
         if offsets is not None:
             return GROUPED_MM(x, y, offsets)
-        precision = self.extras.get("precision") if x.dtype == self.a.dtype else None
-        return call("acc", {A: x, B: y, "precision": precision})[0]
+        return call("acc", {A: x, B: y, "precision": self.extras.get("precision")})[0]
 
     def _of_left(self, term: Term, grad: Tensor) -> Tensor:
         a, b, offsets = self.named[term.left], self.named[term.right], self._offsets_of(term)

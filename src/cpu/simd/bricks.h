@@ -62,9 +62,7 @@ INLINE Words field_of(int format, Words words, int field) {
     const Coding c = {.format = format};
     const Shifts p = code_shifts(c, field % word_pairs(c));
     const uint32_t low_bits = p.low_bits * BOTH_HALVES;
-    const Words pair = p.low == p.high
-                           ? words >> p.low
-                           : (words >> p.low & low_bits) | (words >> p.high & ~low_bits);
+    const Words pair = (words >> p.low & low_bits) | (words >> p.high & ~low_bits);
     return pair >> field / word_pairs(c) * 16;
 }
 
