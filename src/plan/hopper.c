@@ -11,7 +11,7 @@ enum {
     MOST_CTAS = 2,          // The most CTAs on an SM.
     FEW_SUMS = 64,          // With up to this many sums, a thread needs no extra registers.
     THIN_LAYER = 10 * 1024, // Up to this many bytes, a step may take two layers.
-    LONG_K = 2048,          // The least K for which a step takes two thin layers.
+    LONG_K = 2048,          // The least K for two thin layers a step, or a CTA that only loads.
     LOOP_REGISTERS = 24,    // What a consumer needs beside its sums and its epilogue.
     BRICK_LAYERS = 2,       // The layers of 16-bit elements that are as long as a brick.
     BRICK_REGISTERS = 20,   // What a thread keeps for each brick of a stage that it unpacks.
@@ -255,14 +255,18 @@ static Refusal complete(const BlueprintSearch *search, const Choice *c, Blueprin
                                                   : "with scales, this tile needs stages=2";
 }
 
-// A cluster's CTAs share their loads, which pays only if each of them has a part of the result.
+// A cluster's CTAs share their loads, which mostly pays only if each has a part of the result. But
+// a few tokens may leave SMs idle, and then even a CTA with no part can load half of the weights.
 static bool cluster_wanted(const BlueprintSearch *search, const Choice *c) {
     const Schedule *schedule = search->schedule;
     if (schedule->cluster > 0)
         return schedule->cluster == c->cluster_m * c->cluster_n &&
                setting_allows(schedule->cluster_m, c->cluster_m);
-    return search->call->m > (int64_t)(c->cluster_m - 1) * c->tile_m &&
-           search->call->n > (int64_t)(c->cluster_n - 1) * c->tile_n;
+    const Call *call = search->call;
+    if (c->cluster_m == 1 && c->cluster_n == 2 && min64(call->m, call->k) >= LONG_K)
+        return true;
+    return call->m > (int64_t)(c->cluster_m - 1) * c->tile_m &&
+           call->n > (int64_t)(c->cluster_n - 1) * c->tile_n;
 }
 
 static void offer_choice(BlueprintSearch *search, const Blueprint *prepared, Choice c) {
@@ -318,18 +322,6 @@ static void offer_tiles(BlueprintSearch *search, const Blueprint *prepared) {
             offer_tile(search, prepared, rows, width);
 }
 
-// Whether to leave this product to its swapped form. A tile has at least 64 rows, so a small M
-// leaves most of each stage empty, and few bytes are on their way from memory at once. Swapped,
-// those rows become columns, of which a tile may have as few as 8.
-static bool is_better_swapped(const BlueprintSearch *search) {
-    const Schedule *schedule = search->schedule;
-    const Variant *v = &search->base.variant;
-    const bool is_open = schedule->swap == 0 && schedule->tile_m == 0 && schedule->cluster == 0;
-    return is_open && !v->swapped && v->sets == 1 && !variant_reduces(v) &&
-           !search->program->signature.has_blocks && search->call->m <= MMA_M / 2 &&
-           search->call->n > MMA_M;
-}
-
 static void offer(BlueprintSearch *search) {
     if (search->schedule->family == FAMILY_ANY && search->task->gpu->capability != HOPPER)
         return;
@@ -337,7 +329,7 @@ static void offer(BlueprintSearch *search) {
     const Refusal refusal = prepare(search, &prepared);
     if (refusal)
         search_offer(search, NULL, refusal);
-    else if (!is_better_swapped(search))
+    else
         offer_tiles(search, &prepared);
 }
 
