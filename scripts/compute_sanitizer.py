@@ -30,7 +30,7 @@ SELECTION = [
 ]
 # racecheck does not see one lane arrive at an mbarrier for its whole warp: docs/development.md.
 RACECHECKED = (
-    "not (hopper and (scaled or u4 or e2m1 or packed or along-k))"
+    "not (hopper and (scaled or u4 or e2m1 or packed or along-k or claims))"
     " and not (wrong_values and (hopper or swapped))"
 )
 # Each tool's flags, and its share of the processes.

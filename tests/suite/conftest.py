@@ -1,5 +1,6 @@
 """Chooses the back end on which the suite runs: --backend cpu, emulator or gpu."""
 
+import gc
 import os
 import shutil
 import tempfile
@@ -77,6 +78,12 @@ def pytest_generate_tests(metafunc):
         on_cpu = metafunc.config.getoption("--backend") == "cpu"
         names = ["hopper"] if on_cpu else list(KERNELS)
         metafunc.parametrize("each_kernel", [KERNELS[name] for name in names], ids=names)
+
+
+def pytest_runtest_setup(item):
+    # An earlier test's garbage may free GPU memory when it is collected, which would ruin a capture.
+    if item.get_closest_marker("real_gpu"):
+        gc.collect()
 
 
 @pytest.fixture

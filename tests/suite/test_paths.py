@@ -20,4 +20,7 @@ def test_path(backend, rng, name):
     assert ("a second kernel" in report) == ("fixup=kernel" in path.schedule)
     if (name.startswith("hopper") and not path.aligned) or name.endswith("f32-unaligned"):
         assert "copies of inputs" in report
-    assert backend.plan(*arguments, max_sms=SMS, **keywords)["drafts"] == path.drafts
+    plan = backend.plan(*arguments, max_sms=SMS, **keywords)
+    assert plan["drafts"] == path.drafts
+    if name.startswith("hopper"):
+        assert plan["claims"] == ("claims" in name)

@@ -163,7 +163,9 @@ _HOPPER = {
     "gather-tf32": Path(f"tile=64x32,cluster=2x1,depth=2,{STREAM_K}", dtype="tf32", gathers=True),
     "u4-large": Path(f"tile=256x64,cluster=2x1,{STREAM_K}", packing=("u4", (128, 1), "f16", "u8")),
     "u4-ping-pong": Path(f"tile=64x64,teams=2,{WHOLE}", packing=("u4", (16, 4), "e4m3", "f32")),
-    "draft": Path(f"tile=128x128,cluster=1,{WHOLE}", GELU, batch=(16,), drafts=True),
+    "draft": Path(f"tile=128x128,cluster=1,claim=0,{WHOLE}", GELU, batch=(16,), drafts=True),
+    "claims": Path(f"tile=64x64,stages=4,teams=2,cluster=1,claim=1,{WHOLE}", GELU, batch=(4,)),
+    "claims-cluster": Path(f"tile=64x64,stages=4,cluster=2x1,claim=1,{STREAM_K}", batch=(3,)),
     "256-rows": Path(f"tile=256x128,cluster=1,{WHOLE}", SECOND_OUTPUT),
 }
 _PORTABLE = {
