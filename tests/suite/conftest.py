@@ -81,7 +81,7 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_runtest_setup(item):
-    # An earlier test's garbage may free GPU memory when it is collected, which would ruin a capture.
+    # Collecting an earlier test's garbage may free GPU memory, which would ruin a capture.
     if item.get_closest_marker("real_gpu"):
         gc.collect()
 
