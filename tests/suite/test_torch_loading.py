@@ -106,8 +106,12 @@ def test_a_checkpoint_loads_generates_and_is_saved_again(device, tmp_path, capfd
         assert_close(logits, dense.to(device, dtype)(tokens).logits, tolerance)
     assert model.generate(tokens, min_new_tokens=3).shape == (2, 12)
     model.save_pretrained(tmp_path / "again")
+    again = twt.load_model(tmp_path / "again", device)
+    # Dense weights lie where their files put them, and PyTorch's BLAS may round by their alignment.
+    for weight in (*model.parameters(), *again.parameters()):
+        weight.data = weight.data.clone()
     with torch.no_grad():
-        assert twt.load_model(tmp_path / "again", device)(tokens).logits.equal(logits)
+        assert again(tokens).logits.equal(model(tokens).logits)
 
 
 def test_no_quantised_weight_is_ever_held_dense(tmp_path, monkeypatch):
