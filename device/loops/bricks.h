@@ -2,7 +2,6 @@
 // registers. So the product is always swapped: the weights are its A, one brick for each 64 rows,
 // and the few tokens of a decoding model are its columns, of which a tile may have as few as 8.
 //
-//     prefetch_exponents   is called by the producer before a tile's loads
 //     load_bricks          is called by the producer in place of A's load_share
 //     unpacking_main_loop  is called by the consumers in place of main_loop
 //
@@ -36,22 +35,9 @@ DEVICE const char *course_address(const Params *p, int set, Place at, int row) {
 
 // ---- The producer's side ----
 
-DEVICE const char *tile_course(const Params *p, Place tile, int index) {
-    return course_address(p, index % ACC_SETS, tile, tile.row + index / ACC_SETS * BRICK_N);
-}
-
 // The bricks of a step, less those that lie past the last row.
 DEVICE int live_bricks(const Params *p, Place tile) {
     return greater(smaller(p->m - tile.row, TILE_M) + BRICK_N - 1, 0) / BRICK_N * ACC_SETS;
-}
-
-// The consumers can unpack nothing of a tile until they have its exponents, so those should not
-// have to come from DRAM then.
-DEVICE void prefetch_exponents(const Params *p, Place tile) {
-    UNROLL
-    for (int i = 0; i < TILE_M / BRICK_N * ACC_SETS; i++)
-        if (i < live_bricks(p, tile))
-            tma_prefetch_bytes(tile_course(p, tile, i), EXPONENTS_BYTES, p->a_policy);
 }
 
 // A brick is contiguous, so TMA needs no tensor map for it. With `prefetches` it goes only to L2.
@@ -62,7 +48,9 @@ DEVICE void load_bricks(const Params *p, Place tile, u32 step, u32 stage, int pr
         fence_async_proxy();
     UNROLL
     for (int i = 0; i < TILE_M / BRICK_N * ACC_SETS; i++) {
-        const char *from = tile_course(p, tile, i) + brick_offset(coding(), step);
+        const char *from =
+            course_address(p, i % ACC_SETS, tile, tile.row + i / ACC_SETS * BRICK_N) +
+            brick_offset(coding(), step);
         if (i < live_bricks(p, tile) && prefetches)
             tma_prefetch_bytes(from, bytes, p->a_policy);
         else if (i < live_bricks(p, tile))

@@ -181,8 +181,6 @@ DEVICE void produce(const Params *p) {
     while (more) {
         const int claims = is_claimer(p, &cursor);
         u32 claim = 0;
-        if (PACKED)
-            prefetch_exponents(p, tile);
         NO_UNROLL
         for (u32 step = work.first_step; step < work.end_step; step++) {
             barrier_wait(empty_barrier(ring.stage), ring.phase);
