@@ -9,7 +9,8 @@
 // log(2), with a first part so short that its product with an exponent is exact.
 READ_ONLY Constant LOG_2 = {0x1.62e42feep-1, 0x1.a39ef35793c76p-33};
 READ_ONLY Constant ROOT_2 = {0x1.6a09e667f3bcdp+0, -9.667e-17};
-READ_ONLY Constant ERF_SLOPE = {0x1.20dd750429b6dp+0, 1.534e-17}; // 2 / sqrt(pi)
+READ_ONLY Constant ERF_SLOPE = {0x1.20dd750429b6dp+0, 1.534e-17};     // 2 / sqrt(pi)
+READ_ONLY Constant DENSITY_AT_0 = {0x1.9884533d43651p-2, -2.492e-17}; // 1 / sqrt(2 pi)
 // 2 sqrt(2 / pi), and that times 0.044715.
 READ_ONLY Constant GELU_LINEAR = {0x1.9884533d43651p+0, -9.969e-17};
 READ_ONLY Constant GELU_CUBIC = {0x1.2444f2a4d8b4bp-4, -6.175e-19};
@@ -22,33 +23,30 @@ READ_ONLY double TAIL_LIMIT = 40;
 READ_ONLY double HEADROOM = 0x1p128;
 READ_ONLY double LEAST_NORMAL = 0x1p-1022;
 
-// Taylor series, lowest degree first: exp(r) from r^3 on, and in x^2, atanh(x) / x and
+// Taylor series, lowest degree first: 2 exp(r) from r^3 on, and in x^2, atanh(x) / x and
 // erf(x) / x / ERF_SLOPE from x^2 on.
-READ_ONLY double EXP_TERMS[] = {1.0 / 6,         1.0 / 24,         1.0 / 120,
-                                1.0 / 720,       1.0 / 5040,       1.0 / 40320,
-                                1.0 / 362880,    1.0 / 3628800,    1.0 / 39916800,
-                                1.0 / 479001600, 1.0 / 6227020800, 1.0 / 87178291200};
+READ_ONLY double EXP_TERMS[] = {2.0 / 6,         2.0 / 24,         2.0 / 120,
+                                2.0 / 720,       2.0 / 5040,       2.0 / 40320,
+                                2.0 / 362880,    2.0 / 3628800,    2.0 / 39916800,
+                                2.0 / 479001600, 2.0 / 6227020800, 2.0 / 87178291200};
 READ_ONLY double ATANH_TERMS[] = {1.0 / 3,  1.0 / 5,  1.0 / 7,  1.0 / 9,  1.0 / 11,
                                   1.0 / 13, 1.0 / 15, 1.0 / 17, 1.0 / 19, 1.0 / 21};
 READ_ONLY double ERF_TERMS[] = {-1.0 / 3,   1.0 / 10,     -1.0 / 42,    1.0 / 216,     -1.0 / 1320,
                                 1.0 / 9360, -1.0 / 75600, 1.0 / 685440, -1.0 / 6894720};
 READ_ONLY double ERF_SERIES_LIMIT = 0.25;
 
-// The normal distribution's tail beyond a, times exp(a^2 / 2) (a + TAIL_CENTRE), is nearly flat in
-// t = (a - TAIL_CENTRE) / (a + TAIL_CENTRE). This polynomial in t, from scripts/fit_normal_tail.py,
-// is within 2^-58 of it up to TAIL_LIMIT. Only its first terms are large enough to need pairs.
-READ_ONLY double TAIL_CENTRE = 4;
-READ_ONLY Constant TAIL_FIRST_TERMS[] = {{0x1.82b4bb8c94dcep-1, -2.271e-17},
-                                         {-0x1.373e3a893c28ap-1, -5.139e-18},
-                                         {0x1.8c6dbf2cfc2b2p-2, -1.317e-17},
-                                         {-0x1.7dff2bff683b6p-3, 1.031e-17},
-                                         {0x1.eec4cc3e4d6eap-5, -2.715e-18}};
-READ_ONLY double TAIL_OTHER_TERMS[] = {
-    -0x1.ee276104785ecp-8,  -0x1.c81719d5a8880p-9,  0x1.ab825fbf6d301p-10,  0x1.17a4ae728bb92p-13,
-    -0x1.e4a425060d790p-13, -0x1.001ebb491cbe6p-19, 0x1.26d090ce3ccb2p-15,  0x1.80b86fded9bf2p-21,
-    -0x1.8d4a2aa24ab2ap-18, -0x1.51f5a0aa614a5p-21, 0x1.122da1c5d1579p-20,  0x1.2373459fff4bbp-22,
-    -0x1.4c78dffdc8279p-23, -0x1.6cf526bfbf40bp-24, 0x1.c6fe0409dce1bp-27,  0x1.4bfcb7d4806f3p-26,
-    0x1.027804be0e631p-29,  -0x1.4dc8a7b2940c5p-29, -0x1.82056cdae89ecp-31, -0x1.6c380a93251c9p-38};
+// The normal distribution's tail beyond a, over its density at a, is within 2% of
+// (a + 2.2) / (a (a + 2.2) + 1.75). What the numerator lacks is so small that it needs no pairs. It
+// is this polynomial in a / (a + TAIL_CENTRE) - 1 / 2, from scripts/fit_normal_tail.py, which makes
+// the tail right to 2^-60 up to TAIL_LIMIT.
+READ_ONLY double TAIL_CENTRE = 5;
+READ_ONLY double TAIL_TERMS[] = {
+    0x1.418f754b09f2ap-4,  -0x1.aaea164efe7dcp-4, -0x1.5893e9a357239p-2, 0x1.869c9d602e464p-1,
+    -0x1.598350ebe36c9p-1, -0x1.5a89d16727786p-2, 0x1.069679b7bd422p+1,  -0x1.b67d93dd077c9p+1,
+    0x1.a6847112b66d0p+1,  -0x1.92051c877812cp+0, -0x1.c07c281417a55p-2, 0x1.25e635195a960p+0,
+    -0x1.92b75f715ea75p-2, -0x1.fa8176c7f009bp-2, 0x1.ae3fa7aae1c41p-2,  0x1.8c36b37721a38p-3,
+    -0x1.41ead67364a09p-2, -0x1.653bb135bbe3dp-4, 0x1.c54beabff1ee9p-3,  0x1.f4684f3aa6531p-5,
+    -0x1.26704041254abp-3, -0x1.e606ffb767a76p-5, 0x1.01dc69766f84cp-4,  0x1.4bf07a6298a41p-5};
 
 INLINE Doubles nearest_integer(Doubles x) {
     return x + ROUNDER - ROUNDER;
@@ -70,10 +68,6 @@ INLINE Pair shrunk(Pair x, Doubles exponent) {
     return scaled(x, power_of_two(at_least(exponent, splat_double(-2 * F64_FRACTION_BITS))));
 }
 
-INLINE Pair one_plus(Pair x) {
-    return plus(pair_of(splat_double(1)), x);
-}
-
 // exp(x) is 2^exponent * (1 + rest).
 typedef struct {
     Doubles exponent;
@@ -83,11 +77,14 @@ typedef struct {
 // |x| must be at most EXP_LIMIT.
 INLINE Exponential split_exp(Pair x) {
     Doubles exponent = nearest_integer(x.high * LOG2_E);
-    Pair r = exact_sum(x.high - exponent * LOG_2.high, x.low - exponent * LOG_2.low);
-    Pair square = times(r, r);
-    Pair first = plus(r, scaled(square, splat_double(0.5)));
-    Doubles others = square.high * r.high * POLYNOMIAL(EXP_TERMS, r.high);
-    Exponential e = {exponent, exact_sum(first.high, first.low + others)};
+    // Where the second part is the larger, both are too small for their order to matter.
+    Pair r = ordered_sum(fma_doubles(exponent, splat_double(-LOG_2.high), x.high),
+                         fma_doubles(exponent, splat_double(-LOG_2.low), x.low));
+    Pair curve = exact_product(0.5 * r.high, r.high);
+    Pair first = ordered_sum(r.high, curve.high);
+    Doubles lost = fma_doubles(r.low, r.high, r.low) + (first.low + curve.low);
+    Doubles others = fma_doubles(curve.high * r.high, POLYNOMIAL(EXP_TERMS, r.high), lost);
+    Exponential e = {exponent, ordered_sum(first.high, others)};
     return e;
 }
 
@@ -144,17 +141,15 @@ typedef struct {
 } Tail;
 
 INLINE Tail normal_tail(Pair a) {
-    Pair inverse = over(pair_of(splat_double(1)), plus(a, pair_of(splat_double(TAIL_CENTRE))));
-    Pair t = one_plus(scaled(inverse, splat_double(-2 * TAIL_CENTRE)));
-    Pair sum = pair_of(POLYNOMIAL(TAIL_OTHER_TERMS, t.high));
-    UNROLL
-    for (int i = sizeof TAIL_FIRST_TERMS / sizeof(Constant) - 1; i >= 0; i--)
-        sum = plus(times(sum, t), splat_pair(TAIL_FIRST_TERMS[i]));
+    Doubles t = a.high / (a.high + TAIL_CENTRE) - 0.5;
+    Pair shifted = plus(a, pair_of(splat_double(2.2)));
+    Pair above = ordered_sum(shifted.high, shifted.low + POLYNOMIAL(TAIL_TERMS, t));
+    Pair below = plus(times(a, shifted), pair_of(splat_double(1.75)));
     Exponential e = split_exp(scaled(times(a, a), splat_double(-0.5)));
-    Pair fraction = times(times(sum, inverse), one_plus(e.rest));
+    Pair fraction = over(times(above, times(one_plus(e.rest), splat_pair(DENSITY_AT_0))), below);
     // The caller may scale this into the subnormals, where a large low part would cause a second
-    // rounding. exact_sum makes the low part as small as it can be.
-    Tail tail = {exact_sum(fraction.high, fraction.low), e.exponent};
+    // rounding. This sum makes the low part as small as it can be.
+    Tail tail = {ordered_sum(fraction.high, fraction.low), e.exponent};
     return tail;
 }
 

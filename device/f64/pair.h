@@ -49,6 +49,13 @@ INLINE Pair exact_sum(Doubles a, Doubles b) {
     return pair(high, (a - (high - from_b)) + (b - from_b));
 }
 
+// This is exact too, with half the work, if `large` is a multiple of the last place of `small`. It
+// is so wherever `large` is 0 or has the greater exponent, or the same.
+INLINE Pair ordered_sum(Doubles large, Doubles small) {
+    Doubles high = large + small;
+    return pair(high, (large - high) + small);
+}
+
 // Cuts x into two halves of 26 bits, so that the product of any two halves is exact.
 INLINE Pair split(Doubles x) {
     Doubles shifted = x * (0x1p27 + 1);
@@ -63,6 +70,12 @@ INLINE Pair exact_product(Doubles a, Doubles b) {
     Pair x = split(a);
     Pair y = split(b);
     return pair(high, x.high * y.high - high + x.high * y.low + x.low * y.high + x.low * y.low);
+}
+
+// |x| must be at most 2.
+INLINE Pair one_plus(Pair x) {
+    Pair sum = ordered_sum(splat_double(1), x.high);
+    return pair(sum.high, sum.low + x.low);
 }
 
 INLINE Pair plus(Pair a, Pair b) {
