@@ -15,13 +15,16 @@ static double asking_time(const Model *m, int operand) {
     return w->step_bytes[operand] / in->multicast_ctas / SWIZZLE_BYTES * line;
 }
 
-// The time that a step's bytes take to enter an SM.
+// The time that a step's bytes take to enter an SM. In a cluster of two, those that multicast
+// brings come more slowly than the rest, and hold the rest up.
 static double arrival_time(const Model *m) {
-    const HopperRates *r = &m->rates->hopper;
-    const double multicast = (m->factors[0].multicast_ctas > 1) * m->work->step_bytes[0] +
-                             (m->factors[1].multicast_ctas > 1) * m->work->step_bytes[1];
-    return larger(step_bytes(m) / m->rates->common.sm_rate,
-                  m->doublings == 1 ? multicast / r->pair_rate : 0);
+    double time = 0;
+    for (int operand = 0; operand < 2; operand++) {
+        const bool is_paired = m->doublings == 1 && m->factors[operand].multicast_ctas > 1;
+        time += m->work->step_bytes[operand] /
+                (is_paired ? m->rates->hopper.pair_rate : m->rates->common.sm_rate);
+    }
+    return time;
 }
 
 // The time that one warp takes for a step, however little the others do. While it promotes, it
