@@ -1,4 +1,4 @@
-"""The rewrites of attention that apply only on a GPU: masks of whole rows, and single queries."""
+"""The rewrite of masks of whole rows, which applies only on a GPU."""
 
 import pytest
 
@@ -100,43 +100,3 @@ def test_a_broadcast_mask_gets_a_fused_kernel(randn, grad):
     results, codes = run_and_get_code(with_gradients, fast, *arguments)
     assert "torch.ops.aten._scaled_dot_product_" in codes[0]
     assert_close(results, with_gradients(function, *arguments), 4e-2)
-
-
-def summed(heads=H, queries=1, keys=512, dtype=torch.bfloat16, grad=False, **keywords):
-    """Whether such a call becomes sums."""
-    q = torch.ones(B, heads, queries, D, dtype=dtype, device="meta", requires_grad=grad)
-    k = torch.ones(B, heads, keys, D, dtype=dtype, device="meta")
-    keywords = {"attn_mask": k[0, 0, None, :, 0] > 0} | keywords
-    torch.compiler.reset()
-    module, _ = rewritten(lambda: F.scaled_dot_product_attention(q, k, k, **keywords))
-    return "scaled_dot_product_attention" not in module.code
-
-
-def test_only_a_masked_query_with_few_heads_and_many_keys_becomes_sums():
-    assert summed()
-    assert not summed(heads=32)
-    assert not summed(queries=2)
-    assert not summed(keys=100)
-    assert not summed(dtype=torch.float32)
-    assert not summed(grad=True)
-    assert not summed(attn_mask=None)
-    assert not summed(dropout_p=0.1)
-
-
-@pytest.mark.parametrize("is_boolean", [False, True])
-def test_sums_give_what_attention_does(randn, is_boolean):
-    def function(q, k, v, mask):
-        return F.scaled_dot_product_attention(q.transpose(1, 2), k, v, mask, scale=0.3)
-
-    tensors = [randn(*x, dtype=torch.bfloat16) for x in [(B, 1, H, D), *[(B, H, 600, D)] * 2]]
-    seen = randn(B, H, 1, 600) > 0
-    seen[0, 0] = False
-    mask = seen if is_boolean else torch.where(seen, randn(600), -torch.inf).bfloat16()
-    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-        exact = function(*(x.float() for x in tensors), mask if is_boolean else mask.float())
-    examples = [x.to("meta") for x in (*tensors, mask)]
-    module, inputs = rewritten(function, *examples)
-    assert ".softmax(" in module.code
-    real = dict(zip(map(id, examples), (*tensors, mask), strict=True))
-    (actual,) = module(*(real[id(x)] for x in inputs))
-    torch.testing.assert_close(actual.float(), exact, rtol=2**-8, atol=1e-5)

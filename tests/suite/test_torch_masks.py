@@ -112,6 +112,26 @@ def test_heads_are_shared_with_no_copy(randn, tally, queries, dynamic):
     assert tally("shared_heads") == "1 taken"
 
 
+@pytest.mark.real_gpu
+@pytest.mark.parametrize("has_cudnn", [False, True])
+@pytest.mark.parametrize("queries", [1, 64])
+@pytest.mark.parametrize("dtype", [BF16, torch.float32])
+def test_masked_heads_keep_a_fused_kernel(randn, has_cudnn, queries, dtype):
+    from torch._inductor.utils import run_and_get_code
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    def attend(q, k, v, seen):
+        return F.scaled_dot_product_attention(q, repeated(k), repeated(v), seen)
+
+    shapes = [(B, H * G, queries, 64), *[(B, H, 128, 64)] * 2]
+    arguments = [*(randn(*x, dtype=dtype) for x in shapes), randn(B, 1, queries, 128) > -1]
+    kinds = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
+    with sdpa_kernel(kinds + [SDPBackend.CUDNN_ATTENTION] * has_cudnn):
+        actual, (code,) = run_and_get_code(torch.compile(attend, backend="tilewright"), *arguments)
+    assert "torch.ops.aten._scaled_dot_product_" in code
+    torch.testing.assert_close(actual, attend(*arguments), atol=2e-2, rtol=2e-2)
+
+
 def test_heads_that_are_not_plain_copies_stay(randn, tally):
     def changed(q, k, v):
         k = k * 1

@@ -9,18 +9,13 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from tilewright.torch._calls import HALVES, can_multiply
 from tilewright.torch._dynamo import arguments_of, replace, traced
 from tilewright.torch._masks import is_causal
 from tilewright.torch._nodes import DeclinedError, same_size, same_sizes
-from tilewright.torch._private import statically_known_true
+from tilewright.torch._private import prefers_cudnn_to_math, statically_known_true
 
 _ATTENTION = torch.nn.functional.scaled_dot_product_attention
 _PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
-_MOST_FLASH_DEPTH = 256
-# Sums beat the fused kernels up to this many heads in a batch, and from this many keys.
-_MOST_SUMMED_HEADS = 32
-_LEAST_SUMMED_KEYS = 512
 # These change no tensor.
 _READING = (
     "expand",
@@ -77,45 +72,6 @@ def drop_causal_mask(node: Node) -> bool:
     return True
 
 
-def _attend_by_sums(
-    query: Any, key: Any, value: Any, attn_mask: Any, scale: float, is_boolean: bool
-) -> Any:
-    # This makes Inductor store the query. It would otherwise work out RoPE again for every key.
-    stored = query.float().flatten().as_strided((query.numel(),), (1,)).view_as(query)
-    scores = (stored * key.float()).sum(-1).unsqueeze(-2) * scale
-    scores = scores + (torch.where(attn_mask, 0.0, -torch.inf) if is_boolean else attn_mask)
-    # A query that may see no key gives zeros.
-    weights = torch.where(scores.amax(-1, keepdim=True) == -torch.inf, 0, scores.softmax(-1))
-    return (weights.mT * value.float()).sum(-2, keepdim=True).type_as(query)
-
-
-def spread_keys(node: Node) -> bool:
-    """Given a mask, the fused kernels go through each head's keys on one SM, so a decoding step
-    with few heads leaves the GPU idle. Written as sums, its keys are spread over all SMs.
-
-    Inductor reads repeated heads of K and V where they are, since the sums are its own kernels.
-    """
-    named = _arguments(node)
-    if named is None or named.get("is_causal") or traced(named.get("attn_mask")) is None:
-        return False
-    query, key, value, mask = (traced(named[name]) for name in _PARAMETERS[:4])
-    if query.is_cpu or query.dim() != 4 or not same_size(query.shape[2], 1):
-        return False
-    if not all(same_sizes(x.shape[:-2], query.shape[:2]) for x in (key, value)):
-        return False
-    if _is_kernel_chosen(node) or traced(node).requires_grad:
-        raise DeclinedError("the program chooses a kernel, or needs a gradient")
-    if any(x.dtype not in HALVES or x.dtype != traced(node).dtype for x in (query, key, value)):
-        raise DeclinedError("its tensors are not all of one 16-bit dtype")
-    is_few = statically_known_true(query.shape[0] * query.shape[1] <= _MOST_SUMMED_HEADS)
-    if not is_few or statically_known_true(key.shape[2] < _LEAST_SUMMED_KEYS):
-        raise DeclinedError("a fused kernel is as fast for these sizes")
-    scale = query.shape[3] ** -0.5 if named.get("scale") is None else named["scale"]
-    tensors = {name: named[name] for name in _PARAMETERS[:4]}
-    replace(node, _attend_by_sums, **tensors, scale=scale, is_boolean=mask.dtype == torch.bool)
-    return True
-
-
 def _before_repeating(node: Node, reader: Node) -> Node | None:
     """The x of `x[:, :, None].expand(B, H, G, S, D).reshape(B, H * G, S, D)`, however spelled."""
     if node.target not in ("reshape", "view", "flatten", torch.reshape) or traced(node).dim() != 4:
@@ -133,20 +89,21 @@ def _before_repeating(node: Node, reader: Node) -> Node | None:
     return wide
 
 
-def _is_kernel_chosen(node: Node) -> bool:
-    return any("sdpa_kernel" in str(x.target) for x in node.graph.nodes)
-
-
 def _has_grouped_kernel(node: Node, named: dict[str, Any]) -> bool:
-    """Whether the flash kernel will run. Without it, `enable_gqa` stores the scores, or fails."""
-    query, key, value = (traced(named[name]) for name in _PARAMETERS[:3])
-    if _is_kernel_chosen(node) or not torch.backends.cuda.flash_sdp_enabled():
+    """Whether a fused kernel takes `enable_gqa`. Otherwise it stores the scores, or fails."""
+    if any("sdpa_kernel" in str(x.target) for x in node.graph.nodes):
         return False
-    is_square = not named.get("is_causal") or same_size(query.shape[2], key.shape[2])
-    fits = statically_known_true(query.shape[3] <= _MOST_FLASH_DEPTH) and is_square
-    fits = fits and same_size(query.shape[3], value.shape[3]) and named.get("attn_mask") is None
-    is_half = traced(node).dtype in HALVES and can_multiply(query.dtype, query.device)
-    return bool(query.is_cpu or (fits and is_half))
+    if not traced(node).is_cuda:
+        return bool(traced(node).is_cpu and torch.backends.cuda.flash_sdp_enabled())
+    cuda = torch.backends.cuda
+    # Autocast may have narrowed them.
+    query, key, value = (traced(named[name]).to(traced(node).dtype) for name in _PARAMETERS[:3])
+    mask, causal = traced(named.get("attn_mask")), bool(named.get("is_causal"))
+    call = cuda.SDPAParams(query, key[:, :, 0], value[:, :, 0], mask, 0.0, causal, True)
+    return bool(
+        cuda.can_use_flash_attention(call)
+        or (prefers_cudnn_to_math() and cuda.can_use_cudnn_attention(call))
+    )
 
 
 def _attend_to_shared_heads(query: Any, key: Any, value: Any, as_rows: bool, **rest: Any) -> Any:
@@ -160,7 +117,8 @@ def _attend_to_shared_heads(query: Any, key: Any, value: Any, as_rows: bool, **r
 def share_heads(node: Node) -> bool:
     """Reads each head of K and V where it is, and not from a copy for each query head.
 
-    With one query, the heads that share keys pass as rows of one head, which every kernel takes.
+    With one query, the heads that share keys can pass as rows of one head, which every kernel
+    takes. On a GPU that is a last resort, since it hides the call from the kernels for decoding.
     """
     named = _arguments(node)
     if named is None or traced(named["query"]).dim() != 4:
@@ -176,8 +134,10 @@ def share_heads(node: Node) -> bool:
     if not same_sizes(query.shape[:2], traced(named["key"]).shape[:2]):
         return False
     is_same_for_heads = mask is None or mask.dim() < 3 or same_size(mask.shape[-3], 1)
-    as_rows = same_size(query.shape[2], 1) and is_same_for_heads and not named.get("is_causal")
-    if not as_rows and not _has_grouped_kernel(node, named):
+    fits_rows = same_size(query.shape[2], 1) and is_same_for_heads and not named.get("is_causal")
+    named |= {"key": key, "value": value}
+    is_grouped = not (fits_rows and query.is_cpu) and _has_grouped_kernel(node, named)
+    if not (fits_rows or is_grouped):
         raise DeclinedError("no fused kernel shares heads in such a call")
-    replace(node, _attend_to_shared_heads, **named | {"key": key, "value": value}, as_rows=as_rows)
+    replace(node, _attend_to_shared_heads, **named, as_rows=not is_grouped)
     return True

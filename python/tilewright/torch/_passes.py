@@ -20,7 +20,6 @@ from tilewright.torch._rewrites import PREFIX, Rewrite, Tally, apply
 _OF_CALLS: dict[str, Rewrite] = {
     "row_masks": _attention.move_row_mask,
     "causal_masks": _attention.drop_causal_mask,
-    "single_queries": _attention.spread_keys,
     "shared_heads": _attention.share_heads,
     "patches": _patches.multiply_patches,
 }

@@ -102,6 +102,12 @@ def reason_to_stand_aside() -> str | None:
     return None
 
 
+def prefers_cudnn_to_math() -> bool:
+    """On most GPUs, attention would sooner store its scores than call cuDNN."""
+    kinds, order = torch.nn.attention.SDPBackend, torch._C._get_sdp_priority_order()
+    return bool(order.index(int(kinds.CUDNN_ATTENTION)) < order.index(int(kinds.MATH)))
+
+
 def mutates(node: torch.fx.Node) -> bool:
     schema = getattr(node.target, "_schema", None)
     return schema is not None and bool(schema.is_mutable)
