@@ -13,6 +13,8 @@ enum {
     FEWEST_SPLITS = 4,   // The fewest warp splits that DEEP_MENU is offered with.
     MOST_SPLITS = 8,     // The most warp splits that DEEP_MENU is offered with.
     MOST_DEEP_WAVES = 4, // The most tiles on each SM for which DEEP_MENU is offered.
+    SMALL_SIDE = 64,     // In a large batch, matrices up to this size get a tile that fits them.
+    LONE_AREA = 768,     // One warp takes all of such a tile, if it has up to this many elements.
     SLOT_BYTES = 2048,   // The shared memory that a warp's epilogue is likely to want.
     LOOP_REGISTERS = 56, // What a thread needs beside its sums and fragments.
     COPY_REGISTERS = 32, // What a thread needs to copy 8- or 16-bit elements of any strides.
@@ -34,9 +36,6 @@ static const Sides MENU[] = {{128, 256}, {128, 128}, {128, 64}, {64, 128}, {64, 
 // Tiles for a small result with a long K. Each warp is then a warp split: it computes the whole
 // tile for its own part of every step.
 static const Sides DEEP_MENU[] = {{32, 32}, {32, 16}, {16, 32}, {32, 8}, {16, 16}, {16, 8}};
-// Tiles for a large batch of tiny matrices. Nearly all of a matrix's time is spent waiting, so each
-// warp is a CTA with a matrix of its own, and an SM works on many at once.
-static const Sides TINY_MENU[] = {{16, 16}, {16, 8}};
 
 // ---- Factors ----
 
@@ -253,6 +252,8 @@ static int choose_ctas(const BlueprintSearch *search, const Micro *micro, const 
 static void choose_warps(Micro *micro, const Variant *v) {
     if (v->warp_splits > 1 || (micro->tile_m == BLOCK_M && micro->tile_n <= BLOCK_M))
         return;
+    if (v->tile_warps > 0 && micro_arrange(micro, v->tile_warps))
+        return;
     micro_choose_warps(micro, other_registers(v));
     if (micro_warps(micro) <= FEW_WARPS && relay_registers(micro, v, 2) > MOST_RELAYED * 3 / 4)
         micro_arrange(micro, 2 * micro_warps(micro));
@@ -388,15 +389,28 @@ static void offer_fitted_tiles(BlueprintSearch *search, const Blueprint *prepare
     }
 }
 
+// In a large batch of small matrices, nearly all of a matrix's time is spent waiting, or on
+// padding. So each gets a tile of just its size and few warps, and an SM works on many at once.
+static void offer_small_tile(BlueprintSearch *search, const Blueprint *prepared) {
+    const Call *call = search->call;
+    if (max64(call->m, call->n) > SMALL_SIDE || call_batches(call) <= search->task->gpu->sms)
+        return;
+    const Micro micro = portable_micro(prepared);
+    const Sides tile = {(int)round_up(max64(call->m, 1), BLOCK_M),
+                        (int)round_up(max64(call->n, 1), micro_column_step(&micro))};
+    Blueprint b = *prepared;
+    b.variant.tile_warps = tile.rows * tile.columns <= LONE_AREA ? 1 : tile.rows / BLOCK_M;
+    offer_tile(search, &b, tile, 1);
+}
+
 static void offer_menus(BlueprintSearch *search, const Blueprint *prepared) {
     const int asked = search->schedule->groups;
     for (size_t i = 0; i < sizeof MENU / sizeof *MENU && asked <= 1 && !is_outclassed(search); i++)
         offer_tile(search, prepared, MENU[i], 1);
     if (search->base.a_dtype == TW_F64 && asked <= 1)
         offer_fitted_tiles(search, prepared);
-    const bool are_tiny = search_has_tiny_matrices(search) && asked <= 1;
-    for (size_t i = 0; i < sizeof TINY_MENU / sizeof *TINY_MENU && are_tiny; i++)
-        offer_tile(search, prepared, TINY_MENU[i], 1);
+    if (asked <= 1)
+        offer_small_tile(search, prepared);
     for (size_t i = 0; i < sizeof DEEP_MENU / sizeof *DEEP_MENU; i++) {
         if (asked > 1)
             offer_tile(search, prepared, DEEP_MENU[i], asked);
