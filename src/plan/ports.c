@@ -285,5 +285,8 @@ void ports_finish(const BlueprintSearch *search, Blueprint *blueprint) {
     // Registers cannot be indexed, so after each turn the loop moves the later sums forward.
     const int moves = (slabs / v->run_slabs - 1) * v->sets * v->sum_size / 4;
     const int update = v->extra_ports[TENSOR_A_UPDATE] ? UPDATE_COST : 0;
-    v->epilogue_instructions = (element_cost(search, v) + moves + update) * lane_values(blueprint);
+    // In f64, a function has about twice the instructions, and each takes two turns.
+    const int doubles = v->sum_size == 8 ? 3 * search->cost.instructions : 0;
+    v->epilogue_instructions =
+        (element_cost(search, v) + moves + update + doubles) * lane_values(blueprint);
 }

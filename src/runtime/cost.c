@@ -181,12 +181,13 @@ static double fixup(const Model *m) {
     const double peers = (double)ceil_div(t->pieces, t->split_tiles);
     if (m->v->fixup == FIXUP_KERNEL) {
         // The finishing kernel's warps wait for their loads in rounds, a slab at a time.
-        const double trips = peers * m->v->sets * m->v->slab_n * m->v->sum_size / 1024;
+        const int64_t trips =
+            ceil_div((int64_t)peers * m->v->sets * m->v->slab_n * m->v->sum_size, 1024);
         const double rounds = larger(bytes / peers / (double)(m->v->teams * m->v->tile_warps) /
                                          (SLAB_M * m->v->slab_n * m->v->sets * m->v->sum_size),
                                      1);
         return larger(one, all) + r->finish + all * r->finish_reads +
-               rounds * larger(trips, 1) * r->round_trip;
+               rounds * (double)trips * r->round_trip;
     }
     // If pieces are a tile long or more, a partial sum is written long before its owner needs it.
     // A second team multiplies meanwhile.

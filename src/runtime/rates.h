@@ -67,6 +67,7 @@ typedef struct {
     double least_step;      // Clocks that a step takes at least, because of its barriers.
     double shared_rate;     // Bytes a clock that shared memory moves, reads and writes together.
     double pair_rate;       // Bytes a clock that multicast brings to each CTA of a cluster of two.
+    double unshared;        // How much longer the other factor takes, if DRAM sends only that.
     double latency;         // Clocks from asking for a stage until it has come.
     double peer_latency;    // Clocks that each doubling of the cluster adds to that wait.
     double crowding;        // The share of a step that each further CTA on the SM adds to it.
