@@ -53,14 +53,19 @@ DEVICE void load_b(Fragments *to, int set, Tile tile, Seat seat, u32 slice) {
     }
 }
 
+// A multiply-add need not read a register again if the one before it has just done so. So we finish
+// with one row of A before we take the next. The compiler reorders much of this. By measurement, it
+// does better with single loads of B if every other k takes the columns backwards.
 DEVICE void multiply_fragments(accum *sums, Fragments *from) {
+    enum { COLUMNS = ACC_SETS * LANE_COLUMNS };
     UNROLL
-    for (int k = 0; k < SLICE_K; k++) {
+    for (int i = 0; i < LANE_ROWS; i++) {
+        accum *row = sums + i / 2 * ACC_SETS * BLOCKS * BLOCK_SUMS + i % 2 * 2;
         UNROLL
-        for (int i = 0; i < LANE_ROWS; i++) {
-            accum *row = sums + i / 2 * ACC_SETS * BLOCKS * BLOCK_SUMS + i % 2 * 2;
+        for (int k = 0; k < SLICE_K; k++) {
             UNROLL
-            for (int j = 0; j < ACC_SETS * LANE_COLUMNS; j++) {
+            for (int turn = 0; turn < COLUMNS; turn++) {
+                const int j = k % 2 && !B_MN_MAJOR ? COLUMNS - 1 - turn : turn;
                 accum *sum = row + j / 2 * BLOCK_SUMS + j % 2;
                 *sum = f32_fma(from->a[i][k], from->b[j][k], *sum);
             }

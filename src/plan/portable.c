@@ -13,8 +13,7 @@ enum {
     FEWEST_SPLITS = 4,   // The fewest warp splits that DEEP_MENU is offered with.
     MOST_SPLITS = 8,     // The most warp splits that DEEP_MENU is offered with.
     MOST_DEEP_WAVES = 4, // The most tiles on each SM for which DEEP_MENU is offered.
-    SMALL_SIDE = 64,     // In a large batch, matrices up to this size get a tile that fits them.
-    LONE_AREA = 768,     // One warp takes all of such a tile, if it has up to this many elements.
+    LONE_AREA = 768,     // In a large batch, one warp may take a matrix of this many elements.
     SLOT_BYTES = 2048,   // The shared memory that a warp's epilogue is likely to want.
     LOOP_REGISTERS = 56, // What a thread needs beside its sums and fragments.
     COPY_REGISTERS = 32, // What a thread needs to copy 8- or 16-bit elements of any strides.
@@ -250,9 +249,8 @@ static int choose_ctas(const BlueprintSearch *search, const Micro *micro, const 
 }
 
 static void choose_warps(Micro *micro, const Variant *v) {
-    if (v->warp_splits > 1 || (micro->tile_m == BLOCK_M && micro->tile_n <= BLOCK_M))
-        return;
-    if (v->tile_warps > 0 && micro_arrange(micro, v->tile_warps))
+    const bool is_least = micro->tile_m == BLOCK_M && micro->tile_n <= BLOCK_M;
+    if (v->warp_splits > 1 || v->tile_warps == 1 || is_least)
         return;
     micro_choose_warps(micro, other_registers(v));
     if (micro_warps(micro) <= FEW_WARPS && relay_registers(micro, v, 2) > MOST_RELAYED * 3 / 4)
@@ -389,18 +387,18 @@ static void offer_fitted_tiles(BlueprintSearch *search, const Blueprint *prepare
     }
 }
 
-// In a large batch of small matrices, nearly all of a matrix's time is spent waiting, or on
-// padding. So each gets a tile of just its size and few warps, and an SM works on many at once.
-static void offer_small_tile(BlueprintSearch *search, const Blueprint *prepared) {
+// In a large batch of tiny matrices, nearly all of a matrix's time is spent waiting, or on padding.
+// So each warp is a CTA with a tile that just holds one, and an SM works on many at once.
+static void offer_lone_warp(BlueprintSearch *search, const Blueprint *prepared) {
     const Call *call = search->call;
-    if (max64(call->m, call->n) > SMALL_SIDE || call_batches(call) <= search->task->gpu->sms)
-        return;
     const Micro micro = portable_micro(prepared);
-    const Sides tile = {(int)round_up(max64(call->m, 1), BLOCK_M),
-                        (int)round_up(max64(call->n, 1), micro_column_step(&micro))};
+    const int64_t rows = round_up(max64(call->m, 1), BLOCK_M);
+    const int64_t columns = round_up(max64(call->n, 1), micro_column_step(&micro));
+    if (rows > LONE_AREA / columns || call_batches(call) <= search->task->gpu->sms)
+        return;
     Blueprint b = *prepared;
-    b.variant.tile_warps = tile.rows * tile.columns <= LONE_AREA ? 1 : tile.rows / BLOCK_M;
-    offer_tile(search, &b, tile, 1);
+    b.variant.tile_warps = 1;
+    offer_tile(search, &b, (Sides){(int)rows, (int)columns}, 1);
 }
 
 static void offer_menus(BlueprintSearch *search, const Blueprint *prepared) {
@@ -410,7 +408,7 @@ static void offer_menus(BlueprintSearch *search, const Blueprint *prepared) {
     if (search->base.a_dtype == TW_F64 && asked <= 1)
         offer_fitted_tiles(search, prepared);
     if (asked <= 1)
-        offer_small_tile(search, prepared);
+        offer_lone_warp(search, prepared);
     for (size_t i = 0; i < sizeof DEEP_MENU / sizeof *DEEP_MENU; i++) {
         if (asked > 1)
             offer_tile(search, prepared, DEEP_MENU[i], asked);

@@ -38,7 +38,7 @@ SHAPES = {
     "few rows": ((1, 32), (200, 4000), (200, 2000), (1, 1)),
     "few columns": ((200, 4000), (1, 32), (200, 2000), (1, 1)),
     "batch": ((1, 200), (1, 200), (1, 400), (2, 60)),
-    "many small": ((4, 64), (4, 64), (1, 64), (133, 400)),
+    "many tiny": ((4, 96), (4, 48), (1, 64), (133, 400)),
 }
 # The emulator is thousands of times slower, and has few SMs to fill.
 EMULATED_LIMITS = (150, 150, 700, 3)
