@@ -13,7 +13,7 @@ enum {
     FEWEST_SPLITS = 4,   // The fewest warp splits that DEEP_MENU is offered with.
     MOST_SPLITS = 8,     // The most warp splits that DEEP_MENU is offered with.
     MOST_DEEP_WAVES = 4, // The most tiles on each SM for which DEEP_MENU is offered.
-    LONE_AREA = 768,     // In a large batch, one warp may take a matrix of this many elements.
+    LONE_BYTES = 3072,   // In a large batch, one warp may take a matrix whose sums fit in this.
     SLOT_BYTES = 2048,   // The shared memory that a warp's epilogue is likely to want.
     LOOP_REGISTERS = 56, // What a thread needs beside its sums and fragments.
     COPY_REGISTERS = 32, // What a thread needs to copy 8- or 16-bit elements of any strides.
@@ -394,7 +394,8 @@ static void offer_lone_warp(BlueprintSearch *search, const Blueprint *prepared) 
     const Micro micro = portable_micro(prepared);
     const int64_t rows = round_up(max64(call->m, 1), BLOCK_M);
     const int64_t columns = round_up(max64(call->n, 1), micro_column_step(&micro));
-    if (rows > LONE_AREA / columns || call_batches(call) <= search->task->gpu->sms)
+    const int most_sums = LONE_BYTES / prepared->variant.sum_size;
+    if (rows > most_sums / columns || call_batches(call) <= search->task->gpu->sms)
         return;
     Blueprint b = *prepared;
     b.variant.tile_warps = 1;

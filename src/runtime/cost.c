@@ -70,7 +70,7 @@ static double epilogue_time(const Model *m) {
     // An SM has four schedulers, which each issue one warp's instruction at a time. A warp that has
     // one to itself waits for its own results. Warps that share one wait for their turns.
     const double each = larger(v->sum_size == 8 ? r->lone_f64 : r->instruction,
-                               r->issue * (double)ceil_div(v->tile_warps, 4) * m->ctas_on_sm);
+                               r->issue * (double)ceil_div(v->tile_warps, 4) * rivals(m));
     const double issuing = slabs * (r->slab + m->work->reduce_launches * r->partial_result) +
                            v->epilogue_instructions * each;
     return overlapped_time(r->step_friction, issuing, m->stored / r->store_burst);

@@ -16,18 +16,19 @@ static double asking_time(const Model *m, int operand) {
 }
 
 // The time that a step's bytes take to enter an SM. In a cluster of two, those that multicast
-// brings come more slowly than the rest, and hold the rest up. So do those that other clusters are
-// waiting for too, the more so the more of DRAM's bytes are theirs.
+// brings come more slowly than the rest, and hold the rest up. In a launch of a wave or two, so do
+// those for which other clusters wait too, by their share of what DRAM sends.
 static double arrival_time(const Model *m) {
     const HopperRates *r = &m->rates->hopper;
     const double fetched = larger(m->factors[0].fetched + m->factors[1].fetched, 1);
+    const bool is_brief = m->work->tiles <= 2LL * m->tactic->clusters;
     double time = 0;
     for (int operand = 0; operand < 2; operand++) {
         const Traffic *in = &m->factors[operand];
         double each = 1 / m->rates->common.sm_rate;
         if (m->doublings == 1 && in->multicast_ctas > 1)
             each = 1 / r->pair_rate;
-        else if (m->doublings == 1 && in->concurrent_readers > 1)
+        else if (m->doublings == 1 && in->concurrent_readers > 1 && is_brief)
             each *= 1 + r->unshared * in->fetched / fetched;
         time += m->work->step_bytes[operand] * each;
     }

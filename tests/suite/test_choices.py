@@ -52,6 +52,14 @@ def test_f64_with_a_few_dozen_lines_reads_the_other_factor_once(m, n, tile):
     assert f"tile={tile}," in tw.explain(np.empty((m, 3584)), np.empty((3584, n)), arch="sm_90a")
 
 
+@pytest.mark.parametrize(("m", "n", "tile"), [(13, 11, "16x16"), (17, 19, "32x24")])
+def test_a_large_batch_of_tiny_matrices_gives_each_a_warp(m, n, tile):
+    a, b = np.empty((5000, m, 32), np.float32), np.empty((5000, 32, n), np.float32)
+    plan = json.loads(tw.explain(a, b, "gelu(acc)", arch="sm_90a", format="json"))
+    assert f"kernel=portable,tile={tile}," in plan["schedule"]
+    assert "warps=1," in plan["schedule"]
+
+
 NARROW = "swap=1,teams=1,tile="
 PORTABLE = "kernel=portable,tile=128x64,swap=0,split="
 

@@ -57,8 +57,8 @@ def held_out_model():
 
 def test_the_choice_is_near_the_best_on_held_out_problems(held_out):
     regrets = held_out.regrets(list(held_out.rates.values()))
-    assert regrets.mean() < 1.038
-    assert regrets.max() < 1.35
+    assert regrets.mean() < 1.036
+    assert regrets.max() < 1.3
 
 
 def test_the_chosen_schedule_takes_about_its_predicted_time(held_out):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.pytorch import torch
+from support.pytorch import assert_close, torch, with_gradients
 from support.rewrites import B, T, checked, either, summaries
 
 pytest.importorskip("tilewright.torch")
@@ -124,12 +124,14 @@ def test_masked_heads_keep_a_fused_kernel(randn, has_cudnn, queries, dtype):
         return F.scaled_dot_product_attention(q, repeated(k), repeated(v), seen)
 
     shapes = [(B, H * G, queries, 64), *[(B, H, 128, 64)] * 2]
-    arguments = [*(randn(*x, dtype=dtype) for x in shapes), randn(B, 1, queries, 128) > -1]
+    arguments = [randn(*x, dtype=dtype, grad=queries > 1) for x in shapes]
+    arguments.append(randn(B, 1, queries, 128) > -1)
     kinds = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
+    fast = torch.compile(attend, backend="tilewright", fullgraph=True)
     with sdpa_kernel(kinds + [SDPBackend.CUDNN_ATTENTION] * has_cudnn):
-        actual, (code,) = run_and_get_code(torch.compile(attend, backend="tilewright"), *arguments)
-    assert "torch.ops.aten._scaled_dot_product_" in code
-    torch.testing.assert_close(actual, attend(*arguments), atol=2e-2, rtol=2e-2)
+        results, codes = run_and_get_code(with_gradients, fast, *arguments)
+    assert "torch.ops.aten._scaled_dot_product_" in codes[0]
+    assert_close(results, with_gradients(attend, *arguments), 4e-2)
 
 
 def test_heads_that_are_not_plain_copies_stay(randn, tally):

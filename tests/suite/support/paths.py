@@ -173,6 +173,7 @@ _PORTABLE = {
     "words": Path(f"tile=64x32,{WHOLE}", dtype="tf32", aligned=False),
     "f32": Path(f"tile=64x64,{STREAM_K}", dtype="f32", layout="nn"),
     "f64": Path(f"tile=64x64,{FINISH}", REDUCTIONS, "f64"),
+    "one-warp": Path(f"tile=32x24,warps=1,{WHOLE}", GELU, "f32", "tn", aligned=False),
     "f32-unaligned": Path(f"tile=32x32,{WHOLE}", dtype="f32", aligned=False),
     "f64-fitted": Path(f"tile=80x128,{STREAM_K}", REDUCTIONS, "f64", "tn"),
     "f64-unaligned": Path(f"tile=64x32,{WHOLE}", dtype="f64", layout="tn", aligned=False),
