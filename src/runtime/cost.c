@@ -201,6 +201,16 @@ static double fixup(const Model *m) {
     return larger(one, all) + r->flag + others * one + (double)trips * r->round_trip;
 }
 
+// While another kernel holds an SM, whole tiles go to whichever cluster is free, but a piece waits
+// for its own, and the launch ends that much later. So of two plans that are as quick on an idle
+// GPU, we want the one with the shorter pieces. This charges a little of a piece's time.
+static double late_piece(const Model *m, double body) {
+    const Tactic *t = m->tactic;
+    if (t->pieces == 0 || m->v->ragged || m->work->tiles - t->split_tiles <= t->clusters)
+        return 0;
+    return 0.005 * body * t->clusters / (double)m->work->tiles * t->split_tiles / t->pieces;
+}
+
 static double repacking(const Model *m) {
     const CommonRates *r = &m->rates->common;
     const double bytes = (double)workload_repacked(m->work);
@@ -270,6 +280,7 @@ Cost predict_cost(const Gpu *gpu, const Variant *v, const Workload *work, const 
     cost.power = power(&m, cost.busiest_sm, l2, dram);
     const double body = overlapped_time(r->memory_friction, larger(cost.busiest_sm, cost.power),
                                         larger(cost.l2, cost.dram));
+    cost.fixup += late_piece(&m, body);
     cost.total = (body + cost.fixup + cost.repacking + cost.launch) * (double)work->launches +
                  cost.reductions;
     return cost;

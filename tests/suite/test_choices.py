@@ -60,6 +60,17 @@ def test_a_large_batch_of_tiny_matrices_gives_each_a_warp(m, n, tile):
     assert "warps=1," in plan["schedule"]
 
 
+def test_of_two_plans_that_tie_the_one_with_shorter_pieces_is_taken():
+    """On an idle H100 these take 1350 us each. With one SM held, Stream-K takes a sixth longer."""
+
+    def predicted(split):
+        schedule = f"tile=256x160,swap=0,cluster=1x2,split={split}"
+        plan = json.loads(explain(1, 8192, 4096, 14336, "nt", format="json", schedule=schedule))
+        return plan["candidates"][0]["predicted_us"]
+
+    assert predicted(3) < predicted("stream-k") < 1.01 * predicted(3)
+
+
 NARROW = "swap=1,teams=1,tile="
 PORTABLE = "kernel=portable,tile=128x64,swap=0,split="
 
