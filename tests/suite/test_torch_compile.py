@@ -244,14 +244,35 @@ def test_kernels_compile_ahead_of_the_first_run(randn, monkeypatch, dynamic):
 
     counts = []
 
-    def compile_now(key, *arguments):
-        _kernels._fill_cache(*arguments)
+    def compile_now(*arguments, submit=_kernels._pool.submit, **keywords):
+        done = submit(*arguments, **keywords)
+        done.result()
         counts.append(tw.stats()["compiles"])
+        return done
 
-    monkeypatch.setattr(_kernels, "compile_ahead", compile_now)
+    monkeypatch.setattr(_kernels._pool, "submit", compile_now)
     fast = compiled(lambda a, c: (a @ a.T + c) * 0.8125, dynamic=dynamic)
     fast(randn(264, K, dtype=BF16), randn(264, dtype=BF16))
     assert counts == [tw.stats()["compiles"]]
+
+
+@pytest.mark.parametrize(("ahead_k", "compiles"), [(32, 1), (31, 2)])
+def test_a_set_from_ahead_is_used_unless_it_failed(randn, monkeypatch, ahead_k, compiles):
+    from tilewright.torch import _kernels
+
+    calls = []
+
+    def counted(*arguments, **keywords):
+        calls.append(arguments)
+        return tw.compile(*arguments, **keywords)
+
+    monkeypatch.setattr(_kernels, "compile", counted)
+    site = ("relu(acc)", ("m",), (), f"a K of {ahead_k}")
+    b = randn(32, 24)
+    _kernels.compile_set_ahead(randn(8, ahead_k), b, site, {})
+    for a in (randn(8, 32), randn(50, 32)):
+        assert_close(_kernels.dynamic_matmul(a, b, site), (a @ b).relu())
+    assert len(calls) == compiles
 
 
 def test_split_precision_reaches_the_library(randn, device):

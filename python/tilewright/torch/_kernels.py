@@ -1,8 +1,7 @@
 """Has a graph's GPU kernels ready in time: before its first run, and for all dynamic sizes."""
 
-import contextlib
 import functools
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -24,6 +23,7 @@ _USUAL_KERNELS = 8
 _ALLOCATION_ALIGNMENT = 512
 
 _sets: dict[Site, Kernels] = {}
+_sets_ahead: dict[Site, Future[Kernels]] = {}
 _started: set[str] = set()
 _pool = ThreadPoolExecutor(thread_name_prefix="tilewright-compile")
 
@@ -54,35 +54,42 @@ def reason_not_to_use(device: torch.device) -> str | None:
     return None
 
 
-def _compile_set(a: Any, b: Any, epilogue: str, dynamic: Names, keywords: Keywords) -> Kernels:
+def _compile_set(a: Any, b: Any, site: Site, keywords: Keywords) -> Kernels:
+    epilogue, dynamic, options, _ = site
     n = (b[0] if isinstance(b, tuple) else b).shape[-1]
     batch = keywords.get("offsets", a).shape[0]
     sizes = {"batch": batch, "m": a.shape[-2], "n": n, "k": a.shape[-1]}
     ranges = {name: (1, max(_USUAL_LARGEST[name], 2 * sizes[name])) for name in dynamic}
-    return compile(a, b, epilogue, dynamic=ranges, **{"max_kernels": _USUAL_KERNELS} | keywords)
+    keywords = {"max_kernels": _USUAL_KERNELS} | dict(options) | keywords
+    return compile(a, b, epilogue, dynamic=ranges, **keywords)
 
 
-def _fill_cache(a: Any, b: Any, epilogue: str, dynamic: Names, keywords: Keywords) -> None:
-    # The call itself will report what is wrong, where the user can see it.
-    with contextlib.suppress(Error):
-        if dynamic:
-            _compile_set(a, b, epilogue, dynamic, keywords)
-        else:
-            explain(a, b, epilogue, format="cubin", **keywords)
-
-
-def compile_ahead(key: str, *call: Any) -> None:
+def compile_ahead(key: str, a: Any, b: Any, epilogue: str, keywords: Keywords) -> None:
     """Compile into the cache while Inductor works, and not one by one in the first run."""
     if key not in _started:
         _started.add(key)
-        _pool.submit(_fill_cache, *call)
+        # If this fails, the call itself will report what is wrong, where the user can see it.
+        _pool.submit(explain, a, b, epilogue, format="cubin", **keywords)
+
+
+def compile_set_ahead(a: Any, b: Any, site: Site, keywords: Keywords) -> None:
+    """Choosing a set's kernels is slow too, and no cache holds the choice. So the set is kept."""
+    if site not in _sets_ahead:
+        _sets_ahead[site] = _pool.submit(_compile_set, a, b, site, keywords)
+
+
+def _first_set(a: Any, b: Any, site: Site, keywords: Keywords) -> Kernels:
+    ahead = _sets_ahead.get(site)
+    if ahead and not ahead.exception():
+        return ahead.result()
+    return _compile_set(a, b, site, keywords)
 
 
 def dynamic_matmul(a: Any, b: Any, site: Site, /, **keywords: Any) -> Any:
-    """The first call compiles a set of kernels for all sizes in a range, so no later one stalls."""
+    """A set has kernels for all sizes in a range, so no call after the first stalls."""
     try:
         if not (kernels := _sets.get(site)):
-            kernels = _sets[site] = _compile_set(a, b, *site[:2], dict(site[2]) | keywords)
+            kernels = _sets[site] = _first_set(a, b, site, keywords)
         return kernels(a, b, **keywords)
     except ArgumentValueError:
         # Out of range, and nothing was written. This way may compile a kernel.

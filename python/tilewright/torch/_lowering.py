@@ -188,7 +188,7 @@ def _compile_ahead(
     call: _Arguments,
     named: dict[str, Any],
     epilogue: str,
-    dynamic: tuple[str, ...],
+    site: _kernels.Site | None,
     **keywords: Any,
 ) -> None:
     a, *bs = examples = [_example(x) for x in factors]
@@ -196,8 +196,12 @@ def _compile_ahead(
     if None in (*examples, *operands.values()):
         return
     b, parts = _factors(bs, call.forms, call.parts)
-    key = repr((examples, call.forms, call.parts, operands, epilogue, dynamic, keywords))
-    _kernels.compile_ahead(key, a, b, epilogue, dynamic, keywords | parts | _paired(operands))
+    key = repr((examples, call.forms, call.parts, operands, epilogue, keywords))
+    keywords |= parts | _paired(operands)
+    if site:
+        _kernels.compile_set_ahead(a, b, site, keywords)
+    else:
+        _kernels.compile_ahead(key, a, b, epilogue, keywords)
 
 
 def _results(
@@ -252,6 +256,7 @@ def _lower(
     # library clears them.
     allocates = len(dtypes) > 1 or (cut == "m" and not is_indirect)
 
+    site = None
     if dynamic:
         layouts = [(x.get_dtype(), list(x.get_size()), list(x.get_stride())) for x in inputs]
         keywords["out_dtype"] = out_dtype
@@ -280,7 +285,7 @@ def _lower(
     call.names, call.literals = list(named), literals
     if device.type == "cuda" and not is_indirect:
         keywords["out_dtype"] = out_dtype
-        _compile_ahead(factors, call, named, epilogue, dynamic, **keywords)
+        _compile_ahead(factors, call, named, epilogue, site, **keywords)
     return [ir.TensorBox.create(result) for result in results]
 
 
