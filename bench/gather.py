@@ -26,6 +26,7 @@ KINDS = (
     *("ctas=1", "fixup=kernel", "ctas=2,occupancy=2", "cluster=1,split=none"),
 )
 HOPELESS = 1.8  # times the best prediction
+DOUBT = 0.12  # about how far a prediction may be off, as a fraction
 
 
 def _candidates(explain: Callable[..., str], schedule: str | None = None) -> list[dict[str, Any]]:
@@ -39,10 +40,12 @@ def prepare(arch: str, count: int, row: Row) -> list[str]:
     problem = problem_of(row, {})
     explain = functools.partial(problem.call, tw.explain, problem.stand_ins(), arch=arch)
     ranking = _candidates(explain)
-    kinds = [best for kind in KINDS for best in _candidates(explain, kind)[:1]]
-    random.Random(str(row)).shuffle(kinds)
+    generator = random.Random(str(row))
+    rankings = [each for kind in KINDS if (each := _candidates(explain, kind))]
+    kinds = generator.sample([each[0] for each in rankings], len(rankings))
     # The next few in the ranking are near twins of the favourites, and would teach little.
-    others = random.Random(str(row)).sample(ranking, len(ranking))
+    pool = {candidate["schedule"]: candidate for each in rankings for candidate in each}
+    others = sorted(pool.values(), key=lambda x: x["predicted_us"] * generator.gauss(1, DOUBT))
     hopeful = (
         candidate["schedule"]
         for candidate in [*ranking[:FAVOURITES], *kinds, *others]

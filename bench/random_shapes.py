@@ -3,6 +3,7 @@
 import argparse
 import csv
 import dataclasses
+import functools
 import itertools
 import math
 import random
@@ -77,6 +78,11 @@ GROUPED_SUITES = {
 GRADIENT_SHARE = 0.4  # of the products whose groups are not tiny
 
 
+def _size(generator: random.Random, least: int, most: int, multiple: int = 1) -> int:
+    drawn = round(math.exp(generator.uniform(math.log(least), math.log(most))))
+    return -(-drawn // multiple) * multiple
+
+
 def _draw(generator: random.Random, name: str, aligned: bool) -> Row:
     def size(limit: int) -> int:
         return round(math.exp(generator.uniform(0, math.log(limit))))
@@ -122,6 +128,14 @@ def arbitrary_rows(count: int, seed: int, layout: str = "nt") -> list[Row]:
     generator = random.Random(seed)
     sizes = ([round(8192 ** generator.random()) for _ in "mnk"] for _ in range(count))
     return [Row("any", f"any-{i}", 1, m, n, k, layout=layout) for i, (m, n, k) in enumerate(sizes)]
+
+
+def layer_rows(count: int, seed: int) -> list[Row]:
+    """Layers with only a few waves of tiles, where the choice of schedule matters most."""
+    generator = random.Random(seed)
+    size = functools.partial(_size, generator)
+    sizes = ((size(96, 3072), size(1024, 12288, 128), size(1024, 16384, 128)) for _ in range(count))
+    return [Row("layer", f"layer-{i}", 1, *each, layout="nt") for i, each in enumerate(sizes)]
 
 
 def _draw_mixed(generator: random.Random, name: str) -> Row:
@@ -189,10 +203,7 @@ def wide_rows(count: int, seed: int) -> list[Row]:
 
 
 def _draw_grouped(generator: random.Random, name: str) -> GroupedRow:
-    def size(least: int, most: int, multiple: int = 1) -> int:
-        drawn = round(math.exp(generator.uniform(math.log(least), math.log(most))))
-        return -(-drawn // multiple) * multiple
-
+    size = functools.partial(_size, generator)
     suite = generator.choices(list(GROUPED_SUITES), [x for x, _ in GROUPED_SUITES.values()])[0]
     groups = size(4, 256, 4) if generator.random() < GROUPED_SUITES[suite][1] else 1
     m = size(1, 4096) if groups == 1 else size(4, 65536, 4)
@@ -220,6 +231,7 @@ def main() -> None:
     parser.add_argument("--mixed", action="store_true", help="all dtypes, and epilogues too")
     parser.add_argument("--wide", action="store_true", help="those, strides, and odd shapes")
     parser.add_argument("--grouped", action="store_true", help="groups, scales and packed weights")
+    parser.add_argument("--layers", action="store_true", help="with a few waves of tiles")
     parser.add_argument("--arbitrary", choices=LAYOUTS, help="any sizes up to 8192, in this layout")
     arguments = parser.parse_args()
     writer = csv.writer(sys.stdout, lineterminator="\n")
@@ -229,6 +241,8 @@ def main() -> None:
         rows = grouped_rows(arguments.count, arguments.seed)
     elif arguments.wide:
         rows = wide_rows(arguments.count, arguments.seed)
+    elif arguments.layers:
+        rows = layer_rows(arguments.count, arguments.seed)
     elif arguments.arbitrary:
         rows = arbitrary_rows(arguments.count, arguments.seed, arguments.arbitrary)
     elif arguments.mixed:
