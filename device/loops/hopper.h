@@ -18,6 +18,7 @@
 #include "device/epilogue/epilogue.h"
 #include "device/loops/bricks.h"
 #include "device/loops/gather.h"
+#include "device/loops/load_stage.h"
 #include "device/loops/promote.h"
 #include "device/loops/ragged.h"
 #include "device/loops/stage_product.h"
@@ -28,7 +29,6 @@
 
 enum {
     CONSUMER_WARPS = TEAMS * TILE_WARPS,
-    B_SETS = PACKED ? 1 : ACC_SETS,
     GATHERERS = ROWS_PORT ? GATHER_WARPS : 0,
     // The steps that the producer asks L2 for before it may load. A small tile's main loop waits
     // for DRAM, so it gains from several. For a large one, more only hold up the first loads.
@@ -42,125 +42,6 @@ DEVICE u32 turn_barrier(int team) {
 
 // ---- The producer ----
 
-// Whether a load only prefetches into L2, or fills a stage.
-typedef enum { TO_L2, TO_STAGE } Reach;
-
-// How this CTA loads one factor of a tile. A line here is a row of A or a column of B.
-typedef struct {
-    Reach reach;
-    u64 policy;         // The cache policy for L2.
-    int first;          // The tile's first line.
-    int extent;         // The lines in a tile.
-    int live;           // How many lie inside the matrix. It is 0 or less for a tile past the edge.
-    int mn_major;       // 1 if the factor is contiguous along M or N, and 0 if along K.
-    int ragged;         // 1 if the lines are cut into groups.
-    int multicast_ctas; // The CTAs of the cluster that need the same lines.
-    int share;          // Which of those CTAs this is, and so which lines it asks for.
-    u32 ranks;          // A bit for the rank of each of those CTAs.
-} Feed;
-
-// Asks TMA for one box. `inner` is its coordinate along the contiguous dimension.
-DEVICE void load_box(const Feed *feed, const TensorMap *map, const int *batch, u32 to, int inner,
-                     int outer, u32 barrier) {
-    if (feed->reach == TO_L2)
-        tma_prefetch(map, inner, outer, batch, feed->policy);
-    else if (feed->multicast_ctas == 1)
-        tma_load(to, map, inner, outer, batch, barrier, feed->policy);
-    else
-        tma_multicast(to, map, inner, outer, batch, barrier, feed->policy, feed->ranks);
-}
-
-// Asks for this CTA's share of one layer of a factor: one box if it is K-major, and else one for
-// each BOX_SIDE lines.
-//
-// TMA fills what lies past an edge with zeros, so a remainder of K needs no code. But a line of
-// zeros takes it five times as long as a real one. So we skip a box that lies wholly past M or N,
-// and cut a K-major one short at the edge with the edge's own map. The stage keeps stale data past
-// there, which reaches only sums that are never stored.
-DEVICE void load_share(const Params *p, const Feed *feed, int factor, Place tile, u32 to, int k,
-                       u32 barrier) {
-    const DevicePort *part = later_part(p, factor, feed->first);
-    const TensorMap *whole = part ? &part->map : &p->factor_maps[factor].whole;
-    const int first = feed->first - (part ? part->bound : 0);
-    int coordinates[BATCH_DIMS];
-    const int *batch = map_batch(&p->factors[factor], tile, coordinates);
-    if (!feed->mn_major) {
-        const int lines = feed->extent / feed->multicast_ctas;
-        const int line = feed->share * lines;
-        const int wanted =
-            feed->ragged ? ragged_lines(feed->live - line, lines) : feed->live - line;
-        const int step = feed->ragged && wanted < lines ? short_box_lines(lines) : lines;
-        NO_UNROLL
-        for (int i = 0; i < smaller(wanted, lines); i += step)
-            load_box(feed, wanted >= lines ? whole : &p->factor_maps[factor].edge, batch,
-                     to + (u32)(line + i) * SWIZZLE_BYTES, k, first + line + i, barrier);
-        return;
-    }
-    UNROLL
-    for (int i = 0; i < feed->extent; i += feed->multicast_ctas * BOX_SIDE) {
-        const int line = i + feed->share * BOX_SIDE;
-        if (line < feed->live)
-            load_box(feed, whole, batch, to + (u32)line * SWIZZLE_BYTES, first + line, k, barrier);
-    }
-}
-
-// The lines of one layer that land in this CTA, whichever CTAs ask for them.
-DEVICE u32 feed_lines(const Feed *feed) {
-    const int live = feed->live > 0 ? feed->live : 0;
-    if (feed->ragged)
-        return ragged_share_lines(live, feed->extent, feed->multicast_ctas);
-    return (u32)(feed->mn_major ? (live + BOX_SIDE - 1) & -BOX_SIDE : live);
-}
-
-// Starts all the loads of one step. It does not wait for them: the stage's full barrier counts
-// their bytes as they land.
-DEVICE void load_stage(const Params *p, Place tile, u32 step, u32 stage, Reach reach) {
-    const int down = cluster_rank() % CLUSTER_M;
-    const int across = cluster_rank() / CLUSTER_M;
-    // Ranks run down a cluster's columns. These masks have a bit for each CTA of its first column,
-    // and of its first row. A row of CTAs shares A, and a column shares B.
-    const u32 first_column = (1U << CLUSTER_M) - 1;
-    const u32 first_row = ((1U << CLUSTER) - 1) / first_column;
-    const Feed a = {reach,
-                    p->a_policy,
-                    tile.row,
-                    TILE_M,
-                    GATHERS_A || PACKED ? 0 : smaller(row_end(p, tile) - tile.row, TILE_M),
-                    A_MN_MAJOR,
-                    RAGGED == RAGGED_M,
-                    CLUSTER_N,
-                    across,
-                    first_row << down};
-    const Feed b = {reach,
-                    p->b_policy,
-                    tile.col,
-                    TILE_N,
-                    GATHERS_B ? 0 : smaller(col_end(p, tile) - tile.col, TILE_N),
-                    B_MN_MAJOR,
-                    RAGGED == RAGGED_N,
-                    CLUSTER_M,
-                    down,
-                    first_column << across * CLUSTER_M};
-
-    // The barrier must expect every byte that lands in this CTA, also those that a peer asks for.
-    const u32 lines = feed_lines(&a) + B_SETS * feed_lines(&b);
-    const u32 bricks = PACKED ? (u32)(live_bricks(p, tile) * brick_bytes(coding())) : 0;
-    if (reach == TO_STAGE)
-        barrier_arrive_expect(full_barrier(stage), lines * LAYERS * SWIZZLE_BYTES + bricks);
-    if (PACKED)
-        load_bricks(p, tile, step, stage, reach == TO_L2);
-    UNROLL
-    for (int layer = 0; layer < LAYERS; layer++) {
-        const int k = p->k_origin + k_start(tile) + ((int)step * LAYERS + layer) * LAYER_K;
-        const u32 to = layer_address(stage, layer);
-        load_share(p, &a, 0, tile, to, k, full_barrier(stage));
-        UNROLL
-        for (u32 set = 0; set < B_SETS; set++)
-            load_share(p, &b, 1 + (int)set, tile, to + A_BYTES + set * B_BYTES, k,
-                       full_barrier(stage));
-    }
-}
-
 // One thread of the CTA runs this. It follows the same schedule as the consumers, up to STAGES
 // steps ahead of them.
 DEVICE void produce(const Params *p) {
@@ -168,31 +49,37 @@ DEVICE void produce(const Params *p) {
     Cursor cursor = first_cursor(p);
     Work work;
     int more = take_next(p, &cursor, &work);
-    Place tile = tile_place(p, work.tile, cluster_rank());
+    Loads loads = loads_of(p, &work);
     // The previous kernel may still be writing A or B, so we cannot load them yet. Prefetching them
     // into L2 is safe, because L2 sees those writes too, and it keeps DRAM busy while we wait.
     const int ahead =
         more && !RAGGED ? smaller((int)(work.end_step - work.first_step), PREFETCHED_STEPS) : 0;
     NO_UNROLL
     for (u32 step = work.first_step; step < work.first_step + (u32)ahead; step++)
-        load_stage(p, tile, loaded_step(p, &work, step), 0, TO_L2);
+        load_stage(p, &loads, loaded_step(p, &work, step), 0, TO_L2);
     wait_for_previous_kernel();
     let_next_kernel_start();
     while (more) {
         const int claims = is_claimer(p, &cursor);
         u32 claim = 0;
+        u32 step = work.first_step;
+        // A claimer stops halfway to claim, since a test at every step would slow the inner loop.
         NO_UNROLL
-        for (u32 step = work.first_step; step < work.end_step; step++) {
-            barrier_wait(empty_barrier(ring.stage), ring.phase);
-            load_stage(p, tile, loaded_step(p, &work, step), ring.stage, TO_STAGE);
-            ring_advance(&ring);
-            if (claims && step == work.end_step / 2)
+        for (int stops = claims; stops >= 0; stops--) {
+            const u32 end = stops ? work.end_step / 2 : work.end_step;
+            NO_UNROLL
+            for (; step < end; step++) {
+                barrier_wait(empty_barrier(ring.stage), ring.phase);
+                load_stage(p, &loads, loaded_step(p, &work, step), ring.stage, TO_STAGE);
+                ring_advance(&ring);
+            }
+            if (stops)
                 claim = claim_tile(p, &cursor);
         }
         if (claims)
             share_claim(p, &cursor, claim);
         more = take_next(p, &cursor, &work);
-        tile = tile_place(p, work.tile, cluster_rank());
+        loads = loads_of(p, &work);
     }
     if (CLUSTER > 1)
         await_releases(ring);

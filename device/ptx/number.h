@@ -5,8 +5,9 @@
 
 #include "device/types.h"
 
-// Declares a constant or a table at file scope.
-#define READ_ONLY static constexpr __device__
+// Declares a constant or a table at file scope. A double written into the code takes two
+// instructions to make, and one from the GPU's constant memory takes one.
+#define READ_ONLY static __constant__ MAYBE_UNUSED
 
 // This uses `asm` where a cast would seem to do. Given a cast of a sum, the compiler keeps the sum
 // as an integer and copies it at every step of the main loop, which makes wgmma wait.
