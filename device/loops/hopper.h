@@ -42,44 +42,46 @@ DEVICE u32 turn_barrier(int team) {
 
 // ---- The producer ----
 
+// The previous kernel may still be writing A or B, so we cannot load them yet. Prefetching them
+// into L2 is safe, because L2 sees those writes too, and it keeps DRAM busy while we wait.
+DEVICE void await_factors(const Params *p, const Loads *loads, const Work *work) {
+    const int ahead = smaller((int)(work->end_step - work->first_step), PREFETCHED_STEPS);
+    NO_UNROLL
+    for (int i = 0; i < (RAGGED ? 0 : ahead); i++)
+        load_stage(p, loads, loaded_step(p, work, work->first_step + (u32)i), 0, TO_L2);
+    wait_for_previous_kernel();
+    let_next_kernel_start();
+}
+
 // One thread of the CTA runs this. It follows the same schedule as the consumers, up to STAGES
 // steps ahead of them.
 DEVICE void produce(const Params *p) {
     Ring ring = {0, 1}; // A new barrier treats parity 1 as ended, so each stage starts empty.
     Cursor cursor = first_cursor(p);
     Work work;
-    int more = take_next(p, &cursor, &work);
-    Loads loads = loads_of(p, &work);
-    // The previous kernel may still be writing A or B, so we cannot load them yet. Prefetching them
-    // into L2 is safe, because L2 sees those writes too, and it keeps DRAM busy while we wait.
-    const int ahead =
-        more && !RAGGED ? smaller((int)(work.end_step - work.first_step), PREFETCHED_STEPS) : 0;
     NO_UNROLL
-    for (u32 step = work.first_step; step < work.first_step + (u32)ahead; step++)
-        load_stage(p, &loads, loaded_step(p, &work, step), 0, TO_L2);
-    wait_for_previous_kernel();
-    let_next_kernel_start();
-    while (more) {
+    for (int is_first = 1; take_next(p, &cursor, &work); is_first = 0) {
+        const Loads loads = loads_of(p, &work);
         const int claims = is_claimer(p, &cursor);
         u32 claim = 0;
         u32 step = work.first_step;
+        if (is_first)
+            await_factors(p, &loads, &work);
         // A claimer stops halfway to claim, since a test at every step would slow the inner loop.
         NO_UNROLL
-        for (int stops = claims; stops >= 0; stops--) {
-            const u32 end = stops ? work.end_step / 2 : work.end_step;
+        for (u32 stop = claims ? work.end_step / 2 : work.end_step;; stop = work.end_step) {
             NO_UNROLL
-            for (; step < end; step++) {
+            for (; step < stop; step++) {
                 barrier_wait(empty_barrier(ring.stage), ring.phase);
                 load_stage(p, &loads, loaded_step(p, &work, step), ring.stage, TO_STAGE);
                 ring_advance(&ring);
             }
-            if (stops)
-                claim = claim_tile(p, &cursor);
+            if (stop == work.end_step)
+                break;
+            claim = claim_tile(p, &cursor);
         }
         if (claims)
             share_claim(p, &cursor, claim);
-        more = take_next(p, &cursor, &work);
-        loads = loads_of(p, &work);
     }
     if (CLUSTER > 1)
         await_releases(ring);

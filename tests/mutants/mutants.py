@@ -84,22 +84,19 @@ MUTANTS = {
     ),
     # ---- Edges of the operands ----
     "edge-map-unused": Mutant(
-        "loops/hopper.h", "whole : &p->factor_maps[factor].edge", "whole : whole", PLAIN
+        "loops/load_stage.h", "&p->factor_maps[factor].edge : whole", "whole : whole", PLAIN
     ),
     "edge-map-for-whole-box": Mutant(
-        "loops/hopper.h", "wanted >= lines ?", "wanted > lines ?", CLUSTERED
+        "loops/load_stage.h", "feed.wanted < box", "feed.wanted <= box", CLUSTERED
     ),
     "edge-map-of-first-b": Mutant(
-        "loops/hopper.h", "factor_maps[factor].edge", "factor_maps[factor > 0].edge", TWO_BS
+        "loops/load_stage.h", "factor_maps[factor].edge", "factor_maps[factor > 0].edge", TWO_BS
     ),
     "edge-box-not-counted": Mutant(
-        "loops/hopper.h", "(live + BOX_SIDE - 1) & -BOX_SIDE", "live & -BOX_SIDE", CLUSTERED
+        "loops/load_stage.h", "(live + BOX_SIDE - 1) & -BOX_SIDE", "live & -BOX_SIDE", CLUSTERED
     ),
     "idle-cta-expects-lines": Mutant(
-        "loops/hopper.h",
-        "feed->live > 0 ? feed->live : 0",
-        "feed->live > 0 ? feed->live : 1",
-        IDLE_CTA,
+        "loops/load_stage.h", "- start, 0);", "- start, 1);", IDLE_CTA
     ),
     # ---- wgmma ----
     "no-wgmma-fence": Mutant("micro/wgmma.h", "wgmma_fence();", "", PLAIN),
