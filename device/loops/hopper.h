@@ -59,7 +59,6 @@ DEVICE void produce(const Params *p) {
     Ring ring = {0, 1}; // A new barrier treats parity 1 as ended, so each stage starts empty.
     Cursor cursor = first_cursor(p);
     Work work;
-    NO_UNROLL
     for (int is_first = 1; take_next(p, &cursor, &work); is_first = 0) {
         const Loads loads = loads_of(p, &work);
         const int claims = is_claimer(p, &cursor);
@@ -68,7 +67,6 @@ DEVICE void produce(const Params *p) {
         if (is_first)
             await_factors(p, &loads, &work);
         // A claimer stops halfway to claim, since a test at every step would slow the inner loop.
-        NO_UNROLL
         for (u32 stop = claims ? work.end_step / 2 : work.end_step;; stop = work.end_step) {
             NO_UNROLL
             for (; step < stop; step++) {

@@ -1,10 +1,6 @@
-// How the Hopper kernel's producer asks TMA for a stage. Only that one thread calls these.
-//
-//     loads_of    works out what this CTA loads for a tile
-//     load_stage  starts the loads of one of the tile's steps
-//
-// A lone thread runs about one instruction in four clocks, and a small tile's step could be over in
-// 200. So all that is the same for every step is worked out once, before the first.
+// How the Hopper kernel's producer asks TMA for a stage. A lone thread runs about one instruction
+// in four clocks, and a small tile's step could be over in 200. So it calls loads_of once for a
+// tile, to work out all that is the same for every step, and then load_stage for each step.
 #ifndef TW_DEVICE_LOOPS_LOAD_STAGE_H
 #define TW_DEVICE_LOOPS_LOAD_STAGE_H
 
@@ -14,8 +10,7 @@
 // Factor 0 is A, and the others are Bs. A line is a row of A or a column of B.
 enum { FEEDS = PACKED ? 2 : 1 + ACC_SETS };
 
-// Whether a load only prefetches into L2, or fills a stage.
-typedef enum { TO_L2, TO_STAGE } Reach;
+typedef enum { TO_L2, TO_STAGE } Reach; // Whether a load only prefetches, or fills a stage.
 
 // This CTA's share of one factor of a tile.
 typedef struct {
@@ -32,10 +27,8 @@ typedef struct {
     Place tile;
     Feed feeds[FEEDS];
     int k;     // Where the tile's K starts, as the maps count.
-    u32 bytes; // The bytes of a step that land in this CTA.
+    u32 bytes; // The bytes of a step that land in this CTA, also those that a peer asks for.
 } Loads;
-
-// ---- What is the same for every tile ----
 
 DEVICE int tile_lines(int factor) {
     return factor == 0 ? TILE_M : TILE_N;
@@ -63,8 +56,6 @@ DEVICE u32 multicast_ranks(int factor) {
                        : first_column << cluster_rank() / CLUSTER_M * CLUSTER_M;
 }
 
-// ---- Once for each tile ----
-
 // A share of a K-major factor is one box. Of any other, the CTAs take boxes in turn.
 //
 // TMA fills what lies past an edge with zeros, so a remainder of K needs no code. But a line of
@@ -89,9 +80,9 @@ DEVICE Feed feed_of(const Params *p, int factor, Place tile) {
     feed.box = is_short && is_ragged(factor) ? short_box_lines(box) : box;
     feed.address = layer_address(0, 0) + (is_a ? 0 : A_BYTES + (u32)(factor - 1) * B_BYTES) +
                    (u32)line * SWIZZLE_BYTES;
-    feed.lines = is_ragged(factor)
-                     ? ragged_share_lines(live, tile_lines(factor), multicast_ctas(factor))
-                     : (u32)(is_mn_major(factor) ? (live + BOX_SIDE - 1) & -BOX_SIDE : live);
+    feed.lines = (u32)(is_mn_major(factor) ? (live + BOX_SIDE - 1) & -BOX_SIDE : live);
+    if (is_ragged(factor))
+        feed.lines = ragged_share_lines(live, tile_lines(factor), multicast_ctas(factor));
     map_batch(&p->factors[factor], tile, feed.batch);
     return feed;
 }
@@ -108,8 +99,6 @@ DEVICE Loads loads_of(const Params *p, const Work *work) {
     }
     return loads;
 }
-
-// ---- At every step ----
 
 // Where one layer of a step comes from, and where it goes.
 typedef struct {
@@ -148,8 +137,7 @@ DEVICE void load_share(const Params *p, const Feed *feed, int factor, Delivery l
             load_box(p, feed, factor, line, layer);
 }
 
-// This does not wait for the loads: the stage's full barrier counts their bytes as they land. It
-// must expect every byte that lands in this CTA, also those that a peer asks for.
+// This does not wait for the loads: the stage's full barrier counts their bytes as they land.
 DEVICE void load_stage(const Params *p, const Loads *loads, u32 step, u32 stage, Reach reach) {
     if (reach == TO_STAGE)
         barrier_arrive_expect(full_barrier(stage), loads->bytes);

@@ -52,8 +52,9 @@ static double lone_time(const Model *m) {
 static double multiplying_time(const Model *m) {
     const Variant *v = m->v;
     const HopperRates *r = &m->rates->hopper;
-    const double product =
-        larger(v->step_clocks, (v->step_traffic + step_bytes(m)) / r->shared_rate);
+    const bool is_joint = v->tile_warps > WARPGROUP_WARPS && v->step_instructions == 0;
+    const double rate = is_joint ? r->joint_rate : r->shared_rate;
+    const double product = larger(v->step_clocks, (v->step_traffic + step_bytes(m)) / rate);
     if (v->step_instructions == 0)
         return product;
     const double both =

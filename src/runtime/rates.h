@@ -66,6 +66,7 @@ typedef struct {
     double cluster_launch;  // Clocks that each doubling of the cluster adds to a launch.
     double least_step;      // Clocks that a step takes at least, because of its barriers.
     double shared_rate;     // Bytes a clock that shared memory moves, reads and writes together.
+    double joint_rate;      // The same where several warpgroups do nothing but multiply a tile.
     double pair_rate;       // Bytes a clock that multicast brings to each CTA of a cluster of two.
     double unshared;        // How much longer the other factor takes, if DRAM sends only that.
     double latency;         // Clocks from asking for a stage until it has come.

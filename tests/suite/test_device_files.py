@@ -63,4 +63,5 @@ def test_the_example_epilogue_is_a_real_kernels():
 
 
 def test_the_hopper_kernel_stays_short():
-    assert len((DEVICE / "loops" / "hopper.h").read_text().splitlines()) < MOST_HOPPER_LINES
+    files = [DEVICE / "loops" / name for name in ("hopper.h", "load_stage.h")]
+    assert sum(len(file.read_text().splitlines()) for file in files) < MOST_HOPPER_LINES
