@@ -69,7 +69,9 @@ def pytest_collection_modifyitems(config, items):
     shard, shards = map(int, config.getoption("--shard").split("/"))
     kept = list(filter(applies, items))[shard::shards]
     config.hook.pytest_deselected(items=list(set(items) - set(kept)))
-    items[:] = sorted(kept, key=lambda item: not item.path.name.startswith(SLOW_FILES))
+    kept.sort(key=lambda item: not item.path.name.startswith(SLOW_FILES))
+    # JAX leaves a thread that polls its streams, which would ruin a later test's capture.
+    items[:] = sorted(kept, key=lambda item: "jnp" in item.fixturenames)
 
 
 def pytest_generate_tests(metafunc):
