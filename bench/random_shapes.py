@@ -84,15 +84,12 @@ def _size(generator: random.Random, least: int, most: int, multiple: int = 1) ->
 
 
 def _draw(generator: random.Random, name: str, aligned: bool) -> Row:
-    def size(limit: int) -> int:
-        return round(math.exp(generator.uniform(0, math.log(limit))))
-
     layout = generator.choice(LAYOUTS)
-    sizes = {axis: size(MAX_SIZE) for axis in "mnk"}
+    sizes = {axis: _size(generator, 1, MAX_SIZE) for axis in "mnk"}
     if aligned:
         for axis in _contiguous_axes(layout):
             sizes[axis] = -(-sizes[axis] // ALIGNED_ELEMENTS) * ALIGNED_ELEMENTS
-    batch = size(MAX_BATCH) if generator.random() < BATCHED_SHARE else 1
+    batch = _size(generator, 1, MAX_BATCH) if generator.random() < BATCHED_SHARE else 1
     suite = "aligned" if aligned else "unaligned"
     return Row(suite, name, batch, sizes["m"], sizes["n"], sizes["k"], layout=layout)
 
@@ -144,7 +141,7 @@ def _draw_mixed(generator: random.Random, name: str) -> Row:
 
     shape = choose({kind: weight for kind, (weight, _, _) in SHAPES.items()})
     _, ranges, multiple = SHAPES[shape]
-    batch, m, n, k = (round(math.exp(generator.uniform(*map(math.log, span)))) for span in ranges)
+    batch, m, n, k = (_size(generator, *span) for span in ranges)
     dtype = choose(DTYPE_WEIGHTS)
     layout = generator.choice(("nt",) * (4 if shape == "layer" else 0) + LAYOUTS)
     sizes = {"m": m, "n": n, "k": k}
