@@ -201,6 +201,8 @@ def check_a_graph(seed, device, options):
     chooser = random.Random(seed)
     source = draw_program(chooser)
     dtype = BF16 if "x * 32" in source else chooser.choice((F64, F32, F32, BF16, BF16, F16))
+    if dtype == F32 and "conv1d" in source and device != "cpu":
+        dtype = F16  # A GPU leaves this f32 product to PyTorch, so there would be nothing to check.
     trains, dynamic = chooser.random() < 0.7, chooser.random() < 0.15
     print(f"{dtype}, gradients {trains}, dynamic {dynamic}\n{source}")
     tensors = draw_tensors(dtype, device, trains)
