@@ -45,7 +45,7 @@ static bool choose_major(const BlueprintSearch *search, int operand) {
 static Refusal use_limbs(const BlueprintSearch *search, Variant *v) {
     if (search->task->batch_invariant || v->ragged == RAGGED_K || v->extra_ports[TENSOR_ROWS] ||
         call_is_scaled(search->call) || search->call->k < SHORTEST_LIMB_K)
-        return "precision split needs a K of 128 or more, and has no ragged K, rows, scales or "
+        return "precision split needs a K of 192 or more, and has no ragged K, rows, scales or "
                "batch_invariant";
     if (!setting_allows(search->schedule->depth, LIMB_LAYERS))
         return "with precision split, the Hopper kernel has only depth=2";

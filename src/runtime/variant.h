@@ -10,7 +10,7 @@
 _Static_assert((int)MAX_PORTS == (int)PORT_CAPACITY, "Params must hold every port");
 
 // The tensor cores cut each sum short, so limbs err more than f32 does unless the sum is long.
-enum { SHORTEST_LIMB_K = 128 };
+enum { SHORTEST_LIMB_K = 192 };
 enum { LIMB_LAYERS = 2 }; // The layers that the limbs of one layer of f32 take.
 
 // Every field is made of ints, so that two variants can be compared as bytes. docs/glossary.md
