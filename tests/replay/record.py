@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import struct
 import sys
 import tempfile
@@ -94,12 +95,17 @@ def machine_code():
         return {name: job.result() for name, job in jobs.items()}
 
 
+def from_the_end(log):
+    """The padding before an array follows its place in the host's memory, which varies by run."""
+    return re.sub(r"byte (\d+) of (\d+)", lambda x: f"{int(x[2]) - int(x[1])} from the end", log)
+
+
 def launches():
     def logged(run, *arguments):
         with tempfile.NamedTemporaryFile() as log:
             os.environ["TILEWRIGHT_EMULATOR_LOG"] = log.name
             run(*arguments)
-            return Path(log.name).read_text() or "this emulator keeps no log"
+            return from_the_end(Path(log.name).read_text()) or "this emulator keeps no log"
 
     def run_path(name):
         arguments, keywords = PATHS[name].problem(np.random.default_rng(0), *SIZES)
